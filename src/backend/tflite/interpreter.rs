@@ -1,0 +1,565 @@
+//! A TFLite model on LiteRT, behind a safe interface. Start at [`Interpreter`].
+//!
+//! LiteRT writes into buffers that we size before the call. An operator that allocates its
+//! own result, such as `WHERE`, therefore cannot give a model's output.
+
+use std::collections::HashSet;
+use std::ffi::{CStr, CString, OsStr, c_char, c_int};
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::slice;
+
+use anyhow::{Context, Error, Result, anyhow, bail, ensure};
+
+use super::api::{self, Api, Failure, Handle, Layout, Owned, TensorType};
+use super::delegate::Accelerators;
+pub use super::delegate::Coverage;
+use crate::value::{Dim, Quantization, Signature, Tensor, TensorInfo};
+
+/// Of a model's signatures, the first is run.
+const SIGNATURE: usize = 0;
+const EDGE_TPU_OPERATOR: &str = "edgetpu-custom-op";
+/// The least room for an output with an open dimension. Its shape may settle only during the
+/// call, and XNNPACK writes before LiteRT checks the size. Untouched pages cost no memory.
+const OPEN_OUTPUT_BYTES: usize = 256 << 20;
+
+pub struct Options<'a> {
+    pub library: &'a Path,
+    pub model: &'a Path,
+    pub threads: usize,
+    /// A path or a bare name for `dlopen`, and the delegate's options.
+    pub delegate: Option<(&'a OsStr, &'a [(String, String)])>,
+}
+
+pub struct Interpreter {
+    // These four are dropped in this order, each before what it points into.
+    compiled: Option<Owned>,
+    buffers: Option<Buffers>,
+    model: Model,
+    accelerators: Accelerators,
+
+    api: &'static Api,
+    threads: usize,
+    delegate_name: Option<PathBuf>,
+    coverage: Coverage,
+    has_run: bool,
+}
+
+impl Interpreter {
+    pub fn load(options: &Options) -> Result<Self> {
+        let api = Api::load(options.library)?;
+        let accelerators = Accelerators::new(api, options.delegate)?;
+        let mut this = Self {
+            compiled: None,
+            buffers: None,
+            model: Model::load(api, &accelerators, options.model)?,
+            accelerators,
+            api,
+            threads: options.threads,
+            delegate_name: options.delegate.map(|(name, _)| name.into()),
+            coverage: Coverage::default(),
+            has_run: false,
+        };
+        this.compile()?;
+
+        // Allocating is what finds an operator without a kernel. Open shapes wait for inputs.
+        let shapes = this.model.inputs.iter().map(|port| port.declared.layout.shape());
+        if let Some(shapes) = shapes.collect::<Option<_>>() {
+            this.allocate(shapes)?;
+            // Detection models declare no shapes for what their last operator gives.
+            let shapes = this.output_shapes()?;
+            for (info, shape) in this.model.signature.outputs.iter_mut().zip(shapes) {
+                if info.shape.is_empty() {
+                    info.shape = shape.into_iter().map(Dim::Fixed).collect();
+                }
+            }
+        }
+        if let (Some(delegate), Some(0)) = (&this.delegate_name, this.coverage.delegate) {
+            bail!(
+                "the delegate `{}` took none of the {} nodes of `{}`, so the CPU would be timed\n\
+                 help: use a model that is compiled for this delegate, or remove `delegate`",
+                delegate.display(),
+                this.coverage.total,
+                options.model.display(),
+            );
+        }
+        Ok(this)
+    }
+
+    pub fn abi_version(&self) -> &str {
+        &self.api.abi_version
+    }
+
+    /// Inputs and outputs under their signature's names, in the order of the graph.
+    pub fn signature(&self) -> &Signature {
+        &self.model.signature
+    }
+
+    pub fn coverage(&self) -> Coverage {
+        self.coverage
+    }
+
+    /// Whether the model keeps state. LiteRT can restore that only by compiling it again,
+    /// which makes every call a first call.
+    pub fn resets_by_recompiling(&self) -> bool {
+        self.model.stateful
+    }
+
+    /// Prepares a call: restores the model's state and copies the inputs in.
+    pub fn set_inputs(&mut self, inputs: &[Tensor]) -> Result<()> {
+        self.model.check(inputs)?;
+        if self.model.stateful && self.has_run {
+            self.compile()?;
+        }
+        let shapes = || inputs.iter().map(Tensor::shape);
+        if !self.buffers.as_ref().is_some_and(|buffers| shapes().eq(&buffers.input_shapes)) {
+            self.allocate(shapes().map(Vec::from).collect())?;
+        }
+        for (&buffer, input) in self.buffers()?.inputs.iter().zip(inputs) {
+            // SAFETY: the buffer was made for this type and shape, and no call is running.
+            unsafe {
+                let memory = self.api.GetTensorBufferHostMemory(buffer)?;
+                memory.copy_from_nonoverlapping(input.bytes().as_ptr(), input.bytes().len());
+            }
+        }
+        Ok(())
+    }
+
+    /// The call to time.
+    pub fn run(&mut self) -> Result<()> {
+        self.has_run = true;
+        let (compiled, Buffers { inputs, outputs, .. }) = (self.compiled()?, self.buffers()?);
+        // SAFETY: there is one live buffer for each input and output, and LiteRT checks sizes.
+        let result = unsafe {
+            self.api.RunCompiledModel(
+                compiled,
+                SIGNATURE,
+                inputs.len(),
+                inputs.as_ptr(),
+                outputs.len(),
+                outputs.as_ptr(),
+            )
+        };
+        result.map_err(|failure| self.explain(failure))
+    }
+
+    /// What the last call gave.
+    pub fn outputs(&mut self) -> Result<Vec<Tensor>> {
+        let read = |((port, &buffer), shape): ((&Port, &Handle), Vec<usize>)| {
+            let dtype = port.info.dtype;
+            let length = dtype.bytes_for(&shape)?;
+            // SAFETY: the bytes are inside the buffer, and no call is running.
+            let bytes = unsafe {
+                ensure!(
+                    length <= self.api.GetTensorBufferSize(buffer)?,
+                    self.model.varying_output()
+                );
+                slice::from_raw_parts(self.api.GetTensorBufferHostMemory(buffer)?, length)
+            };
+            Tensor::new(dtype, shape, bytes.to_vec())
+        };
+        let outputs = self.model.outputs.iter().zip(&self.buffers()?.outputs);
+        outputs.zip(self.output_shapes()?).map(read).collect()
+    }
+
+    fn compiled(&self) -> Result<Handle> {
+        self.compiled.as_ref().map(Owned::handle).context("the model is not compiled")
+    }
+
+    fn buffers(&self) -> Result<&Buffers> {
+        self.buffers.as_ref().context("the model has no inputs yet")
+    }
+
+    fn compile(&mut self) -> Result<()> {
+        // The old model goes first, or its memory and threads would count on top of the new.
+        self.compiled = None;
+        self.buffers = None;
+        let compile = |errors| -> Result<Owned> {
+            let options = compile_options(self.api, self.threads, errors)?;
+            // SAFETY: the order of the fields drops the result first.
+            Ok(unsafe { self.accelerators.compile(&self.model.object, &options) }?)
+        };
+        // Kept errors are lost with a model that fails to compile: a second try prints them.
+        let compiled = compile(Errors::Keep).or_else(|_| compile(Errors::Print));
+        let compiled = compiled.map_err(|cause| self.explain_compiling(cause))?;
+        // SAFETY: it was just compiled there.
+        self.coverage = unsafe { self.accelerators.coverage(&compiled) }?;
+        self.compiled = Some(compiled);
+        self.has_run = false;
+        Ok(())
+    }
+
+    /// Sizes the model for these inputs, and makes its buffers.
+    fn allocate(&mut self, input_shapes: Vec<Vec<usize>>) -> Result<()> {
+        // LiteRT points into the old buffers until it has resized.
+        let _old = self.buffers.take();
+        let (api, compiled, model) = (self.api, self.compiled()?, &self.model);
+        for (index, (port, shape)) in model.inputs.iter().zip(&input_shapes).enumerate() {
+            if port.is_open() {
+                let layout = Layout::new(shape)?;
+                let (sizes, rank) = (layout.sizes().as_ptr(), shape.len());
+                // SAFETY: `sizes` has `rank` elements.
+                unsafe {
+                    api.CompiledModelResizeInputTensor(compiled, SIGNATURE, index, sizes, rank)
+                }
+                .map_err(|failure| self.explain(failure))?;
+            }
+        }
+        let output_shapes = self.output_shapes()?;
+
+        let (mut owned, mut handles) = (Vec::<Buffer>::new(), Vec::new());
+        let ports = model.inputs.iter().chain(&model.outputs);
+        for (port, shape) in ports.zip(input_shapes.iter().chain(&output_shapes)) {
+            // A tensor has one place in memory. An output that is also an input, or another
+            // output, must share its buffer, or one of the two would silently stay unused.
+            if let Some(shared) = owned.iter().find(|buffer| buffer.tensor == port.tensor) {
+                handles.push(shared.object.handle());
+            } else {
+                let buffer = Buffer::new(api, model, port, shape)?;
+                handles.push(buffer.object.handle());
+                owned.push(buffer);
+            }
+        }
+        let outputs = handles.split_off(input_shapes.len());
+        self.buffers = Some(Buffers { inputs: handles, input_shapes, outputs, _owned: owned });
+        Ok(())
+    }
+
+    /// Also has LiteRT allocate, which keeps that work out of the timed call. After a call,
+    /// that is what notices an output which has moved out of our buffer.
+    fn output_shapes(&self) -> Result<Vec<Vec<usize>>> {
+        let compiled = self.compiled()?;
+        let mut layouts = vec![Layout::default(); self.model.outputs.len()];
+        let (count, first) = (layouts.len(), layouts.as_mut_ptr());
+        // SAFETY: there is room for `count` layouts.
+        unsafe {
+            self.api.GetCompiledModelOutputTensorLayouts(compiled, SIGNATURE, count, first, true)
+        }
+        .map_err(|failure| self.explain(failure))?;
+        let shapes = layouts.iter().map(Layout::shape);
+        shapes.collect::<Option<_>>().ok_or_else(|| self.model.varying_output())
+    }
+
+    /// Turns a bare status into advice, from the errors that the compiled model has kept.
+    #[cold]
+    fn explain(&self, failure: Failure) -> Error {
+        let path = self.model.path.display();
+        let messages = self.messages().unwrap_or_default();
+        let unresolved = messages.split_once("unresolved custom op: ");
+        let operator = unresolved.and_then(|(_, rest)| rest.lines().next()?.strip_suffix('.'));
+        match operator {
+            Some(EDGE_TPU_OPERATOR) => self.needs_edge_tpu(),
+            Some(operator) => anyhow!(
+                "`{path}` uses the custom operator `{operator}`, which LiteRT does not have\n\
+                 help: set `delegate` to a library that runs it, or convert the model without it"
+            ),
+            _ if messages.contains("Select TensorFlow op") => anyhow!(
+                "`{path}` uses TensorFlow (Flex) operators, which LiteRT does not have\n\
+                 help: convert the model without SELECT_TF_OPS"
+            ),
+            _ if messages.contains("kTfLiteCustom") || messages.contains("Custom allocation") => {
+                self.model.varying_output()
+            }
+            _ => anyhow!(
+                "cannot run `{path}`: {}\n\
+                 help: check that the inputs' shapes and values are ones the model can take",
+                messages.lines().chain([&*failure.to_string()]).collect::<Vec<_>>().join("; ")
+            ),
+        }
+    }
+
+    fn explain_compiling(&self, cause: Error) -> Error {
+        // A delegate that needs fixed shapes makes a node without a kernel fail this early,
+        // and LiteRT gives no other way to learn a custom operator's name.
+        let operator = EDGE_TPU_OPERATOR.as_bytes();
+        let file = fs::read(&self.model.path).unwrap_or_default();
+        if self.delegate_name.is_some() && file.windows(operator.len()).any(|at| at == operator) {
+            return self.needs_edge_tpu();
+        }
+        anyhow!(
+            "cannot compile `{}`: {cause}\n\
+             help: LiteRT's log on stderr names the operator or delegate at fault",
+            self.model.path.display()
+        )
+    }
+
+    fn needs_edge_tpu(&self) -> Error {
+        let problem = match &self.delegate_name {
+            None => "and needs its delegate".to_owned(),
+            Some(name) => {
+                format!(
+                    "but the delegate `{}` did not take its `{EDGE_TPU_OPERATOR}`",
+                    name.display()
+                )
+            }
+        };
+        anyhow!(
+            "`{}` is compiled for the Edge TPU, {problem}\n\
+             help: set `delegate = \"libedgetpu.so.1.0\"`, or use the uncompiled model",
+            self.model.path.display()
+        )
+    }
+
+    fn messages(&self) -> Result<String> {
+        unsafe extern "C" {
+            fn free(memory: Handle);
+        }
+        // SAFETY: LiteRT returns a C string from `malloc`, which is ours to free.
+        unsafe {
+            let messages = self.api.CompiledModelGetErrorMessages(self.compiled()?)?;
+            let _owned = Owned::new(messages.cast(), free);
+            Ok(api::text(messages))
+        }
+    }
+}
+
+/// Where a compiled model's error messages go.
+enum Errors {
+    Print = 1,
+    Keep = 2,
+}
+
+fn compile_options(api: &Api, threads: usize, errors: Errors) -> Result<Owned> {
+    unsafe extern "C" fn release(text: Handle) {
+        // SAFETY: LiteRT gives back, once, what `into_raw` gave it below.
+        drop(unsafe { CString::from_raw(text.cast()) });
+    }
+    // LiteRT ignores a name or key that it does not know, and then runs on one thread.
+    let groups: [(&CStr, String); 2] = [
+        (c"cpu_options", format!("num_threads = {threads}\n")),
+        (c"runtime_options_string", format!("error_reporter_mode = {}\n", errors as c_int)),
+    ];
+    // SAFETY: the options take over each group, and each group its text.
+    unsafe {
+        let options = api.CreateOptions()?;
+        api.SetOptionsHardwareAccelerators(options.handle(), api::CPU)?;
+        for (name, toml) in groups {
+            let toml = CString::new(toml)?.into_raw().cast();
+            let group = api.CreateOpaqueOptions(name.as_ptr(), toml, release)?;
+            api.AddOpaqueOptions(options.handle(), group)?;
+        }
+        Ok(options)
+    }
+}
+
+/// The memory of one call's inputs and outputs.
+struct Buffers {
+    inputs: Vec<Handle>,
+    input_shapes: Vec<Vec<usize>>,
+    outputs: Vec<Handle>,
+    _owned: Vec<Buffer>,
+}
+
+/// One tensor's memory, and LiteRT's view of it. LiteRT's own allocator touches every page.
+struct Buffer {
+    tensor: Handle,
+    object: Owned,
+    _memory: Vec<u8>,
+}
+
+impl Buffer {
+    fn new(api: &Api, model: &Model, port: &Port, shape: &[usize]) -> Result<Self> {
+        const ALIGNMENT: usize = 64;
+        /// XNNPACK's kernels read a little past the end.
+        const PADDING: usize = 128;
+
+        let bytes = port.info.dtype.bytes_for(shape)?;
+        let may_grow = port.is_open() && !model.is_input(port.tensor);
+        let room = if may_grow { bytes.max(OPEN_OUTPUT_BYTES) } else { bytes };
+        // LiteRT fills the whole stated size from an output that it has folded to a constant.
+        let stated = if may_grow && model.follows_input_values(api, port)? { room } else { bytes };
+
+        let of = TensorType { element: port.declared.element, layout: Layout::new(shape)? };
+        let mut memory = vec![0u8; ALIGNMENT + room + PADDING];
+        let start = memory.as_mut_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT));
+        // SAFETY: `stated` bytes from `start` are inside `memory`, which outlives the object.
+        let object = unsafe { api.CreateTensorBufferFromHostMemory(&of, start, stated, None) }?;
+        Ok(Self { tensor: port.tensor, object, _memory: memory })
+    }
+}
+
+/// A model file, and what it declares.
+struct Model {
+    object: Owned,
+    path: PathBuf,
+    inputs: Vec<Port>,
+    outputs: Vec<Port>,
+    signature: Signature,
+    stateful: bool,
+}
+
+impl Model {
+    fn load(api: &Api, accelerators: &Accelerators, path: &Path) -> Result<Self> {
+        let shown = path.display();
+        File::open(path).map_err(|cause| {
+            anyhow!("cannot open `{shown}`: {cause}\nhelp: check the model's `path`")
+        })?;
+        let c_path = CString::new(path.as_os_str().as_bytes())?;
+        let environment = accelerators.environment.handle();
+        // SAFETY: the environment outlives the model, by the order of `Interpreter`'s fields.
+        let object = match unsafe { api.CreateModelFromFile(environment, c_path.as_ptr()) } {
+            Ok(object) => object,
+            Err(Failure { status: api::UNSUPPORTED, .. }) => bail!(
+                "`{shown}` has tensors that LiteRT's C API cannot load: variable ones (as in a \
+                 fused LSTM), sparse ones, or lists\n\
+                 help: convert the model without them, or run it in a Python worker"
+            ),
+            Err(failure) => bail!(
+                "`{shown}` is not a TFLite model, or is truncated or damaged: {failure}\n\
+                 help: download or convert it again"
+            ),
+        };
+
+        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+        // SAFETY: every handle and name belongs to `object`; the indices are below their counts.
+        let stateful = unsafe {
+            let signature = api.GetModelSignature(object.handle(), SIGNATURE)?;
+            for index in 0..api.GetNumSignatureInputs(signature)? {
+                let tensor = api.GetSignatureInputTensorByIndex(signature, index)?;
+                let name = api.GetSignatureInputName(signature, index)?;
+                inputs.push(Port::read(api, tensor, name, path)?);
+            }
+            for index in 0..api.GetNumSignatureOutputs(signature)? {
+                let tensor = api.GetSignatureOutputTensorByIndex(signature, index)?;
+                let name = api.GetSignatureOutputName(signature, index)?;
+                outputs.push(Port::read(api, tensor, name, path)?);
+            }
+            assigns_variables(api, object.handle())?
+        };
+        let infos = |ports: &[Port]| ports.iter().map(|port| port.info.clone()).collect();
+        let signature = Signature { inputs: infos(&inputs), outputs: infos(&outputs) };
+        Ok(Self { object, path: path.into(), inputs, outputs, signature, stateful })
+    }
+
+    fn check(&self, inputs: &[Tensor]) -> Result<()> {
+        let (path, count) = (self.path.display(), self.inputs.len());
+        ensure!(inputs.len() == count, "`{path}` takes {count} inputs, not {}", inputs.len());
+        for (Port { info, declared, .. }, input) in self.inputs.iter().zip(inputs) {
+            let fits = |(dim, size): (&Dim, &usize)| match dim {
+                Dim::Fixed(fixed) => size == fixed,
+                Dim::Open(_) => *size > 0,
+            };
+            ensure!(
+                input.dtype() == info.dtype
+                    && input.shape().len() == info.shape.len()
+                    && info.shape.iter().zip(input.shape()).all(fits),
+                "input `{}` of `{path}` takes {} {:?}, not {} {:?}\n\
+                 help: give it that type and shape, where -1 is any size above zero",
+                info.name,
+                info.dtype,
+                declared.layout.sizes(),
+                input.dtype(),
+                input.shape(),
+            );
+        }
+        Ok(())
+    }
+
+    fn is_input(&self, tensor: Handle) -> bool {
+        self.inputs.iter().any(|input| input.tensor == tensor)
+    }
+
+    /// Whether an output depends on more than constants and the inputs' shapes.
+    fn follows_input_values(&self, api: &Api, output: &Port) -> Result<bool> {
+        const SHAPE: c_int = 77;
+        let (mut pending, mut seen) = (vec![output.tensor], HashSet::new());
+        while let Some(tensor) = pending.pop() {
+            if self.is_input(tensor) {
+                return Ok(true);
+            }
+            let mut is_computed = false;
+            // SAFETY: every handle belongs to this model; the indices are below their count.
+            unsafe {
+                let op = api.GetTensorDefiningOp(tensor, &mut is_computed)?.op;
+                if is_computed && seen.insert(op) && api.GetOpCode(op)? != SHAPE {
+                    for index in 0..api.GetNumOpInputs(op)? {
+                        pending.push(api.GetOpInput(op, index)?);
+                    }
+                }
+            }
+        }
+        Ok(false)
+    }
+
+    fn varying_output(&self) -> Error {
+        anyhow!(
+            "`{}` has an output whose shape is known only during a call, which LiteRT's C API \
+             cannot return\n\
+             help: convert the model with fixed shapes, or run it in a Python worker",
+            self.path.display()
+        )
+    }
+}
+
+/// Whether a call may write to a resource variable.
+///
+/// # Safety
+/// `model` is a live model.
+unsafe fn assigns_variables(api: &Api, model: Handle) -> Result<bool> {
+    const ASSIGN_VARIABLE: c_int = 144;
+    // SAFETY: every handle belongs to `model`; the indices are below their counts.
+    unsafe {
+        for index in 0..api.GetNumModelSubgraphs(model)? {
+            let graph = api.GetModelSubgraph(model, index)?;
+            // A graph that takes and gives nothing sets the initial values, once.
+            if api.GetNumSubgraphInputs(graph)? + api.GetNumSubgraphOutputs(graph)? == 0 {
+                continue;
+            }
+            for index in 0..api.GetNumSubgraphOps(graph)? {
+                if api.GetOpCode(api.GetSubgraphOp(graph, index)?)? == ASSIGN_VARIABLE {
+                    return Ok(true);
+                }
+            }
+        }
+    }
+    Ok(false)
+}
+
+/// An input or an output.
+struct Port {
+    tensor: Handle,
+    declared: TensorType,
+    info: TensorInfo,
+}
+
+impl Port {
+    /// # Safety
+    /// `tensor` is a live tensor, and `name` a C string.
+    unsafe fn read(api: &Api, tensor: Handle, name: *const c_char, model: &Path) -> Result<Self> {
+        const PER_TENSOR: c_int = 1;
+        // SAFETY: the caller vouches for both, and the tensor's own name is a C string too.
+        let (name, own_name, declared, quantization) = unsafe {
+            let quantized = api.GetQuantizationTypeId(tensor)? == PER_TENSOR;
+            (
+                api::text(name),
+                api::text(api.GetTensorName(tensor)?),
+                api.GetRankedTensorType(tensor)?,
+                quantized.then(|| api.GetPerTensorQuantization(tensor)).transpose()?,
+            )
+        };
+        let dtype = declared.dtype().map_err(|elements| {
+            anyhow!(
+                "tensor `{name}` of `{}` holds {elements}, which are not supported\n\
+                 help: convert the model with float, integer or boolean inputs and outputs",
+                model.display()
+            )
+        })?;
+        let dim = |&size: &c_int| size.try_into().map_or(Dim::Open(String::new()), Dim::Fixed);
+        let info = TensorInfo {
+            alias: (own_name != name).then_some(own_name),
+            name,
+            dtype,
+            shape: declared.layout.sizes().iter().map(dim).collect(),
+            // A scale of zero is how older converters say "not quantised".
+            quantization: quantization.filter(|steps| steps.scale > 0.0).map(|steps| {
+                Quantization { scale: steps.scale.into(), zero_point: steps.zero_point }
+            }),
+        };
+        Ok(Self { tensor, declared, info })
+    }
+
+    fn is_open(&self) -> bool {
+        self.declared.layout.shape().is_none()
+    }
+}
