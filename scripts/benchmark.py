@@ -1,0 +1,97 @@
+"""Every comparison with a peer, and runner's own overheads: `python3 scripts/benchmark.py [NAME…]`.
+
+It builds runner, installs each peer under `target/`, and prints the figures that
+`docs/performance.md` holds. Run it on an idle machine.
+"""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+RUNNER = ROOT / "target/release/runner"
+OUT = ROOT / "target/benchmarks"
+
+Report = dict[str, Any]
+
+
+def packages(name: str, *requirements: str) -> dict[str, str]:
+    """The environment in which Python finds these packages, installed on first use."""
+    folder = ROOT / "target/tmp" / name
+    if not folder.exists():
+        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(folder)]
+        subprocess.run([*pip, *requirements], check=True)
+    return {"PYTHON": sys.executable, "PYTHONPATH": str(folder)}
+
+
+def light_peers() -> dict[str, str]:
+    return packages("python", "-r", str(ROOT / "requirements.txt"))
+
+
+def run(spec: Path, env: dict[str, str], *flags: str) -> Report:
+    """Runs a spec, shows what it printed, and returns its report."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [str(RUNNER), str(spec), "--out", out, *flags]
+        ran = subprocess.run(
+            command, env={**os.environ, **env}, capture_output=True, text=True, check=False
+        )
+        written = list(Path(out).glob("*.json"))
+        if not written:
+            sys.exit(ran.stderr)
+        print(ran.stdout, flush=True)
+        text = written[0].read_text()
+        OUT.mkdir(parents=True, exist_ok=True)
+        (OUT / written[0].name).write_text(text)
+    report: Report = json.loads(text)
+    return report
+
+
+def median_ratios(report: Report) -> None:
+    medians = {cell["id"]: (cell["latency_ms"] or {}).get("median") for cell in report["cells"]}
+    for pair in report["comparisons"]:
+        ours, theirs = medians[pair["cell"]], medians[pair["baseline"]]
+        print(f"{pair['cell']}: median {ours:.4g} ms against {theirs:.4g}: {ours / theirs:.3f}x")
+
+
+def tflite() -> None:
+    median_ratios(run(ROOT / "specs/peers/tflite.toml", light_peers()))
+
+
+def overheads() -> None:
+    loop = ["cargo", "test", "--release", "--quiet", "--lib", "benchmark_the_timing_loop"]
+    subprocess.run([*loop, "--", "--ignored", "--nocapture"], cwd=ROOT, check=True)
+    model = ROOT / "tests/fixtures/tflite/float.tflite"
+    head = f"task = 'infer'\n[models.m]\nbackend = 'tflite'\npath = '{model}'\n[inputs.x]\n"
+    with tempfile.TemporaryDirectory() as folder:
+        spec = Path(folder, "overheads.toml")
+        spec.write_text(head + "random = true\n[run]\nwarmup = 0\ntimed = 1\nprocesses = 500")
+        start = time.perf_counter()
+        processes = run(spec, {})["cells"][0]["processes"]
+        each = (time.perf_counter() - start) * 1000 / len(processes)
+        loading = statistics.mean(process["load_ms"] for process in processes)
+        print(f"a process: {each:.2f} ms, of which loading is {loading:.2f}")
+
+        axes = f"[matrix]\na = {list(range(100))}\nb = {list(range(100))}"
+        spec.write_text(head + "random = true\nshape = ['{{ a }}', '{{ b }}']\n" + axes)
+        start = time.perf_counter()
+        subprocess.run([RUNNER, "plan", spec], check=True, stdout=subprocess.DEVNULL)
+        print(f"planning 10,000 cells: {time.perf_counter() - start:.2f} s")
+
+
+BENCHMARKS: list[Callable[[], None]] = [overheads, tflite]
+
+if __name__ == "__main__":
+    known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
+    if set(sys.argv[1:]) - set(known):
+        sys.exit(f"usage: benchmark.py [{' | '.join(known)}]...")
+    subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=True)
+    for name in sys.argv[1:] or known:
+        print(f"\n== {name}\n", flush=True)
+        known[name]()

@@ -1,0 +1,71 @@
+//! Which files a path, folder or glob on this machine stands for.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use glob::{MatchOptions, Pattern};
+use walkdir::WalkDir;
+
+use super::Picked;
+use crate::spec::Form;
+
+/// The folder that the files are in, and their names within it.
+pub fn pick(path: &Path, form: Form) -> Result<(PathBuf, Picked)> {
+    let shown = path.display().to_string();
+    if path.is_dir() {
+        return Ok((path.into(), Picked::from_folder(&shown, list(path, usize::MAX)?, form)?));
+    }
+    if path.exists() {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        return Ok((path.parent().unwrap_or(path).into(), Picked::One(name.into())));
+    }
+    // A folder that exists is taken literally, even with brackets in its name.
+    let folder = path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new(""));
+    let pattern = path.strip_prefix(folder)?;
+    if !matches!(form, Form::Items(_)) || !is_glob(&pattern.to_string_lossy()) {
+        bail!("{shown} does not exist");
+    }
+    let depth =
+        if pattern.iter().any(|part| part == "**") { usize::MAX } else { pattern.iter().count() };
+    let names = matching(&pattern.to_string_lossy(), list(&Path::new(".").join(folder), depth)?);
+    Ok((folder.into(), names.context(shown)?))
+}
+
+pub fn is_glob(text: &str) -> bool {
+    text.contains(['*', '?', '['])
+}
+
+pub fn matching(pattern: &str, mut names: Vec<String>) -> Result<Picked> {
+    let pattern = Pattern::new(pattern)?;
+    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
+    names.retain(|name| is_visible(name) && pattern.matches_with(name, options));
+    names.sort();
+    if names.is_empty() {
+        bail!("no file matches");
+    }
+    Ok(Picked::Many(names))
+}
+
+/// Leaves out what tools drop into folders unasked: `.DS_Store`, `._photo.jpg`, `.git`.
+pub fn is_visible(name: &str) -> bool {
+    !name.split('/').any(|part| part.starts_with('.') || part == "__MACOSX")
+}
+
+/// Whether a name that came from a file or a server can be joined to a folder safely.
+pub fn stays_inside(name: &str) -> bool {
+    Path::new(name)
+        .components()
+        .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+fn list(folder: &Path, depth: usize) -> Result<Vec<String>> {
+    let walk = WalkDir::new(folder).min_depth(1).max_depth(depth).follow_links(true).into_iter();
+    let mut names = Vec::new();
+    for entry in walk.filter_entry(|entry| is_visible(&entry.file_name().to_string_lossy())) {
+        let entry = entry.map_err(|error| anyhow::anyhow!("{error}"))?;
+        if entry.file_type().is_file() {
+            names.push(entry.path().strip_prefix(folder)?.to_string_lossy().into());
+        }
+    }
+    Ok(names)
+}

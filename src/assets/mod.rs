@@ -1,0 +1,270 @@
+//! Finds, downloads, verifies and caches what a run needs. Start at [`Store`].
+
+mod download;
+mod hub;
+mod local;
+mod runtime;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use crate::files;
+use crate::spec::{Form, Source, expand};
+
+pub use runtime::library;
+
+/// A source, found.
+#[derive(Clone, Debug)]
+pub struct Asset {
+    /// The file, or the folder that holds them all.
+    pub path: PathBuf,
+    /// Whether the source was a folder or glob, not one named file.
+    pub many: bool,
+    /// In sorted order; a named file comes before those that it names.
+    pub files: Vec<File>,
+}
+
+#[derive(Clone, Debug)]
+pub struct File {
+    /// Relative to the folder, glob or named file's folder.
+    pub name: String,
+    pub path: PathBuf,
+    pub size: u64,
+    pub sha256: String,
+}
+
+/// The cache, and the rules for filling it.
+pub struct Store {
+    cache: PathBuf,
+    offline: bool,
+    /// `RUNNER_ASSETS`: searched before anything is downloaded.
+    search: Vec<PathBuf>,
+    hashes: HashMap<PathBuf, String>,
+    /// For the caller to show.
+    pub warnings: Vec<String>,
+}
+
+/// A place that has files by relative name.
+enum Origin {
+    Folder(PathBuf),
+    /// The address of a file, whose neighbours are the others.
+    Url(String),
+    Hub(hub::Snapshot),
+}
+
+impl Store {
+    pub fn from_environment(offline: bool) -> Self {
+        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+        let xdg = variable("XDG_CACHE_HOME").map(PathBuf::from);
+        let xdg = xdg.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"));
+        let cache = variable("RUNNER_CACHE").map_or(xdg.join("runner"), PathBuf::from);
+        Self {
+            cache: std::path::absolute(&cache).unwrap_or(cache),
+            offline,
+            search: variable("RUNNER_ASSETS").iter().flat_map(std::env::split_paths).collect(),
+            hashes: HashMap::new(),
+            warnings: Vec::new(),
+        }
+    }
+
+    /// Finds `source`, whose relative paths start from `base`.
+    pub fn find(&mut self, source: &Source, form: Form, base: &Path) -> Result<Asset> {
+        let (address, sha256, path) = match source {
+            Source::Path(text) => (expand(text)?, None, None),
+            Source::Download(download) => {
+                let path =
+                    download.path.as_deref().map(expand).transpose()?.map(|path| base.join(path));
+                (
+                    expand(&download.url)?,
+                    download.sha256.as_deref(),
+                    path.filter(|path| path.exists()),
+                )
+            }
+        };
+        let sha256 = sha256.map(str::to_lowercase);
+        let sha256 = sha256.as_deref();
+        let asset = if let Some(path) = path {
+            self.on_disk(&path, form)?
+        } else if let Some(address) = address.strip_prefix("hf://") {
+            self.on_hub(&hub::Address::parse(address)?, sha256, form)?
+        } else if address.starts_with("https://") || address.starts_with("http://") {
+            self.at_url(&address, sha256, form)?
+        } else if matches!(source, Source::Download(_)) {
+            bail!("`url` must start with https://, http:// or hf://");
+        } else if matches!(form, Form::Library)
+            && !address.contains('/')
+            && !base.join(&address).exists()
+        {
+            Asset { path: address.into(), many: false, files: Vec::new() }
+        } else {
+            self.on_disk(&base.join(address), form)?
+        };
+        match (sha256, asset.files.first()) {
+            (Some(_), _) if asset.many => bail!("`sha256` pins one file, and this is a folder"),
+            (Some(pinned), Some(file)) if pinned != file.sha256 => {
+                bail!(download::wrong_hash(&file.path.display().to_string(), &file.sha256, pinned))
+            }
+            _ => Ok(asset),
+        }
+    }
+
+    fn on_disk(&mut self, path: &Path, form: Form) -> Result<Asset> {
+        let (folder, picked) = local::pick(path, form)?;
+        self.gather(&Origin::Folder(folder), picked, None, form)
+    }
+
+    fn on_hub(
+        &mut self,
+        address: &hub::Address,
+        sha256: Option<&str>,
+        form: Form,
+    ) -> Result<Asset> {
+        // Every repository has a `model.onnx` or a `config.json`: the name alone proves nothing.
+        let tail = if sha256.is_some() { address.file_name() } else { address.name_and_path() };
+        if let Some(path) = self.searched(&tail, sha256) {
+            return self.on_disk(&path, form);
+        }
+        let snapshot = hub::Snapshot::open(address, &self.cache, self.offline, &mut self.warnings)?;
+        let (snapshot, picked) = snapshot.pick(&address.path, form)?;
+        self.gather(&Origin::Hub(snapshot), picked, sha256, form)
+    }
+
+    fn at_url(&mut self, url: &str, sha256: Option<&str>, form: Form) -> Result<Asset> {
+        let name = download::file_name(url);
+        let asset = match self.searched(Path::new(&name), sha256) {
+            Some(path) => self.on_disk(&path, form)?,
+            None => {
+                self.gather(&Origin::Url(url.into()), Picked::One(name.clone()), sha256, form)?
+            }
+        };
+        if let (None, Some(file)) = (sha256, asset.files.first()) {
+            self.warnings.push(format!(
+                "{name} is not pinned: add sha256 = \"{}\" beside its url",
+                file.sha256
+            ));
+        }
+        Ok(asset)
+    }
+
+    /// The first path under `RUNNER_ASSETS` that ends with `tail` and has the sha256, if pinned.
+    fn searched(&mut self, tail: &Path, sha256: Option<&str>) -> Option<PathBuf> {
+        let walk =
+            |folder: PathBuf| walkdir::WalkDir::new(folder).follow_links(true).sort_by_file_name();
+        let paths = self
+            .search
+            .clone()
+            .into_iter()
+            .flat_map(walk)
+            .flatten()
+            .map(walkdir::DirEntry::into_path);
+        paths.filter(|path| path.ends_with(tail)).find(|path| {
+            sha256.is_none_or(|pinned| {
+                self.file(String::new(), path.clone()).is_ok_and(|file| file.sha256 == pinned)
+            })
+        })
+    }
+
+    fn gather(
+        &mut self,
+        origin: &Origin,
+        picked: Picked,
+        sha256: Option<&str>,
+        form: Form,
+    ) -> Result<Asset> {
+        let name = match picked {
+            Picked::One(name) => name,
+            Picked::Many(names) => {
+                let files = names
+                    .iter()
+                    .map(|name| self.fetch(origin, name, None))
+                    .collect::<Result<_>>()?;
+                return Ok(Asset {
+                    path: std::path::absolute(self.folder(origin))?,
+                    many: true,
+                    files,
+                });
+            }
+        };
+        let mut files = vec![self.fetch(origin, &name, sha256)?];
+        if let Form::FileWith(companions) = form {
+            for companion in companions(&files[0].path)? {
+                if !local::stays_inside(&companion) {
+                    bail!("{name} names the file {companion}, which is outside its folder");
+                }
+                files.push(
+                    self.fetch(origin, &companion, None)
+                        .with_context(|| format!("{name} needs {companion}"))?,
+                );
+            }
+        }
+        Ok(Asset { path: files[0].path.clone(), many: false, files })
+    }
+
+    fn folder(&self, origin: &Origin) -> PathBuf {
+        match origin {
+            Origin::Folder(folder) => Path::new(".").join(folder),
+            Origin::Url(url) => self.cache.join("url").join(&files::sha256(url.as_bytes())[..24]),
+            Origin::Hub(snapshot) => snapshot.folder(),
+        }
+    }
+
+    fn fetch(&mut self, origin: &Origin, name: &str, sha256: Option<&str>) -> Result<File> {
+        let remote = match origin {
+            Origin::Folder(folder) => return self.file(name.into(), folder.join(name)),
+            Origin::Url(url) => download::Remote::beside(url, name, sha256),
+            Origin::Hub(snapshot) => snapshot.remote(name, sha256)?,
+        };
+        let path = self.folder(origin).join(name);
+        if !self.hashes.contains_key(&path) {
+            self.hashes.insert(path.clone(), remote.cached_at(&path, self.offline)?);
+        }
+        self.file(name.into(), path)
+    }
+
+    fn file(&mut self, name: String, path: PathBuf) -> Result<File> {
+        let unreadable = || format!("cannot read {}", path.display());
+        let metadata = std::fs::metadata(&path).with_context(unreadable)?;
+        if !metadata.is_file() {
+            bail!("{} is not a regular file", path.display());
+        }
+        let sha256 = match self.hashes.get(&path) {
+            Some(known) => known.clone(),
+            None => files::sha256_of_file(&path).with_context(unreadable)?,
+        };
+        self.hashes.insert(path.clone(), sha256.clone());
+        // Links stay unresolved: a model's neighbours are beside the link, not its target.
+        Ok(File { name, path: std::path::absolute(&path)?, size: metadata.len(), sha256 })
+    }
+}
+
+/// The files that a source stands for, relative to their origin.
+enum Picked {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Picked {
+    /// Chooses among the files of a folder, which is shown as `folder` in errors.
+    fn from_folder(folder: &str, mut names: Vec<String>, form: Form) -> Result<Self> {
+        names.retain(|name| local::is_visible(name));
+        names.sort();
+        match form {
+            Form::File | Form::Library | Form::FileWith(_) => {
+                names.truncate(12);
+                bail!("{folder} is a folder\nhelp: name one of its files: {}", names.join(", "))
+            }
+            Form::Items(endings) => {
+                names.retain(|name| {
+                    endings.iter().any(|ending| name.to_lowercase().ends_with(ending))
+                });
+                if names.is_empty() {
+                    bail!("{folder} has no file that ends in {}", endings.join(", "));
+                }
+                Ok(Self::Many(names))
+            }
+            Form::Bundle(pick) => pick(&names).map(Self::Many).with_context(|| folder.to_owned()),
+        }
+    }
+}

@@ -1,0 +1,306 @@
+"""The worker's side of runner's protocol. Standard library only; tensors need NumPy.
+
+    import runner_worker
+
+    def load(cell):                  # untimed
+        model = make(cell.files["weights"], threads=cell.threads)
+        inputs = cell.tensors()
+        return lambda: model(**inputs)   # timed; its result is the output
+
+    runner_worker.serve(load)
+
+It runs on Python 3.7 and later, because old accelerator stacks are tied to old Pythons.
+"""
+
+from __future__ import annotations
+
+import gc
+import glob
+import json
+import math
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from typing import Any
+
+PROTOCOL = 1
+
+# Taken at import, so that a library imported after this one cannot print into the protocol.
+_events = sys.stdout
+if os.environ.pop("RUNNER_WORKER", None):
+    _events = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)
+
+
+class Unavailable(Exception):
+    """A library or device is missing: an optional model is skipped, and any other fails."""
+
+
+class Cell:
+    """What `load` is given, and where it notes what the report should say."""
+
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.task: str = request["task"]
+        self.threads: int = request["threads"]
+        self.seed: int = request["seed"]
+        self.options: dict[str, Any] = request["options"]
+        self.files: dict[str, str] = request["files"]
+        self.input: dict[str, Any] = request["input"]
+        self.versions: dict[str, str] = {"python": "{}.{}.{}".format(*sys.version_info)}
+        self.notes: list[str] = []
+        self._data: dict[str, Any] = request.get("data", {})
+        self._tensors: dict[str, Any] | None = None
+        self._pristine: tuple[int, dict[str, Any]] | None = None
+
+    def tensors(self) -> dict[str, Any]:
+        """For `infer`: NumPy arrays by name, refilled before each call with that call's item."""
+        if self._tensors is None:
+            self._tensors = {}
+            self._refill(0)
+            if not self._tensors:
+                raise ValueError(
+                    "nothing says what tensors this worker takes: set `like` on the model or "
+                    "`shape` on the input, or pass `describe` to `serve`"
+                )
+        return self._tensors
+
+    def _refill(self, call: int) -> None:
+        if self._tensors is None:
+            return
+        index = call % len(self._data["items"])
+        if self._pristine is None or self._pristine[0] != index:
+            item = self._data["items"][index]["tensors"]
+            self._pristine = index, {raw["name"]: _read_tensor(raw) for raw in item}
+        for name, fresh in self._pristine[1].items():
+            held = self._tensors.get(name)
+            # In place where possible, so that a worker may keep the arrays themselves.
+            if held is not None and (held.shape, held.dtype) == (fresh.shape, fresh.dtype):
+                held[...] = fresh
+            else:
+                self._tensors[name] = fresh.copy()
+
+
+class Quantized:
+    """An integer output that stands for `scale * (array - zero_point)`."""
+
+    def __init__(self, array: Any, scale: float, zero_point: int) -> None:
+        self.array = array
+        self.quantization = {"scale": float(scale), "zero_point": int(zero_point)}
+
+
+def serve(load: Callable[[Cell], Any], describe: Callable[[Cell], Any] | None = None) -> None:
+    """Answers the request on stdin, then exits.
+
+    `load` returns the function to time, or an object with `call` and any of `reset`, `output`,
+    `score`, `metrics` and `close`. `describe` returns `{"inputs": [...], "outputs": [...]}`.
+    """
+    try:
+        request = json.loads(sys.stdin.buffer.readline())
+        if request["protocol"] != PROTOCOL:
+            raise ValueError(f"protocol {request['protocol']} is not {PROTOCOL}")
+        cell = Cell(request)
+        if request["action"] == "describe":
+            _send("signature", **(describe(cell) if describe else {"inputs": []}))
+        else:
+            _measure(load, cell, request)
+    except Unavailable as missing:
+        _send("error", message=_readable(str(missing)), unavailable=True)
+        sys.exit(1)
+    except Exception:  # noqa: BLE001 - whatever the user's code raised goes to the report
+        _send("error", message=_readable(traceback.format_exc().rstrip()))
+        sys.exit(1)
+
+
+class _Model:
+    """What `load` returned, with every optional method filled in."""
+
+    def __init__(self, loaded: Any) -> None:
+        self.call: Callable[[], Any] = getattr(loaded, "call", loaded)
+        if not callable(self.call):
+            raise TypeError(f"`load` must return a function or an object with `call`: {loaded!r}")
+        # A bare callable may be a model with methods of these names that mean something else.
+        self._methods = loaded if hasattr(loaded, "call") else None
+        self.reset = self.method("reset") or (lambda: None)
+
+    def method(self, name: str) -> Callable[..., Any] | None:
+        found = getattr(self._methods, name, None)
+        return found if callable(found) else None
+
+    def output(self, result: Any) -> Any:
+        """`output` may take the last call's result, or nothing."""
+        import inspect
+
+        method = self.method("output")
+        if method is None:
+            return result
+        return method(result) if inspect.signature(method).parameters else method()
+
+
+def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -> None:
+    start = time.perf_counter_ns()
+    model = _Model(load(cell))
+    load_ms = (time.perf_counter_ns() - start) / 1e6
+    versions = {name: str(version) for name, version in cell.versions.items()}
+    _send("loaded", versions=versions, notes=cell.notes)
+
+    figures, result = _time(model, cell, request)
+    figures.update(load_ms=load_ms, peak_rss_bytes=_peak_bytes("self"), cores=_usable_cores())
+    figures.update(threads=_status("self", "Threads") or None)
+    own = dict((model.method("metrics") or dict)())
+    if own.get("peak_device_bytes") is not None:
+        figures["peak_device_bytes"] = int(own["peak_device_bytes"])
+    own.pop("peak_device_bytes", None)
+    _send("samples", metrics={name: float(value) for name, value in own.items()}, **figures)
+
+    _send("output", output=_OUTPUTS[cell.task](model, cell, result, request["output_folder"]))
+    (model.method("close") or (lambda: None))()
+
+
+def _time(model: _Model, cell: Cell, request: dict[str, Any]) -> tuple[dict[str, Any], Any]:
+    """The timing loop. Returns its figures, and the last call's result."""
+    clock, cpu_clock, call = time.perf_counter_ns, time.process_time_ns, model.call
+    warmup, duration = request["warmup"], request["duration_ms"]
+    spans: list[float] = []
+    cpu_ns, deadline, result = 0, math.inf, None
+    gc.collect()
+    for turn in range(-warmup, request["timed"]):
+        # Freed here, so that the next call does not pay for it.
+        result = None
+        cell._refill(turn if turn >= 0 else turn + warmup)
+        model.reset()
+        if turn == 0:
+            cpu_ns = 0
+            deadline = math.inf if duration is None else clock() + duration * 1e6
+        cpu_start = cpu_clock()
+        start = clock()
+        result = call()
+        end = clock()
+        cpu_ns += cpu_clock() - cpu_start
+        spans.append((end - start) / 1e6)
+        if end >= deadline:
+            break
+    return {"samples_ms": spans[warmup:], "first_call_ms": spans[0], "cpu_ms": cpu_ns / 1e6}, result
+
+
+def _infer_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[str, Any]:
+    count = len(cell._data["items"])
+    items = []
+    for index in range(count):
+        if count > 1:
+            cell._refill(index)
+            model.reset()
+            result = model.call()
+        named = _named_outputs(model.output(result))
+        items.append(
+            [
+                _write_tensor(str(name), value, os.path.join(folder, f"{index}.{position}"))
+                for position, (name, value) in enumerate(named.items())
+            ]
+        )
+    return {"items": items}
+
+
+def _named_outputs(result: Any) -> Mapping[Any, Any]:
+    if result is None:
+        return {}
+    if isinstance(result, Mapping):
+        return result
+    is_list = isinstance(result, (list, tuple))
+    if is_list and all(isinstance(part, Quantized) or getattr(part, "ndim", 0) for part in result):
+        return {f"output_{position}": part for position, part in enumerate(result)}
+    return {"output_0": result}
+
+
+def _read_tensor(raw: dict[str, Any]) -> Any:
+    import numpy
+
+    if raw["dtype"] == "bfloat16":
+        import ml_dtypes  # noqa: F401 - importing it teaches NumPy the name
+    return numpy.fromfile(raw["path"], dtype=raw["dtype"]).reshape(raw["shape"])
+
+
+def _write_tensor(name: str, value: Any, path: str) -> dict[str, Any]:
+    if isinstance(value, Quantized):
+        return {**_write_tensor(name, value.array, path), "quantization": value.quantization}
+    if hasattr(value, "detach"):
+        value = value.detach().cpu()
+        value = value.float() if "bfloat16" in str(value.dtype) else value
+    if not hasattr(value, "__array__") and "numpy" not in sys.modules:
+        return {"name": name, **_plain_tensor(value)}
+    import numpy
+
+    array = numpy.asarray(value)
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise TypeError(f"output `{name}` is not numeric: {value!r:.200}")
+    array.astype(array.dtype.newbyteorder("<"), copy=False).tofile(path)
+    return {"name": name, "dtype": array.dtype.name, "shape": list(array.shape), "path": path}
+
+
+def _plain_tensor(value: Any) -> dict[str, Any]:
+    """A number or nested lists of them, for workers that have no NumPy."""
+    shape, values = [], [value]
+    while values and isinstance(values[0], (list, tuple)):
+        shape.append(len(values[0]))
+        if any(len(row) != shape[-1] for row in values):
+            raise ValueError("an output's rows differ in length")
+        values = [element for row in values for element in row]
+    if not all(isinstance(element, (int, float)) for element in values):
+        raise TypeError(f"an output is not numeric: {value!r:.200}")
+    dtype = "int64" if all(isinstance(element, int) for element in values) else "float64"
+    return {"dtype": dtype, "shape": shape, "values": [_real(element) for element in values]}
+
+
+def _real(number: float) -> float | str:
+    """JSON has no NaN or infinity, so they travel as the strings that Python writes for them."""
+    return float(number) if math.isfinite(number) else json.dumps(float(number))
+
+
+_OUTPUTS = {"infer": _infer_output}
+
+
+def _send(event: str, **fields: Any) -> None:
+    _events.write(json.dumps({"event": event, **fields}, allow_nan=False) + "\n")
+    _events.flush()
+
+
+def _readable(text: str) -> str:
+    return text.encode("utf-8", "backslashreplace").decode("utf-8")
+
+
+def _read(path: str) -> str:
+    try:
+        with open(path, encoding="utf-8", errors="replace") as file:
+            return file.read()
+    except OSError:
+        return ""
+
+
+def _status(process: str, name: str) -> int:
+    lines = _read(f"/proc/{process}/status").splitlines()
+    return next((int(line.split()[1]) for line in lines if line.startswith(name + ":")), 0)
+
+
+def _peak_bytes(process: str) -> int:
+    lists = glob.glob(f"/proc/{process}/task/*/children")
+    children = [child for path in lists for child in _read(path).split()]
+    return _status(process, "VmHWM") * 1024 + sum(map(_peak_bytes, children))
+
+
+def _usable_cores() -> int:
+    """Affinity, and the tightest quota of this cgroup and those above it."""
+    cores = len(os.sched_getaffinity(0))
+    group = next((line[3:] for line in _read("/proc/self/cgroup").split() if line[:3] == "0::"), "")
+    parts = group.split("/")
+    quotas = [
+        _read(f"/sys/fs/cgroup{'/'.join(parts[:depth])}/cpu.max").split()
+        for depth in range(1, len(parts) + 1)
+    ]
+    quotas.append(
+        [_read(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us").strip() for name in ("quota", "period")]
+    )
+    for quota in quotas:
+        if len(quota) == 2 and all(figure.isdigit() for figure in quota):
+            cores = min(cores, max(1, int(quota[0]) // int(quota[1])))
+    return cores

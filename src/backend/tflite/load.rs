@@ -1,0 +1,69 @@
+//! Fits the LiteRT interpreter to the task `infer`.
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use super::interpreter::{self, Interpreter};
+use crate::backend::Setup;
+use crate::spec::Text;
+use crate::task::Engine;
+use crate::task::infer::Model;
+use crate::value::{Coverage, Runtime, Signature, Tensor};
+
+#[derive(Deserialize)]
+struct Options {
+    #[serde(default)]
+    delegate_options: IndexMap<String, Text>,
+}
+
+pub fn load(setup: &Setup) -> Result<(Engine, Runtime)> {
+    let options: Vec<_> = setup
+        .options::<Options>()?
+        .delegate_options
+        .into_iter()
+        .map(|(name, value)| (name, value.0))
+        .collect();
+    let delegate = setup.files.get("delegate");
+    let interpreter = Interpreter::load(&interpreter::Options {
+        library: setup.file("library")?,
+        model: setup.file("path")?,
+        threads: setup.threads,
+        delegate: delegate.map(|library| (library.as_os_str(), &options[..])),
+    })?;
+    let counts = interpreter.coverage();
+    let accelerator = delegate
+        .and_then(|library| library.file_name())
+        .map_or("XNNPACK".into(), |name| name.display().to_string());
+    let mut runtime = Runtime {
+        versions: IndexMap::from([("litert-abi".into(), interpreter.abi_version().into())]),
+        coverage: Some(Coverage {
+            accelerator,
+            nodes: counts.delegate.unwrap_or(counts.xnnpack),
+            total_nodes: counts.total,
+        }),
+        notes: Vec::new(),
+    };
+    if interpreter.resets_by_recompiling() {
+        runtime.notes.push("the model keeps state, so it is compiled again before each call, off the clock: every timed call is a first call".into());
+    }
+    Ok((Engine::Infer(Box::new(interpreter)), runtime))
+}
+
+impl Model for Interpreter {
+    fn signature(&self) -> &Signature {
+        self.signature()
+    }
+
+    fn set_inputs(&mut self, inputs: &[Tensor]) -> Result<()> {
+        self.set_inputs(inputs)
+    }
+
+    fn run(&mut self) -> Result<()> {
+        self.run()
+    }
+
+    fn outputs(&mut self) -> Result<Vec<Tensor>> {
+        self.outputs()
+    }
+}

@@ -1,0 +1,175 @@
+//! Starts a worker so that neither it nor anything it starts can outlive the parent.
+//! Start at [`Child`].
+
+use std::ffi::OsString;
+use std::io::{self, PipeWriter};
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Stdio};
+use std::time::Duration;
+
+use anyhow::Result;
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::sys::wait::waitpid;
+use nix::unistd::Pid;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::machine;
+use crate::value::Unavailable;
+
+/// How to start one worker, and the limits on it.
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub command: Vec<OsString>,
+    pub folder: PathBuf,
+    pub env: Vec<(String, OsString)>,
+    pub affinity: Option<Affinity>,
+    pub timeout: Duration,
+    /// Of resident memory. Address space is never capped: threads and mapped files reserve
+    /// far more than they use.
+    pub memory_limit: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Affinity {
+    /// This many of the usable CPUs.
+    Count(usize),
+    Cpus(Vec<usize>),
+}
+
+/// A running worker. Dropping it kills its whole family.
+pub struct Child {
+    pub process: std::process::Child,
+    /// Children that we had before, which are not ours to kill.
+    others: Vec<u32>,
+    _lifeline: PipeWriter,
+}
+
+impl Child {
+    pub fn start(launch: &Launch) -> Result<Self> {
+        let Some((program, arguments)) = launch.command.split_first() else {
+            anyhow::bail!("`command` is empty")
+        };
+        let mut command = Command::new(program);
+        command
+            .args(arguments)
+            .current_dir(&launch.folder)
+            .envs(launch.env.iter().cloned())
+            .process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let (watched, lifeline) = io::pipe()?;
+        tether(&mut command, watched, launch.affinity.as_ref())?;
+        let others = machine::children(std::process::id());
+        let process = command.spawn().map_err(|cause| {
+            let message = format!(
+                "cannot start {}: {cause}\nhelp: check the model's `command`",
+                program.display()
+            );
+            if cause.kind() == io::ErrorKind::NotFound {
+                Unavailable(message).into()
+            } else {
+                anyhow::anyhow!(message)
+            }
+        })?;
+        Ok(Self { process, others, _lifeline: lifeline })
+    }
+
+    pub fn ended(&mut self) -> io::Result<Option<ExitStatus>> {
+        self.process.try_wait()
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        let _ = killpg(Pid::from_raw(self.process.id() as i32), Signal::SIGKILL);
+        let _ = self.process.kill();
+        let _ = self.process.wait();
+        // Descendants that left the group are orphans by now, and we are their subreaper.
+        while let Some(&orphan) =
+            machine::children(std::process::id()).iter().find(|pid| !self.others.contains(pid))
+        {
+            let orphan = Pid::from_raw(orphan as i32);
+            if kill(orphan, Signal::SIGKILL).and_then(|()| waitpid(orphan, None)).is_err() {
+                break;
+            }
+        }
+    }
+}
+
+pub fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
+    fcntl(pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    Ok(())
+}
+
+/// Ties the worker's life to ours, even under `kill -9`, and sets its affinity.
+///
+/// The parent-death signal reaches the worker alone. For its whole group, the worker holds the
+/// read end of a pipe whose signal-driven I/O sends SIGKILL when our end closes.
+#[cfg(target_os = "linux")]
+fn tether(
+    command: &mut Command,
+    watched: io::PipeReader,
+    affinity: Option<&Affinity>,
+) -> Result<()> {
+    use std::os::fd::AsRawFd;
+
+    use nix::errno::Errno;
+    use nix::libc;
+    use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+    use nix::sys::prctl;
+
+    const F_SETSIG: libc::c_int = 10;
+    const THIS: Pid = Pid::from_raw(0);
+
+    let allowed = sched_getaffinity(THIS)?;
+    let usable: Vec<usize> =
+        (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect();
+    let mut cpus = CpuSet::new();
+    let chosen = match affinity {
+        None => &usable[..],
+        // The last ones: CPU 0 usually serves the most interrupts.
+        Some(Affinity::Count(count)) => &usable[usable.len().saturating_sub(*count)..],
+        Some(Affinity::Cpus(cpus)) => cpus,
+    };
+    for &cpu in chosen {
+        anyhow::ensure!(
+            usable.contains(&cpu),
+            "`pin` names CPU {cpu}, and the usable ones are {usable:?}"
+        );
+        cpus.set(cpu)?;
+    }
+    prctl::set_child_subreaper(true)?;
+    let parent = Pid::this();
+    let in_child = move || {
+        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        if Pid::parent() != parent {
+            return Err(Errno::ESRCH.into());
+        }
+        sched_setaffinity(THIS, &cpus)?;
+        let group = -Pid::this().as_raw();
+        for (request, value) in [
+            (libc::F_SETFD, 0),
+            (libc::F_SETOWN, group),
+            (F_SETSIG, libc::SIGKILL),
+            (libc::F_SETFL, libc::O_ASYNC),
+        ] {
+            // SAFETY: each request takes one integer, and `watched` is open. A sandbox that
+            // refuses one only leaves us with the parent-death signal.
+            unsafe { libc::fcntl(watched.as_raw_fd(), request, value) };
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec, `in_child` makes system calls only, and allocates nothing.
+    unsafe { command.pre_exec(in_child) };
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn tether(_: &mut Command, _: io::PipeReader, affinity: Option<&Affinity>) -> Result<()> {
+    anyhow::ensure!(affinity.is_none(), "`pin` needs Linux");
+    Ok(())
+}

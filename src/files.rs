@@ -1,0 +1,138 @@
+//! Reading and writing files the same way everywhere: whole or not at all, and in any
+//! encoding that editors save.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use encoding_rs::{Encoding, UTF_8};
+use serde::Serialize;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
+
+pub fn sha256(bytes: &[u8]) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+pub fn sha256_of_file(path: &Path) -> io::Result<String> {
+    let mut file = File::open(path)?;
+    let mut hasher = Sha256::new();
+    let mut buffer = vec![0; 1 << 16];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hex::encode(hasher.finalize())),
+            count => hasher.update(&buffer[..count]),
+        }
+    }
+}
+
+/// Writes a line to stderr. Unlike `eprintln!`, a closed stderr does not end the run.
+pub fn say(line: &str) {
+    let _ = writeln!(io::stderr(), "{line}");
+}
+
+/// Reads UTF-8, or UTF-16 with a byte-order mark, of at most `limit` bytes.
+pub fn read_text(path: &Path, limit: u64) -> Result<String> {
+    let name = path.display();
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .with_context(|| format!("cannot read {name}"))?;
+    if bytes.len() as u64 > limit {
+        bail!("{name} is over the limit of {} for this kind of file", bytesize::ByteSize(limit));
+    }
+    let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
+    let (text, broken) = encoding.decode_without_bom_handling(&bytes[mark..]);
+    if let Some(at) = text.find(|c| c == '\0' || (broken && c == char::REPLACEMENT_CHARACTER)) {
+        let line = text[..at].matches('\n').count() + 1;
+        bail!("{name}:{line}: this is not {} text\nhelp: save the file as UTF-8", encoding.name());
+    }
+    Ok(text.into_owned())
+}
+
+/// A file that is complete on disk, but has not yet replaced its target.
+pub struct Staged<'a> {
+    file: NamedTempFile,
+    target: &'a Path,
+}
+
+impl<'a> Staged<'a> {
+    pub fn new(target: &'a Path, bytes: &[u8]) -> Result<Self> {
+        let stage = || -> io::Result<NamedTempFile> {
+            let folder = target.parent().filter(|folder| !folder.as_os_str().is_empty());
+            let folder = folder.unwrap_or(Path::new("."));
+            fs::create_dir_all(folder)?;
+            let mut file = tempfile::Builder::new()
+                .prefix(".runner-")
+                .permissions(Permissions::from_mode(0o666))
+                .tempfile_in(folder)?;
+            file.as_file_mut().write_all(bytes)?;
+            file.as_file().sync_all()?;
+            Ok(file)
+        };
+        Ok(Self {
+            file: stage().with_context(|| format!("cannot write {}", target.display()))?,
+            target,
+        })
+    }
+
+    pub fn commit(self) -> Result<()> {
+        let replaced = self.file.persist(self.target).map(drop).map_err(|failure| failure.error);
+        replaced.with_context(|| format!("cannot write {}", self.target.display()))
+    }
+}
+
+/// Writes `path` whole or not at all, making its folder as needed.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    Staged::new(path, bytes)?.commit()
+}
+
+/// A user's text as one harmless file name. Different texts give different names.
+pub fn file_name(text: &str) -> String {
+    const LONGEST: usize = 160;
+    let mut name = String::new();
+    for (at, c) in text.char_indices() {
+        if c.is_alphanumeric() || "_=+,@".contains(c) || (at > 0 && ".- ".contains(c)) {
+            name.push(c);
+        } else {
+            name.extend(c.to_string().bytes().map(|byte| format!("%{byte:02X}")));
+        }
+    }
+    if name.len() > LONGEST || name.is_empty() {
+        name.truncate(name.floor_char_boundary(LONGEST));
+        name += &sha256(text.as_bytes())[..12];
+    }
+    name
+}
+
+/// JSON that diffs well: one key a line, but a list of plain values on one line.
+pub fn to_json(value: &impl Serialize) -> Result<String> {
+    let mut text = String::new();
+    write_json(&serde_json::to_value(value)?, 0, &mut text);
+    Ok(text + "\n")
+}
+
+fn write_json(value: &Value, depth: usize, text: &mut String) {
+    let (members, [open, close]): (Vec<_>, _) = match value {
+        Value::Object(map) if !map.is_empty() => {
+            (map.iter().map(|(key, value)| (Some(key), value)).collect(), ['{', '}'])
+        }
+        Value::Array(list) if list.iter().any(|item| item.is_object() || item.is_array()) => {
+            (list.iter().map(|item| (None, item)).collect(), ['[', ']'])
+        }
+        plain => return text.push_str(&plain.to_string()),
+    };
+    text.push(open);
+    for (index, (key, member)) in members.into_iter().enumerate() {
+        text.push_str(if index == 0 { "\n" } else { ",\n" });
+        text.push_str(&"  ".repeat(depth + 1));
+        if let Some(key) = key {
+            text.push_str(&format!("{}: ", Value::from(key.as_str())));
+        }
+        write_json(member, depth + 1, text);
+    }
+    text.push_str(&format!("\n{}{close}", "  ".repeat(depth)));
+}

@@ -1,0 +1,84 @@
+//! JPEG, PNG, WebP and BMP files to upright 8-bit pixels of a given size.
+
+use std::io::Cursor;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use fast_image_resize::images::Image;
+use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
+
+use crate::value::{Dtype, Tensor};
+
+pub const ENDINGS: &[&str] = &[".jpg", ".jpeg", ".png", ".webp", ".bmp"];
+
+const MAX_PIXELS: u64 = 250_000_000;
+
+/// Reads a picture as RGB. Alpha is dropped, not blended, as Pillow's `convert` does.
+pub fn read(path: &Path) -> Result<RgbImage> {
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    decode(&bytes).map_err(|cause| {
+        anyhow!(
+            "{} is not a usable picture: {cause}\nhelp: give a whole JPEG, PNG, WebP or BMP file",
+            path.display()
+        )
+    })
+}
+
+fn decode(bytes: &[u8]) -> Result<RgbImage> {
+    let mut reader = ImageReader::new(Cursor::new(bytes)).with_guessed_format()?;
+    if reader.format() == Some(ImageFormat::Jpeg) && !jpeg_is_whole(bytes) {
+        bail!("it is cut short");
+    }
+    reader.no_limits();
+    let mut decoder = reader.into_decoder()?;
+    let (width, height) = decoder.dimensions();
+    if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
+        bail!("it has {width}×{height} pixels, and the limit is 250 million");
+    }
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let mut picture = DynamicImage::from_decoder(decoder)?;
+    picture.apply_orientation(orientation);
+    Ok(picture.into_rgb8())
+}
+
+/// The decoder fills a missing end with grey and says nothing, so look for the end marker.
+/// Segments before the first scan are skipped, because a thumbnail has a marker of its own.
+fn jpeg_is_whole(bytes: &[u8]) -> bool {
+    const START_OF_SCAN: u8 = 0xDA;
+    let mut rest = &bytes[2..];
+    loop {
+        rest = match rest {
+            [0xFF, START_OF_SCAN, scans @ ..] => {
+                return scans.windows(2).any(|pair| pair == [0xFF, 0xD9]);
+            }
+            [0xFF, 0xC0..=0xFE, high, low, ..] => {
+                rest.get(2 + usize::from(u16::from_be_bytes([*high, *low]))..).unwrap_or(&[])
+            }
+            [_, padded @ ..] => padded,
+            [] => return false,
+        };
+    }
+}
+
+/// A uint8 tensor of `[height, width, channels]`, for one or three channels.
+///
+/// The resize is Pillow's bilinear: when shrinking, the filter widens, so it is antialiased.
+pub fn pixels(picture: RgbImage, [height, width, channels]: [usize; 3]) -> Result<Tensor> {
+    Dtype::Uint8.bytes_for(&[height, width, 3])?;
+    let source =
+        Image::from_vec_u8(picture.width(), picture.height(), picture.into_raw(), PixelType::U8x3)?;
+    let mut target = Image::new(width.try_into()?, height.try_into()?, PixelType::U8x3);
+    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
+    Resizer::new().resize(&source, &mut target, &options)?;
+    let mut bytes = target.into_vec();
+    if channels == 1 {
+        // ITU-R BT.601 luma.
+        let luma = |&[r, g, b]: &[u8; 3]| {
+            (299 * u32::from(r) + 587 * u32::from(g) + 114 * u32::from(b) + 500) / 1000
+        };
+        bytes = bytes.as_chunks().0.iter().map(|pixel| luma(pixel) as u8).collect();
+    }
+    Tensor::new(Dtype::Uint8, vec![height, width, channels], bytes)
+}

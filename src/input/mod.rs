@@ -1,0 +1,4 @@
+//! Decodes users' input files.
+
+pub mod image;
+pub mod labels;

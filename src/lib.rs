@@ -1,0 +1,43 @@
+//! The inside of the `runner` binary. It promises no API.
+//!
+//! A module uses only those declared before it; `ARCHITECTURE.md` has the map.
+#![doc(hidden)]
+
+mod files;
+
+mod machine;
+
+mod value;
+
+mod stats;
+
+mod spec;
+
+mod plan;
+
+mod assets;
+
+mod input;
+
+mod task;
+
+mod backend;
+
+mod protocol;
+
+mod worker;
+
+mod exec;
+
+mod report;
+
+mod render;
+
+mod run;
+
+mod schema;
+
+mod cli;
+
+pub use cli::main;
+pub use schema::schemas;

@@ -1,0 +1,117 @@
+//! What the operating system says about this machine and its processes. Start at [`Machine`].
+
+use std::fs;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// The instructions that decide which kernels a runtime picks, and so how it rounds.
+const VECTOR_FEATURES: [&str; 17] = [
+    "sse4_2",
+    "avx",
+    "avx2",
+    "fma",
+    "f16c",
+    "avx_vnni",
+    "avx512f",
+    "avx512_vnni",
+    "avx512_bf16",
+    "amx_int8",
+    "asimd",
+    "asimdhp",
+    "asimddp",
+    "i8mm",
+    "bf16",
+    "sve",
+    "sve2",
+];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Machine {
+    pub cpu: String,
+    /// The CPU's vector instructions.
+    pub features: Vec<String>,
+    /// Usable cores, after affinity and cgroup quota.
+    pub cores: usize,
+    pub governor: Option<String>,
+    pub memory_bytes: Option<u64>,
+    pub os: String,
+    pub arch: String,
+    /// The one-minute load average when the run began.
+    pub load: Option<f64>,
+    /// `runner` and each runtime.
+    pub versions: IndexMap<String, String>,
+}
+
+impl Machine {
+    pub fn this_one() -> Self {
+        let cpus = read("/proc/cpuinfo");
+        let first = |names: &[&str]| names.iter().find_map(|name| field(&cpus, name, ':'));
+        let flags: Vec<_> = first(&["flags", "Features"]).unwrap_or("").split(' ').collect();
+        let governor = read("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor");
+        let release = read("/etc/os-release");
+        let os = field(&release, "PRETTY_NAME", '=').unwrap_or(std::env::consts::OS);
+        Self {
+            // Arm kernels name the board, or only number the core.
+            cpu: first(&["model name", "Model", "CPU part"]).unwrap_or("unknown").into(),
+            features: VECTOR_FEATURES
+                .into_iter()
+                .filter(|f| flags.contains(f))
+                .map(Into::into)
+                .collect(),
+            cores: usable_cores(),
+            governor: governor.lines().next().map(Into::into),
+            memory_bytes: kibibytes(&read("/proc/meminfo"), "MemTotal"),
+            os: os.trim_matches('"').into(),
+            arch: std::env::consts::ARCH.into(),
+            load: read("/proc/loadavg").split(' ').next().and_then(|load| load.parse().ok()),
+            versions: IndexMap::from([("runner".into(), env!("CARGO_PKG_VERSION").into())]),
+        }
+    }
+}
+
+/// The cores that this process may use, after affinity and cgroup quota.
+pub fn usable_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, Into::into)
+}
+
+pub fn children(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists = threads.map(|thread| read(thread.path().join("children")));
+    lists.collect::<String>().split(' ').filter_map(|child| child.parse().ok()).collect()
+}
+
+/// Resident bytes of a process and its descendants. Memory that is only reserved does not count.
+pub fn resident_bytes(pid: u32) -> u64 {
+    tree_bytes(pid, "VmRSS")
+}
+
+/// The most that this process and its descendants have had resident.
+///
+/// `ru_maxrss` would not do: it inherits the parent's peak across `fork`.
+pub fn peak_resident_bytes() -> u64 {
+    tree_bytes(std::process::id(), "VmHWM")
+}
+
+pub fn running_threads() -> Option<usize> {
+    field(&read("/proc/self/status"), "Threads", ':')?.parse().ok()
+}
+
+fn tree_bytes(pid: u32, name: &str) -> u64 {
+    let own = kibibytes(&read(format!("/proc/{pid}/status")), name).unwrap_or(0);
+    own + children(pid).into_iter().map(|child| tree_bytes(child, name)).sum::<u64>()
+}
+
+fn read(path: impl AsRef<std::path::Path>) -> String {
+    fs::read_to_string(path).unwrap_or_default()
+}
+
+fn field<'a>(text: &'a str, name: &str, separator: char) -> Option<&'a str> {
+    let mut fields = text.lines().filter_map(|line| line.split_once(separator));
+    fields.find(|(key, _)| key.trim() == name).map(|(_, value)| value.trim())
+}
+
+fn kibibytes(text: &str, name: &str) -> Option<u64> {
+    Some(field(text, name, ':')?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+}

@@ -1,0 +1,5 @@
+//! The `runner` binary.
+
+fn main() -> std::process::ExitCode {
+    runner::main()
+}

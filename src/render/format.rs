@@ -1,0 +1,105 @@
+//! Numbers and users' text, as people should read them.
+
+use crate::stats::Interval;
+use crate::value::{Axes, axis_text};
+
+/// Three significant digits, but every digit before the point.
+pub fn number(value: f64) -> String {
+    if !value.is_finite() || value == 0.0 {
+        return value.to_string();
+    }
+    // 9.996 rounds up to the next magnitude, which needs one decimal fewer.
+    let magnitude = (value.abs() * 1.0005).log10().floor();
+    match magnitude {
+        ..-5.0 | 15.0.. => format!("{value:.2e}"),
+        _ => format!("{value:.*}", (2.0 - magnitude).max(0.0) as usize),
+    }
+}
+
+pub fn mebibytes(bytes: f64) -> String {
+    number(bytes / f64::from(1 << 20))
+}
+
+pub fn interval([low, high]: Interval) -> String {
+    format!("{}–{}", number(low), number(high))
+}
+
+pub fn includes_one(ends: Option<Interval>) -> bool {
+    ends.is_some_and(|[low, high]| low <= 1.0 && 1.0 <= high)
+}
+
+pub fn speedup(ratio: f64, ends: Option<Interval>) -> String {
+    match ends {
+        Some(both) if includes_one(ends) => format!("no clear difference ({})", interval(both)),
+        Some(both) => format!("{}× ({})", number(ratio), interval(both)),
+        None => format!("{}×", number(ratio)),
+    }
+}
+
+pub fn count(count: usize, noun: &str) -> String {
+    let ending = if count == 1 {
+        ""
+    } else if noun.ends_with('s') {
+        "es"
+    } else {
+        "s"
+    };
+    format!("{count} {noun}{ending}")
+}
+
+pub fn axes(axes: &Axes) -> String {
+    axes.iter()
+        .map(|(name, value)| format!("{name}={}", axis_text(value)))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+/// Text with nothing that a terminal, or XML, would take for a command.
+pub fn printable(text: &str) -> String {
+    let harmless = |c: char| {
+        (!c.is_control() || c == '\n' || c == '\t')
+            && !matches!(c, '\u{202A}'..='\u{202E}' | '\u{FFFE}' | '\u{FFFF}')
+    };
+    text.replace("\r\n", "\n")
+        .chars()
+        .map(|c| if harmless(c) { c } else { char::REPLACEMENT_CHARACTER })
+        .collect()
+}
+
+/// Text that stays text anywhere in Markdown, a table's cell included.
+pub fn markdown(text: &str) -> String {
+    let chars: Vec<char> = printable(text.trim()).chars().collect();
+    let mut escaped = String::new();
+    for (at, &c) in chars.iter().enumerate() {
+        let (before, after) = (&chars[..at], chars.get(at + 1));
+        let in_word = || {
+            before.last().is_some_and(|c| c.is_alphanumeric())
+                && after.is_some_and(|c| c.is_alphanumeric())
+        };
+        let ends_marker = || after.is_none_or(|c| c.is_whitespace());
+        match c {
+            '\n' => escaped.push_str("<br>"),
+            '<' => escaped.push_str("&lt;"),
+            '>' => escaped.push_str("&gt;"),
+            '&' => escaped.push_str("&amp;"),
+            '_' if in_word() => escaped.push(c),
+            '\\' | '`' | '*' | '_' | '[' | ']' | '|' | '~' | '$' | '#' => escaped.extend(['\\', c]),
+            // At the start of a line these would open a list or underline a heading.
+            '-' | '+' | '=' if at == 0 && !after.is_some_and(char::is_ascii_digit) => {
+                escaped.extend(['\\', c])
+            }
+            '.' | ')' if at > 0 && ends_marker() && before.iter().all(char::is_ascii_digit) => {
+                escaped.extend(['\\', c])
+            }
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}
+
+/// A Markdown code block whose fence the text cannot close.
+pub fn fenced(text: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}text\n{}\n{fence}", printable(text).trim_end())
+}

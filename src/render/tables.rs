@@ -1,0 +1,178 @@
+//! Which tables a report has, and what is in each. The first is the one that answers the question.
+
+use std::collections::HashMap;
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::format::{self, number};
+use super::table::{Builder, Table};
+use crate::report::{Cell, Comparison, Report, Status};
+use crate::spec::TaskName;
+use crate::value::{Label, Output, axis_text};
+
+pub fn tables(report: &Report) -> Vec<Table> {
+    let cells: Vec<&Cell> = report.cells.iter().filter(|cell| cell.status == Status::Ok).collect();
+    let (speed, outputs) = match report.task {
+        TaskName::Infer => (vec![latency(report, &cells)], classes(&cells)),
+    };
+    let speed =
+        speed.into_iter().chain([summary(report), pinned(report)]).filter(|_| !report.verify);
+    speed.chain([outputs]).flatten().collect()
+}
+
+/// Starts a table with the columns that tell its cells apart.
+fn by_cell<'a, 'b>(title: &str, cells: &'a [&'b Cell]) -> Builder<'a, &'b Cell> {
+    let inputs: IndexSet<&str> = cells.iter().map(|cell| cell.label.input.as_str()).collect();
+    let axes: IndexSet<&String> =
+        cells.iter().flat_map(|cell| cell.label.free_axes().map(|(name, _)| name)).collect();
+    let table = Builder::new(title, cells)
+        .text("Model", |cell| Some(cell.label.model.clone()))
+        .text("Input", |cell| (inputs.len() > 1).then(|| cell.label.input.clone()));
+    axes.into_iter().fold(table, |table, axis| {
+        table.column(axis, true, |cell| cell.label.axes.get(axis).map(axis_text))
+    })
+}
+
+fn with_threads<'a, 'b>(table: Builder<'a, &'b Cell>, cells: &[&Cell]) -> Builder<'a, &'b Cell> {
+    let marked = cells.iter().any(|cell| cell.oversubscribed);
+    table.column("Threads", true, |cell| Some(threads(cell))).note(if marked {
+        "† More threads than usable cores."
+    } else {
+        ""
+    })
+}
+
+fn threads(cell: &Cell) -> String {
+    format!("{}{}", cell.label.threads(), if cell.oversubscribed { " †" } else { "" })
+}
+
+/// Ends a table with the columns that every task has.
+fn with_cost<'a, 'b>(table: Builder<'a, &'b Cell>, report: &Report) -> Builder<'a, &'b Cell> {
+    // Of several comparisons, the least flattering: that with the baseline's fastest cell.
+    let least = |comparisons: &[Comparison]| {
+        let mut least: HashMap<String, Comparison> = HashMap::new();
+        for comparison in comparisons {
+            if least.get(&comparison.cell).is_none_or(|kept| comparison.speedup < kept.speedup) {
+                least.insert(comparison.cell.clone(), comparison.clone());
+            }
+        }
+        least
+    };
+    let (speedups, scaling) = (least(&report.comparisons), least(&report.scaling));
+    let shown = |found: &Comparison| format::speedup(found.speedup, found.ci95);
+    let table = table
+        .column("Memory MiB", true, |cell| cell.metric("peak_rss_bytes").map(format::mebibytes))
+        .column("Device MiB", true, |cell| cell.metric("peak_device_bytes").map(format::mebibytes));
+    if speedups.is_empty() {
+        let note = if scaling.is_empty() {
+            ""
+        } else {
+            "Speed-up is over the same model on its fewest threads, with the 95 % interval."
+        };
+        return table
+            .column("Speed-up", true, |cell| scaling.get(&cell.label.id).map(shown))
+            .note(note);
+    }
+    let baseline = |cell: &Cell| (cell.label.model == report.baseline).then(|| "baseline".into());
+    table
+        .column("Speed-up", true, |cell| speedups.get(&cell.label.id).map(shown).or(baseline(cell)))
+        .note(&format!("Speed-up is over {} on the same threads (for a pinned model, its fastest), with the 95 % interval.", report.baseline))
+}
+
+fn latency(report: &Report, cells: &[&Cell]) -> Option<Table> {
+    let table = with_threads(by_cell("Latency", cells), cells)
+        .number("Mean ms", |cell| Some(cell.latency_ms.as_ref()?.mean))
+        .column("95 % interval", true, |cell| cell.latency_ms.as_ref()?.ci95.map(format::interval))
+        .number("Median ms", |cell| Some(cell.latency_ms.as_ref()?.median))
+        .number("p95 ms", |cell| Some(cell.latency_ms.as_ref()?.p95))
+        .number("FPS", |cell| cell.metric("fps"));
+    with_cost(table, report).finish()
+}
+
+/// One cell for each distinct output: thread counts that agree are not repeated.
+fn distinct<'a>(cells: &[&'a Cell]) -> Vec<&'a Cell> {
+    let mut kept: IndexMap<String, Vec<&Cell>> = IndexMap::new();
+    for &cell in cells {
+        let same_work = kept.entry(cell.label.id_without_threads()).or_default();
+        if same_work.iter().all(|other| other.output != cell.output) {
+            same_work.push(cell);
+        }
+    }
+    kept.into_values().flatten().collect()
+}
+
+fn by_output<'a, 'b>(title: &str, distinct: &'a [&'b Cell]) -> Builder<'a, &'b Cell> {
+    let works: IndexSet<String> =
+        distinct.iter().map(|cell| cell.label.id_without_threads()).collect();
+    by_cell(title, distinct).column("Threads", true, |cell| {
+        (works.len() < distinct.len()).then(|| cell.label.threads().to_string())
+    })
+}
+
+fn classes(cells: &[&Cell]) -> Option<Table> {
+    let inference = |cell: &Cell| match &cell.output {
+        Some(Output::Infer(inference)) => Some(inference.clone()),
+        _ => None,
+    };
+    by_output("Outputs", &distinct(cells))
+        .column("Items", true, |cell| {
+            Some(inference(cell)?.items.len())
+                .filter(|&count| count > 0)
+                .map(|count| count.to_string())
+        })
+        .text("First item", |cell| Some(inference(cell)?.items.first()?.name.clone()))
+        .text("Tensors", |cell| {
+            let tensors = inference(cell)?
+                .tensors
+                .into_iter()
+                .map(|tensor| format!("{}: {} {:?}", tensor.name, tensor.dtype, tensor.shape));
+            Some(tensors.take(8).collect::<Vec<_>>().join("; "))
+        })
+        .text("Top classes", |cell| {
+            let classes = inference(cell)?.top.into_iter().map(|class| {
+                format!(
+                    "{} ({})",
+                    class.label.unwrap_or_else(|| format!("class {}", class.index)),
+                    number(class.score.0)
+                )
+            });
+            Some(classes.collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+        })
+        .finish()
+}
+
+fn summary(report: &Report) -> Option<Table> {
+    let measured = report.cells.iter().filter(|cell| cell.status == Status::Ok).count();
+    Builder::new("Over all inputs", &report.summary)
+        .text("Model", |row| Some(row.model.clone()))
+        .text("Axes", |row| Some(format::axes(&row.axes)))
+        .number("Mean ms", |row| Some(row.latency_ms.mean))
+        .number("Min ms", |row| Some(row.latency_ms.min))
+        .number("Max ms", |row| Some(row.latency_ms.max))
+        .column("Speed-up", true, |row| match row.model == report.baseline {
+            true => Some("baseline".into()),
+            false => Some(format::speedup(row.speedup?, row.ci95)),
+        })
+        .column("Improvement", true, |row| row.improvement_percent.filter(|_| row.model != report.baseline).map(|percent| format!("{percent:.1} %")))
+        .note("Speed-up is the geometric mean over inputs. Improvement is the share of the baseline's time saved on the same work.")
+        .finish()
+        .filter(|_| report.summary.len() < measured)
+}
+
+/// A pinned model meets each of the baseline's thread counts.
+fn pinned(report: &Report) -> Option<Table> {
+    let labels: HashMap<&str, &Label> =
+        report.cells.iter().map(|cell| (cell.label.id.as_str(), &cell.label)).collect();
+    let is_pinned = |comparison: &&Comparison| {
+        labels.get(comparison.cell.as_str()).is_some_and(|label| label.pinned)
+    };
+    let comparisons: Vec<&Comparison> = report.comparisons.iter().filter(is_pinned).collect();
+    let cells: IndexSet<&str> =
+        comparisons.iter().map(|comparison| comparison.cell.as_str()).collect();
+    Builder::new("Pinned models", &comparisons)
+        .text("Cell", |row| Some(row.cell.clone()))
+        .text("Against", |row| Some(row.baseline.clone()))
+        .column("Speed-up", true, |row| Some(format::speedup(row.speedup, row.ci95)))
+        .finish()
+        .filter(|_| cells.len() < comparisons.len())
+}

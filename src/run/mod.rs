@@ -1,0 +1,144 @@
+//! The order of things in a run. Start at [`run`].
+
+mod contact;
+mod job;
+mod prepare;
+mod progress;
+mod redact;
+mod resolve;
+mod save;
+mod scratch;
+mod trial;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use rand::seq::SliceRandom;
+
+use crate::assets::Store;
+use crate::exec::{Interrupted, signals};
+use crate::machine::Machine;
+use crate::report::{self, Report, warnings};
+pub use job::Plan;
+use progress::Progress;
+use redact::Redactor;
+pub use save::save;
+use scratch::Scratch;
+use trial::Trial;
+
+pub struct Options {
+    pub out: PathBuf,
+    pub offline: bool,
+    pub verify: bool,
+}
+
+/// Measures and checks a plan's chosen cells. From the first measurement on, an interrupt is
+/// left pending for the caller, who gets a report of what was done.
+pub fn run(plan: &Plan, options: &Options) -> Result<Report> {
+    signals::defer(false);
+    let machine = Machine::this_one();
+    let mut store = Store::from_environment(options.offline);
+    let resolved = resolve::resolve(plan, &mut store)?;
+    let scratch = Scratch::open(&options.out, &plan.spec.name)?;
+    let mut trials = prepare::trials(plan, &resolved, &scratch);
+
+    signals::defer(true);
+    let mut rounds = Rounds {
+        scratch: &scratch,
+        order: ChaCha8Rng::seed_from_u64(plan.spec.run.seed()),
+        progress: Progress::new(),
+    };
+    let goals: Vec<usize> = trials.iter().map(|trial| trial.job.cell.run.processes).collect();
+    let interrupted = rounds.measure(&mut trials, &goals).is_err();
+    drop(rounds);
+
+    let mut report = Report {
+        format: report::FORMAT,
+        name: plan.spec.name.clone(),
+        task: plan.spec.task,
+        verdict: report::Verdict::Fail,
+        complete: !interrupted && trials.len() == plan.jobs.len(),
+        verify: options.verify,
+        baseline: plan.spec.baseline.clone(),
+        spec: redact::spec(&plan.document.root),
+        machine,
+        assets: resolved.assets,
+        warnings: store.warnings,
+        cells: trials.iter().map(Trial::to_cell).collect(),
+        comparisons: Vec::new(),
+        scaling: Vec::new(),
+        summary: Vec::new(),
+        checks: Vec::new(),
+    };
+    annotate(&mut report, &trials);
+    Redactor::new(plan, scratch.path()).report(&mut report);
+    report.conclude(interrupted);
+    Ok(report)
+}
+
+struct Rounds<'a> {
+    scratch: &'a Scratch,
+    order: ChaCha8Rng,
+    progress: Progress,
+}
+
+impl Rounds<'_> {
+    /// Brings each trial to its goal of processes: one a round, in a fresh order each round,
+    /// so that drift in the machine hits every cell alike.
+    fn measure(&mut self, trials: &mut [Trial], goals: &[usize]) -> Result<(), Interrupted> {
+        let owed = |trials: &[Trial], index: usize| {
+            trials[index]
+                .state
+                .as_ref()
+                .map_or(0, |ready| goals[index].saturating_sub(ready.processes.len()))
+        };
+        loop {
+            let mut round: Vec<usize> =
+                (0..trials.len()).filter(|&index| owed(trials, index) > 0).collect();
+            if round.is_empty() {
+                return Ok(());
+            }
+            round.shuffle(&mut self.order);
+            let mut left: usize = round.iter().map(|&index| owed(trials, index)).sum();
+            for index in round {
+                let before = owed(trials, index);
+                self.one_process(&mut trials[index], left)?;
+                left -= before - owed(trials, index);
+            }
+        }
+    }
+
+    fn one_process(&mut self, trial: &mut Trial, left: usize) -> Result<(), Interrupted> {
+        let (Ok(ready), id) = (&mut trial.state, &trial.job.cell.label.id) else { return Ok(()) };
+        self.progress.start(id, left);
+        match ready.measure(trial.job, self.scratch, &|message| {
+            self.progress.say(&format!("{id}: {message}"))
+        }) {
+            Ok(measured) => ready.add(measured),
+            Err(error) => {
+                signals::check()?;
+                trial.state = Err(error.into());
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Adds what the cells say about the run as a whole: runtime versions and warnings.
+fn annotate(report: &mut Report, trials: &[Trial]) {
+    for (name, version) in report.cells.iter().flat_map(|cell| &cell.runtime.versions) {
+        let known = report.machine.versions.entry(name.clone()).or_insert_with(|| version.clone());
+        if !known.split(" and ").any(|other| other == version) {
+            *known += &format!(" and {version}");
+        }
+    }
+    let of_cells = report.cells.iter().zip(trials).flat_map(|(cell, trial)| {
+        let own = trial.state.iter().flat_map(|ready| ready.warnings.iter().cloned());
+        own.chain(warnings::of_cell(cell)).map(|warning| (cell.label.id.as_str(), warning))
+    });
+    let mut all: indexmap::IndexSet<String> = report.warnings.drain(..).collect();
+    all.extend(warnings::gather(of_cells));
+    report.warnings = all.into_iter().collect();
+}

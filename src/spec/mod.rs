@@ -1,0 +1,220 @@
+//! TOML to a validated [`Spec`].
+//!
+//! Only the keys common to every spec get types here. Models and inputs stay tables, because
+//! they hold placeholders until the matrix is expanded; see [`Keys`].
+
+mod document;
+mod key;
+mod keys;
+pub mod placeholder;
+mod references;
+mod run;
+mod source;
+mod validate;
+
+use std::fmt;
+use std::num::NonZeroUsize;
+use std::path::Path;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub use document::{Document, Invalid, Override};
+pub use key::{Key, Problem};
+pub use keys::{ByName, Keys, Text};
+pub use run::{MAX_SAMPLES, Pin, Run, RunKeys, Timed};
+pub use source::{Form, NativeLibrary, Source, Want, expand};
+
+pub type Table = serde_json::Map<String, Value>;
+
+pub const MAX_THREADS: usize = 4096;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum TaskName {
+    Infer,
+}
+
+impl fmt::Display for TaskName {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(title = "runner spec")]
+pub struct Spec {
+    /// the version of the spec format
+    #[schemars(extend("const" = 1))]
+    #[serde(rename = "format")]
+    _format: Option<u32>,
+    /// names the report; by default the file's stem
+    #[serde(default)]
+    #[schemars(length(min = 1))]
+    pub name: String,
+    pub description: Option<String>,
+    /// what is measured, such as "infer"
+    pub task: TaskName,
+    /// the model that others are compared with; by default the first
+    #[serde(default)]
+    pub baseline: String,
+    #[serde(default)]
+    pub run: RunKeys,
+    #[serde(default)]
+    pub matrix: Matrix,
+    /// a table such as [models.cpu] for each model
+    #[schemars(extend("minProperties" = 1))]
+    pub models: IndexMap<String, Table>,
+    /// a table such as [inputs.photo] for each input
+    #[schemars(extend("minProperties" = 1))]
+    pub inputs: IndexMap<String, Table>,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+pub struct Matrix {
+    /// a list of thread counts, or "powers-of-two" up to the usable cores
+    pub threads: Option<Threads>,
+    /// cells to drop, each by `model`, `input` and axis values
+    #[serde(default)]
+    #[schemars(extend("items" = { "type": "object", "minProperties": 1 }))]
+    pub exclude: Vec<Table>,
+    #[serde(flatten)]
+    pub axes: IndexMap<String, Axis>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[schemars(extend("minItems" = 1, "uniqueItems" = true, "items" = { "type": ["string", "number", "boolean", "array", "object"] }))]
+pub struct Axis(pub Vec<Value>);
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a list of whole numbers")]
+pub enum Threads {
+    Counts(
+        #[schemars(length(min = 1), inner(range(max = MAX_THREADS)), extend("uniqueItems" = true))]
+        Vec<NonZeroUsize>,
+    ),
+    Rule(ThreadRule),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ThreadRule {
+    PowersOfTwo,
+}
+
+/// The keys that every model takes, whatever its backend.
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+pub struct ModelKeys {
+    /// what does the work, such as "tflite"
+    pub backend: String,
+    /// pins this model: the `threads` axis passes it by
+    #[schemars(range(max = MAX_THREADS))]
+    pub threads: Option<NonZeroUsize>,
+    /// environment variables for its workers; their values never reach a report
+    #[serde(default)]
+    pub env: IndexMap<String, Text>,
+    /// the inputs that it runs on; by default all
+    #[schemars(length(min = 1))]
+    pub inputs: Option<Vec<String>>,
+    /// overrides [run] for this model
+    #[serde(default)]
+    pub run: RunKeys,
+    /// shown when its file is missing
+    pub hint: Option<String>,
+    /// skip it, with the reason, when its file, library or device is missing
+    #[serde(default)]
+    pub optional: bool,
+}
+
+impl Spec {
+    pub fn load(path: &Path, overrides: &[Override]) -> Result<(Self, Document), Invalid> {
+        let mut document = Document::read(path)?;
+        for change in overrides {
+            document.apply(change)?;
+            yield_to(&change.key, &mut document.root);
+        }
+        Ok((Self::from_document(&document)?, document))
+    }
+
+    pub fn from_document(document: &Document) -> Result<Self, Invalid> {
+        let root = &document.root;
+        if root["format"].as_u64().is_some_and(|format| format > 1) {
+            let problem =
+                Key::of(&["format"]).problem(format!("this spec is of format {}", root["format"]));
+            return Err(document.invalid([problem.help("this runner reads format 1: upgrade it")]));
+        }
+        let problems = [validate::problems(root), references::problems(root)].concat();
+        let (Some(table), true) = (root.as_object(), problems.is_empty()) else {
+            return Err(document.invalid(problems));
+        };
+        let mut spec: Self =
+            keys::parse(table, Key::of).map_err(|problem| document.invalid([problem]))?;
+        if spec.name.is_empty() {
+            spec.name = document.path.file_stem().unwrap_or_default().to_string_lossy().into();
+        }
+        if spec.baseline.is_empty() {
+            spec.baseline = spec.models.keys().next().cloned().unwrap_or_default();
+        }
+        Ok(spec)
+    }
+}
+
+/// Removes what would outrank or contradict a `[run]` key that the command line has just set.
+fn yield_to(key: &Key, root: &mut Value) {
+    let [table @ .., run, name] = &key.0[..] else { return };
+    if run != "run" || !(table.is_empty() || (table.len() == 2 && table[0] == "models")) {
+        return;
+    }
+    let rival = match name.as_str() {
+        "timed" => "duration",
+        "duration" => "timed",
+        _ => "",
+    };
+    let remove = |holder: &mut Value, name: &str| {
+        holder.get_mut("run").and_then(Value::as_object_mut).and_then(|run| run.shift_remove(name));
+    };
+    for (model, keys) in root.get_mut("models").and_then(Value::as_object_mut).into_iter().flatten()
+    {
+        if table.is_empty() {
+            remove(keys, name);
+        }
+        if table.last().is_none_or(|named| named == model) {
+            remove(keys, rival);
+        }
+    }
+    if table.is_empty() {
+        remove(root, rival);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::ChaCha8Rng;
+    use rand::seq::IndexedRandom;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn a_damaged_spec_is_read_or_refused_with_a_place() {
+        let clean: Vec<char> = include_str!("../../specs/coral.toml").chars().collect();
+        let scraps =
+            ["\"", "[", "]", "{{ x }}", "\n", "=", "é", "0", "-", "\r", "nan", ".", "\u{2028}", ""];
+        let mut rng = ChaCha8Rng::seed_from_u64(4);
+        let mut refused = 0;
+        for _ in 0..300 {
+            let mut text = clean.clone();
+            let at = rng.random_range(0..text.len() - 4);
+            text.splice(at..at + rng.random_range(0..4), scraps.choose(&mut rng).unwrap().chars());
+            let document = Document::parse(Path::new("s.toml"), text.into_iter().collect());
+
+            if let Err(invalid) = document.and_then(|document| Spec::from_document(&document)) {
+                assert!(invalid.to_string().starts_with("s.toml:"), "{invalid}");
+                refused += 1;
+            }
+        }
+        assert!(refused > 50);
+    }
+}

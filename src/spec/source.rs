@@ -1,0 +1,109 @@
+//! How a spec names a file, and what a task or backend expects to find there.
+
+use std::path::Path;
+use std::sync::LazyLock;
+
+use anyhow::{Result, bail};
+use regex::Regex;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Key, Keys};
+
+/// A path, an `hf://owner/repo[@revision][/file]`, or a download.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a path, or a table with `url`")]
+pub enum Source {
+    Path(#[schemars(length(min = 1))] String),
+    Download(Download),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(inline)]
+pub struct Download {
+    /// where to download the file from
+    pub url: String,
+    #[schemars(title = "64 hexadecimal digits", pattern("^[0-9a-fA-F]{64}$"))]
+    pub sha256: Option<String>,
+    /// used in place of the download when it exists
+    pub path: Option<String>,
+}
+
+/// A file or files that a cell needs before it can run.
+#[derive(Clone, Debug)]
+pub struct Want {
+    /// The name under which the task or backend will look for it.
+    pub name: String,
+    pub key: Key,
+    pub source: Source,
+    pub form: Form,
+}
+
+impl Want {
+    /// Asks for the source at `path` among a cell's keys, under the name `a.b` for `["a", "b"]`.
+    pub fn new(keys: &Keys, path: &[&str], source: Source, form: Form) -> Self {
+        Self { name: path.join("."), key: keys.key(path), source, form }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Form {
+    File,
+    /// A file; or, where there is none of that bare name, a library for the system to find.
+    Library,
+    /// A file, and those beside it that it names.
+    FileWith(fn(&Path) -> Result<Vec<String>>),
+    /// A file, a glob, or a folder's files with one of these endings.
+    Items(&'static [&'static str]),
+    /// A file, or those of a folder's files that the function picks from their names.
+    Bundle(fn(&[String]) -> Result<Vec<String>>),
+}
+
+/// A shared library that a backend loads at run time, and the wheel that has it.
+#[derive(Debug)]
+pub struct NativeLibrary {
+    pub package: &'static str,
+    pub version: &'static str,
+    /// The wheel's platform tag, without the architecture.
+    pub wheel_platform: &'static str,
+    /// The library's path inside the wheel.
+    pub member: &'static str,
+    /// The library's sha256 by `os-arch`. A wheel's own varies with its Python version.
+    pub sha256: &'static [(&'static str, &'static str)],
+    /// The environment variable that names another copy.
+    pub variable: &'static str,
+}
+
+/// Expands a leading `~`, `${VAR}` and `${VAR:-default}`. `$${` is a literal `${`.
+pub fn expand(text: &str) -> Result<String> {
+    static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
+        // A default may hold one further variable.
+        Regex::new(r"\$\$\{|\$\{(\w+)(?::-((?:\$\{[^}]*\}|[^}])*))?\}")
+            .expect("the pattern is valid")
+    });
+    let (mut expanded, rest) = match (text.strip_prefix('~'), std::env::home_dir()) {
+        (Some(rest), Some(home)) if rest.is_empty() || rest.starts_with('/') => {
+            (home.display().to_string(), rest)
+        }
+        _ => (String::new(), text),
+    };
+    let mut done = 0;
+    for found in VARIABLE.captures_iter(rest) {
+        let whole = found.get_match();
+        expanded += &rest[done..whole.start()];
+        done = whole.end();
+        let Some(name) = found.get(1).map(|name| name.as_str()) else {
+            expanded += "${";
+            continue;
+        };
+        expanded += &match (std::env::var(name), found.get(2)) {
+            (Ok(value), default) if !value.is_empty() || default.is_none() => value,
+            (_, Some(default)) => expand(default.as_str())?,
+            _ => bail!(
+                "the environment variable `{name}` is not set\nhelp: set it, or write `${{{name}:-default}}`"
+            ),
+        };
+    }
+    Ok(expanded + &rest[done..])
+}

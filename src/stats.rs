@@ -1,0 +1,220 @@
+//! Samples to summaries and intervals. Start at [`Latency`] and [`Estimate`].
+//!
+//! Intervals come from one figure per process. Calls in one process share its memory layout
+//! and its neighbours on the machine, so counting them as independent would claim too much.
+
+use std::ops::{Add, Mul, Sub};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use statrs::distribution::{ContinuousCDF, StudentsT};
+
+pub type Interval = [f64; 2];
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Latency {
+    pub mean: f64,
+    pub median: f64,
+    pub p95: f64,
+    pub p99: f64,
+    pub min: f64,
+    pub max: f64,
+    /// With no correction for sample size, as NumPy's default.
+    pub stddev: f64,
+    /// Of the mean, from the spread between processes. One process gives none.
+    pub ci95: Option<Interval>,
+}
+
+impl Latency {
+    /// Summarises cells, each given as its processes' samples. None of these may be empty.
+    pub fn of(cells: &[Vec<&[f64]>]) -> Self {
+        let all = sorted(cells.iter().flatten().copied().flatten().copied());
+        let share = |cell: &[&[f64]]| {
+            cell.iter().map(|samples| samples.len()).sum::<usize>() as f64 / all.len() as f64
+        };
+        let overall = cells
+            .iter()
+            .map(|cell| Estimate::mean_latency(cell) * share(cell))
+            .fold(Estimate::exact(0.0), Add::add);
+        let mean = mean(&all);
+        Self {
+            mean,
+            median: quantile(&all, 0.5),
+            p95: quantile(&all, 0.95),
+            p99: quantile(&all, 0.99),
+            min: all[0],
+            max: all[all.len() - 1],
+            stddev: (squared_deviations(&all) / all.len() as f64).sqrt(),
+            ci95: overall.interval().map(|[low, high]| [low.clamp(0.0, mean), high.max(mean)]),
+        }
+    }
+}
+
+/// A figure and its uncertainty. Sums and differences assume independent operands, and
+/// combine degrees of freedom by the Welch–Satterthwaite equation.
+#[derive(Clone, Copy, Debug)]
+pub struct Estimate {
+    pub value: f64,
+    /// The squared standard error; NaN where one process left it unknown.
+    variance: f64,
+    /// The sum of each part's squared variance over its degrees of freedom.
+    dispersion: f64,
+}
+
+impl Estimate {
+    pub fn exact(value: f64) -> Self {
+        Self { value, variance: 0.0, dispersion: 0.0 }
+    }
+
+    fn new(value: f64, squared_deviations: f64, count: usize) -> Self {
+        let freedom = count as f64 - 1.0;
+        let variance =
+            if count > 1 { squared_deviations / freedom / count as f64 } else { f64::NAN };
+        Self { value, variance, dispersion: variance * variance / freedom }
+    }
+
+    /// The mean of all samples, with the error of the processes' means.
+    pub fn mean_latency(processes: &[&[f64]]) -> Self {
+        let means: Vec<f64> = processes.iter().map(|samples| mean(samples)).collect();
+        Self::new(mean(&processes.concat()), squared_deviations(&means), means.len())
+    }
+
+    /// The 20 % trimmed mean, with its error from the winsorised values.
+    ///
+    /// Yuen, "The two-sample trimmed t for unequal population variances", Biometrika 61 (1974).
+    pub fn trimmed_mean(values: impl IntoIterator<Item = f64>) -> Self {
+        let values = sorted(values);
+        let kept = &values[values.len() / 5..values.len() - values.len() / 5];
+        let (least, most) = (kept[0], kept[kept.len() - 1]);
+        let winsorised: Vec<f64> = values.iter().map(|value| value.max(least).min(most)).collect();
+        Self::new(mean(kept), squared_deviations(&winsorised), kept.len())
+    }
+
+    /// The logarithm, with the first-order error.
+    pub fn ln(self) -> Self {
+        Self { value: self.value.ln(), ..self * self.value.recip() }
+    }
+
+    /// Student's 95 % interval.
+    pub fn interval(self) -> Option<Interval> {
+        let half = if self.variance == 0.0 || self.dispersion == 0.0 {
+            0.0
+        } else {
+            let t =
+                StudentsT::new(0.0, 1.0, self.variance * self.variance / self.dispersion).ok()?;
+            t.inverse_cdf(0.975) * self.variance.sqrt()
+        };
+        Some([self.value - half, self.value + half])
+    }
+
+    /// Reads the estimate as a logarithm, and returns the plain figure and its interval.
+    pub fn exp(self) -> (f64, Option<Interval>) {
+        (self.value.exp(), self.interval().map(|ends| ends.map(|end| end.exp().min(f64::MAX))))
+    }
+}
+
+impl Add for Estimate {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            value: self.value + other.value,
+            variance: self.variance + other.variance,
+            dispersion: self.dispersion + other.dispersion,
+        }
+    }
+}
+
+impl Sub for Estimate {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        self + other * -1.0
+    }
+}
+
+impl Mul<f64> for Estimate {
+    type Output = Self;
+
+    fn mul(self, factor: f64) -> Self {
+        Self {
+            value: self.value * factor,
+            variance: self.variance * factor.powi(2),
+            dispersion: self.dispersion * factor.powi(4),
+        }
+    }
+}
+
+pub fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    quantile(&sorted(values), 0.5)
+}
+
+/// Interpolates linearly between ranks, as NumPy does by default.
+fn quantile(sorted: &[f64], fraction: f64) -> f64 {
+    let rank = fraction * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
+    if below == above { below } else { below + (above - below) * rank.fract() }
+}
+
+fn sorted(values: impl IntoIterator<Item = f64>) -> Vec<f64> {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_unstable_by(f64::total_cmp);
+    values
+}
+
+fn squared_deviations(values: &[f64]) -> f64 {
+    let mean = mean(values);
+    values.iter().map(|value| (value - mean).powi(2)).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::ChaCha8Rng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn summaries_are_ordered_and_scale_with_their_samples() {
+        let mut rng = ChaCha8Rng::seed_from_u64(2);
+        for _ in 0..300 {
+            let processes: Vec<Vec<f64>> = (0..rng.random_range(1..6))
+                .map(|_| {
+                    (0..rng.random_range(1..30)).map(|_| rng.random_range(0.001..50.0)).collect()
+                })
+                .collect();
+            let doubled: Vec<Vec<f64>> =
+                processes.iter().map(|p| p.iter().map(|ms| ms * 2.0).collect()).collect();
+            let [one, two] = [&processes, &doubled]
+                .map(|p| Latency::of(&[p.iter().map(Vec::as_slice).collect()]));
+
+            assert!([one.min, one.median, one.p95, one.p99, one.max].is_sorted());
+            assert_eq!(one.ci95.is_some(), processes.len() > 1);
+            assert!(one.ci95.is_none_or(|[low, high]| low <= one.mean && one.mean <= high));
+            assert_eq!(
+                [two.mean, two.p99, two.stddev],
+                [one.mean, one.p99, one.stddev].map(|ms| ms * 2.0)
+            );
+        }
+    }
+
+    #[test]
+    fn intervals_cover_the_truth_95_times_in_100_when_processes_differ_more_than_calls() {
+        let mut rng = ChaCha8Rng::seed_from_u64(3);
+        let covered = (0..2000).filter(|_| {
+            let processes = [(); 5].map(|()| {
+                let luck: f64 = (0..6).map(|_| rng.random_range(-0.5..0.5)).sum();
+                [(); 20].map(|()| 10.0 + luck + rng.random_range(-0.1..0.1))
+            });
+            let [low, high] =
+                Latency::of(&[processes.iter().map(|p| &p[..]).collect()]).ci95.unwrap();
+            (low..=high).contains(&10.0)
+        });
+
+        assert!((1860..=1940).contains(&covered.count()));
+    }
+}

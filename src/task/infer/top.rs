@@ -1,0 +1,50 @@
+//! A classifier's five best classes.
+
+use crate::input::labels::Labels;
+use crate::value::{Class, Quantization, Real, Tensor};
+
+/// Ranks the first output that is one row of scores, preferring one that the labels fit.
+pub struct Ranking<'a> {
+    labels: Option<&'a Labels>,
+    classes: Option<usize>,
+    labelled: bool,
+    top: Vec<Class>,
+}
+
+impl<'a> Ranking<'a> {
+    pub fn new(labels: Option<&'a Labels>) -> Self {
+        Self { labels, classes: None, labelled: false, top: Vec::new() }
+    }
+
+    pub fn offer(&mut self, tensor: &Tensor, quantization: Option<Quantization>) {
+        let classes = tensor.count();
+        if self.labelled || classes < 2 || !tensor.shape().contains(&classes) {
+            return;
+        }
+        let names = self.labels.and_then(|labels| labels.for_classes(classes));
+        if names.is_none() && self.classes.is_some() {
+            return;
+        }
+        let score =
+            |index| quantization.map_or(tensor.value(index), |q| q.real(tensor.value(index)));
+        let class = |index| Class {
+            index,
+            label: names.as_ref().and_then(|names| names.get(&index)).map(|&name| name.into()),
+            score: Real(score(index)),
+        };
+        self.top = crate::value::best(5, 0..classes, score).into_iter().map(class).collect();
+        (self.classes, self.labelled) = (Some(classes), names.is_some());
+    }
+
+    pub fn finish(self, warnings: &mut Vec<String>) -> Vec<Class> {
+        match (self.labels, self.classes) {
+            (Some(labels), Some(classes)) if !self.labelled => warnings.push(format!(
+                "the model has {classes} classes and its labels file {} labels, so classes are shown by index",
+                labels.count()
+            )),
+            (Some(_), None) => warnings.push("`labels` is unused: no output is one row of class scores".into()),
+            _ => {}
+        }
+        self.top
+    }
+}

@@ -1,0 +1,119 @@
+//! What is measured. Each task implements [`Task`] for the parent, and turns its backends'
+//! trait into a [`Workload`] for the worker.
+
+pub mod infer;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use schemars::{Schema, SchemaGenerator};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use crate::spec::{Keys, Problem, TaskName, Want};
+use crate::value::{Blobs, Output, Payload, Process, Signature};
+
+pub const ALL: [TaskName; 1] = [TaskName::Infer];
+
+pub fn get(name: TaskName) -> &'static dyn Task {
+    match name {
+        TaskName::Infer => &infer::Infer,
+    }
+}
+
+/// The parent's side of a task.
+pub trait Task {
+    /// The schemas of an input's keys and of the task's settings.
+    fn schemas(&self, generator: &mut SchemaGenerator) -> [Schema; 2];
+
+    /// The names of its metrics. The first is its throughput.
+    fn metrics(&self) -> &'static [&'static str];
+
+    /// Validates a cell's keys, and lists the files that they name. Opens nothing.
+    fn wants(&self, keys: &Keys) -> Result<Vec<Want>, Problem>;
+
+    /// Whether [`Self::prepare`] needs to know the model's inputs.
+    fn needs_signature(&self) -> bool {
+        false
+    }
+
+    /// Turns the input into what workers are given.
+    fn prepare(
+        &self,
+        case: &Case,
+        signature: &Signature,
+        folder: &Path,
+        warnings: &mut Vec<String>,
+    ) -> Result<Payload>;
+
+    /// Checks a worker's output, moves its bulk into `blobs`, and returns it as reports hold it.
+    fn digest(
+        &self,
+        case: &Case,
+        payload: &Payload,
+        raw: Value,
+        blobs: &Blobs,
+        warnings: &mut Vec<String>,
+    ) -> Result<Output>;
+
+    /// The metrics of `processes`, given a typical call's latency. Leaves out any that is undefined.
+    fn rates(
+        &self,
+        output: &Output,
+        processes: &[Process],
+        seconds: f64,
+    ) -> Vec<(&'static str, f64)>;
+}
+
+/// One cell, as its task sees it.
+pub struct Case<'a> {
+    pub keys: &'a Keys,
+    /// What each of [`Task::wants`] was found to be, by its name.
+    pub sources: &'a IndexMap<String, Found>,
+    pub seed: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Found {
+    /// Whether it was a folder or glob.
+    pub many: bool,
+    /// Each file's name within it, and its path.
+    pub files: Vec<(String, PathBuf)>,
+}
+
+/// The worker's side of a task: something to time.
+pub trait Workload {
+    /// Gets ready for the `call`th call, so that no call changes the next. Not timed.
+    fn reset(&mut self, call: usize) -> Result<()>;
+
+    fn call(&mut self) -> Result<()>;
+
+    /// The output after the last call, with its bulk in files under `folder`.
+    fn output(&mut self, folder: &Path) -> Result<Value>;
+}
+
+fn parse_output<T: DeserializeOwned>(raw: Value) -> Result<T> {
+    serde_path_to_error::deserialize(raw).context("the worker's output is not of this task's form")
+}
+
+/// A loaded model, as its task's trait.
+pub enum Engine {
+    Infer(Box<dyn infer::Model>),
+}
+
+impl Engine {
+    pub fn signature(&self) -> Signature {
+        match self {
+            Self::Infer(model) => model.signature().clone(),
+        }
+    }
+
+    pub fn into_workload(self, payload: Payload) -> Result<Box<dyn Workload>> {
+        match (self, payload) {
+            (Self::Infer(model), Payload::Infer { items }) => {
+                Ok(Box::new(infer::Inferring::new(model, items)))
+            }
+        }
+    }
+}

@@ -1,0 +1,40 @@
+//! The whole outputs of a run, kept on disk by sha256 so that only two are in memory at a time.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::{Tensor, TensorDigest};
+use crate::files;
+
+pub struct Blobs {
+    folder: PathBuf,
+}
+
+impl Blobs {
+    pub fn open(folder: PathBuf) -> Result<Self> {
+        fs::create_dir_all(&folder)
+            .with_context(|| format!("cannot create {}", folder.display()))?;
+        Ok(Self { folder })
+    }
+
+    /// Keeps `bytes`, and returns their sha256.
+    pub fn put(&self, bytes: &[u8]) -> Result<String> {
+        let sha256 = files::sha256(bytes);
+        let path = self.folder.join(&sha256);
+        if !fs::metadata(&path).is_ok_and(|kept| kept.len() == bytes.len() as u64) {
+            fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(sha256)
+    }
+
+    pub fn get(&self, sha256: &str) -> Result<Vec<u8>> {
+        let path = self.folder.join(sha256);
+        fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
+    }
+
+    pub fn tensor(&self, digest: &TensorDigest) -> Result<Tensor> {
+        Tensor::new(digest.dtype, digest.shape.clone(), self.get(&digest.sha256)?)
+    }
+}

@@ -1,0 +1,80 @@
+//! Where a cell stands in the matrix, and which cells may be compared with it.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// One value of each axis that a cell uses. `threads` is always among them.
+pub type Axes = IndexMap<String, Value>;
+
+/// An axis value as it reads in an id or inside a longer string.
+pub fn axis_text(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), Into::into)
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Label {
+    pub id: String,
+    pub model: String,
+    pub input: String,
+    pub axes: Axes,
+    /// The model sets its own `threads`, so that axis passes it by.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pinned: bool,
+}
+
+impl Label {
+    pub fn new(model: &str, input: &str, axes: Axes, pinned: bool) -> Self {
+        let id = join(model, input, axes.iter());
+        Self { id, model: model.into(), input: input.into(), axes, pinned }
+    }
+
+    pub fn threads(&self) -> usize {
+        self.axes.get("threads").and_then(Value::as_u64).map_or(1, |threads| threads as usize)
+    }
+
+    pub fn free_axes(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.axes.iter().filter(|(name, _)| *name != "threads")
+    }
+
+    /// The id that this cell shares with those that differ from it only in threads.
+    pub fn id_without_threads(&self) -> String {
+        join(&self.model, &self.input, self.free_axes())
+    }
+
+    /// Whether both cells are given the same work: one input, and equal values on the free
+    /// axes that both use.
+    pub fn same_work(&self, other: &Self) -> bool {
+        self.input == other.input
+            && self
+                .free_axes()
+                .all(|(name, own)| other.axes.get(name).is_none_or(|theirs| theirs == own))
+    }
+
+    /// Whether the cells are compared: the same work on the same threads, unless one is pinned.
+    pub fn pairs_with(&self, other: &Self) -> bool {
+        self.same_work(other) && (self.pinned || other.pinned || self.threads() == other.threads())
+    }
+
+    /// Whether the cell has every `model`, `input` and axis value that `selector` names.
+    pub fn matches(&self, selector: &serde_json::Map<String, Value>) -> bool {
+        selector.iter().all(|(key, wanted)| match key.as_str() {
+            "model" => *wanted == self.model,
+            "input" => *wanted == self.input,
+            axis => self.axes.get(axis).is_some_and(|own| {
+                own == wanted || (own.is_number() && own.as_f64() == wanted.as_f64())
+            }),
+        })
+    }
+}
+
+fn join<'a>(
+    model: &str,
+    input: &str,
+    axes: impl Iterator<Item = (&'a String, &'a Value)>,
+) -> String {
+    axes.fold(format!("{model}/{input}"), |id, (name, value)| {
+        format!("{id}/{name}={}", axis_text(value))
+    })
+}

@@ -1,0 +1,52 @@
+//! What one worker process reports about its runtime and its timed calls.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// What did the work.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Runtime {
+    /// Library names and their versions.
+    #[serde(default)]
+    pub versions: IndexMap<String, String>,
+    /// How much of the graph a delegate or provider took.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<Coverage>,
+    /// What a reader needs to know to understand the figures.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Coverage {
+    pub accelerator: String,
+    pub nodes: usize,
+    pub total_nodes: usize,
+}
+
+/// The figures of one fresh worker process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Process {
+    /// The wall time of each timed call, in order.
+    pub samples_ms: Vec<f64>,
+    pub load_ms: f64,
+    /// CPU time over the timed calls, on all threads.
+    pub cpu_ms: f64,
+    /// `VmHWM` of the worker and its children, before outputs are serialised.
+    pub peak_rss_bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_device_bytes: Option<u64>,
+    /// The very first call, whether it was warm-up or timed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_call_ms: Option<f64>,
+    /// The cores that the worker could use.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cores: Option<usize>,
+    /// The worker's operating-system threads after the last timed call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub threads: Option<usize>,
+    /// The worker's own figures.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub metrics: IndexMap<String, f64>,
+}

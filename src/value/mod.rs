@@ -1,0 +1,23 @@
+//! What models take and give, and the other plain data that several modules share.
+
+mod blobs;
+mod label;
+mod measurement;
+pub mod npy;
+mod output;
+mod payload;
+mod real;
+mod tensor;
+
+pub use blobs::Blobs;
+pub use label::{Axes, Label, axis_text};
+pub use measurement::{Coverage, Process, Runtime};
+pub use output::{Class, Inference, Item, Output, TensorDigest};
+pub use payload::{InputItem, Payload, RawInference, RawTensor};
+pub use real::Real;
+pub use tensor::{Dim, Dtype, Quantization, Signature, Tensor, TensorInfo, best};
+
+/// A library or device that this machine lacks: it skips an optional model, and fails any other.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unavailable(pub String);

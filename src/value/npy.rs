@@ -1,0 +1,108 @@
+//! NumPy's `.npy` files, in either byte order and either memory order.
+
+use std::fs::File;
+use std::io::{BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use npyz::{DType, Endianness, NpyHeader, Order};
+
+use super::{Dtype, Tensor};
+
+/// NumPy has no bfloat16: `ml_dtypes` saves it as two-byte void, and so do we.
+const CODES: [(&str, Dtype); 13] = [
+    ("b1", Dtype::Bool),
+    ("i1", Dtype::Int8),
+    ("i2", Dtype::Int16),
+    ("i4", Dtype::Int32),
+    ("i8", Dtype::Int64),
+    ("u1", Dtype::Uint8),
+    ("u2", Dtype::Uint16),
+    ("u4", Dtype::Uint32),
+    ("u8", Dtype::Uint64),
+    ("f2", Dtype::Float16),
+    ("V2", Dtype::Bfloat16),
+    ("f4", Dtype::Float32),
+    ("f8", Dtype::Float64),
+];
+
+pub fn read(path: &Path) -> Result<Tensor> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    decode(BufReader::new(file)).map_err(|cause| {
+        anyhow::anyhow!(
+            "{} is not a usable .npy file: {cause:#}\nhelp: save one numeric array with `numpy.save`",
+            path.display()
+        )
+    })
+}
+
+fn decode(mut reader: impl Read) -> Result<Tensor> {
+    let header = NpyHeader::from_reader(&mut reader)?;
+    let DType::Plain(kind) = header.dtype() else { bail!("it holds records") };
+    let code = format!("{}{}", kind.type_char().to_str(), kind.size_field());
+    let Some(&(_, dtype)) = CODES.iter().find(|(known, _)| *known == code) else {
+        bail!("its elements are of type `{kind}`")
+    };
+    let shape: Vec<usize> = header.shape().iter().map(|&size| size as usize).collect();
+    let expected = dtype.bytes_for(&shape)?;
+    let mut bytes = Vec::new();
+    reader.take(expected as u64).read_to_end(&mut bytes)?;
+    if bytes.len() < expected {
+        bail!("it is cut short, with {} of its {expected} bytes of data", bytes.len());
+    }
+    if kind.endianness() == Endianness::Big {
+        bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    }
+    match header.order() {
+        Order::C => Tensor::new(dtype, shape, bytes),
+        Order::Fortran => {
+            let axes: Vec<usize> = (0..shape.len()).rev().collect();
+            Ok(Tensor::new(dtype, shape.into_iter().rev().collect(), bytes)?.permute(&axes))
+        }
+    }
+}
+
+pub fn encode(tensor: &Tensor) -> Vec<u8> {
+    let code =
+        CODES.iter().find(|(_, dtype)| *dtype == tensor.dtype()).map_or("", |(code, _)| code);
+    let shape: String = tensor.shape().iter().map(|size| format!("{size},")).collect();
+    let order = if tensor.dtype().size() == 1 { '|' } else { '<' };
+    let mut header =
+        format!("{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({shape}), }}");
+    // The format asks that the data start on a multiple of 64 bytes, after a 10-byte preamble.
+    header += &" ".repeat(63 - (10 + header.len()) % 64);
+    header.push('\n');
+    [
+        b"\x93NUMPY\x01\x00",
+        &(header.len() as u16).to_le_bytes()[..],
+        header.as_bytes(),
+        tensor.bytes(),
+    ]
+    .concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::ChaCha8Rng;
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    #[test]
+    fn any_tensor_comes_back_whole_and_any_cut_of_it_is_refused() {
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        for (_, dtype) in CODES.into_iter().cycle().take(300) {
+            let shape: Vec<usize> =
+                (0..rng.random_range(0..5)).map(|_| rng.random_range(0..4)).collect();
+            let bytes = (0..dtype.bytes_for(&shape).unwrap()).map(|_| rng.random()).collect();
+            let tensor = Tensor::new(dtype, shape, bytes).unwrap();
+            let mut file = encode(&tensor);
+
+            assert_eq!(decode(&file[..]).unwrap(), tensor);
+            assert!(decode(&file[..rng.random_range(0..file.len())]).is_err());
+            let at = rng.random_range(0..file.len());
+            file[at] = rng.random();
+            let _ = decode(&file[..]);
+        }
+    }
+}

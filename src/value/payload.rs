@@ -1,0 +1,98 @@
+//! Each task's input and output as they travel between the parent and a worker.
+//!
+//! Bulk data is in files of raw little-endian values, which any language can read.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Dtype, Quantization, Real, Tensor};
+
+/// What the parent prepared for the task.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum Payload {
+    /// Timed calls cycle through the items.
+    Infer { items: Vec<InputItem> },
+}
+
+impl Payload {
+    pub fn items(&self) -> Result<&[InputItem]> {
+        match self {
+            Self::Infer { items } => Ok(items),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct InputItem {
+    /// The file's name within a folder or glob; empty for a lone input.
+    pub name: String,
+    pub tensors: Vec<RawTensor>,
+}
+
+/// A worker's output for `infer`: the output tensors of each item, in the items' order.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RawInference {
+    pub items: Vec<Vec<RawTensor>>,
+}
+
+/// A tensor whose row-major elements are in the file at `path`, or else in `values`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RawTensor {
+    pub name: String,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub values: Option<Vec<Real>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantization: Option<Quantization>,
+}
+
+impl RawTensor {
+    pub fn write(name: &str, tensor: &Tensor, path: PathBuf) -> Result<Self> {
+        fs::write(&path, tensor.bytes())
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        let (dtype, shape) = (tensor.dtype(), tensor.shape().into());
+        Ok(Self {
+            name: name.into(),
+            dtype,
+            shape,
+            path: Some(path),
+            values: None,
+            quantization: None,
+        })
+    }
+
+    pub fn read(&self) -> Result<Tensor> {
+        let read = || match (&self.path, &self.values) {
+            (Some(path), None) => {
+                let unreadable = || format!("cannot read {}", path.display());
+                let size = fs::metadata(path).with_context(unreadable)?.len();
+                let expected = self.dtype.bytes_for(&self.shape)?;
+                if size != expected as u64 {
+                    bail!(
+                        "{} of shape {:?} has {expected} bytes, not {size}",
+                        self.dtype,
+                        self.shape
+                    );
+                }
+                let bytes =
+                    if size == 0 { Vec::new() } else { fs::read(path).with_context(unreadable)? };
+                Tensor::new(self.dtype, self.shape.clone(), bytes)
+            }
+            (None, Some(values)) => Tensor::from_exact_values(
+                self.dtype,
+                self.shape.clone(),
+                values.iter().map(|real| real.0),
+            ),
+            _ => bail!("it needs one of `path` and `values`"),
+        };
+        read().with_context(|| format!("tensor `{}`", self.name))
+    }
+}

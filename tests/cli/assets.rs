@@ -1,0 +1,242 @@
+//! Finding, downloading and caching files.
+
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::server::{Server, response};
+use crate::support::{Project, Ran, cell, has, text};
+
+/// Of `abc`, from FIPS 180-2.
+const ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+
+fn needing(source: &str) -> Project {
+    Project::scripted(
+        "[run]\nprocesses = 1",
+        &[("m", &format!("files.weights = {source}\noptions.log = 'log'"))],
+    )
+}
+
+fn pinned(server: &Server) -> Project {
+    needing(&format!("{{ url = '{}/w.bin?signature=secret', sha256 = '{ABC}' }}", server.address))
+}
+
+fn with_own_cache(project: &Project, flags: &str) -> Command {
+    let mut command = project.command(&format!("spec.toml {flags}"));
+    command.env("RUNNER_CACHE", project.path("cache")).env("NO_PROXY", "127.0.0.1");
+    command
+}
+
+/// The path that the last worker was given.
+fn given(project: &Project) -> String {
+    let seen: Value = serde_json::from_str(project.read("log").lines().last().unwrap()).unwrap();
+    text(&seen["request"]["files"]["weights"])
+}
+
+fn cached_files(project: &Project) -> Vec<String> {
+    let entries = walkdir::WalkDir::new(project.path("cache"))
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.file_type().is_file());
+    entries
+        .map(|entry| entry.file_name().display().to_string())
+        .filter(|name| !name.ends_with(".lock"))
+        .collect()
+}
+
+#[test]
+fn all_missing_files_are_listed_before_anything_runs() {
+    let project = Project::new(
+        "task = 'infer'\n[models.a]\nbackend = 'tflite'\npath = 'a.tflite'\nlabels = 'b.txt'\nhint = 'ask the trainer'\n[inputs.x]\nimage = 'c.png'",
+    );
+
+    project.runner("spec.toml").code(1).complains(&[
+        "spec.toml:4:8",
+        "a.tflite does not exist",
+        "ask the trainer",
+        "b.txt does not",
+        "c.png does not",
+    ]);
+    assert_eq!(project.list(""), ["spec.toml"]);
+}
+
+#[test]
+fn paths_start_from_the_spec_but_in_set_from_the_working_folder() {
+    let project = needing("'${FOLDER:-data}/w.bin'");
+    project
+        .write("sub/spec.toml", project.read("spec.toml"))
+        .write("sub/data/w.bin", "abc")
+        .write("data/w.bin", "other");
+
+    project.runner("sub/spec.toml").code(0);
+    assert_eq!(
+        project.report("spec")["assets"],
+        json!([{ "path": "${FOLDER:-data}/w.bin", "size": 3, "sha256": ABC }])
+    );
+    project.runner("sub/spec.toml --set models.m.files.weights=data/w.bin").code(0);
+    assert_eq!(project.report("spec")["assets"][0]["size"], 5);
+    Ran::of(
+        project
+            .command("sub/spec.toml --set models.m.files.weights=~/w.bin")
+            .env("HOME", project.path("data")),
+    )
+    .code(0);
+    project
+        .runner("sub/spec.toml --set models.m.files.weights=${NOT_SET}/w")
+        .code(1)
+        .complains(&["`NOT_SET` is not set"]);
+}
+
+#[test]
+fn a_download_is_cached_and_a_damaged_copy_is_fetched_again() {
+    let server = Server::start(|_, _| response("200 OK", "abc"));
+    let project = pinned(&server);
+
+    Ran::of(&mut with_own_cache(&project, "--offline")).code(1).complains(&["--offline forbids"]);
+    Ran::of(&mut with_own_cache(&project, "")).code(0);
+    Ran::of(&mut with_own_cache(&project, "--offline")).code(0);
+    assert_eq!(server.requests().len(), 1);
+    assert!(!project.read("reports/spec.json").contains("secret"));
+
+    std::fs::write(given(&project), "abd").unwrap();
+    Ran::of(&mut with_own_cache(&project, "--offline")).code(1).complains(&["damaged"]);
+    Ran::of(&mut with_own_cache(&project, "")).code(0);
+    assert_eq!(project.read(&given(&project)), "abc");
+}
+
+#[test]
+fn an_unpinned_download_warns_with_the_value_to_pin() {
+    let server = Server::start(|_, _| response("200 OK", "abc"));
+    let project = needing(&format!("{{ url = '{}/w.bin' }}", server.address));
+
+    Ran::of(&mut with_own_cache(&project, "")).code(0).complains(&[&format!("sha256 = \"{ABC}\"")]);
+}
+
+#[test]
+fn a_bad_download_says_why_and_leaves_nothing_in_the_cache() {
+    let cut = b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nab".to_vec();
+    let answers = [
+        (response("200 OK", "abd"), "not the pinned"),
+        (cut, "stopped after 2 bytes"),
+        (response("404 Not Found", ""), "404"),
+        (response("429 Too Many Requests\r\nRetry-After: 0", ""), "429"),
+        (response("302 Found\r\nLocation: /w.bin", ""), "redirect"),
+    ];
+    for (answer, cause) in answers {
+        let project = pinned(&Server::start(move |_, _| answer.clone()));
+
+        Ran::of(&mut with_own_cache(&project, "")).code(1).complains(&["w.bin", cause]);
+        assert_eq!(cached_files(&project), [""; 0]);
+    }
+}
+
+#[test]
+fn a_busy_server_is_asked_again_and_a_redirect_is_followed() {
+    let server = Server::start(|path, earlier| match (path, earlier) {
+        (_, 0) => response("429 Too Many Requests\r\nRetry-After: 0", ""),
+        ("/elsewhere", _) => response("200 OK", "abc"),
+        _ => response("302 Found\r\nLocation: /elsewhere", ""),
+    });
+    let project = pinned(&server);
+
+    Ran::of(&mut with_own_cache(&project, "")).code(0);
+    assert_eq!(project.read(&given(&project)), "abc");
+}
+
+#[test]
+fn runs_that_share_a_cache_and_an_output_folder_download_once_and_all_finish() {
+    let server = Server::start(|_, _| {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        response("200 OK", "abc")
+    });
+    let project = pinned(&server);
+
+    let runs = [(); 3].map(|()| {
+        with_own_cache(&project, "").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap()
+    });
+    assert!(runs.into_iter().all(|mut run| run.wait().unwrap().success()));
+    assert_eq!(server.requests().len(), 1);
+    assert_eq!(project.report("spec")["verdict"], "pass");
+    assert_eq!(project.list("reports"), [".runner", "spec.json", "spec.md"]);
+}
+
+#[test]
+fn local_copies_are_used_first_and_must_have_the_pinned_hash() {
+    let server = Server::start(|_, _| response("404 Not Found", ""));
+    let project = pinned(&server);
+    project.write("store/a/w.bin", "an impostor").write("store/b/w.bin", "abc");
+
+    Ran::of(with_own_cache(&project, "").env("RUNNER_ASSETS", "nowhere:store")).code(0);
+    assert!(given(&project).ends_with("store/b/w.bin"));
+    Ran::of(&mut with_own_cache(&project, "--set models.m.files.weights.path=store/b/w.bin"))
+        .code(0);
+    Ran::of(&mut with_own_cache(&project, "--set models.m.files.weights.path=store/a/w.bin"))
+        .code(1)
+        .complains(&["not the pinned"]);
+    assert_eq!(server.requests().len(), 0);
+}
+
+#[test]
+fn a_hub_file_is_fetched_at_one_commit_with_the_token_and_then_works_offline() {
+    let server = Server::start(|path, _| {
+        match path {
+        "/api/models/owner/repo/revision/v1?blobs=true" => {
+            response("200 OK", json!({ "sha": "c0ffee", "siblings": [{ "rfilename": "sub/w 1.bin", "lfs": { "sha256": ABC } }] }).to_string())
+        }
+        "/owner/repo/resolve/c0ffee/sub/w%201.bin" => response("200 OK", "abc"),
+        _ => response("404 Not Found", ""),
+    }
+    });
+    let project = needing("'hf://owner/repo@v1/sub/w 1.bin'");
+    let run = |flags| {
+        Ran::of(
+            with_own_cache(&project, flags)
+                .env("HF_ENDPOINT", &server.address)
+                .env("HF_TOKEN", "t0ken"),
+        )
+    };
+
+    run("").code(0);
+    run("--offline").code(0);
+    assert_eq!(project.read(&given(&project)), "abc");
+    assert!(
+        server.requests().len() == 2
+            && server.requests().iter().all(|head| head.contains("Bearer t0ken"))
+    );
+    run("--set models.m.files.weights=hf://owner/repo@v1/sub/w.bin")
+        .code(1)
+        .complains(&["the nearest name is sub/w 1.bin"]);
+    run("--set models.m.files.weights=hf://owner")
+        .code(1)
+        .complains(&["hf://owner/repo[@revision][/file]"]);
+}
+
+#[test]
+fn a_runtime_that_cannot_be_fetched_says_how_to_get_it_by_hand() {
+    let project = Project::new(
+        "task = 'infer'\n[models.a]\nbackend = 'tflite'\npath = '${ROOT}/specs/assets/shapes.tflite'\n[inputs.x]\nrandom = true",
+    );
+    let by_hand = ["ai_edge_litert/libLiteRt.so", "RUNNER_TFLITE_LIBRARY"];
+
+    Ran::of(&mut with_own_cache(&project, "--offline"))
+        .code(1)
+        .complains(&by_hand)
+        .complains(&["--offline"]);
+    Ran::of(with_own_cache(&project, "").env("PATH", ""))
+        .code(1)
+        .complains(&by_hand)
+        .complains(&["pip is not installed"]);
+    let library = crate::support::PACKAGES.join("ai_edge_litert/libLiteRt.so");
+    Ran::of(with_own_cache(&project, "--offline --verify").env("RUNNER_TFLITE_LIBRARY", library))
+        .code(0);
+}
+
+#[test]
+fn a_run_in_which_every_model_is_skipped_does_not_pass() {
+    let project =
+        Project::scripted("", &[("m", "optional = true\nfiles.w = 'absent'\nhint = 'make it'")]);
+
+    let report = project.run("", 1);
+    assert_eq!(cell(&report, "m")["status"], "skipped");
+    has(&text(&cell(&report, "m")["reason"]), &["absent does not exist", "make it"]);
+}

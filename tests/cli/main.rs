@@ -1,0 +1,11 @@
+//! The real binary, on real runtimes, as a user meets it.
+
+mod assets;
+mod inputs;
+mod processes;
+mod reports;
+mod server;
+mod spec;
+mod support;
+mod tflite;
+mod workers;

@@ -1,0 +1,168 @@
+//! The `worker` backend: the protocol, and the Python helper.
+
+use serde_json::json;
+
+use crate::support::{Project, cell, failed, has, list, text};
+
+/// A project whose one model, `m`, is the given Python.
+pub fn python(keys: &str, input: &str, code: &str) -> Project {
+    let project = Project::new(&format!(
+        "task = 'infer'\n[run]\nprocesses = 1\n[models.m]\nbackend = 'worker'\ncommand = ['python3', 'w.py']\n{keys}\n[inputs.x]\n{input}"
+    ));
+    project.write(
+        "w.py",
+        format!("import os, time, runner_worker\n{code}\nrunner_worker.serve(load)"),
+    );
+    project
+}
+
+#[test]
+fn a_worker_that_lies_fails_its_cell_with_the_cause() {
+    let lies = [
+        ("few", "options.samples = [1]", "1 samples, and 2 were asked"),
+        ("many", "options.samples = [1, 1, 1]", "3 samples"),
+        ("negative", "options.samples = [1, -1]", "sample 1 is -1 ms"),
+        ("zero", "options.samples = [0, 1]", "sample 0 is 0 ms"),
+        ("nan", "options.samples = [1, 'nan']", "NaN"),
+        ("weightless", "options.rss = 0", "peak_rss_bytes"),
+        ("broken", "options.line = '{\"event\": '", "not a JSON event"),
+        ("twice", "options.line = '{\"event\": \"loaded\"}'", "`loaded` twice"),
+        ("endless", "options = { line = 'x', repeat = 70_000_000 }", "a line of over"),
+        ("silent", "options.act = 'silent'", "without an `output`"),
+        ("empty", "options.tensors = []", "no output tensor"),
+        ("itemless", "options.output = { items = [] }", "outputs for 0 items"),
+        ("other", "options.output = { tokens = [1] }", "not of this task's form"),
+        ("misshapen", "options.tensors = [{ shape = [3] }]", "shape [3]"),
+        ("doubled", "options.tensors = [{}, {}]", "two outputs named `y`"),
+    ];
+    let project = Project::scripted("[run]\ntimed = 2", &lies.map(|(name, keys, _)| (name, keys)));
+
+    let report = project.run("", 1);
+    for (name, _, cause) in lies {
+        failed(&report, name, &[cause]);
+    }
+}
+
+#[test]
+fn a_python_exception_shows_its_traceback() {
+    let project =
+        python("optional = true", "random = true", "def load(cell):\n    return lambda: 1 / 0");
+
+    failed(&project.run("", 1), "m", &["Traceback", "w.py\", line 3", "ZeroDivisionError"]);
+}
+
+#[test]
+fn what_is_unavailable_skips_an_optional_model_and_fails_any_other() {
+    let project = python(
+        "",
+        "random = true",
+        "def load(cell):\n    raise runner_worker.Unavailable('no GPU here')",
+    );
+
+    failed(&project.run("", 1), "m", &["no GPU here"]);
+    assert_eq!(cell(&project.run("--set models.m.optional=true", 1), "m")["status"], "skipped");
+    failed(
+        &project.run("--set models.m.command=['./absent']", 1),
+        "m",
+        &["cannot start", "absent"],
+    );
+}
+
+#[test]
+fn only_the_call_is_timed_and_prints_cannot_corrupt_the_protocol() {
+    let project = python(
+        "options.answer = 42",
+        "random = true",
+        "print('at import')
+class load:
+    def __init__(self, cell):
+        time.sleep(0.2)
+        self.log, self.answer = '', cell.options['answer']
+    def reset(self):
+        time.sleep(0.2)
+        self.log += 'r'
+    def call(self):
+        os.write(1, b'from a library\\n')
+        time.sleep(0.001)
+        self.log += 'c'
+    def output(self): return {'answer': [self.answer, float('inf')]}
+    def metrics(self): return {'joules': 3, 'fps': -1, 'peak_device_bytes': 5}
+    def close(self): open('log', 'w').write(self.log)",
+    );
+
+    let report = project.run("--warmup 1 --timed 3", 0);
+    let cell = cell(&report, "m");
+    assert_eq!(project.read("log"), "rcrcrcrc");
+    assert!((1.0..200.0).contains(&cell["latency_ms"]["min"].as_f64().unwrap()));
+    assert!(
+        cell["metrics"]["load_ms"].as_f64().unwrap() >= 200.0
+            && cell["metrics"]["fps"].as_f64().unwrap() > 0.0
+    );
+    assert_eq!(
+        [&cell["metrics"]["joules"], &cell["metrics"]["peak_device_bytes"]],
+        [&json!(3.0), &json!(5)]
+    );
+    assert_eq!(
+        [&cell["output"]["top"][0]["score"], &cell["output"]["top"][1]["score"]],
+        [&json!("Infinity"), &json!(42.0)]
+    );
+}
+
+#[test]
+fn an_input_that_a_call_overwrites_is_restored_before_the_next() {
+    let project = python(
+        "",
+        "npy = 'x.npy'",
+        "def load(cell):\n    x = cell.tensors()['input']\n    return lambda: x.__iadd__(1)",
+    );
+    project.python("np.save('x.npy', [0.1 + 0.2, 5.0])");
+
+    let report = project.run("--timed 100", 0);
+    assert_eq!(
+        [
+            &cell(&report, "m")["output"]["top"][0]["score"],
+            &cell(&report, "m")["output"]["top"][1]["score"]
+        ],
+        [6.0, 0.1 + 0.2 + 1.0]
+    );
+}
+
+#[test]
+fn duration_times_for_that_long() {
+    let project = python(
+        "run.duration = '300ms'",
+        "random = true",
+        "def load(cell):\n    return lambda: time.sleep(0.1) or 1",
+    );
+
+    let report = project.run("--warmup 0", 0);
+    assert!((1..=3).contains(&list(&cell(&report, "m")["processes"][0]["samples_ms"]).len()));
+}
+
+#[test]
+fn peak_memory_counts_a_workers_children() {
+    let project = python(
+        "",
+        "random = true",
+        "import subprocess, sys
+def load(cell):
+    code = 'x = bytearray(b\"x\") * (200 << 20); print(flush=True); input()'
+    child = subprocess.Popen([sys.executable, '-c', code], stdin=-1, stdout=-1)
+    child.stdout.readline()
+    return lambda: child.pid",
+    );
+
+    let report = project.run("", 0);
+    assert!(
+        (200 << 20..300 << 20)
+            .contains(&cell(&report, "m")["metrics"]["peak_rss_bytes"].as_u64().unwrap())
+    );
+}
+
+#[test]
+fn nan_in_an_output_only_warns() {
+    let project =
+        Project::scripted("[run]\nprocesses = 1", &[("m", "options.values = ['NaN', 1]")]);
+
+    has(&text(&project.run("", 0)["warnings"]), &["output `y` holds NaN"]);
+}
