@@ -54,7 +54,7 @@ def run(spec: Path, env: dict[str, str], *flags: str) -> Report:
 
 
 def median_ratios(report: Report) -> None:
-    medians = {cell["id"]: (cell["latency_ms"] or {}).get("median") for cell in report["cells"]}
+    medians = {cell["id"]: cell["latency_ms"]["median"] for cell in report["cells"] if cell["output"]}
     for pair in report["comparisons"]:
         ours, theirs = medians[pair["cell"]], medians[pair["baseline"]]
         print(f"{pair['cell']}: median {ours:.4g} ms against {theirs:.4g}: {ours / theirs:.3f}x")

@@ -134,7 +134,6 @@ def main() -> None:
     models = {
         "float": classifier(quantized=False),
         "int8": classifier(quantized=True),
-        "identity_nhwc": converter(lambda image: {"same": image}, image=[1, 8, 8, 3]).convert(),
         "two": two(),
         "dynamic": converter(lambda x: {"doubled": 2 * x}, x=[None, 4]).convert(),
         "flatten": converter(flatten, x=[None, 2, 2]).convert(),
