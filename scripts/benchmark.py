@@ -54,7 +54,9 @@ def run(spec: Path, env: dict[str, str], *flags: str) -> Report:
 
 
 def median_ratios(report: Report) -> None:
-    medians = {cell["id"]: cell["latency_ms"]["median"] for cell in report["cells"] if cell["output"]}
+    medians = {
+        cell["id"]: cell["latency_ms"]["median"] for cell in report["cells"] if cell["output"]
+    }
     for pair in report["comparisons"]:
         ours, theirs = medians[pair["cell"]], medians[pair["baseline"]]
         print(f"{pair['cell']}: median {ours:.4g} ms against {theirs:.4g}: {ours / theirs:.3f}x")
@@ -85,7 +87,57 @@ def overheads() -> None:
         print(f"planning 10,000 cells: {time.perf_counter() - start:.2f} s")
 
 
-BENCHMARKS: list[Callable[[], None]] = [overheads, tflite]
+def onnx() -> None:
+    for model in ("minilm", "tiny"):
+        median_ratios(run(ROOT / f"specs/peers/onnx-{model}.toml", light_peers()))
+
+
+def cost(spec: Path, *flags: str) -> str:
+    """The wall time of a run, and the peak memory of the largest of its processes."""
+    start = time.perf_counter()
+    command = [str(RUNNER), str(spec), "--out", str(OUT), *flags]
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"{spec} did not pass: see {OUT}")
+    return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1024:.0f} MiB"
+
+
+def python(code: str, folder: str, env: dict[str, str]) -> None:
+    subprocess.run([sys.executable, "-c", code], cwd=folder, env={**os.environ, **env}, check=True)
+
+
+def large_parity() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        graph = "g (float[5000, 1] a, float[1, 5000] b) => (float[5000, 5000] y) { y = Add(a, b) }"
+        text = '<ir_version: 10, opset_import: ["": 21]> ' + graph
+        python(
+            f"import onnx; onnx.save(onnx.parser.parse_model({text!r}), 'm.onnx')",
+            folder,
+            light_peers(),
+        )
+        spec = Path(folder, "large.toml")
+        models = "".join(f"[models.{name}]\nbackend = 'onnx'\npath = 'm.onnx'\n" for name in "ab")
+        parity = "[[parity]]\nreference = 'a'\ncandidate = 'b'"
+        spec.write_text(f"task = 'infer'\n{models}[inputs.x]\nrandom = true\n{parity}")
+        print(f"parity on a 100 MB output: {cost(spec, '--verify')}", end="")
+        print(f", and a report of {(OUT / 'large.json').stat().st_size} bytes")
+        python(
+            "import os; from PIL import Image\n"
+            "for count in (200, 2000):\n"
+            "    os.mkdir(str(count))\n"
+            f"    photo = Image.open('{ROOT}/specs/assets/triangle.png').resize((640, 480))\n"
+            "    for n in range(count): photo.rotate(n / 7).save(f'{count}/{n}.jpg')",
+            folder,
+            light_peers(),
+        )
+        for count in (200, 2000):
+            flags = ["--verify", "--set", f"inputs.pictures.image={folder}/{count}"]
+            flags += ["--set", "parity.0.min_pass_rate=0.5"]
+            print(f"{count} photos: {cost(ROOT / 'specs/convert.toml', *flags)}")
+
+
+BENCHMARKS: list[Callable[[], None]] = [overheads, tflite, onnx, large_parity]
 
 if __name__ == "__main__":
     known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}

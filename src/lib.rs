@@ -31,6 +31,8 @@ mod exec;
 
 mod report;
 
+mod check;
+
 mod render;
 
 mod run;

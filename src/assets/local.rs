@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use glob::{MatchOptions, Pattern};
 use walkdir::WalkDir;
 
-use super::Picked;
+use super::{File, Picked};
 use crate::spec::Form;
 
 /// The folder that the files are in, and their names within it.
@@ -56,6 +56,12 @@ pub fn stays_inside(name: &str) -> bool {
     Path::new(name)
         .components()
         .all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+/// Whether, with links resolved, all the files are in or below the first one's folder.
+pub fn are_together(files: &[File]) -> Result<bool> {
+    let real = files.iter().map(|file| file.path.canonicalize()).collect::<Result<Vec<_>, _>>()?;
+    Ok(real.iter().all(|path| real[0].parent().is_some_and(|folder| path.starts_with(folder))))
 }
 
 fn list(folder: &Path, depth: usize) -> Result<Vec<String>> {

@@ -199,7 +199,30 @@ impl Store {
                 );
             }
         }
-        Ok(Asset { path: files[0].path.clone(), many: false, files })
+        let path = if local::are_together(&files)? {
+            files[0].path.clone()
+        } else {
+            self.bring_together(&files)?
+        };
+        Ok(Asset { path, many: false, files })
+    }
+
+    /// ONNX Runtime refuses data that resolves to a place outside its model's folder, as links
+    /// into a store of hash-named files do. Returns the model's path in a folder of real files.
+    fn bring_together(&mut self, files: &[File]) -> Result<PathBuf> {
+        let hashes: String = files.iter().map(|file| file.sha256.as_str()).collect();
+        let folder = self.cache.join("together").join(files::sha256(hashes.as_bytes()));
+        for file in files {
+            let path = folder.join(&file.name);
+            let _lock = download::lock(&path)?;
+            if !files::sha256_of_file(&path).is_ok_and(|actual| actual == file.sha256) {
+                let _ = std::fs::remove_file(&path);
+                let linked = std::fs::hard_link(file.path.canonicalize()?, &path);
+                let placed = linked.or_else(|_| std::fs::copy(&file.path, &path).map(drop));
+                placed.with_context(|| format!("cannot write {}", path.display()))?;
+            }
+        }
+        Ok(folder.join(&files[0].name))
     }
 
     fn folder(&self, origin: &Origin) -> PathBuf {

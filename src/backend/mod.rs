@@ -4,6 +4,7 @@
 //! `load` depends on a cargo feature.
 
 pub mod external;
+mod onnx;
 mod tflite;
 
 use std::path::{Path, PathBuf};
@@ -18,7 +19,7 @@ use crate::spec::{Keys, NativeLibrary, Problem, Table, TaskName, Want};
 use crate::task::{self, Engine};
 use crate::value::Runtime;
 
-pub const ALL: &[Backend] = &[tflite::BACKEND, external::BACKEND];
+pub const ALL: &[Backend] = &[tflite::BACKEND, onnx::BACKEND, external::BACKEND];
 
 pub fn find(name: &str, task: TaskName) -> Option<&'static Backend> {
     ALL.iter().find(|backend| backend.name == name && backend.tasks.contains(&task))

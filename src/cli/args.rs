@@ -59,6 +59,12 @@ pub struct RunArgs {
     /// Check outputs only, in one call a cell
     #[arg(long)]
     pub verify: bool,
+    /// Count any skipped or inconclusive check as failed
+    #[arg(long)]
+    pub strict: bool,
+    /// Keep each cell's whole inputs and outputs, as .npy files
+    #[arg(long, value_name = "DIR")]
+    pub save_outputs: Option<PathBuf>,
 }
 
 #[derive(Args)]

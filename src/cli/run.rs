@@ -59,8 +59,13 @@ fn run_one(plan: &Plan, args: &RunArgs) -> Result<Verdict> {
             plan.document.path.display()
         );
     }
-    let options =
-        Options { out: args.output.out.clone(), offline: args.offline, verify: args.verify };
+    let options = Options {
+        out: args.output.out.clone(),
+        offline: args.offline,
+        verify: args.verify,
+        strict: args.strict,
+        save_outputs: args.save_outputs.clone(),
+    };
     let report = run::run(plan, &options)?;
     let saved = run::save(&report, &args.output.out, &args.output.format);
     for warning in &report.warnings {

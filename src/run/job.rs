@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use crate::backend::{self, Backend, Needs};
+use crate::check::limit;
 use crate::plan::{self, Cell};
-use crate::spec::{Document, Invalid, Key, Override, Problem, Spec, Want};
+use crate::spec::{Document, Invalid, Key, Limit, Override, Problem, Spec, Want};
 use crate::{machine, task};
 
 pub struct Plan {
@@ -49,6 +50,7 @@ impl Plan {
                 (needs, sources) => problems.extend(needs.err().into_iter().chain(sources.err())),
             }
         }
+        problems.extend(unknown_metrics(&spec));
         if problems.is_empty() {
             for index in 0..jobs.len() {
                 match donor(&jobs, index) {
@@ -97,4 +99,26 @@ fn donor(jobs: &[Job], index: usize) -> Result<usize, Problem> {
         None => Err(key
             .problem(format!("`{like}` has no cell on the input `{}` to share", cell.label.input))),
     }
+}
+
+/// A worker may report figures of its own, so with one in the spec only a near miss is a typo.
+fn unknown_metrics(spec: &Spec) -> Vec<Problem> {
+    let common = ["speedup", "load_ms", "peak_rss_bytes", "peak_device_bytes"];
+    let known = [task::get(spec.task).metrics(), &common, &limit::LATENCY_FIGURES].concat();
+    let has_worker = spec.models.values().any(|model| model.contains_key("command"));
+    let is_unknown = |name: &str| {
+        !known.contains(&name)
+            && limit::latency_figure(name).is_none()
+            && (!has_worker
+                || known
+                    .iter()
+                    .any(|other| other.len() > 5 && strsim::damerau_levenshtein(name, other) < 2))
+    };
+    let unknown = spec.limit.iter().enumerate().filter(|(_, limit)| is_unknown(&limit.metric));
+    let problem = |(index, Limit { metric, .. }): (usize, &Limit)| {
+        let key = Key::of(&["limit", &index.to_string(), "metric"]);
+        key.problem(format!("the task `{}` has no metric `{metric}`", spec.task))
+            .suggest(metric, known.iter().copied())
+    };
+    unknown.map(problem).collect()
 }

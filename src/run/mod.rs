@@ -1,7 +1,9 @@
 //! The order of things in a run. Start at [`run`].
 
 mod contact;
+mod export;
 mod job;
+mod judge;
 mod prepare;
 mod progress;
 mod redact;
@@ -21,7 +23,9 @@ use crate::assets::Store;
 use crate::exec::{Interrupted, signals};
 use crate::machine::Machine;
 use crate::report::{self, Report, warnings};
+use crate::{check, files};
 pub use job::Plan;
+use judge::Judge;
 use progress::Progress;
 use redact::Redactor;
 pub use save::save;
@@ -32,6 +36,8 @@ pub struct Options {
     pub out: PathBuf,
     pub offline: bool,
     pub verify: bool,
+    pub strict: bool,
+    pub save_outputs: Option<PathBuf>,
 }
 
 /// Measures and checks a plan's chosen cells. From the first measurement on, an interrupt is
@@ -50,9 +56,26 @@ pub fn run(plan: &Plan, options: &Options) -> Result<Report> {
         order: ChaCha8Rng::seed_from_u64(plan.spec.run.seed()),
         progress: Progress::new(),
     };
-    let goals: Vec<usize> = trials.iter().map(|trial| trial.job.cell.run.processes).collect();
-    let interrupted = rounds.measure(&mut trials, &goals).is_err();
+    let judge = Judge { plan, scratch: &scratch, verify: options.verify };
+    let interrupted = rounds.until_decided(&mut trials, &judge).is_err();
     drop(rounds);
+    let mut checks = judge.checks(&trials);
+    if options.strict {
+        check::make_strict(&mut checks);
+    }
+    if let Some(folder) = &options.save_outputs {
+        let folder = folder.join(files::file_name(&plan.spec.name));
+        // The measurements are worth a report even so.
+        if let Err(error) =
+            trials.iter().try_for_each(|trial| export::export(trial, &scratch.blobs, &folder))
+        {
+            checks.push(check::Finding::fail(format!("{error:#}")).into_check(
+                "save-outputs",
+                "",
+                None,
+            ));
+        }
+    }
 
     let mut report = Report {
         format: report::FORMAT,
@@ -70,7 +93,7 @@ pub fn run(plan: &Plan, options: &Options) -> Result<Report> {
         comparisons: Vec::new(),
         scaling: Vec::new(),
         summary: Vec::new(),
-        checks: Vec::new(),
+        checks,
     };
     annotate(&mut report, &trials);
     Redactor::new(plan, scratch.path()).report(&mut report);
@@ -85,6 +108,24 @@ struct Rounds<'a> {
 }
 
 impl Rounds<'_> {
+    /// Gives every cell its processes, then more to those on which a check is in doubt.
+    fn until_decided(&mut self, trials: &mut [Trial], judge: &Judge) -> Result<(), Interrupted> {
+        let mut goals: Vec<usize> =
+            trials.iter().map(|trial| trial.job.cell.run.processes).collect();
+        loop {
+            self.measure(trials, &goals)?;
+            let (doubtful, before) = (judge.in_doubt(trials), goals.clone());
+            for (trial, goal) in trials.iter().zip(&mut goals) {
+                if doubtful.contains(&trial.job.cell.label.id) {
+                    *goal = check::speed::next_goal(*goal, trial.job.cell.run.max_processes);
+                }
+            }
+            if goals == before {
+                return Ok(());
+            }
+        }
+    }
+
     /// Brings each trial to its goal of processes: one a round, in a fresh order each round,
     /// so that drift in the machine hits every cell alike.
     fn measure(&mut self, trials: &mut [Trial], goals: &[usize]) -> Result<(), Interrupted> {

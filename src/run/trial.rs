@@ -20,6 +20,8 @@ use crate::value::{Output, Payload, Process, Runtime, Unavailable};
 pub struct Trial<'a> {
     pub job: &'a Job,
     pub state: Result<Ready, Stop>,
+    /// Kept when the cell fails, so that the failure can be replayed.
+    pub input: Option<Rc<Input>>,
 }
 
 /// Why a cell has no result.
@@ -185,7 +187,7 @@ impl Ready {
 
 impl<'a> Trial<'a> {
     pub fn new(job: &'a Job, state: Result<Ready, Stop>) -> Self {
-        Self { job, state }
+        Self { job, input: state.as_ref().ok().map(|ready| ready.input.clone()), state }
     }
 
     pub fn to_cell(&self) -> report::Cell {

@@ -3,6 +3,7 @@
 //! Only the keys common to every spec get types here. Models and inputs stay tables, because
 //! they hold placeholders until the matrix is expanded; see [`Keys`].
 
+mod checks;
 mod document;
 mod key;
 mod keys;
@@ -21,6 +22,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+pub use checks::{Limit, Parity, TensorRule, Tolerance, ToleranceKeys};
 pub use document::{Document, Invalid, Override};
 pub use key::{Key, Problem};
 pub use keys::{ByName, Keys, Text};
@@ -54,7 +56,9 @@ pub struct Spec {
     #[serde(default)]
     #[schemars(length(min = 1))]
     pub name: String,
-    pub description: Option<String>,
+    /// shown in the report
+    #[serde(rename = "description")]
+    _description: Option<String>,
     /// what is measured, such as "infer"
     pub task: TaskName,
     /// the model that others are compared with; by default the first
@@ -70,6 +74,12 @@ pub struct Spec {
     /// a table such as [inputs.photo] for each input
     #[schemars(extend("minProperties" = 1))]
     pub inputs: IndexMap<String, Table>,
+    #[serde(default)]
+    pub tolerance: ToleranceKeys,
+    #[serde(default)]
+    pub parity: Vec<Parity>,
+    #[serde(default)]
+    pub limit: Vec<Limit>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -117,7 +127,8 @@ pub struct ModelKeys {
     pub env: IndexMap<String, Text>,
     /// the inputs that it runs on; by default all
     #[schemars(length(min = 1))]
-    pub inputs: Option<Vec<String>>,
+    #[serde(rename = "inputs")]
+    _inputs: Option<Vec<String>>,
     /// overrides [run] for this model
     #[serde(default)]
     pub run: RunKeys,

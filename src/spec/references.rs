@@ -22,6 +22,12 @@ pub fn problems(root: &Value) -> Vec<Problem> {
     for (index, selector) in members(&root["matrix"]["exclude"]) {
         check.selector(Key::of(&["matrix", "exclude", &index]), selector);
     }
+    for (index, parity) in members(&root["parity"]) {
+        check.parity(Key::of(&["parity", &index]), parity);
+    }
+    for (index, limit) in members(&root["limit"]) {
+        check.limit(Key::of(&["limit", &index]), limit);
+    }
     check.axes();
     check.problems
 }
@@ -56,6 +62,27 @@ impl<'a> References<'a> {
             let problem =
                 key.join("duration").problem(format!("`{key}` has both `timed` and `duration`"));
             self.problems.push(problem.at_name().help("keep one: a number of calls, or a time"));
+        }
+    }
+
+    fn parity(&mut self, key: Key, parity: &Value) {
+        for side in ["reference", "candidate"] {
+            self.name(key.join(side), &parity[side], "model");
+        }
+        if parity["candidate"].is_string() && parity["candidate"] == parity["reference"] {
+            let problem = key.join("candidate").problem("a model always agrees with itself");
+            self.problems.push(problem.help("name two different models"));
+        }
+    }
+
+    fn limit(&mut self, key: Key, limit: &Value) {
+        self.selector(key.join("where"), &limit["where"]);
+        if limit.is_object() && limit.get("min").or(limit.get("max")).is_none() {
+            self.problems.push(key.problem("a limit needs `min`, `max` or both"));
+        }
+        if limit["min"].as_f64().zip(limit["max"].as_f64()).is_some_and(|(min, max)| min > max) {
+            self.problems
+                .push(key.join("min").problem("`min` is above `max`, so nothing can pass"));
         }
     }
 

@@ -76,6 +76,8 @@ fn explain(error: &ValidationError) -> Vec<Problem> {
         Kind::Type { .. } => must(expected_type(error)),
         Kind::Constant { expected_value } => must(expected_value.to_string()),
         Kind::Minimum { limit } => must(format!("at least {limit}")),
+        Kind::ExclusiveMinimum { limit } => must(format!("above {limit}")),
+        Kind::ExclusiveMaximum { limit } => must(format!("below {limit}")),
         Kind::Maximum { limit } => must(format!("at most {limit}")),
         Kind::Pattern { .. } => {
             must(rule(error)["title"].as_str().unwrap_or("of another form").into())

@@ -2,6 +2,9 @@
 
 mod assets;
 mod inputs;
+mod limits;
+mod onnx;
+mod parity;
 mod processes;
 mod reports;
 mod server;

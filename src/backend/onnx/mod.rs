@@ -1,0 +1,109 @@
+//! The backend `onnx`: ONNX Runtime, loaded at run time.
+
+pub mod proto;
+#[cfg(feature = "onnx")]
+#[allow(unsafe_code)]
+mod provider;
+#[cfg(feature = "onnx")]
+#[allow(unsafe_code)]
+mod session;
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Backend, Loader, Needs};
+use crate::spec::{Form, Keys, NativeLibrary, Problem, Source, TaskName, Text, Want};
+
+pub const BACKEND: Backend = Backend {
+    name: "onnx",
+    tasks: &[TaskName::Infer],
+    schema: OnnxKeys::json_schema,
+    needs,
+    loader: cfg_select! {
+        feature = "onnx" => Loader::BuiltIn(session::load),
+        _ => Loader::Missing("onnx"),
+    },
+};
+
+const ONNX_RUNTIME: NativeLibrary = NativeLibrary {
+    package: "onnxruntime",
+    version: "1.32.0",
+    wheel_platform: "manylinux_2_28",
+    member: "onnxruntime/capi/libonnxruntime.so.1.32.0",
+    sha256: &[
+        ("linux-x86_64", "6c1585d1bbf45b0712ea4a21b705c5fcb4ba04ff2e30f1fbf81a49faf658638f"),
+        ("linux-aarch64", "49852228a93995158b2a813d4df487d47a1b76b0eaa894507ef49e91b6d7954a"),
+    ],
+    variable: "ORT_DYLIB_PATH",
+};
+
+const PROVIDERS: [&str; 9] =
+    ["cpu", "cuda", "tensorrt", "openvino", "xnnpack", "coreml", "dnnl", "qnn", "azure"];
+
+#[derive(Deserialize, JsonSchema)]
+struct OnnxKeys {
+    /// the .onnx file; external data is found beside it
+    path: Source,
+    /// a libonnxruntime.so to use in place of the pinned one
+    library: Option<Source>,
+    #[serde(flatten)]
+    options: Options,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Options {
+    /// an execution provider, such as "cuda" or "CUDAExecutionProvider"; by default the CPU
+    provider: Option<String>,
+    /// passed to the provider as text
+    #[serde(default)]
+    provider_options: IndexMap<String, Text>,
+    /// how far the graph is optimised; by default "all"
+    #[serde(default)]
+    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
+    optimization: Optimization,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Optimization {
+    None,
+    Disable,
+    Basic,
+    Extended,
+    #[default]
+    All,
+}
+
+impl Options {
+    /// The provider's name as [`PROVIDERS`] has it.
+    fn provider(&self) -> String {
+        self.provider
+            .as_deref()
+            .unwrap_or("cpu")
+            .to_lowercase()
+            .trim_end_matches("executionprovider")
+            .into()
+    }
+}
+
+fn needs(keys: &Keys) -> Result<Needs, Problem> {
+    let OnnxKeys { path, library, options } = keys.parse()?;
+    let provider = options.provider();
+    if !PROVIDERS.contains(&provider.as_str()) {
+        return Err(keys
+            .key(&["provider"])
+            .problem(format!("there is no provider `{provider}`"))
+            .suggest(&provider, PROVIDERS));
+    }
+    if provider == "cpu" && !options.provider_options.is_empty() {
+        return Err(keys
+            .key(&["provider_options"])
+            .problem("the CPU provider takes no `provider_options`")
+            .at_name());
+    }
+    let mut wants = vec![Want::new(keys, &["path"], path, Form::FileWith(proto::external_files))];
+    wants.extend(library.map(|source| Want::new(keys, &["library"], source, Form::File)));
+    let options = super::options(keys, &["provider", "provider_options", "optimization"]);
+    Ok(Needs { wants, library: Some(&ONNX_RUNTIME), options, ..Needs::default() })
+}

@@ -1,0 +1,80 @@
+//! Results to verdicts. Start at [`outputs`] and [`limit::checks`].
+//!
+//! Three rules hold everywhere: a check that had nothing to compare fails, NaN never passes,
+//! and a failed cell fails its checks.
+
+mod finding;
+mod inference;
+pub mod limit;
+mod parity;
+pub mod speed;
+mod tensor;
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+
+use crate::report::{Cell, Check, Status, Verdict};
+use crate::spec::Spec;
+use crate::value::{Label, Output, Process};
+pub use finding::Finding;
+
+/// Gives the bytes that have a sha256.
+pub type Load<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>>;
+
+/// All that checks may look at. They open nothing themselves.
+pub struct Evidence<'a> {
+    /// Every cell of the spec, whether or not this run had it.
+    pub labels: &'a [&'a Label],
+    pub cells: HashMap<&'a str, &'a Cell>,
+    /// Every distinct output of each cell: all of them must pass.
+    pub outputs: HashMap<&'a str, &'a [Output]>,
+    pub load: Load<'a>,
+    /// A task's metric for one process alone, from its median call.
+    pub rate: &'a dyn Fn(&Cell, &Process, &str) -> Option<f64>,
+}
+
+impl<'a> Evidence<'a> {
+    /// The cells with their results, or else what their lack means for a check.
+    pub fn measured<const N: usize>(&self, labels: [&Label; N]) -> Result<[&'a Cell; N], Finding> {
+        let cells = labels.map(|label| match self.cells.get(label.id.as_str()) {
+            Some(&cell) if cell.status == Status::Ok => Ok(cell),
+            Some(cell) if cell.status == Status::Failed => {
+                Err(Finding::fail(format!("{} failed", label.id)))
+            }
+            Some(_) => Err(Finding::new(Verdict::Skipped, format!("{} was skipped", label.id))),
+            None => {
+                Err(Finding::new(Verdict::Skipped, format!("{} is not part of this run", label.id)))
+            }
+        });
+        let measured: Vec<&Cell> = cells.iter().flatten().copied().collect();
+        measured.try_into().map_err(|_| Finding::worst(cells.into_iter().filter_map(Result::err)))
+    }
+
+    fn has(&self, label: &Label) -> bool {
+        self.cells.contains_key(label.id.as_str())
+    }
+}
+
+/// The checks on outputs, which need not be repeated when a cell gets more processes.
+pub fn outputs(spec: &Spec, evidence: &Evidence) -> Vec<Check> {
+    let mut checks: Vec<Check> = spec
+        .parity
+        .iter()
+        .flat_map(|parity| parity::checks(parity, &spec.tolerance, evidence))
+        .collect();
+    checks.extend(inference::unused_tolerances(spec, evidence));
+    checks
+}
+
+/// For `--strict`: whatever did not pass, fails.
+pub fn make_strict(checks: &mut [Check]) {
+    for check in checks
+        .iter_mut()
+        .filter(|check| matches!(check.verdict, Verdict::Skipped | Verdict::Inconclusive))
+    {
+        check.message =
+            format!("{}, which --strict counts as failed: {}", check.verdict, check.message);
+        check.verdict = Verdict::Fail;
+    }
+}

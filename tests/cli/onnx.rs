@@ -1,0 +1,168 @@
+//! The `onnx` backend, on ONNX Runtime itself.
+
+use serde_json::{Value, json};
+
+use crate::support::{Project, cell, failed, has, list, text};
+
+fn project(keys: &str, input: &str) -> Project {
+    Project::new(&format!(
+        "task = 'infer'\n[run]\nprocesses = 1\nwarmup = 1\ntimed = 2\n[models.m]\nbackend = 'onnx'\npath = 'm.onnx'\n{keys}\n[inputs.x]\n{input}"
+    ))
+}
+
+#[test]
+fn onnxs_operator_cases_give_pythons_outputs() {
+    let project = Project::new("");
+    let step = std::env::var("ONNX_CASE_STEP").unwrap_or("23".into());
+    let expected: Value = serde_json::from_str(
+        &project.python(&format!("import operator_cases\noperator_cases.write({step})")),
+    )
+    .unwrap();
+
+    project.runner("spec.toml --verify");
+    let report = project.report("spec");
+    let wrong = list(&report["cells"]).iter().filter(|cell| {
+        let tensors = cell["output"]["tensors"].as_array().into_iter().flatten();
+        tensors
+            .map(|tensor| json!([tensor["dtype"], tensor["shape"], tensor["sha256"]]))
+            .collect::<Value>()
+            != expected[text(&cell["model"])]
+    });
+    assert_eq!(
+        wrong.map(|cell| format!("{}: {}", cell["model"], cell["reason"])).collect::<Vec<_>>(),
+        [""; 0]
+    );
+    assert!(list(&report["cells"]).len() > 40);
+    println!("{} cases agree", list(&report["cells"]).len());
+}
+
+#[test]
+fn every_dtype_goes_through_as_a_scalar_an_empty_tensor_and_a_matrix() {
+    let project = project("", "npy = 'x.npy'");
+    let expected = project.python(
+        "import ml_dtypes, models
+kinds = 'bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float double'.split()
+spec, given, taken, body = '', [], [], ''
+for kind in kinds:
+    for form, shape in dict(scalar=(), empty=(0, 2), matrix=(2, 3)).items():
+        name, declared = f'{kind}_{form}', kind + (str(list(shape)) if shape else '')
+        value = np.arange(1, 1 + np.prod(shape)).astype({'float': 'f4'}.get(kind, kind)).reshape(shape)
+        np.save(name, value)
+        given.append(f'{declared} {name}'), taken.append(f'{declared} out_{name}')
+        body += f'out_{name} = Identity({name}) '
+        spec += f'npy.{name} = \"{name}.npy\"\\n'
+        print(value.dtype.name, hashlib.sha256(value.tobytes()).hexdigest())
+models.save('m.onnx', f'g ({\",\".join(given)}) => ({\",\".join(taken)}) {{ {body} }}')
+text = open('spec.toml').read()
+open('spec.toml', 'w').write(text.replace(\"npy = 'x.npy'\", spec))",
+    );
+
+    let report = project.run("", 0);
+    let tensors = list(&cell(&report, "m")["output"]["tensors"]).iter();
+    assert_eq!(
+        tensors
+            .map(|tensor| format!("{} {}", text(&tensor["dtype"]), text(&tensor["sha256"])))
+            .collect::<Vec<_>>()
+            .join("\n"),
+        expected
+    );
+}
+
+#[test]
+fn an_axis_fills_an_open_dimension_and_one_left_open_is_named() {
+    let project = project("", "random = true");
+    project.python("import models\nmodels.linear('m.onnx')");
+
+    failed(&project.run("", 1), "m", &["dimension `batch`", "set `shape`"]);
+    let report =
+        project.run("--set matrix.n=[2,7] --set inputs.x.shape=['{{n}}',3] --threads 1,3", 0);
+    assert_eq!(cell(&report, "m/x/n=7")["output"]["tensors"][0]["shape"], json!([7, 4]));
+    assert_eq!(report["machine"]["versions"]["onnxruntime"], "1.32.0");
+    let threads = |id| cell(&report, id)["processes"][0]["threads"].as_u64().unwrap();
+    assert_eq!(threads("m/x/n=2/threads=3") - threads("m/x/n=2/threads=1"), 2);
+    failed(&project.run("--set inputs.x.shape=[2,5]", 1), "m", &["[2, 5]", "[batch, 3]"]);
+}
+
+#[test]
+fn a_provider_that_is_absent_or_takes_nothing_never_runs_on_the_cpu() {
+    let project = project("", "random = true\nshape = [1, 3]");
+    project.python("import models\nmodels.linear('m.onnx')");
+
+    failed(&project.run("--set models.m.provider=cuda", 1), "m", &["no CUDAExecutionProvider"]);
+    assert_eq!(
+        cell(
+            &project.run(
+                "--set models.m.provider=CUDAExecutionProvider --set models.m.optional=true",
+                1
+            ),
+            "m"
+        )["status"],
+        "skipped"
+    );
+    failed(
+        &project.run("--set models.m.provider=azure --set models.m.optional=true", 1),
+        "m",
+        &["took none of the graph's 1 nodes"],
+    );
+    project
+        .runner("spec.toml --set models.m.provider=cudda")
+        .code(2)
+        .complains(&["did you mean `cuda`?"]);
+    project.run("--set models.m.provider=CPUExecutionProvider --set models.m.optimization=none", 0);
+}
+
+#[test]
+fn external_data_is_an_asset_and_loads_through_links_into_a_store() {
+    let project = project("", "npy = 'x.npy'");
+    let expected = project.python(
+        "import models
+models.linear('m.onnx', save_as_external_data=True, location='m.data', size_threshold=0)
+np.save('x.npy', np.float32([[1, 0, 0]]))
+print(hashlib.sha256(open('m.data', 'rb').read()).hexdigest())
+for name, stored in [('m.onnx', 'store/ab/12'), ('m.data', 'store/cd/34')]:
+    os.renames(name, stored)
+    os.makedirs('snapshot', exist_ok=True)
+    os.symlink('../' + stored, 'snapshot/' + name)",
+    );
+
+    let report = project.run("--set models.m.path=snapshot/m.onnx", 0);
+    assert_eq!(cell(&report, "m")["output"]["top"][0]["score"], 4.0);
+    assert_eq!(
+        report["assets"][1],
+        json!({ "path": "snapshot/m.data", "size": 48, "sha256": expected })
+    );
+    std::fs::remove_file(project.path("store/cd/34")).unwrap();
+    project
+        .runner("spec.toml --set models.m.path=snapshot/m.onnx")
+        .code(1)
+        .complains(&["m.onnx needs m.data"]);
+}
+
+#[test]
+fn an_output_that_is_no_tensor_is_named_and_a_damaged_model_is_a_clear_error() {
+    let project = project("", "random = true");
+    project.python("import models\nmodels.with_a_map_output('m.onnx')");
+
+    let report = project.run("", 0);
+    assert_eq!(cell(&report, "m")["output"]["tensors"][0]["name"], "y");
+    has(&text(&cell(&report, "m")["notes"]), &["`z`", "neither reported nor checked"]);
+    failed(&project.run("--set models.m.library=m.onnx", 1), "m", &["as ONNX Runtime"]);
+    project.python("os.truncate('m.onnx', 40)");
+    failed(&project.run("", 1), "m", &["m.onnx", "truncated"]);
+}
+
+#[test]
+fn the_shipped_python_workers_give_exactly_the_backends_outputs() {
+    let project = Project::new("");
+    crate::tflite::build_delegate(&project, "libtest.so");
+
+    for spec in ["tflite", "onnx-tiny"] {
+        project
+            .runner(&format!("${{ROOT}}/specs/peers/{spec}.toml --verify --strict"))
+            .code(0)
+            .says(&["2 checks passed"]);
+    }
+    let with_delegate = "${ROOT}/specs/peers/tflite.toml --verify --only python --set models.python.files.delegate=libtest.so --set models.python.options.delegate_options.mode=";
+    project.runner(&format!("{with_delegate}softmax")).code(0);
+    project.runner(&format!("{with_delegate}nothing")).code(1).says(&["took none of the graph"]);
+}
