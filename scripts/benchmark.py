@@ -15,6 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import tiktoken_cache
+
 ROOT = Path(__file__).resolve().parent.parent
 RUNNER = ROOT / "target/release/runner"
 OUT = ROOT / "target/benchmarks"
@@ -47,7 +49,6 @@ def run(spec: Path, env: dict[str, str], *flags: str) -> Report:
             sys.exit(ran.stderr)
         print(ran.stdout, flush=True)
         text = written[0].read_text()
-        OUT.mkdir(parents=True, exist_ok=True)
         (OUT / written[0].name).write_text(text)
     report: Report = json.loads(text)
     return report
@@ -137,13 +138,51 @@ def large_parity() -> None:
             print(f"{count} photos: {cost(ROOT / 'specs/convert.toml', *flags)}")
 
 
-BENCHMARKS: list[Callable[[], None]] = [overheads, tflite, onnx, large_parity]
+def tokenize() -> None:
+    env = {**light_peers(), "TIKTOKEN_CACHE_DIR": str(tiktoken_cache.fill())}
+    for peer in ("tiktoken", "tokenizers"):
+        report = run(ROOT / f"specs/peers/{peer}.toml", env)
+        for pair in report["comparisons"] + report["scaling"]:
+            print(f"{pair['cell']} over {pair['baseline']}: {pair['speedup']:.2f}x")
+        for cell in report["cells"]:
+            wall = sum(sum(process["samples_ms"]) for process in cell["processes"])
+            cpu = sum(process["cpu_ms"] for process in cell["processes"])
+            print(f"{cell['id']}: CPU time over wall time {cpu / wall:.2f}")
+
+
+def large_corpus() -> None:
+    corpus = OUT / "million.parquet"
+    if not corpus.exists():
+        make = [sys.executable, str(ROOT / "scripts/make_corpus.py"), str(corpus), "1000000"]
+        subprocess.run(make, env={**os.environ, **light_peers()}, check=True)
+    flags = ["--threads", "2", "--only", "gpt2", "--only", "o200k", "--warmup", "0", "--timed", "1"]
+    alone: dict[str, int] = {}
+    for samples in (10, 100_000, 1_000_000):
+        chosen = [f"--set=inputs.corpus.corpus={corpus}", f"--set=inputs.corpus.samples={samples}"]
+        for cell in run(ROOT / "specs/tokenizers.toml", {}, *flags, *chosen)["cells"]:
+            peak, output = cell["metrics"]["peak_rss_bytes"], cell["output"]
+            beyond = peak - alone.setdefault(cell["id"], peak)
+            print(
+                f"{cell['id']}, {samples} documents: {cell['metrics']['mb_per_s']:.1f} MB/s, memory "
+                f"{beyond / (output['bytes'] + 4 * output['tokens']):.2f} x (corpus + ids)"
+            )
+
+
+BENCHMARKS: list[Callable[[], None]] = [
+    overheads,
+    tflite,
+    onnx,
+    large_parity,
+    tokenize,
+    large_corpus,
+]
 
 if __name__ == "__main__":
     known = {benchmark.__name__: benchmark for benchmark in BENCHMARKS}
     if set(sys.argv[1:]) - set(known):
         sys.exit(f"usage: benchmark.py [{' | '.join(known)}]...")
     subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=True)
+    OUT.mkdir(exist_ok=True)
     for name in sys.argv[1:] or known:
         print(f"\n== {name}\n", flush=True)
         known[name]()

@@ -45,7 +45,7 @@ fn answer(send: &mut impl FnMut(Event) -> Result<()>) -> Result<()> {
     match action {
         Action::Describe => send(Event::Signature(engine.signature())),
         Action::Measure(measure) => {
-            let mut workload = engine.into_workload(measure.data.clone())?;
+            let mut workload = engine.into_workload(measure.data.clone(), setup.threads)?;
             send(Event::Loaded(runtime))?;
             let timed = time(workload.as_mut(), &measure)?;
             send(Event::Samples(Process {

@@ -6,6 +6,8 @@
 pub mod external;
 mod onnx;
 mod tflite;
+mod tiktoken;
+mod tokenizers;
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +21,8 @@ use crate::spec::{Keys, NativeLibrary, Problem, Table, TaskName, Want};
 use crate::task::{self, Engine};
 use crate::value::Runtime;
 
-pub const ALL: &[Backend] = &[tflite::BACKEND, onnx::BACKEND, external::BACKEND];
+pub const ALL: &[Backend] =
+    &[tflite::BACKEND, onnx::BACKEND, tiktoken::BACKEND, tokenizers::BACKEND, external::BACKEND];
 
 pub fn find(name: &str, task: TaskName) -> Option<&'static Backend> {
     ALL.iter().find(|backend| backend.name == name && backend.tasks.contains(&task))

@@ -14,6 +14,7 @@ It runs on Python 3.7 and later, because old accelerator stacks are tied to old 
 
 from __future__ import annotations
 
+import array
 import gc
 import glob
 import json
@@ -66,6 +67,14 @@ class Cell:
                 )
         return self._tensors
 
+    def documents(self) -> list[str]:
+        """For `tokenize`: the corpus."""
+        ends = array.array("Q")
+        with open(self._data["ends"], "rb") as file:
+            ends.frombytes(file.read())
+        with open(self._data["text"], "rb") as file:
+            return [file.read(end - file.tell()).decode() for end in ends]
+
     def _refill(self, call: int) -> None:
         if self._tensors is None:
             return
@@ -83,10 +92,10 @@ class Cell:
 
 
 class Quantized:
-    """An integer output that stands for `scale * (array - zero_point)`."""
+    """An integer output that stands for `scale * (values - zero_point)`."""
 
-    def __init__(self, array: Any, scale: float, zero_point: int) -> None:
-        self.array = array
+    def __init__(self, values: Any, scale: float, zero_point: int) -> None:
+        self.values = values
         self.quantization = {"scale": float(scale), "zero_point": int(zero_point)}
 
 
@@ -142,6 +151,11 @@ def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -
     start = time.perf_counter_ns()
     model = _Model(load(cell))
     load_ms = (time.perf_counter_ns() - start) / 1e6
+    if cell.task == "tokenize" and not (model.method("reset") or cell.notes):
+        cell.notes.append(
+            "nothing empties its caches between calls, so its figures may be those of a "
+            "remembered corpus: compare the first pass, and give the worker a `reset`"
+        )
     versions = {name: str(version) for name, version in cell.versions.items()}
     _send("loaded", versions=versions, notes=cell.notes)
 
@@ -223,7 +237,7 @@ def _read_tensor(raw: dict[str, Any]) -> Any:
 
 def _write_tensor(name: str, value: Any, path: str) -> dict[str, Any]:
     if isinstance(value, Quantized):
-        return {**_write_tensor(name, value.array, path), "quantization": value.quantization}
+        return {**_write_tensor(name, value.values, path), "quantization": value.quantization}
     if hasattr(value, "detach"):
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value
@@ -231,11 +245,11 @@ def _write_tensor(name: str, value: Any, path: str) -> dict[str, Any]:
         return {"name": name, **_plain_tensor(value)}
     import numpy
 
-    array = numpy.asarray(value)
-    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+    tensor = numpy.asarray(value)
+    if tensor.dtype.kind not in "biuf" and tensor.dtype.name != "bfloat16":
         raise TypeError(f"output `{name}` is not numeric: {value!r:.200}")
-    array.astype(array.dtype.newbyteorder("<"), copy=False).tofile(path)
-    return {"name": name, "dtype": array.dtype.name, "shape": list(array.shape), "path": path}
+    tensor.astype(tensor.dtype.newbyteorder("<"), copy=False).tofile(path)
+    return {"name": name, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "path": path}
 
 
 def _plain_tensor(value: Any) -> dict[str, Any]:
@@ -257,7 +271,24 @@ def _real(number: float) -> float | str:
     return float(number) if math.isfinite(number) else json.dumps(float(number))
 
 
-_OUTPUTS = {"infer": _infer_output}
+def _tokenize_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[str, Any]:
+    paths = {name: os.path.join(folder, name) for name in ("ids", "lengths")}
+    lengths = array.array("I")
+    with open(paths["ids"], "wb") as file:
+        for document in model.output(result):
+            ids = array.array("I", _integers(getattr(document, "ids", document)))
+            ids.tofile(file)
+            lengths.append(len(ids))
+    with open(paths["lengths"], "wb") as file:
+        lengths.tofile(file)
+    return paths
+
+
+def _integers(ids: Any) -> list[int]:
+    return list(ids.tolist() if hasattr(ids, "tolist") else ids)
+
+
+_OUTPUTS = {"infer": _infer_output, "tokenize": _tokenize_output}
 
 
 def _send(event: str, **fields: Any) -> None:

@@ -3,6 +3,7 @@
 //! Three rules hold everywhere: a check that had nothing to compare fails, NaN never passes,
 //! and a failed cell fails its checks.
 
+mod corpus;
 mod finding;
 mod inference;
 pub mod limit;

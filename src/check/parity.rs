@@ -1,6 +1,6 @@
 //! `[[parity]]`: whether two models of a spec give the same answers. Start at [`checks`].
 
-use super::{Evidence, Finding, inference};
+use super::{Evidence, Finding, corpus, inference};
 use crate::report::Check;
 use crate::spec::{Parity, Tolerance, ToleranceKeys};
 use crate::value::{Label, Output};
@@ -78,5 +78,9 @@ fn compare(
             };
             inference::compare((expected, evidence.load), (actual, evidence.load), &rules)
         }
+        (Output::Tokenize(expected), Output::Tokenize(actual)) => {
+            corpus::compare((expected, evidence.load), (actual, evidence.load))
+        }
+        _ => Finding::fail("the outputs are of different tasks"),
     }))
 }

@@ -1,4 +1,5 @@
 //! Decodes users' input files.
 
+pub mod corpus;
 pub mod image;
 pub mod labels;

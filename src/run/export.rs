@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 
 use super::trial::Trial;
 use crate::files::{self, file_name};
-use crate::value::{Blobs, Output, Payload, Tensor, axis_text, npy};
+use crate::value::{Blobs, Dtype, Output, Payload, Tensor, axis_text, npy};
 
 /// Writes under `folder/model/input/axes/`, then `item/` where there are several.
 pub fn export(trial: &Trial, blobs: &Blobs, folder: &Path) -> Result<()> {
@@ -36,12 +36,23 @@ pub fn export(trial: &Trial, blobs: &Blobs, folder: &Path) -> Result<()> {
                     .try_for_each(|raw| save(&item.name, "inputs", &raw.name, raw.read()?))?;
             }
         }
-        None => {}
+        Some(Payload::Tokenize(_)) | None => {}
     }
     let Some(output) = trial.state.iter().find_map(|ready| ready.outputs.first()) else {
         return Ok(());
     };
     match output {
+        Output::Tokenize(encoded) => {
+            for (name, sha256) in [("ids", &encoded.sha256), ("lengths", &encoded.lengths_sha256)] {
+                let bytes = blobs.get(sha256)?;
+                save(
+                    "",
+                    "outputs",
+                    name,
+                    Tensor::new(Dtype::Uint32, vec![bytes.len() / 4], bytes)?,
+                )?;
+            }
+        }
         Output::Infer(inference) => {
             for (item, tensors) in inference.each_item() {
                 tensors.iter().try_for_each(|digest| {

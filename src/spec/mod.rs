@@ -37,6 +37,7 @@ pub const MAX_THREADS: usize = 4096;
 #[serde(rename_all = "kebab-case")]
 pub enum TaskName {
     Infer,
+    Tokenize,
 }
 
 impl fmt::Display for TaskName {

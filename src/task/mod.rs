@@ -2,6 +2,7 @@
 //! trait into a [`Workload`] for the worker.
 
 pub mod infer;
+pub mod tokenize;
 
 use std::path::{Path, PathBuf};
 
@@ -14,11 +15,12 @@ use serde_json::Value;
 use crate::spec::{Keys, Problem, TaskName, Want};
 use crate::value::{Blobs, Output, Payload, Process, Signature};
 
-pub const ALL: [TaskName; 1] = [TaskName::Infer];
+pub const ALL: [TaskName; 2] = [TaskName::Infer, TaskName::Tokenize];
 
 pub fn get(name: TaskName) -> &'static dyn Task {
     match name {
         TaskName::Infer => &infer::Infer,
+        TaskName::Tokenize => &tokenize::Tokenize,
     }
 }
 
@@ -100,20 +102,26 @@ fn parse_output<T: DeserializeOwned>(raw: Value) -> Result<T> {
 /// A loaded model, as its task's trait.
 pub enum Engine {
     Infer(Box<dyn infer::Model>),
+    Tokenize(Box<dyn tokenize::Tokenizer>),
 }
 
 impl Engine {
     pub fn signature(&self) -> Signature {
         match self {
             Self::Infer(model) => model.signature().clone(),
+            _ => Signature::default(),
         }
     }
 
-    pub fn into_workload(self, payload: Payload) -> Result<Box<dyn Workload>> {
+    pub fn into_workload(self, payload: Payload, threads: usize) -> Result<Box<dyn Workload>> {
         match (self, payload) {
+            (Self::Tokenize(tokenizer), Payload::Tokenize(corpus)) => {
+                Ok(Box::new(tokenize::Tokenizing::new(tokenizer, &corpus, threads)?))
+            }
             (Self::Infer(model), Payload::Infer { items }) => {
                 Ok(Box::new(infer::Inferring::new(model, items)))
             }
+            _ => anyhow::bail!("the request's data is not for its task"),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The whole outputs of a run, kept on disk by sha256 so that only two are in memory at a time.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
@@ -22,15 +22,30 @@ impl Blobs {
     /// Keeps `bytes`, and returns their sha256.
     pub fn put(&self, bytes: &[u8]) -> Result<String> {
         let sha256 = files::sha256(bytes);
-        let path = self.folder.join(&sha256);
+        let path = self.path(&sha256);
         if !fs::metadata(&path).is_ok_and(|kept| kept.len() == bytes.len() as u64) {
             fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(sha256)
     }
 
+    /// Like [`Self::put`], for a file that may be too large to hold.
+    pub fn put_file(&self, source: &Path) -> Result<String> {
+        let sha256 = files::sha256_of_file(source)
+            .with_context(|| format!("cannot read {}", source.display()))?;
+        let path = self.path(&sha256);
+        if fs::metadata(&path).map(|kept| kept.len()).ok() != Some(fs::metadata(source)?.len()) {
+            fs::copy(source, &path).with_context(|| format!("cannot write {}", path.display()))?;
+        }
+        Ok(sha256)
+    }
+
+    fn path(&self, sha256: &str) -> PathBuf {
+        self.folder.join(sha256)
+    }
+
     pub fn get(&self, sha256: &str) -> Result<Vec<u8>> {
-        let path = self.folder.join(sha256);
+        let path = self.path(sha256);
         fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 

@@ -18,6 +18,17 @@ pub struct Runtime {
     pub notes: Vec<String>,
 }
 
+impl Runtime {
+    pub fn of(library: &str, version: &str) -> Self {
+        Self { versions: IndexMap::from([(library.into(), version.into())]), ..Self::default() }
+    }
+
+    pub fn with_note(mut self, note: &str) -> Self {
+        self.notes.push(note.into());
+        self
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Coverage {
     pub accelerator: String,

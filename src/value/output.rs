@@ -11,6 +11,7 @@ use super::{Dtype, Quantization, Real};
 #[serde(untagged)]
 pub enum Output {
     Infer(Inference),
+    Tokenize(Tokenization),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,4 +61,17 @@ pub struct Class {
     pub label: Option<String>,
     /// A real value, also where the tensor is quantised.
     pub score: Real,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tokenization {
+    pub documents: usize,
+    pub bytes: u64,
+    pub tokens: u64,
+    /// Null and empty documents.
+    pub skipped: u64,
+    /// Of all ids, in order, as little-endian u32.
+    pub sha256: String,
+    /// Of each document's number of ids, likewise.
+    pub lengths_sha256: String,
 }

@@ -16,15 +16,36 @@ use super::{Dtype, Quantization, Real, Tensor};
 #[serde(untagged)]
 pub enum Payload {
     /// Timed calls cycle through the items.
-    Infer { items: Vec<InputItem> },
+    Infer {
+        items: Vec<InputItem>,
+    },
+    Tokenize(Corpus),
 }
 
-impl Payload {
-    pub fn items(&self) -> Result<&[InputItem]> {
-        match self {
-            Self::Infer { items } => Ok(items),
-        }
-    }
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Corpus {
+    /// The documents in UTF-8, with nothing between them.
+    pub text: PathBuf,
+    /// The offset at which each document ends, as u64.
+    pub ends: PathBuf,
+    pub documents: usize,
+    pub bytes: u64,
+    /// Null and empty documents, which are not in `text`.
+    pub skipped: u64,
+}
+
+/// A worker's output for `tokenize`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RawTokenization {
+    /// Every document's ids in order, as u32.
+    pub ids: PathBuf,
+    /// How many ids each document has, as u32.
+    pub lengths: PathBuf,
+}
+
+/// Reads a file's content as u32.
+pub fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
+    bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word))
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

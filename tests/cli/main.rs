@@ -1,6 +1,7 @@
 //! The real binary, on real runtimes, as a user meets it.
 
 mod assets;
+mod corpora;
 mod inputs;
 mod limits;
 mod onnx;
@@ -11,4 +12,5 @@ mod server;
 mod spec;
 mod support;
 mod tflite;
+mod tokenize;
 mod workers;

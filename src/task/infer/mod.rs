@@ -141,8 +141,8 @@ impl Task for Infer {
         blobs: &Blobs,
         warnings: &mut Vec<String>,
     ) -> Result<Output> {
-        let (inputs, RawInference { items: outputs }) =
-            (payload.items()?, super::parse_output(raw)?);
+        let Payload::Infer { items: inputs } = payload else { bail!("the input is no tensors") };
+        let RawInference { items: outputs } = super::parse_output(raw)?;
         if outputs.len() != inputs.len() {
             bail!("the worker gave outputs for {} items, not {}", outputs.len(), inputs.len());
         }

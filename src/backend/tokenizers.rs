@@ -1,0 +1,156 @@
+//! The backend `tokenizers`: Hugging Face's `tokenizer.json`, on the crate's 1.0 line where that
+//! reads the file, and on 0.23 otherwise.
+
+use anyhow::{Result, bail};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Backend, Loader, Needs};
+use crate::spec::{Form, Keys, Problem, Source, TaskName, Want};
+
+pub const BACKEND: Backend = Backend {
+    name: "tokenizers",
+    tasks: &[TaskName::Tokenize],
+    schema: TokenizersKeys::json_schema,
+    needs,
+    loader: cfg_select! {
+        feature = "tokenizers" => Loader::BuiltIn(engine::load),
+        _ => Loader::Missing("tokenizers"),
+    },
+};
+
+const FILE: &str = "tokenizer.json";
+
+#[derive(Deserialize, JsonSchema)]
+struct TokenizersKeys {
+    /// a tokenizer.json, or a folder or repository that has one
+    path: Source,
+}
+
+fn needs(keys: &Keys) -> Result<Needs, Problem> {
+    let TokenizersKeys { path } = keys.parse()?;
+    Ok(Needs {
+        wants: vec![Want::new(keys, &["path"], path, Form::Bundle(pick))],
+        ..Needs::default()
+    })
+}
+
+fn pick(names: &[String]) -> Result<Vec<String>> {
+    if !names.iter().any(|name| name == FILE) {
+        bail!("it has no {FILE}\nhelp: save one with a fast tokenizer's `save_pretrained`");
+    }
+    Ok(vec![FILE.into()])
+}
+
+#[cfg(feature = "tokenizers")]
+mod engine {
+    use anyhow::{Context, Error, Result, anyhow};
+    use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
+
+    use crate::backend::Setup;
+    use crate::files;
+    use crate::task::Engine;
+    use crate::task::tokenize::Tokenizer;
+    use crate::value::Runtime;
+
+    const NOTE: &str = "the cache of words is emptied before each call, off the clock, so every call meets the corpus anew";
+
+    pub fn load(setup: &Setup) -> Result<(Engine, Runtime)> {
+        let path = setup.file("path")?;
+        let path = if path.is_dir() { path.join(super::FILE) } else { path.into() };
+        let json = files::read_text(&path, 1 << 30)?;
+        let refusal = match Current::new(&json) {
+            Ok(current) => {
+                return Ok((
+                    Engine::Tokenize(Box::new(current)),
+                    Runtime::of("tokenizers", "1.0.0-rc.3").with_note(NOTE),
+                ));
+            }
+            Err(refusal) => refusal,
+        };
+        let mut legacy: tokenizers_legacy::Tokenizer = json.parse().map_err(|cause| {
+            anyhow!(
+                "{} is not a usable tokenizer: {cause}\nhelp: give a whole tokenizer.json",
+                path.display()
+            )
+        })?;
+        legacy
+            .with_padding(None)
+            .with_truncation(None)
+            .map_err(Error::from_boxed)?
+            .set_encode_special_tokens(true);
+        let why = format!(
+            "tokenizers 1.0 refuses this file ({refusal}), so it ran on 0.23, which is far slower"
+        );
+        Ok((
+            Engine::Tokenize(Box::new(legacy)),
+            Runtime::of("tokenizers", "0.23.2").with_note(NOTE).with_note(&why),
+        ))
+    }
+
+    struct Current {
+        json: String,
+        /// `None` only while it is being replaced, so that two never count towards peak memory.
+        tokenizer: Option<PipelineTokenizer>,
+        options: EncodeOptions,
+    }
+
+    impl Current {
+        fn new(json: &str) -> Result<Self> {
+            let options = EncodeOptions {
+                add_special_tokens: false,
+                encode_special_tokens: true,
+                padding: Override::Off,
+                truncation: Override::Off,
+            };
+            let mut current =
+                Self { json: tokenizers::canonicalize_str(json)?, tokenizer: None, options };
+            current.forget()?;
+            Ok(current)
+        }
+    }
+
+    impl Tokenizer for Current {
+        /// The crate has no way to empty its cache, so the tokenizer is built anew.
+        fn forget(&mut self) -> Result<()> {
+            self.tokenizer = None;
+            self.tokenizer =
+                Some(tokenizers::from_json(&self.json).map_err(|cause| anyhow!("{cause}"))?);
+            Ok(())
+        }
+
+        fn encode(&self, _: usize, document: &str, ids: &mut Vec<u32>) -> Result<()> {
+            thread_local!(static TOKENS: std::cell::RefCell<Vec<PipelineToken>> = const { std::cell::RefCell::new(Vec::new()) });
+            let tokenizer = self.tokenizer.as_ref().context("the tokenizer is not loaded")?;
+            TOKENS.with_borrow_mut(|tokens| {
+                tokens.clear();
+                tokenizer
+                    .encode_into(document, &self.options, tokens)
+                    .map_err(Error::from_boxed)?;
+                ids.extend_from_slice(PipelineToken::cast_slice(tokens));
+                Ok(())
+            })
+        }
+    }
+
+    impl Tokenizer for tokenizers_legacy::Tokenizer {
+        fn forget(&mut self) -> Result<()> {
+            // BPE can be emptied in place; any other model only through a copy.
+            if let tokenizers_legacy::ModelWrapper::BPE(model) = self.get_model() {
+                model.clear_cache();
+            } else {
+                let mut model = self.get_model().clone();
+                model.clear_cache();
+                self.with_model(model);
+            }
+            Ok(())
+        }
+
+        fn encode(&self, _: usize, document: &str, ids: &mut Vec<u32>) -> Result<()> {
+            ids.extend_from_slice(
+                self.encode_fast(document, false).map_err(Error::from_boxed)?.get_ids(),
+            );
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The worker's side of `tokenize`: a corpus cut into chunks, which the cell's threads take in turn.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use anyhow::{Context, Result, anyhow};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+use serde_json::Value;
+
+use crate::task::Workload;
+use crate::value::{Corpus, RawTokenization};
+
+/// Small enough that threads end together, and large enough that taking one costs nothing.
+const CHUNK_BYTES: usize = 32 << 10;
+
+pub trait Tokenizer: Sync {
+    /// Empties every cache of words, so that the next call meets the corpus anew. Not timed.
+    fn forget(&mut self) -> Result<()>;
+
+    /// Appends a document's ids, with special tokens as plain text and nothing added, cut or
+    /// padded. No two callers have the same `thread` at once.
+    fn encode(&self, thread: usize, document: &str, ids: &mut Vec<u32>) -> Result<()>;
+}
+
+pub struct Tokenizing {
+    tokenizer: Box<dyn Tokenizer>,
+    pool: ThreadPool,
+    text: String,
+    /// Where each document starts, and lastly where the text ends.
+    starts: Vec<usize>,
+    /// Runs of documents. A long one comes early, so that no thread is left with it at the end.
+    chunks: Vec<Range<usize>>,
+    encoded: Vec<Encoded>,
+}
+
+struct Encoded {
+    first_document: usize,
+    ids: Vec<u32>,
+    lengths: Vec<u32>,
+}
+
+impl Tokenizing {
+    pub fn new(tokenizer: Box<dyn Tokenizer>, corpus: &Corpus, threads: usize) -> Result<Self> {
+        let text = fs::read_to_string(&corpus.text).context("cannot read the corpus")?;
+        let ends = fs::read(&corpus.ends).context("cannot read the corpus")?;
+        let starts: Vec<usize> = [0]
+            .into_iter()
+            .chain(ends.as_chunks().0.iter().map(|&end| u64::from_le_bytes(end) as usize))
+            .collect();
+        let size = CHUNK_BYTES.min(text.len() / (8 * threads)).max(1);
+        let (mut chunks, mut first) = (Vec::new(), 0);
+        for end in 1..starts.len() {
+            if starts[end] - starts[first] >= size || end + 1 == starts.len() {
+                chunks.push(first..end);
+                first = end;
+            }
+        }
+        chunks.sort_by_key(|chunk| {
+            std::cmp::Reverse((starts[chunk.end] - starts[chunk.start]) / (2 * size))
+        });
+        // The caller is one of the pool, so that the process has exactly the cell's threads.
+        let pool = ThreadPoolBuilder::new().num_threads(threads).use_current_thread().build()?;
+        Ok(Self { tokenizer, pool, text, starts, chunks, encoded: Vec::new() })
+    }
+
+    fn encode_chunks(&self, thread: usize, next: &AtomicUsize) -> Result<Vec<Encoded>> {
+        let (mut done, mut ids) = (Vec::new(), Vec::new());
+        while let Some(chunk) = self.chunks.get(next.fetch_add(1, Relaxed)) {
+            let mut lengths = Vec::with_capacity(chunk.len());
+            ids.clear();
+            for index in chunk.clone() {
+                let (document, before) =
+                    (&self.text[self.starts[index]..self.starts[index + 1]], ids.len());
+                let encoded = catch_unwind(AssertUnwindSafe(|| {
+                    self.tokenizer.encode(thread, document, &mut ids)
+                }));
+                encoded.unwrap_or_else(|_| Err(anyhow!("the tokenizer panicked"))).with_context(|| {
+                    let start = &document[..document.floor_char_boundary(40)];
+                    format!("cannot encode document {index} (counting from 0), of {} bytes, which starts {start:?}", document.len())
+                })?;
+                lengths.push((ids.len() - before) as u32);
+            }
+            // A copy has no spare capacity, so the ids take four bytes each and no more.
+            done.push(Encoded { first_document: chunk.start, ids: ids.clone(), lengths });
+        }
+        Ok(done)
+    }
+}
+
+impl Workload for Tokenizing {
+    fn reset(&mut self, _: usize) -> Result<()> {
+        self.encoded.clear();
+        self.tokenizer.forget()
+    }
+
+    fn call(&mut self) -> Result<()> {
+        let next = AtomicUsize::new(0);
+        for share in self.pool.broadcast(|thread| self.encode_chunks(thread.index(), &next)) {
+            self.encoded.extend(share?);
+        }
+        Ok(())
+    }
+
+    fn output(&mut self, folder: &Path) -> Result<Value> {
+        self.encoded.sort_by_key(|chunk| chunk.first_document);
+        let write = |name: &str, part: fn(&Encoded) -> &[u32]| {
+            let path = folder.join(name);
+            let written = File::create(&path).map(BufWriter::new).and_then(|mut file| {
+                self.encoded
+                    .iter()
+                    .flat_map(part)
+                    .try_for_each(|word| file.write_all(&word.to_le_bytes()))?;
+                file.flush()
+            });
+            written.with_context(|| format!("cannot write {}", path.display())).map(|()| path)
+        };
+        Ok(serde_json::to_value(RawTokenization {
+            ids: write("ids", |chunk| &chunk.ids)?,
+            lengths: write("lengths", |chunk| &chunk.lengths)?,
+        })?)
+    }
+}

@@ -1,0 +1,212 @@
+//! The task `tokenize`: its backends and workers, against Python's own tokenizers.
+
+use serde_json::Value;
+
+use crate::support::{
+    Project, Ran, cell, close, failed, has, install, list, public_data, root, text,
+};
+
+const AWKWARD: &str = "['<|endoftext|> is text [SEP] [CLS]', '  two  spaces\\n\\ttabs\\r\\n', 'مرحبا 世界 👩‍🔬', 'long ' * 700, 'x']";
+
+/// Trains `bpe.json` and `wordpiece.json`, which ask for truncation, padding and added tokens.
+/// `old.json` lacks some bytes, which the 1.0 crate refuses.
+const TRAIN: &str = "from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
+import pyarrow.parquet
+texts = pyarrow.parquet.read_table(ROOT + '/specs/assets/corpus.parquet')['text'].to_pylist()[:300]
+special = ['[UNK]', '[CLS]', '[SEP]', '<|endoftext|>']
+for name, model, split, trainer in [
+    ('bpe', models.BPE(), pre_tokenizers.ByteLevel(), trainers.BpeTrainer(vocab_size=900, special_tokens=special, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False)),
+    ('old', models.BPE(), pre_tokenizers.ByteLevel(), trainers.BpeTrainer(vocab_size=900, special_tokens=special, show_progress=False)),
+    ('wordpiece', models.WordPiece(unk_token='[UNK]'), pre_tokenizers.BertPreTokenizer(), trainers.WordPieceTrainer(vocab_size=900, special_tokens=special, show_progress=False))]:
+    t = Tokenizer(model)
+    t.pre_tokenizer = split
+    t.train_from_iterator(texts, trainer)
+    os.mkdir(name), t.save(name + '/tokenizer.json')
+    t.encode_special_tokens = True
+    ids = [i for d in documents for i in t.encode(d, add_special_tokens=False).ids]
+    print(hashlib.sha256(np.uint32(ids)).hexdigest())
+    t.post_processor = processors.BertProcessing(('[SEP]', 2), ('[CLS]', 1))
+    t.enable_truncation(8), t.enable_padding(length=64)
+    t.save(name + '.json')";
+
+/// A project with `c.jsonl`: the awkward documents, some of the shipped corpus, and the UDHR if it is there.
+fn project(models: &str) -> Project {
+    let project = Project::new(&format!(
+        "task = 'tokenize'\n[run]\nprocesses = 1\nwarmup = 1\ntimed = 1\n[inputs.c]\ncorpus = 'c.jsonl'\n{models}"
+    ));
+    project.python(&format!(
+        "import pyarrow.parquet
+texts = {AWKWARD} + pyarrow.parquet.read_table(ROOT + '/specs/assets/corpus.parquet')['text'].to_pylist()[:200]
+open('c.jsonl', 'w').writelines(json.dumps(dict(text=text)) + '\\n' for text in texts)"
+    ));
+    if let Some(data) = public_data("text") {
+        project.write(
+            "c.jsonl",
+            project.read("c.jsonl") + &std::fs::read_to_string(data.join("udhr.jsonl")).unwrap(),
+        );
+    }
+    project
+}
+
+const DOCUMENTS: &str = "documents = [json.loads(line)['text'] for line in open('c.jsonl')]";
+
+/// `tokenizers` 0.22, which can train, and the package that needs it.
+fn with_old_tokenizers(project: &Project, code: &str) -> (String, String) {
+    let packages = ["--no-deps", "deeplatent-nlp==0.3.15", "tokenizers==0.22.2"];
+    let folder = install("python-sarf", &packages, &packages.concat()).display().to_string();
+    (project.python(&format!("sys.path.insert(0, '{folder}')\n{DOCUMENTS}\n{code}")), folder)
+}
+
+fn tiktoken_cache(project: &Project) -> String {
+    Ran::of(project.program("python3").arg(root("scripts/tiktoken_cache.py")))
+        .code(0)
+        .stdout
+        .trim()
+        .into()
+}
+
+fn worker(name: &str, keys: &str) -> String {
+    format!(
+        "[models.python]\nbackend = 'worker'\ncommand = ['python3', '${{ROOT}}/specs/workers/{name}_worker.py']\n{keys}\n"
+    )
+}
+
+#[test]
+fn tiktoken_gives_pythons_ids_on_exactly_the_cells_threads() {
+    let project = project(&format!(
+        "[models.m]\nbackend = 'tiktoken'\nencoding = '{{{{ e }}}}'\n{}[matrix]\ne = ['o200k_base', 'cl100k_base', 'p50k_base']",
+        worker("tiktoken", "options.encoding = '{{ e }}'\nthreads = 2")
+    ));
+    let cache = tiktoken_cache(&project);
+
+    let report = project
+        .run(&format!("--threads 1,3 --set models.python.env.TIKTOKEN_CACHE_DIR={cache}"), 0);
+    let expected: Value = serde_json::from_str(&project.python(&format!(
+        "os.environ['TIKTOKEN_CACHE_DIR'] = '{cache}'\nimport tiktoken\n{DOCUMENTS}
+ids = {{name: sum(tiktoken.get_encoding(name).encode_ordinary_batch(documents), []) for name in ['o200k_base', 'cl100k_base', 'p50k_base']}}
+print(json.dumps({{name: dict(documents=len(documents), bytes=len(''.join(documents).encode()), tokens=len(i), sha256=hashlib.sha256(np.uint32(i)).hexdigest()) for name, i in ids.items()}}))"
+    )))
+    .unwrap();
+    for cell in list(&report["cells"]) {
+        let expected = &expected[text(&cell["axes"]["e"])];
+        for field in ["documents", "bytes", "tokens", "sha256"] {
+            assert_eq!(cell["output"][field], expected[field], "{}", cell["id"]);
+        }
+        let [bytes, tokens, ms] =
+            [&expected["bytes"], &expected["tokens"], &cell["latency_ms"]["mean"]]
+                .map(|value| value.as_f64().unwrap());
+        close(&cell["metrics"]["mb_per_s"], bytes / 1048576.0 / ms * 1000.0);
+        close(&cell["metrics"]["bytes_per_token"], bytes / tokens);
+        assert!(
+            cell["model"] == "python" || cell["processes"][0]["threads"] == cell["axes"]["threads"]
+        );
+    }
+}
+
+#[test]
+fn tokenizers_gives_pythons_ids_with_nothing_added_cut_or_padded_on_either_version() {
+    let project = project(&format!(
+        "[models.m]\nbackend = 'tokenizers'\npath = '{{{{ file }}}}.json'\n{}[matrix]\nfile = ['bpe', 'old', 'wordpiece']\nexclude = [{{ model = 'python', file = 'old' }}]",
+        worker("tokenizers", "files.tokenizer = '{{ file }}.json'")
+    ));
+    let (hashes, _) = with_old_tokenizers(&project, TRAIN);
+
+    let report = project.run("--threads 1,2", 0);
+    for (file, hash) in ["bpe", "old", "wordpiece"].into_iter().zip(hashes.lines()) {
+        for cell in list(&report["cells"]).iter().filter(|cell| cell["axes"]["file"] == file) {
+            assert_eq!(cell["output"]["sha256"], hash, "{}", cell["id"]);
+        }
+    }
+    has(
+        &project.read("reports/spec.md"),
+        &[
+            "| tokenizers 0.23.2 |",
+            "| tokenizers 1.0.0-rc.3 |",
+            "refuses this file",
+            "emptied before each call",
+        ],
+    );
+    project.run("--set models.m.path={{file}} --verify", 0);
+    project
+        .runner("spec.toml --set models.m.path={{file}}/..")
+        .code(1)
+        .complains(&["no tokenizer.json"]);
+    failed(
+        &project.write("bpe.json", "{\"model\": ").run("", 1),
+        "m/c/file=bpe",
+        &["bpe.json is not a usable tokenizer"],
+    );
+}
+
+#[test]
+fn the_sarf_worker_gives_what_its_class_gives() {
+    let project = project(&worker("sarf", "files.vocabulary = 'bpe'"));
+    let own = "from deeplatent import SARFTokenizer\nprint(hashlib.sha256(np.uint32(sum(SARFTokenizer.from_pretrained('bpe').encode_batch(documents, add_special_tokens=False), []))).hexdigest())";
+    let (hashes, packages) = with_old_tokenizers(&project, &format!("{TRAIN}\n{own}"));
+
+    let report =
+        project.run(&format!("--set models.python.env.PYTHONPATH={packages}:${{PYTHONPATH}}"), 0);
+    assert_eq!(cell(&report, "python")["output"]["sha256"], hashes.lines().last().unwrap());
+}
+
+/// Two workers, `a` and `b`, that turn each character into its code; `b`'s result is `change`d.
+pub fn character_workers(change: &str) -> Project {
+    let model = |name: &str| {
+        format!("[models.{name}]\nbackend = 'worker'\ncommand = ['python3', '-S', '{name}.py']\n")
+    };
+    let project = Project::new(&format!(
+        "task = 'tokenize'\n[run]\nprocesses = 1\n[inputs.c]\ncorpus = 'c.txt'\n{}{}[[parity]]\nreference = 'a'\ncandidate = 'b'\n",
+        model("a"),
+        model("b")
+    ));
+    let code = "import runner_worker\ndef load(cell):\n    ids = [list(map(ord, text)) for text in cell.documents()]\n    return lambda: RESULT\nrunner_worker.serve(load)";
+    project
+        .write("a.py", code.replace("RESULT", "ids"))
+        .write("b.py", code.replace("RESULT", change))
+        .write("c.txt", "ab\ncd\néf\n");
+    project
+}
+
+#[test]
+fn parity_names_the_first_document_that_differs() {
+    character_workers("ids").runner("spec.toml").code(0).says(&["the same 6 ids in 3 documents"]);
+    character_workers("[ids[0], [99, 7], []]").runner("spec.toml").code(1).says(&[
+        "2 of 3 documents differ",
+        "document 1",
+        "token 1: expected [100], got [7]",
+    ]);
+    character_workers("[[97], [98, 99, 100], ids[2]]")
+        .runner("spec.toml")
+        .code(1)
+        .says(&["document 0"]);
+}
+
+#[test]
+fn a_failed_cell_is_not_available_in_the_pivot_and_a_remembered_corpus_is_flagged() {
+    let project = character_workers("ids[1:]");
+
+    failed(&project.run("--threads 1,2", 1), "b", &["2 documents, not 3"]);
+    has(
+        &project.read("reports/spec.md"),
+        &["| 1 thread | 2 threads |", "| N/A | N/A |", "a: nothing empties", "First pass"],
+    );
+}
+
+#[test]
+fn a_megabyte_of_spaces_fails_its_cell_naming_the_document() {
+    let project = project(&format!(
+        "[models.m]\nbackend = 'tiktoken'\nencoding = 'o200k_base'\n{}",
+        worker("tiktoken", "options.encoding = 'o200k_base'")
+    ));
+    project.write("c.txt", format!("one\ntwo\n{}\n", " ".repeat(1 << 20)));
+
+    let report = project.run(
+        &format!(
+            "--set inputs.c.corpus=c.txt --set models.python.env.TIKTOKEN_CACHE_DIR={}",
+            tiktoken_cache(&project)
+        ),
+        1,
+    );
+    failed(&report, "m", &["document 2", "1048576 bytes"]);
+    failed(&report, "python", &["document 2"]);
+}
