@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -134,7 +135,7 @@ def large_parity() -> None:
         )
         for count in (200, 2000):
             flags = ["--verify", "--set", f"inputs.pictures.image={folder}/{count}"]
-            flags += ["--set", "parity.0.min_pass_rate=0.5"]
+            flags += ["--set", "parity.0.min_pass_rate=0.5", "--no-golden"]
             print(f"{count} photos: {cost(ROOT / 'specs/convert.toml', *flags)}")
 
 
@@ -168,7 +169,34 @@ def large_corpus() -> None:
             )
 
 
+def gate() -> None:
+    """The speed gate on real processes, beside the plain rule: one process, and no interval."""
+    simulation = ["cargo", "test", "--release", "--quiet", "--lib", "the_gate_is_quiet"]
+    subprocess.run([*simulation, "--", "--nocapture"], cwd=ROOT, check=True)
+    with tempfile.TemporaryDirectory() as folder:
+        command = [str(RUNNER), str(ROOT / "specs/coral.toml"), "--threads=1", "--only=cpu"]
+        command += [f"--set=golden.path={folder}/g.json", "--set=golden.check=['speed']"]
+        command += ["--out", folder, "--format=json"]
+        subprocess.run([*command, "--platform=same", "--bless"], capture_output=True, check=True)
+        golden = json.loads(Path(folder, "g.same.json").read_text())
+        (figures,) = golden["cells"].values()
+        first = figures["throughput"][0]
+        # Against a golden a quarter faster, the same processes are at 0.8 times its throughput.
+        figures["throughput"] = [rate * 1.25 for rate in figures["throughput"]]
+        Path(folder, "g.slower.json").write_text(json.dumps(golden))
+        verdicts: Counter[tuple[str, str, str]] = Counter()
+        for platform, scale in [("same", 1.0), ("slower", 1.25)] * 50:
+            subprocess.run([*command, "--platform", platform], capture_output=True, check=False)
+            report = json.loads(Path(folder, "coral.json").read_text())
+            ratio = 1000 / statistics.mean(report["cells"][0]["processes"][0]["samples_ms"])
+            plain = "pass" if 0.9 <= ratio / (first * scale) < 1.2 else "fail"
+            verdicts.update([(platform, "runner", report["verdict"]), (platform, "plain", plain)])
+    for (platform, rule, verdict), count in sorted(verdicts.items()):
+        print(f"{platform}, {rule} rule: {count} {verdict}")
+
+
 BENCHMARKS: list[Callable[[], None]] = [
+    gate,
     overheads,
     tflite,
     onnx,

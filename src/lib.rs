@@ -33,6 +33,8 @@ mod report;
 
 mod check;
 
+mod golden;
+
 mod render;
 
 mod run;

@@ -69,6 +69,16 @@ impl Machine {
             versions: IndexMap::from([("runner".into(), env!("CARGO_PKG_VERSION").into())]),
         }
     }
+
+    /// The class of machine whose speeds can be compared, such as `linux-x86_64-amd-epyc-2core`.
+    pub fn platform(&self) -> String {
+        let cpu = self.cpu.to_lowercase().replace("(r)", "").replace("(tm)", "");
+        let words: Vec<&str> = cpu
+            .split(|c: char| !c.is_ascii_alphanumeric())
+            .filter(|word| !word.is_empty())
+            .collect();
+        format!("{}-{}-{}-{}core", std::env::consts::OS, self.arch, words.join("-"), self.cores)
+    }
 }
 
 /// The cores that this process may use, after affinity and cgroup quota.

@@ -141,6 +141,15 @@ impl Reply {
                 "the worker's sample {index} is {ms} ms, which is no possible time: it must be above 0"
             );
         }
+        let first_tokens = &process.first_token_ms;
+        let within_calls = first_tokens.len() == count
+            && first_tokens
+                .iter()
+                .zip(&process.samples_ms)
+                .all(|(first, call)| *first > 0.0 && first <= call);
+        if !first_tokens.is_empty() && !within_calls {
+            bail!("the worker's `first_token_ms` must have one time within each timed call");
+        }
         let figures = IndexMap::from([("load_ms", process.load_ms), ("cpu_ms", process.cpu_ms)]);
         if let Some((name, ms)) = figures.iter().find(|(_, ms)| **ms < 0.0) {
             bail!("the worker's `{name}` is {ms}, and a time cannot be negative");

@@ -5,12 +5,15 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use crate::spec::{ModelKeys, Spec, Table, placeholder};
-use crate::{backend, protocol, report, task};
+use crate::{backend, golden, protocol, report, task};
 
 /// Each schema's file name and content.
 pub fn schemas() -> Vec<(&'static str, String)> {
     let of = |schema: Schema| schema.to_value();
+    let [golden, platform] = golden::schemas().map(of);
     let schemas = [
+        ("golden.schema.json", golden),
+        ("golden-platform.schema.json", platform),
         ("spec.schema.json", spec()),
         ("report.schema.json", of(schemars::schema_for!(report::Report))),
         ("request.schema.json", of(schemars::schema_for!(protocol::Request))),

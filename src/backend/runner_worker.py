@@ -52,6 +52,9 @@ class Cell:
         self.versions: dict[str, str] = {"python": "{}.{}.{}".format(*sys.version_info)}
         self.notes: list[str] = []
         self._data: dict[str, Any] = request.get("data", {})
+        if self.task == "generate":
+            self.input.update(self._data)
+        self._first_token: int | None = None
         self._tensors: dict[str, Any] | None = None
         self._pristine: tuple[int, dict[str, Any]] | None = None
 
@@ -74,6 +77,15 @@ class Cell:
             ends.frombytes(file.read())
         with open(self._data["text"], "rb") as file:
             return [file.read(end - file.tell()).decode() for end in ends]
+
+    def prompt(self) -> str:
+        """For `generate`: the prompt. `input` has the settings, with their defaults filled in."""
+        return str(self._data["prompt"])
+
+    def first_token(self) -> None:
+        """For `generate`: call it when a call's first token exists. Later calls do nothing."""
+        if self._first_token is None:
+            self._first_token = time.perf_counter_ns()
 
     def _refill(self, call: int) -> None:
         if self._tensors is None:
@@ -177,6 +189,7 @@ def _time(model: _Model, cell: Cell, request: dict[str, Any]) -> tuple[dict[str,
     clock, cpu_clock, call = time.perf_counter_ns, time.process_time_ns, model.call
     warmup, duration = request["warmup"], request["duration_ms"]
     spans: list[float] = []
+    first_tokens: list[float] = []
     cpu_ns, deadline, result = 0, math.inf, None
     gc.collect()
     for turn in range(-warmup, request["timed"]):
@@ -187,15 +200,19 @@ def _time(model: _Model, cell: Cell, request: dict[str, Any]) -> tuple[dict[str,
         if turn == 0:
             cpu_ns = 0
             deadline = math.inf if duration is None else clock() + duration * 1e6
+        cell._first_token = None
         cpu_start = cpu_clock()
         start = clock()
         result = call()
         end = clock()
         cpu_ns += cpu_clock() - cpu_start
         spans.append((end - start) / 1e6)
+        if cell._first_token is not None and turn >= 0:
+            first_tokens.append((cell._first_token - start) / 1e6)
         if end >= deadline:
             break
-    return {"samples_ms": spans[warmup:], "first_call_ms": spans[0], "cpu_ms": cpu_ns / 1e6}, result
+    figures = {"samples_ms": spans[warmup:], "first_call_ms": spans[0], "cpu_ms": cpu_ns / 1e6}
+    return {**figures, "first_token_ms": first_tokens}, result
 
 
 def _infer_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[str, Any]:
@@ -276,7 +293,7 @@ def _tokenize_output(model: _Model, cell: Cell, result: Any, folder: str) -> dic
     lengths = array.array("I")
     with open(paths["ids"], "wb") as file:
         for document in model.output(result):
-            ids = array.array("I", _integers(getattr(document, "ids", document)))
+            ids = array.array("I", _listed(getattr(document, "ids", document)))
             ids.tofile(file)
             lengths.append(len(ids))
     with open(paths["lengths"], "wb") as file:
@@ -284,11 +301,23 @@ def _tokenize_output(model: _Model, cell: Cell, result: Any, folder: str) -> dic
     return paths
 
 
-def _integers(ids: Any) -> list[int]:
-    return list(ids.tolist() if hasattr(ids, "tolist") else ids)
+def _generate_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[str, Any]:
+    given = model.output(result)
+    if not isinstance(given, Mapping):
+        raise TypeError(f"the output must be a dict with `generated_tokens`, not {given!r:.200}")
+    output: dict[str, Any] = {"generated_text": _readable(given.get("generated_text", ""))}
+    for name in ("prompt_tokens", "generated_tokens"):
+        output[name] = [int(token) for token in _listed(given.get(name, []))]
+    for name in ("logprobs", "margins"):
+        output[name] = [_real(number) for number in _listed(given.get(name, []))]
+    return output
 
 
-_OUTPUTS = {"infer": _infer_output, "tokenize": _tokenize_output}
+def _listed(values: Any) -> list[Any]:
+    return list(values.tolist() if hasattr(values, "tolist") else values)
+
+
+_OUTPUTS = {"infer": _infer_output, "tokenize": _tokenize_output, "generate": _generate_output}
 
 
 def _send(event: str, **fields: Any) -> None:

@@ -14,8 +14,9 @@ use crate::value::{Inference, Output, Tensor, TensorDigest};
 
 pub struct Rules<'a> {
     pub tolerance: Tolerance<'a>,
-    /// The actual side's name for each of the expected side's outputs.
-    pub names: &'a IndexMap<String, String>,
+    /// The actual side's name for each of the expected side's outputs. With `None`, both sides
+    /// must have the same names.
+    pub names: Option<&'a IndexMap<String, String>>,
     pub min_pass_rate: f64,
 }
 
@@ -120,7 +121,7 @@ type Pairs<'a> = Vec<(&'a TensorDigest, &'a TensorDigest)>;
 fn pair<'a>(
     expected: &'a [TensorDigest],
     actual: &'a [TensorDigest],
-    names: &IndexMap<String, String>,
+    names: Option<&IndexMap<String, String>>,
 ) -> Result<(Pairs<'a>, Vec<String>), String> {
     let list = |tensors: &[&TensorDigest]| {
         tensors.iter().map(|tensor| tensor.name.as_str()).collect::<Vec<_>>().join(", ")
@@ -136,7 +137,7 @@ fn pair<'a>(
         Some((wanted.remove(at.0), got.remove(at.1)))
     };
     let mut pairs = Vec::new();
-    for (theirs, ours) in names {
+    for (theirs, ours) in names.into_iter().flatten() {
         let found = take(theirs, ours).or_else(|| take(ours, theirs));
         pairs.push(
             found.ok_or_else(|| format!("`outputs` pairs {theirs} with {ours}, but {both}"))?,
@@ -144,13 +145,18 @@ fn pair<'a>(
     }
     pairs.extend(expected.iter().filter_map(|tensor| take(&tensor.name, &tensor.name)));
     let mut notes = Vec::new();
-    if wanted.len() == got.len() {
+    if names.is_none() && wanted.len() + got.len() > 0 {
+        return Err(format!(
+            "the outputs' names have changed: only one side has {}",
+            list(&[wanted, got].concat())
+        ));
+    } else if wanted.len() == got.len() {
         notes.extend(
             (!wanted.is_empty())
                 .then(|| format!("{} paired with {} by position", list(&wanted), list(&got))),
         );
         pairs.extend(wanted.into_iter().zip(got));
-    } else if wanted.is_empty() || !names.is_empty() {
+    } else if wanted.is_empty() || names.is_some_and(|names| !names.is_empty()) {
         notes.push(format!("not compared: {}", list(&[wanted, got].concat())));
     } else {
         return Err(format!("{} has no partner: {both}; pair them with `outputs`", list(&wanted)));
@@ -174,7 +180,14 @@ pub fn unused_tolerances(spec: &Spec, evidence: &Evidence) -> Vec<Check> {
     }
     let tables =
         [&spec.tolerance].into_iter().chain(spec.parity.iter().map(|parity| &parity.tolerance));
-    let unused = tables.flat_map(|table| table.outputs.keys()).filter(|name| !given.contains(name));
+    let of_models = spec
+        .models
+        .values()
+        .filter_map(|model| model.get("tolerance")?.get("outputs")?.as_object());
+    let unused = tables
+        .flat_map(|table| table.outputs.keys())
+        .chain(of_models.flat_map(|table| table.keys()))
+        .filter(|name| !given.contains(name));
     unused
         .map(|name| {
             Finding::fail(format!("`tolerance.outputs` names {name}, which no model gives"))

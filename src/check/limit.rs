@@ -73,7 +73,7 @@ fn judge(
         Some(base) => {
             let [own, theirs] = evidence
                 .measured([label, base])?
-                .map(|cell| speed::typical(&throughputs(cell, evidence)));
+                .map(|cell| speed::typical(&evidence.throughputs(cell)));
             (
                 format!("speedup over {}", base.id),
                 own.zip(theirs).map(|(own, theirs)| Figure::Noisy(own - theirs)),
@@ -108,12 +108,6 @@ fn judge(
     };
     Ok(Finding::new(verdict, format!("{name} is {shown}, and must be {}", bounds.join(" and ")))
         .values(expected, value))
-}
-
-/// Each process's throughput, from its median call.
-pub fn throughputs(cell: &Cell, evidence: &Evidence) -> Vec<f64> {
-    let Some((name, _)) = cell.metrics.first() else { return Vec::new() };
-    cell.processes.iter().filter_map(|process| (evidence.rate)(cell, process, name)).collect()
 }
 
 fn figure(cell: &Cell, metric: &str, evidence: &Evidence) -> Option<Figure> {

@@ -5,6 +5,7 @@
 
 mod corpus;
 mod finding;
+pub mod generation;
 mod inference;
 pub mod limit;
 mod parity;
@@ -16,9 +17,9 @@ use std::collections::HashMap;
 use anyhow::Result;
 
 use crate::report::{Cell, Check, Status, Verdict};
-use crate::spec::Spec;
+use crate::spec::{Spec, Tolerance};
 use crate::value::{Label, Output, Process};
-pub use finding::Finding;
+pub use finding::{Finding, short};
 
 /// Gives the bytes that have a sha256.
 pub type Load<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>>;
@@ -52,6 +53,17 @@ impl<'a> Evidence<'a> {
         measured.try_into().map_err(|_| Finding::worst(cells.into_iter().filter_map(Result::err)))
     }
 
+    /// The cells of this run, in the spec's order.
+    pub fn chosen(&self) -> impl Iterator<Item = &'a Label> {
+        self.labels.iter().copied().filter(|label| self.has(label))
+    }
+
+    /// Each process's throughput, from its median call.
+    pub fn throughputs(&self, cell: &Cell) -> Vec<f64> {
+        let Some((name, _)) = cell.metrics.first() else { return Vec::new() };
+        cell.processes.iter().filter_map(|process| (self.rate)(cell, process, name)).collect()
+    }
+
     fn has(&self, label: &Label) -> bool {
         self.cells.contains_key(label.id.as_str())
     }
@@ -66,6 +78,28 @@ pub fn outputs(spec: &Spec, evidence: &Evidence) -> Vec<Check> {
         .collect();
     checks.extend(inference::unused_tolerances(spec, evidence));
     checks
+}
+
+/// Whether one model still gives what it gave: the rule for goldens, with no allowance for
+/// renamed outputs or stray items.
+pub fn same_output(
+    expected: (&Output, Load),
+    actual: (&Output, Load),
+    tolerance: Tolerance,
+) -> Finding {
+    match (expected.0, actual.0) {
+        (Output::Infer(wanted), Output::Infer(got)) => {
+            let rules = inference::Rules { tolerance, names: None, min_pass_rate: 1.0 };
+            inference::compare((wanted, expected.1), (got, actual.1), &rules)
+        }
+        (Output::Tokenize(wanted), Output::Tokenize(got)) => {
+            corpus::compare((wanted, expected.1), (got, actual.1))
+        }
+        (Output::Generate(wanted), Output::Generate(got)) => {
+            generation::compare(wanted, got, tolerance.logprobs())
+        }
+        _ => Finding::fail("the outputs are of different tasks"),
+    }
 }
 
 /// For `--strict`: whatever did not pass, fails.

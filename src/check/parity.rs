@@ -1,6 +1,6 @@
 //! `[[parity]]`: whether two models of a spec give the same answers. Start at [`checks`].
 
-use super::{Evidence, Finding, corpus, inference};
+use super::{Evidence, Finding, inference};
 use crate::report::Check;
 use crate::spec::{Parity, Tolerance, ToleranceKeys};
 use crate::value::{Label, Output};
@@ -73,14 +73,13 @@ fn compare(
         (Output::Infer(expected), Output::Infer(actual)) => {
             let rules = inference::Rules {
                 tolerance,
-                names: &parity.outputs,
+                names: Some(&parity.outputs),
                 min_pass_rate: parity.min_pass_rate.unwrap_or(1.0),
             };
             inference::compare((expected, evidence.load), (actual, evidence.load), &rules)
         }
-        (Output::Tokenize(expected), Output::Tokenize(actual)) => {
-            corpus::compare((expected, evidence.load), (actual, evidence.load))
+        (expected, actual) => {
+            super::same_output((expected, evidence.load), (actual, evidence.load), tolerance)
         }
-        _ => Finding::fail("the outputs are of different tasks"),
     }))
 }

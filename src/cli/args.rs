@@ -1,11 +1,13 @@
 //! The command line's flags.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 use serde_json::Value;
 
+use crate::golden::megatron;
 use crate::render::Format;
+use crate::run::Options;
 use crate::spec::{Key, Override};
 
 const EXAMPLES: &str = "\
@@ -39,6 +41,8 @@ pub enum Command {
         #[command(flatten)]
         choice: Choice,
     },
+    /// Compare two Megatron-LM inference result files
+    Check(CheckArgs),
     /// Answer one request of the worker protocol
     #[command(hide = true)]
     Worker,
@@ -53,28 +57,53 @@ pub struct RunArgs {
     pub choice: Choice,
     #[command(flatten)]
     pub output: Output,
-    /// Forbid every download
-    #[arg(long)]
-    pub offline: bool,
-    /// Check outputs only, in one call a cell
-    #[arg(long)]
-    pub verify: bool,
-    /// Count any skipped or inconclusive check as failed
+    #[command(flatten)]
+    pub options: Options,
+}
+
+#[derive(Args)]
+pub struct CheckArgs {
+    /// The expected results
+    #[arg(long, value_name = "FILE")]
+    pub golden: PathBuf,
+    /// The results to check
+    #[arg(long, value_name = "FILE")]
+    pub current: PathBuf,
+    /// Check only these fields
+    #[arg(long, value_delimiter = ',', value_parser = megatron::METRICS)]
+    pub metrics: Vec<String>,
+    /// Change a tolerance, as in tolerance.logprobs=0.01
+    #[arg(long, value_name = "KEY.PATH=VALUE", value_parser = Override::parse)]
+    pub set: Vec<Override>,
+    /// Fail if the current file lacks a request
     #[arg(long)]
     pub strict: bool,
-    /// Keep each cell's whole inputs and outputs, as .npy files
-    #[arg(long, value_name = "DIR")]
-    pub save_outputs: Option<PathBuf>,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Args)]
 pub struct Output {
-    /// Where reports go
-    #[arg(long, value_name = "DIR", default_value = "reports")]
-    pub out: PathBuf,
-    /// What is rendered
-    #[arg(long, value_delimiter = ',', default_value = "md,json")]
-    pub format: Vec<Format>,
+    /// Where reports go [default: reports]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// What is rendered [default: md,json]
+    #[arg(long, value_delimiter = ',')]
+    format: Vec<Format>,
+}
+
+impl Output {
+    pub fn is_given(&self) -> bool {
+        self.out.is_some() || !self.format.is_empty()
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.out.as_deref().unwrap_or(Path::new("reports"))
+    }
+
+    pub fn formats(&self) -> &[Format] {
+        if self.format.is_empty() { &[Format::Md, Format::Json] } else { &self.format }
+    }
 }
 
 /// Changes to the spec, and which of its cells to run.

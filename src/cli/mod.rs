@@ -1,6 +1,7 @@
 //! Commands, what they print, and exit codes. Start at [`main`].
 
 mod args;
+mod check;
 mod plan;
 mod run;
 
@@ -12,9 +13,9 @@ use clap::Parser;
 
 use crate::exec::signals::{self, INTERRUPTED_EXIT_CODE};
 use crate::render::format::printable;
-use crate::report::Verdict;
+use crate::report::{Report, Status, Verdict, warnings};
 use crate::spec::Invalid;
-use crate::{files, worker};
+use crate::{files, render, worker};
 use args::{Cli, Command};
 
 pub fn main() -> ExitCode {
@@ -22,6 +23,7 @@ pub fn main() -> ExitCode {
     let outcome = match cli.command {
         None => run::run(&cli.run),
         Some(Command::Plan { spec, json, choice }) => plan::plan(&spec, json, &choice),
+        Some(Command::Check(args)) => check::check(&args),
         Some(Command::Worker) => {
             worker::serve().map(|well| if well { Verdict::Pass } else { Verdict::Fail })
         }
@@ -40,6 +42,28 @@ fn exit_code(outcome: &Result<Verdict>) -> u8 {
         Err(error) if error.is::<Invalid>() => 2,
         Ok(Verdict::Fail) | Err(_) => 1,
     }
+}
+
+/// Saves a report where `output` says, and shows it.
+fn present(report: &Report, output: Option<&args::Output>) -> Result<Verdict> {
+    let saved = output
+        .map(|output| crate::run::save(report, output.folder(), output.formats()))
+        .transpose();
+    for warning in &report.warnings {
+        files::say(&printable(&format!("warning: {warning}")));
+    }
+    let failed = report.cells.iter().filter(|cell| cell.status == Status::Failed);
+    for failure in warnings::gather(
+        failed.filter_map(|cell| Some((cell.label.id.as_str(), cell.reason.clone()?))),
+    ) {
+        files::say(&printable(&format!("error: {failure}")));
+    }
+    // Printed even if saving failed, so that the measurement is not lost.
+    print(&render::terminal(report))?;
+    for path in saved?.into_iter().flatten() {
+        files::say(&printable(&format!("wrote {}", path.display())));
+    }
+    Ok(report.verdict)
 }
 
 fn complain(error: &anyhow::Error) {

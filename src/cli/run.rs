@@ -7,10 +7,9 @@ use anyhow::{Result, bail};
 use super::args::{Choice, RunArgs};
 use crate::exec::signals;
 use crate::render::format::printable;
-use crate::report::{Status, Verdict};
-use crate::run::{self, Options, Plan};
+use crate::report::Verdict;
+use crate::run::{self, Finished, Plan};
 use crate::spec::Invalid;
-use crate::{files, render};
 
 pub fn load(spec: &Path, choice: &Choice) -> Result<Plan, Invalid> {
     let mut plan = Plan::load(spec, &choice.overrides())?;
@@ -22,11 +21,14 @@ pub fn run(args: &RunArgs) -> Result<Verdict> {
     signals::install()?;
     let mut verdict = Verdict::Pass;
     for plan in load_all(args)? {
-        // One spec's missing file does not cost the others their run.
-        verdict = verdict.max(run_one(&plan, args).unwrap_or_else(|error| {
-            super::complain(&error);
-            Verdict::Fail
-        }));
+        verdict = verdict.max(match run_one(&plan, args) {
+            // One spec's missing file does not cost the others their run.
+            Err(error) if !error.is::<Invalid>() => {
+                super::complain(&error);
+                Verdict::Fail
+            }
+            outcome => outcome?,
+        });
         signals::check()?;
     }
     Ok(verdict)
@@ -46,7 +48,7 @@ fn load_all(args: &RunArgs) -> Result<Vec<Plan>, Invalid> {
             Err(invalid) => faults.push(invalid.to_string()),
         }
     }
-    for job in plans.iter_mut().flat_map(|plan| &mut plan.jobs).filter(|_| args.verify) {
+    for job in plans.iter_mut().flat_map(|plan| &mut plan.jobs).filter(|_| args.options.verify) {
         job.cell.run = job.cell.run.clone().once();
     }
     if faults.is_empty() { Ok(plans) } else { Err(Invalid::new(faults.join("\n\nerror: "))) }
@@ -59,27 +61,10 @@ fn run_one(plan: &Plan, args: &RunArgs) -> Result<Verdict> {
             plan.document.path.display()
         );
     }
-    let options = Options {
-        out: args.output.out.clone(),
-        offline: args.offline,
-        verify: args.verify,
-        strict: args.strict,
-        save_outputs: args.save_outputs.clone(),
-    };
-    let report = run::run(plan, &options)?;
-    let saved = run::save(&report, &args.output.out, &args.output.format);
-    for warning in &report.warnings {
-        files::say(&printable(&format!("warning: {warning}")));
-    }
-    let failed = report.cells.iter().filter(|cell| cell.status == Status::Failed);
-    for failure in crate::report::warnings::gather(
-        failed.filter_map(|cell| Some((cell.label.id.as_str(), cell.reason.clone()?))),
-    ) {
-        files::say(&printable(&format!("error: {failure}")));
-    }
-    // Printed even if saving failed, so that the measurement is not lost.
-    super::print(&render::terminal(&report))?;
-    let paths: Vec<String> = saved?.iter().map(|path| path.display().to_string()).collect();
-    files::say(&printable(&format!("wrote {}", paths.join(", "))));
-    Ok(report.verdict)
+    let Finished { report, blessed } = run::run(plan, &args.options, args.output.folder())?;
+    let verdict = super::present(&report, Some(&args.output));
+    super::print(&printable(
+        &blessed.iter().map(|change| format!("bless: {change}\n")).collect::<String>(),
+    ))?;
+    verdict
 }

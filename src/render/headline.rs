@@ -1,9 +1,13 @@
 //! The one sentence that a report opens with.
 
 use super::format::{self, number};
-use crate::report::{Cell, Report, speedup};
+use crate::report::{Cell, Report, Verdict, speedup};
 
 pub fn headline(report: &Report) -> String {
+    if report.cells.is_empty() && !report.checks.is_empty() {
+        let agrees = if report.verdict == Verdict::Pass { "agree" } else { "do not agree" };
+        return format!("The current results {agrees} with the golden ones.");
+    }
     let rows = speedup::rows(&report.cells);
     let Some(first) =
         rows.iter().find(|row| row[0].label.model == report.baseline).or(rows.first())

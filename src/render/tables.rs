@@ -8,12 +8,13 @@ use super::format::{self, number};
 use super::table::{Builder, Table};
 use crate::report::{Cell, Comparison, Report, Status};
 use crate::spec::TaskName;
-use crate::value::{Label, Output, axis_text};
+use crate::value::{Generation, Label, Output, axis_text};
 
 pub fn tables(report: &Report) -> Vec<Table> {
     let cells: Vec<&Cell> = report.cells.iter().filter(|cell| cell.status == Status::Ok).collect();
     let (speed, outputs) = match report.task {
         TaskName::Infer => (vec![latency(report, &cells)], classes(&cells)),
+        TaskName::Generate => (vec![generation(report, &cells)], texts(&cells)),
         TaskName::Tokenize => (vec![pivot(report), rates(report, &cells)], corpora(&cells)),
     };
     let speed =
@@ -255,5 +256,42 @@ fn corpora(cells: &[&Cell]) -> Option<Table> {
             encoded(cell).map(|encoded| encoded.bytes as f64 / encoded.documents as f64)
         })
         .column("Tokens", true, |cell| Some(encoded(cell)?.tokens.to_string()))
+        .finish()
+}
+
+fn generated(cell: &Cell) -> Option<&Generation> {
+    match &cell.output {
+        Some(Output::Generate(generation)) => Some(generation),
+        _ => None,
+    }
+}
+
+fn generation(report: &Report, cells: &[&Cell]) -> Option<Table> {
+    let length = |cell: &Cell| generated(cell).map(|generation| generation.generated_tokens.len());
+    let inputs: IndexSet<&str> = cells.iter().map(|cell| cell.label.input.as_str()).collect();
+    let lengths: IndexSet<_> = cells.iter().map(|cell| (&cell.label.input, length(cell))).collect();
+    let table = with_threads(by_cell("Generation", cells), cells)
+        .number("Mean ms", |cell| Some(cell.latency_ms.as_ref()?.mean))
+        .number("Min ms", |cell| Some(cell.latency_ms.as_ref()?.min))
+        .number("Max ms", |cell| Some(cell.latency_ms.as_ref()?.max))
+        .column("Tokens", true, |cell| Some(length(cell)?.to_string()))
+        .number("Tokens/s", |cell| cell.metric("tokens_per_s"))
+        .number("First token ms", |cell| cell.metric("ttft_ms"))
+        .number("Decode tokens/s", |cell| cell.metric("decode_tokens_per_s"))
+        .number("Load ms", |cell| cell.metric("load_ms"))
+        .note(if lengths.len() > inputs.len() { "The cells generated different numbers of tokens, so they are compared by rate, not by latency." } else { "" });
+    with_cost(table, report).finish()
+}
+
+fn texts(cells: &[&Cell]) -> Option<Table> {
+    const SHOWN: usize = 300;
+    by_output("Generated text", &distinct(cells))
+        .column("Prompt tokens", true, |cell| {
+            Some(generated(cell)?.prompt_tokens.len().to_string())
+        })
+        .text("Text", |cell| {
+            let text = &generated(cell)?.generated_text;
+            Some(text.chars().take(SHOWN).chain(text.chars().nth(SHOWN).map(|_| '…')).collect())
+        })
         .finish()
 }

@@ -169,6 +169,28 @@ pub struct Check {
 }
 
 impl Report {
+    /// A report of nothing, which has therefore not passed.
+    pub fn new(name: &str, task: TaskName, machine: Machine) -> Self {
+        Self {
+            format: FORMAT,
+            name: name.into(),
+            task,
+            verdict: Verdict::Fail,
+            complete: true,
+            verify: false,
+            baseline: String::new(),
+            spec: Value::Null,
+            machine,
+            assets: Vec::new(),
+            warnings: Vec::new(),
+            cells: Vec::new(),
+            comparisons: Vec::new(),
+            scaling: Vec::new(),
+            summary: Vec::new(),
+            checks: Vec::new(),
+        }
+    }
+
     /// Fills in what follows from the cells and checks: comparisons, summary and verdict.
     pub fn conclude(&mut self, interrupted: bool) {
         self.comparisons = speedup::comparisons(&self.cells, &self.baseline);

@@ -12,7 +12,7 @@ mod save;
 mod scratch;
 mod trial;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use rand::SeedableRng;
@@ -22,7 +22,7 @@ use rand::seq::SliceRandom;
 use crate::assets::Store;
 use crate::exec::{Interrupted, signals};
 use crate::machine::Machine;
-use crate::report::{self, Report, warnings};
+use crate::report::{Report, warnings};
 use crate::{check, files};
 pub use job::Plan;
 use judge::Judge;
@@ -32,73 +32,99 @@ pub use save::save;
 use scratch::Scratch;
 use trial::Trial;
 
+/// How to run, as the command line says it.
+#[derive(clap::Args)]
 pub struct Options {
-    pub out: PathBuf,
+    /// Forbid every download
+    #[arg(long)]
     pub offline: bool,
+    /// Check outputs only, in one call a cell
+    #[arg(long)]
     pub verify: bool,
+    /// Count any skipped or inconclusive check as failed
+    #[arg(long)]
     pub strict: bool,
+    /// Write the goldens
+    #[arg(long)]
+    pub bless: bool,
+    /// Ignore the goldens
+    #[arg(long, conflicts_with = "bless")]
+    pub no_golden: bool,
+    /// Name the class of machine that speed and memory goldens belong to
+    #[arg(long, value_name = "NAME")]
+    pub platform: Option<String>,
+    /// Keep each cell's whole inputs and outputs, as .npy files
+    #[arg(long, value_name = "DIR")]
     pub save_outputs: Option<PathBuf>,
+}
+
+pub struct Finished {
+    pub report: Report,
+    /// What `--bless` changed, a line each.
+    pub blessed: Vec<String>,
 }
 
 /// Measures and checks a plan's chosen cells. From the first measurement on, an interrupt is
 /// left pending for the caller, who gets a report of what was done.
-pub fn run(plan: &Plan, options: &Options) -> Result<Report> {
+pub fn run(plan: &Plan, options: &Options, out: &Path) -> Result<Finished> {
     signals::defer(false);
     let machine = Machine::this_one();
+    let platform = options.platform.clone().unwrap_or_else(|| machine.platform());
+    let goldens = judge::open_goldens(plan, options, &platform)?;
     let mut store = Store::from_environment(options.offline);
     let resolved = resolve::resolve(plan, &mut store)?;
-    let scratch = Scratch::open(&options.out, &plan.spec.name)?;
+    let scratch = Scratch::open(out, &plan.spec.name)?;
     let mut trials = prepare::trials(plan, &resolved, &scratch);
 
     signals::defer(true);
-    let mut rounds = Rounds {
-        scratch: &scratch,
-        order: ChaCha8Rng::seed_from_u64(plan.spec.run.seed()),
-        progress: Progress::new(),
-    };
-    let judge = Judge { plan, scratch: &scratch, verify: options.verify };
-    let interrupted = rounds.until_decided(&mut trials, &judge).is_err();
-    drop(rounds);
-    let mut checks = judge.checks(&trials);
-    if options.strict {
-        check::make_strict(&mut checks);
-    }
-    if let Some(folder) = &options.save_outputs {
-        let folder = folder.join(files::file_name(&plan.spec.name));
-        // The measurements are worth a report even so.
-        if let Err(error) =
-            trials.iter().try_for_each(|trial| export::export(trial, &scratch.blobs, &folder))
-        {
-            checks.push(check::Finding::fail(format!("{error:#}")).into_check(
-                "save-outputs",
-                "",
-                None,
-            ));
-        }
-    }
+    let judge =
+        Judge { plan, options, resolved: &resolved, scratch: &scratch, machine: &machine, goldens };
+    let order = ChaCha8Rng::seed_from_u64(plan.spec.run.seed());
+    let interrupted = Rounds { scratch: &scratch, order, progress: Progress::new() }
+        .until_decided(&mut trials, &judge)
+        .is_err();
 
     let mut report = Report {
-        format: report::FORMAT,
-        name: plan.spec.name.clone(),
-        task: plan.spec.task,
-        verdict: report::Verdict::Fail,
         complete: !interrupted && trials.len() == plan.jobs.len(),
         verify: options.verify,
         baseline: plan.spec.baseline.clone(),
         spec: redact::spec(&plan.document.root),
-        machine,
-        assets: resolved.assets,
+        assets: resolved.assets.clone(),
         warnings: store.warnings,
         cells: trials.iter().map(Trial::to_cell).collect(),
-        comparisons: Vec::new(),
-        scaling: Vec::new(),
-        summary: Vec::new(),
-        checks,
+        ..Report::new(&plan.spec.name, plan.spec.task, machine.clone())
     };
+    judge.check(&trials, &mut report);
+    // The measurements are worth a report even if these two cannot write their files.
+    let mut blessed = Vec::new();
+    if options.bless && !interrupted {
+        let outcome = judge.bless(&trials, &mut report).map(|changes| blessed = changes);
+        note_failure("bless", outcome, &mut report);
+    }
+    if let Some(folder) =
+        options.save_outputs.as_ref().map(|folder| folder.join(files::file_name(&plan.spec.name)))
+    {
+        note_failure(
+            "save-outputs",
+            trials.iter().try_for_each(|trial| export::export(trial, &scratch.blobs, &folder)),
+            &mut report,
+        );
+    }
+    if options.strict {
+        check::make_strict(&mut report.checks);
+    }
     annotate(&mut report, &trials);
     Redactor::new(plan, scratch.path()).report(&mut report);
     report.conclude(interrupted);
-    Ok(report)
+    Ok(Finished { report, blessed })
+}
+
+fn note_failure(step: &str, outcome: Result<()>, report: &mut Report) {
+    report.checks.extend(
+        outcome
+            .err()
+            .map(|error| check::Finding::fail(format!("{error:#}")).into_check(step, "", None)),
+    );
 }
 
 struct Rounds<'a> {
@@ -110,8 +136,7 @@ struct Rounds<'a> {
 impl Rounds<'_> {
     /// Gives every cell its processes, then more to those on which a check is in doubt.
     fn until_decided(&mut self, trials: &mut [Trial], judge: &Judge) -> Result<(), Interrupted> {
-        let mut goals: Vec<usize> =
-            trials.iter().map(|trial| trial.job.cell.run.processes).collect();
+        let mut goals: Vec<usize> = trials.iter().map(|trial| judge.first_goal(trial)).collect();
         loop {
             self.measure(trials, &goals)?;
             let (doubtful, before) = (judge.in_doubt(trials), goals.clone());

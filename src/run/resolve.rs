@@ -10,8 +10,8 @@ use indexmap::{IndexMap, IndexSet};
 use super::job::{Job, Plan};
 use crate::assets::{self, Asset, Store};
 use crate::backend::Loader;
-use crate::report;
 use crate::spec::{Key, Source, Want};
+use crate::{files, report};
 
 /// One job's files, by the names that its backend and its task gave them.
 #[derive(Default)]
@@ -22,6 +22,27 @@ pub struct Files {
     pub library: Option<PathBuf>,
     /// That runtime's package and version, if it is the pinned one.
     pub pinned: Option<(&'static str, &'static str)>,
+}
+
+impl Files {
+    /// One sha256 for each key of the model and input: its file's, or that of its files' hashes.
+    pub fn hashes(&self) -> IndexMap<String, String> {
+        let found = self
+            .model
+            .iter()
+            .chain(&self.sources)
+            .filter(|(name, asset)| *name != "labels" && !asset.files.is_empty());
+        let hashes = found.map(|(name, asset)| match &asset.files[..] {
+            [file] => (name.clone(), file.sha256.clone()),
+            all => (
+                name.clone(),
+                files::sha256(
+                    all.iter().map(|file| file.sha256.as_str()).collect::<String>().as_bytes(),
+                ),
+            ),
+        });
+        hashes.collect()
+    }
 }
 
 pub struct Resolved {

@@ -14,7 +14,7 @@ use crate::protocol::{Action, Measure};
 use crate::report::{self, Status};
 use crate::spec::{MAX_SAMPLES, Run, Timed};
 use crate::stats::{self, Latency};
-use crate::task::{self, Case, Found};
+use crate::task::{self, Case, Found, Timing};
 use crate::value::{Output, Payload, Process, Runtime, Unavailable};
 
 pub struct Trial<'a> {
@@ -145,13 +145,10 @@ impl Ready {
         }
     }
 
-    fn metrics(&self, latency: &Latency) -> IndexMap<String, Number> {
+    fn metrics(&self) -> IndexMap<String, Number> {
         let processes = &self.processes;
-        let rates = task::get(self.contact.setup.task).rates(
-            &self.outputs[0],
-            processes,
-            latency.mean / 1e3,
-        );
+        let rates = task::get(self.contact.setup.task)
+            .rates(&self.outputs[0], Timing::of(processes, stats::mean));
         let reals = rates
             .into_iter()
             .chain([("load_ms", stats::median(processes.iter().map(|process| process.load_ms)))]);
@@ -219,7 +216,7 @@ impl<'a> Trial<'a> {
             status: Status::Ok,
             reason: None,
             processes: ready.processes.clone(),
-            metrics: ready.metrics(&latency),
+            metrics: ready.metrics(),
             latency_ms: Some(latency),
             output: ready.outputs.first().cloned(),
             deterministic: (ready.processes.len() > 1).then_some(ready.outputs.len() == 1),

@@ -1,4 +1,4 @@
-//! The tables that ask for checks: `[tolerance]`, `[[parity]]` and `[[limit]]`.
+//! The tables that ask for checks: `[tolerance]`, `[[parity]]`, `[[limit]]` and `[golden]`.
 
 use std::num::NonZeroUsize;
 
@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Table;
+use super::{Document, Invalid, Key, Override, Table};
 
 /// A tolerance table as written. Checks read it through [`Tolerance`].
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -17,6 +17,47 @@ pub struct ToleranceKeys {
     /// tolerances for single output tensors, by name
     #[serde(default)]
     pub outputs: IndexMap<String, TensorKeys>,
+    /// how far throughput may move from its golden
+    #[serde(default)]
+    throughput: ThroughputKeys,
+    /// how far peak memory may move from its golden, as a share
+    #[schemars(range(min = 0))]
+    memory: Option<f64>,
+    /// how far each log-probability may be from its golden
+    #[schemars(range(min = 0))]
+    logprobs: Option<f64>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ThroughputKeys {
+    #[schemars(range(min = 0), extend("exclusiveMaximum" = 1))]
+    slower: Option<f64>,
+    #[schemars(extend("exclusiveMinimum" = 0))]
+    faster: Option<f64>,
+}
+
+impl ToleranceKeys {
+    /// For a command that has no spec, only `--set tolerance.…`.
+    pub fn from_overrides(overrides: &[Override]) -> Result<Self, Invalid> {
+        let mut document = Document::parse("".as_ref(), String::new())?;
+        for change in overrides {
+            if change.key.0[0] != "tolerance" {
+                return Err(Invalid::new(format!(
+                    "{}: only `tolerance.…` can be set here",
+                    change.flag
+                )));
+            }
+            document.apply(change)?;
+        }
+        let mut problems = super::validate::problems(&document.root);
+        problems.retain(|problem| !problem.key.0.is_empty());
+        if !problems.is_empty() {
+            return Err(document.invalid(problems));
+        }
+        let table = document.root["tolerance"].as_object().cloned().unwrap_or_default();
+        super::keys::parse(&table, Key::of).map_err(|problem| document.invalid([problem]))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -48,6 +89,26 @@ pub struct TensorRule {
 pub struct Tolerance<'a>(pub &'a [&'a ToleranceKeys]);
 
 impl Tolerance<'_> {
+    fn get(self, key: impl Fn(&ToleranceKeys) -> Option<f64>) -> Option<f64> {
+        self.0.iter().find_map(|keys| key(keys))
+    }
+
+    /// The shares by which throughput may be slower, and faster.
+    pub fn throughput(self) -> (f64, f64) {
+        (
+            self.get(|keys| keys.throughput.slower).unwrap_or(0.10),
+            self.get(|keys| keys.throughput.faster).unwrap_or(0.20),
+        )
+    }
+
+    pub fn memory(self) -> f64 {
+        self.get(|keys| keys.memory).unwrap_or(0.05)
+    }
+
+    pub fn logprobs(self) -> f64 {
+        self.get(|keys| keys.logprobs).unwrap_or(0.001)
+    }
+
     /// The rule for an output that goes by any of `names`.
     ///
     /// Plain `integers` get no relative tolerance unless the spec gives one: token 30,010 is
@@ -103,4 +164,28 @@ pub struct Limit {
     pub selector: Table,
     pub min: Option<f64>,
     pub max: Option<f64>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GoldenKeys {
+    /// the file of outputs; speed and memory go to one file per platform beside it
+    #[schemars(length(min = 1))]
+    pub path: Option<String>,
+    /// what is checked; by default all three
+    #[serde(default = "every_check")]
+    #[schemars(length(min = 1))]
+    pub check: Vec<GoldenCheck>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum GoldenCheck {
+    Outputs,
+    Speed,
+    Memory,
+}
+
+fn every_check() -> Vec<GoldenCheck> {
+    vec![GoldenCheck::Outputs, GoldenCheck::Speed, GoldenCheck::Memory]
 }

@@ -22,7 +22,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use checks::{Limit, Parity, TensorRule, Tolerance, ToleranceKeys};
+pub use checks::{GoldenCheck, GoldenKeys, Limit, Parity, TensorRule, Tolerance, ToleranceKeys};
 pub use document::{Document, Invalid, Override};
 pub use key::{Key, Problem};
 pub use keys::{ByName, Keys, Text};
@@ -38,6 +38,7 @@ pub const MAX_THREADS: usize = 4096;
 pub enum TaskName {
     Infer,
     Tokenize,
+    Generate,
 }
 
 impl fmt::Display for TaskName {
@@ -81,6 +82,7 @@ pub struct Spec {
     pub parity: Vec<Parity>,
     #[serde(default)]
     pub limit: Vec<Limit>,
+    pub golden: Option<GoldenKeys>,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -138,6 +140,11 @@ pub struct ModelKeys {
     /// skip it, with the reason, when its file, library or device is missing
     #[serde(default)]
     pub optional: bool,
+    /// `false` leaves it out of the goldens
+    pub golden: Option<bool>,
+    /// overrides [tolerance] for its goldens
+    #[serde(default)]
+    pub tolerance: ToleranceKeys,
 }
 
 impl Spec {

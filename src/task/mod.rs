@@ -1,6 +1,7 @@
 //! What is measured. Each task implements [`Task`] for the parent, and turns its backends'
 //! trait into a [`Workload`] for the worker.
 
+pub mod generate;
 pub mod infer;
 pub mod tokenize;
 
@@ -15,12 +16,13 @@ use serde_json::Value;
 use crate::spec::{Keys, Problem, TaskName, Want};
 use crate::value::{Blobs, Output, Payload, Process, Signature};
 
-pub const ALL: [TaskName; 2] = [TaskName::Infer, TaskName::Tokenize];
+pub const ALL: [TaskName; 3] = [TaskName::Infer, TaskName::Tokenize, TaskName::Generate];
 
 pub fn get(name: TaskName) -> &'static dyn Task {
     match name {
         TaskName::Infer => &infer::Infer,
         TaskName::Tokenize => &tokenize::Tokenize,
+        TaskName::Generate => &generate::Generate,
     }
 }
 
@@ -59,13 +61,32 @@ pub trait Task {
         warnings: &mut Vec<String>,
     ) -> Result<Output>;
 
-    /// The metrics of `processes`, given a typical call's latency. Leaves out any that is undefined.
-    fn rates(
-        &self,
-        output: &Output,
-        processes: &[Process],
-        seconds: f64,
-    ) -> Vec<(&'static str, f64)>;
+    /// Its metrics, leaving out any that is undefined.
+    fn rates(&self, output: &Output, timing: Timing) -> Vec<(&'static str, f64)>;
+}
+
+/// A typical call's times, in seconds.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    call: f64,
+    /// A process's very first call.
+    first_call: Option<f64>,
+    first_token: Option<f64>,
+}
+
+impl Timing {
+    /// `average` is the mean for a report's figures, and the median for a check's.
+    pub fn of(processes: &[Process], average: fn(&[f64]) -> f64) -> Self {
+        let seconds = |times: fn(&Process) -> &[f64]| {
+            let all: Vec<f64> = processes.iter().flat_map(times).copied().collect();
+            (!all.is_empty()).then(|| average(&all) / 1e3)
+        };
+        Self {
+            call: seconds(|process| &process.samples_ms).unwrap_or(f64::NAN),
+            first_call: seconds(|process| process.first_call_ms.as_slice()),
+            first_token: seconds(|process| &process.first_token_ms),
+        }
+    }
 }
 
 /// One cell, as its task sees it.

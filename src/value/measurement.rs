@@ -51,6 +51,9 @@ pub struct Process {
     /// The very first call, whether it was warm-up or timed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_call_ms: Option<f64>,
+    /// For `generate`: the time to the first token within each timed call.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub first_token_ms: Vec<f64>,
     /// The cores that the worker could use.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cores: Option<usize>,

@@ -12,8 +12,10 @@ mod tensor;
 pub use blobs::Blobs;
 pub use label::{Axes, Label, axis_text};
 pub use measurement::{Coverage, Process, Runtime};
-pub use output::{Class, Inference, Item, Output, TensorDigest, Tokenization};
-pub use payload::{Corpus, InputItem, Payload, RawInference, RawTensor, RawTokenization, words};
+pub use output::{Class, Generation, Inference, Item, Output, TensorDigest, Tokenization};
+pub use payload::{
+    Corpus, InputItem, Payload, Prompt, RawInference, RawTensor, RawTokenization, words,
+};
 pub use real::Real;
 pub use tensor::{Dim, Dtype, Quantization, Signature, Tensor, TensorInfo, best};
 

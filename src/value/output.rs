@@ -12,6 +12,7 @@ use super::{Dtype, Quantization, Real};
 pub enum Output {
     Infer(Inference),
     Tokenize(Tokenization),
+    Generate(Generation),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,4 +75,19 @@ pub struct Tokenization {
     pub sha256: String,
     /// Of each document's number of ids, likewise.
     pub lengths_sha256: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Generation {
+    #[serde(default)]
+    pub prompt_tokens: Vec<u32>,
+    pub generated_tokens: Vec<u32>,
+    /// The model's own for each new token, before temperature. Empty if a worker gives none.
+    #[serde(default)]
+    pub logprobs: Vec<Real>,
+    #[serde(default)]
+    pub generated_text: String,
+    /// For each greedy token, by how much its log-probability led the next best.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub margins: Vec<Real>,
 }

@@ -20,6 +20,20 @@ pub enum Payload {
         items: Vec<InputItem>,
     },
     Tokenize(Corpus),
+    Generate(Prompt),
+}
+
+/// A prompt and the task's settings, with their defaults filled in.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Prompt {
+    pub prompt: String,
+    pub max_new_tokens: usize,
+    pub max_length: Option<usize>,
+    pub truncate: Option<usize>,
+    pub temperature: f64,
+    pub top_p: f64,
+    pub ignore_eos: bool,
+    pub chat: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -2,8 +2,10 @@
 
 mod assets;
 mod corpora;
+mod goldens;
 mod inputs;
 mod limits;
+mod megatron;
 mod onnx;
 mod parity;
 mod processes;

@@ -65,9 +65,9 @@ fn the_coral_spec_names_the_triangle_and_skips_the_edge_tpu_with_its_reason() {
     }
 
     project
-        .runner("coral.toml --processes 2")
+        .runner("coral.toml --processes 2 --set golden.path=${ROOT}/golden/coral.json")
         .code(0)
-        .says(&["pass: 4 cells ok, 1 skipped", "edgetpu_compiler"]);
+        .says(&["pass: 4 cells ok, 1 skipped; 4 checks passed", "edgetpu_compiler"]);
     let report = project.report("coral");
     for threads in [1, 2, 4, 8] {
         let cell = cell(&report, &format!("cpu/triangle/threads={threads}"));

@@ -12,12 +12,12 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Case, Task};
+use super::{Case, Task, Timing};
 use crate::input::image;
 use crate::input::labels::Labels;
 use crate::spec::{ByName, Form, Keys, Problem, Source, Want};
 use crate::value::{
-    Blobs, Dtype, Inference, Item, Output, Payload, Process, RawInference, Signature, TensorDigest,
+    Blobs, Dtype, Inference, Item, Output, Payload, RawInference, Signature, TensorDigest,
 };
 
 pub use workload::{Inferring, Model};
@@ -189,7 +189,7 @@ impl Task for Infer {
         }))
     }
 
-    fn rates(&self, _: &Output, _: &[Process], seconds: f64) -> Vec<(&'static str, f64)> {
-        vec![("fps", 1.0 / seconds)]
+    fn rates(&self, _: &Output, timing: Timing) -> Vec<(&'static str, f64)> {
+        vec![("fps", 1.0 / timing.call)]
     }
 }

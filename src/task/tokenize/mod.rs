@@ -13,12 +13,11 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Case, Task};
+use super::{Case, Task, Timing};
 use crate::input::corpus::{self, Kind};
 use crate::spec::{Form, Keys, Problem, Source, Want};
-use crate::stats;
 use crate::value::{
-    self, Blobs, Corpus, Output, Payload, Process, RawTokenization, Signature, Tokenization,
+    self, Blobs, Corpus, Output, Payload, RawTokenization, Signature, Tokenization,
 };
 
 pub use workload::{Tokenizer, Tokenizing};
@@ -158,24 +157,18 @@ impl Task for Tokenize {
         }))
     }
 
-    fn rates(
-        &self,
-        output: &Output,
-        processes: &[Process],
-        seconds: f64,
-    ) -> Vec<(&'static str, f64)> {
+    fn rates(&self, output: &Output, timing: Timing) -> Vec<(&'static str, f64)> {
         let Output::Tokenize(Tokenization { documents, bytes, tokens, .. }) = *output else {
             return Vec::new();
         };
         let megabytes = bytes as f64 / f64::from(1 << 20);
-        let first_ms: Vec<f64> =
-            processes.iter().filter_map(|process| process.first_call_ms).collect();
-        vec![
-            ("mb_per_s", megabytes / seconds),
-            ("texts_per_s", documents as f64 / seconds),
-            ("tokens_per_s", tokens as f64 / seconds),
+        let mut rates = vec![
+            ("mb_per_s", megabytes / timing.call),
+            ("texts_per_s", documents as f64 / timing.call),
+            ("tokens_per_s", tokens as f64 / timing.call),
             ("bytes_per_token", bytes as f64 / tokens as f64),
-            ("first_pass_mb_per_s", megabytes / (stats::mean(&first_ms) / 1e3)),
-        ]
+        ];
+        rates.extend(timing.first_call.map(|first| ("first_pass_mb_per_s", megabytes / first)));
+        rates
     }
 }
