@@ -195,8 +195,32 @@ def gate() -> None:
         print(f"{platform}, {rule} rule: {count} {verdict}")
 
 
-BENCHMARKS: list[Callable[[], None]] = [
-    gate,
+def torch_peers() -> dict[str, str]:
+    heavy = ["torch", "torchaudio", "transformers", "peft", "gguf", "s3tokenizer", "onnx"]
+    return packages("python-torch", *heavy)
+
+
+def llm() -> None:
+    """pip compiles llama.cpp for this CPU, which takes some minutes the first time."""
+    spec, torch = ROOT / "specs/peers/llm.toml", torch_peers()
+    gguf = OUT / "smollm2-q8_0.gguf"
+    if not gguf.exists():
+        python(
+            "import huggingface_hub, subprocess, sys\n"
+            "folder = huggingface_hub.snapshot_download('HuggingFaceTB/SmolLM2-135M-Instruct')\n"
+            f"convert = [sys.executable, 'to_gguf.py', folder, {str(gguf)!r}, '--kind', 'q8_0']\n"
+            "subprocess.run(convert, check=True)",
+            str(ROOT / "scripts"),
+            torch,
+        )
+    llama = packages("python-llama", "llama-cpp-python")
+    env = {"TORCH_PACKAGES": torch["PYTHONPATH"], "LLAMA_PACKAGES": llama["PYTHONPATH"]}
+    for cell in run(spec, {**env, "PYTHON": sys.executable})["cells"]:
+        rates = [cell["metrics"][f"{stage}_tokens_per_s"] for stage in ("prefill", "decode")]
+        print(f"{cell['id']}: prefill {rates[0]:.0f}, decode {rates[1]:.1f} tokens/s")
+
+
+BENCHMARKS: list[Callable[[], None]] = [gate, llm,
     overheads,
     tflite,
     onnx,

@@ -36,6 +36,17 @@ pub enum Action {
     Describe,
     /// Answer with `loaded`, `samples` and `output`.
     Measure(Measure),
+    /// For parity of `generate`: answer with `output`.
+    Score(Score),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Score {
+    pub data: Payload,
+    pub prompt_tokens: Vec<u32>,
+    /// The tokens to score, which follow the prompt.
+    pub tokens: Vec<u32>,
+    pub output_folder: PathBuf,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -120,9 +131,9 @@ impl Reply {
         self.signature.context("the worker ended without answering `describe` with a `signature`")
     }
 
-    pub fn measured(self, asked: &Measure) -> Result<(Runtime, Process, Value)> {
-        let runtime = self.runtime.context("the worker ended without a `loaded` event")?;
-        let process = self.process.context("the worker ended without its `samples`")?;
+    pub fn measured(mut self, asked: &Measure) -> Result<(Runtime, Process, Value)> {
+        let runtime = self.runtime.take().context("the worker ended without a `loaded` event")?;
+        let process = self.process.take().context("the worker ended without its `samples`")?;
         let count = process.samples_ms.len();
         if count == 0
             || count > MAX_SAMPLES
@@ -166,10 +177,12 @@ impl Reply {
                 coverage.total_nodes
             );
         }
-        let output = self
-            .output
+        Ok((runtime, process, self.output()?))
+    }
+
+    pub fn output(self) -> Result<Value> {
+        self.output
             .filter(|output| !output.is_null())
-            .context("the worker ended without an `output`")?;
-        Ok((runtime, process, output))
+            .context("the worker ended without an `output`")
     }
 }

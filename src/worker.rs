@@ -10,8 +10,8 @@ use nix::time::ClockId;
 
 use crate::backend::{self, Loader};
 use crate::machine;
-use crate::protocol::{Action, Event, Measure, Request, VERSION};
-use crate::task::Workload;
+use crate::protocol::{Action, Event, Measure, Request, Score, VERSION};
+use crate::task::{Engine, Workload, generate};
 use crate::value::{Process, Unavailable};
 
 /// Answers the request on stdin. Returns whether that went well.
@@ -44,13 +44,23 @@ fn answer(send: &mut impl FnMut(Event) -> Result<()>) -> Result<()> {
     let load_ms = milliseconds(start.elapsed());
     match action {
         Action::Describe => send(Event::Signature(engine.signature())),
+        Action::Score(Score { prompt_tokens, tokens, output_folder, .. }) => {
+            let Engine::Generate(mut model) = engine else {
+                bail!("only a language model can score")
+            };
+            send(Event::Output {
+                output: generate::score(model.as_mut(), &prompt_tokens, &tokens, &output_folder)?,
+            })
+        }
         Action::Measure(measure) => {
-            let mut workload = engine.into_workload(measure.data.clone(), setup.threads)?;
+            let mut workload =
+                engine.into_workload(measure.data.clone(), setup.threads, setup.seed)?;
             send(Event::Loaded(runtime))?;
             let timed = time(workload.as_mut(), &measure)?;
             send(Event::Samples(Process {
                 load_ms,
                 peak_rss_bytes: machine::peak_resident_bytes(),
+                peak_device_bytes: workload.peak_device_bytes(),
                 cores: Some(machine::usable_cores()),
                 threads: machine::running_threads(),
                 ..timed
@@ -80,6 +90,7 @@ fn time(workload: &mut dyn Workload, measure: &Measure) -> Result<Process> {
     let duration =
         measure.duration_ms.map_or(Duration::MAX, |ms| Duration::from_secs_f64(ms / 1e3));
     let mut samples_ms = Vec::with_capacity(measure.timed);
+    let mut first_token_ms = Vec::new();
     let mut cpu_in_resets = Duration::ZERO;
     let cpu_at_start = cpu_time()?;
     let began = Instant::now();
@@ -96,6 +107,7 @@ fn time(workload: &mut dyn Workload, measure: &Measure) -> Result<Process> {
         let now = Instant::now();
 
         samples_ms.push(milliseconds(now - start));
+        first_token_ms.extend(workload.first_token().map(|first| milliseconds(first - start)));
         (lap, end) = (now - end, now);
         if end - began >= duration {
             break;
@@ -103,7 +115,7 @@ fn time(workload: &mut dyn Workload, measure: &Measure) -> Result<Process> {
     }
     let cpu_ms = milliseconds(cpu_time()? - cpu_at_start - cpu_in_resets);
     let first_call_ms = first.map(milliseconds).or(samples_ms.first().copied());
-    Ok(Process { samples_ms, cpu_ms, first_call_ms, ..Process::default() })
+    Ok(Process { samples_ms, cpu_ms, first_call_ms, first_token_ms, ..Process::default() })
 }
 
 fn cpu_time() -> Result<Duration> {

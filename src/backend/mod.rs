@@ -3,6 +3,7 @@
 //! A backend's keys are always compiled, so that every build reads every spec; only its
 //! `load` depends on a cargo feature.
 
+mod candle;
 pub mod external;
 mod onnx;
 mod tflite;
@@ -21,8 +22,14 @@ use crate::spec::{Keys, NativeLibrary, Problem, Table, TaskName, Want};
 use crate::task::{self, Engine};
 use crate::value::Runtime;
 
-pub const ALL: &[Backend] =
-    &[tflite::BACKEND, onnx::BACKEND, tiktoken::BACKEND, tokenizers::BACKEND, external::BACKEND];
+pub const ALL: &[Backend] = &[
+    tflite::BACKEND,
+    onnx::BACKEND,
+    tiktoken::BACKEND,
+    tokenizers::BACKEND,
+    candle::FOR_GENERATE,
+    external::BACKEND,
+];
 
 pub fn find(name: &str, task: TaskName) -> Option<&'static Backend> {
     ALL.iter().find(|backend| backend.name == name && backend.tasks.contains(&task))

@@ -124,6 +124,8 @@ def serve(load: Callable[[Cell], Any], describe: Callable[[Cell], Any] | None = 
         cell = Cell(request)
         if request["action"] == "describe":
             _send("signature", **(describe(cell) if describe else {"inputs": []}))
+        elif request["action"] == "score":
+            _score(_Model(load(cell)), request)
         else:
             _measure(load, cell, request)
     except Unavailable as missing:
@@ -181,6 +183,17 @@ def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -
     _send("samples", metrics={name: float(value) for name, value in own.items()}, **figures)
 
     _send("output", output=_OUTPUTS[cell.task](model, cell, result, request["output_folder"]))
+    (model.method("close") or (lambda: None))()
+
+
+def _score(model: _Model, request: dict[str, Any]) -> None:
+    score, logprobs = model.method("score"), None
+    if score:
+        model.reset()
+        scored = score(request["prompt_tokens"], request["tokens"])
+        path = os.path.join(request["output_folder"], "logprobs")
+        logprobs = _write_tensor("logprobs", scored, path)
+    _send("output", output={"logprobs": logprobs})
     (model.method("close") or (lambda: None))()
 
 

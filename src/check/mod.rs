@@ -8,7 +8,8 @@ mod finding;
 pub mod generation;
 mod inference;
 pub mod limit;
-mod parity;
+pub mod parity;
+pub mod scores;
 pub mod speed;
 mod tensor;
 
@@ -32,6 +33,8 @@ pub struct Evidence<'a> {
     /// Every distinct output of each cell: all of them must pass.
     pub outputs: HashMap<&'a str, &'a [Output]>,
     pub load: Load<'a>,
+    /// By the scoring cell's id, and the id of the cell whose tokens it scored.
+    pub scores: &'a HashMap<(String, String), scores::Scores>,
     /// A task's metric for one process alone, from its median call.
     pub rate: &'a dyn Fn(&Cell, &Process, &str) -> Option<f64>,
 }

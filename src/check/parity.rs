@@ -1,7 +1,7 @@
 //! `[[parity]]`: whether two models of a spec give the same answers. Start at [`checks`].
 
-use super::{Evidence, Finding, inference};
-use crate::report::Check;
+use super::{Evidence, Finding, inference, scores};
+use crate::report::{Check, Verdict};
 use crate::spec::{Parity, Tolerance, ToleranceKeys};
 use crate::value::{Label, Output};
 
@@ -40,6 +40,31 @@ pub fn checks(parity: &Parity, general: &ToleranceKeys, evidence: &Evidence) -> 
     let mut check = |(reference, candidate): (&Label, &Label)| {
         let finding = evidence.measured([reference, candidate]).map(|cells| {
             let outputs = cells.map(|cell| evidence.outputs[cell.label.id.as_str()]);
+            let scored =
+                |label: &Label| evidence.scores.get(&(label.id.clone(), reference.id.clone()));
+            if let (
+                [[Output::Generate(expected), ..], [Output::Generate(actual), ..]],
+                Some(theirs),
+                Some(ours),
+            ) = (outputs, scored(reference), scored(candidate))
+            {
+                if outputs.iter().any(|side| side.len() > 1) && [theirs, ours].contains(&&Ok(None))
+                {
+                    return compare(outputs, parity, tolerance, evidence);
+                }
+                return scores::compare(
+                    (expected, theirs),
+                    (actual, ours),
+                    evidence.load,
+                    tolerance,
+                );
+            }
+            if matches!(outputs[0], [Output::Generate(_), ..]) {
+                return Finding::new(
+                    Verdict::Skipped,
+                    "the run was interrupted before the tokens were scored",
+                );
+            }
             if known.last().is_none_or(|(last, _)| *last != outputs) {
                 known = vec![(outputs, compare(outputs, parity, tolerance, evidence))];
             }

@@ -6,8 +6,9 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::format::{self, number};
 use super::table::{Builder, Table};
-use crate::report::{Cell, Comparison, Report, Status};
+use crate::report::{Cell, Comparison, Report, Status, Summary, speedup};
 use crate::spec::TaskName;
+use crate::stats;
 use crate::value::{Generation, Label, Output, axis_text};
 
 pub fn tables(report: &Report) -> Vec<Table> {
@@ -145,12 +146,39 @@ fn classes(cells: &[&Cell]) -> Option<Table> {
 
 fn summary(report: &Report) -> Option<Table> {
     let measured = report.cells.iter().filter(|cell| cell.status == Status::Ok).count();
+    let rows = speedup::rows(&report.cells);
+    let cells: HashMap<String, &Vec<&Cell>> = rows
+        .iter()
+        .map(|row| (format!("{:?}", (&row[0].label.model, &row[0].label.axes)), row))
+        .collect();
+    let each = |row: &Summary, figure: &dyn Fn(&Cell) -> Option<f64>| -> Option<Vec<f64>> {
+        cells
+            .get(&format!("{:?}", (&row.model, &row.axes)))?
+            .iter()
+            .map(|cell| figure(cell))
+            .collect()
+    };
+    let mean =
+        |row: &Summary, metric: &str| Some(stats::mean(&each(row, &|cell| cell.metric(metric))?));
+    let tokens = |row: &Summary| {
+        Some(
+            each(row, &|cell| Some(generated(cell)?.generated_tokens.len() as f64))?
+                .iter()
+                .sum::<f64>(),
+        )
+    };
     Builder::new("Over all inputs", &report.summary)
         .text("Model", |row| Some(row.model.clone()))
         .text("Axes", |row| Some(format::axes(&row.axes)))
         .number("Mean ms", |row| Some(row.latency_ms.mean))
         .number("Min ms", |row| Some(row.latency_ms.min))
         .number("Max ms", |row| Some(row.latency_ms.max))
+        .column("Tokens", true, |row| Some(tokens(row)?.to_string()))
+        .number("Tokens/s", |row| Some(1e3 * tokens(row)? / each(row, &|cell| Some(cell.latency_ms.as_ref()?.mean))?.iter().sum::<f64>()))
+        .number("First token ms", |row| mean(row, "ttft_ms"))
+        .number("Decode tokens/s", |row| mean(row, "decode_tokens_per_s"))
+        .number("Load ms", |row| mean(row, "load_ms"))
+        .column("Memory MiB", true, |row| each(row, &|cell| cell.metric("peak_rss_bytes"))?.into_iter().reduce(f64::max).map(format::mebibytes))
         .column("Speed-up", true, |row| match row.model == report.baseline {
             true => Some("baseline".into()),
             false => Some(format::speedup(row.speedup?, row.ci95)),

@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::Options;
 use super::job::Plan;
 use super::resolve::{Files, Resolved};
+use super::score::ScoreTable;
 use super::scratch::Scratch;
 use super::trial::Trial;
 use crate::check::{self, Evidence};
@@ -49,6 +50,7 @@ pub struct Judge<'a> {
     pub scratch: &'a Scratch,
     pub machine: &'a Machine,
     pub goldens: Option<Goldens>,
+    pub scores: ScoreTable,
 }
 
 impl Judge<'_> {
@@ -123,6 +125,7 @@ impl Judge<'_> {
             cells: cells.iter().map(|cell| (cell.label.id.as_str(), cell)).collect(),
             outputs: outputs.collect(),
             load: &|sha256| self.scratch.blobs.get(sha256),
+            scores: &self.scores,
             rate: &rate,
         };
         let subjects =

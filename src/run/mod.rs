@@ -9,6 +9,7 @@ mod progress;
 mod redact;
 mod resolve;
 mod save;
+mod score;
 mod scratch;
 mod trial;
 
@@ -77,12 +78,27 @@ pub fn run(plan: &Plan, options: &Options, out: &Path) -> Result<Finished> {
     let mut trials = prepare::trials(plan, &resolved, &scratch);
 
     signals::defer(true);
-    let judge =
-        Judge { plan, options, resolved: &resolved, scratch: &scratch, machine: &machine, goldens };
+    let mut judge = Judge {
+        plan,
+        options,
+        resolved: &resolved,
+        scratch: &scratch,
+        machine: &machine,
+        goldens,
+        scores: Default::default(),
+    };
     let order = ChaCha8Rng::seed_from_u64(plan.spec.run.seed());
     let interrupted = Rounds { scratch: &scratch, order, progress: Progress::new() }
         .until_decided(&mut trials, &judge)
         .is_err();
+
+    if !interrupted {
+        judge.scores = score::scores(plan, &trials, &scratch);
+    }
+    let interrupted = signals::check().is_err();
+    if interrupted {
+        judge.scores.clear();
+    }
 
     let mut report = Report {
         complete: !interrupted && trials.len() == plan.jobs.len(),

@@ -26,6 +26,15 @@ pub struct ToleranceKeys {
     /// how far each log-probability may be from its golden
     #[schemars(range(min = 0))]
     logprobs: Option<f64>,
+    /// parity of generation: the least share of steps at which both rank the same token first
+    #[schemars(range(min = 0, max = 1))]
+    top1_agreement: Option<f64>,
+    /// parity of generation: the most that the reference's tokens' log-probabilities differ, on average
+    #[schemars(range(min = 0))]
+    logprob_difference: Option<f64>,
+    /// parity of generation: the greatest mean KL divergence, in nats
+    #[schemars(range(min = 0))]
+    kl_divergence: Option<f64>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -107,6 +116,17 @@ impl Tolerance<'_> {
 
     pub fn logprobs(self) -> f64 {
         self.get(|keys| keys.logprobs).unwrap_or(0.001)
+    }
+
+    /// The bounds on top-1 agreement, log-probability difference and KL divergence, each with
+    /// whether the spec wrote it. The defaults pass 8-bit weights, and fail another model.
+    pub fn generation(self) -> [(f64, bool); 3] {
+        let bound = |written: Option<f64>, default| (written.unwrap_or(default), written.is_some());
+        [
+            bound(self.get(|keys| keys.top1_agreement), 0.9),
+            bound(self.get(|keys| keys.logprob_difference), 0.1),
+            bound(self.get(|keys| keys.kl_divergence), 0.02),
+        ]
     }
 
     /// The rule for an output that goes by any of `names`.

@@ -114,6 +114,15 @@ pub trait Workload {
 
     /// The output after the last call, with its bulk in files under `folder`.
     fn output(&mut self, folder: &Path) -> Result<Value>;
+
+    /// When the last call had its first token.
+    fn first_token(&self) -> Option<std::time::Instant> {
+        None
+    }
+
+    fn peak_device_bytes(&self) -> Option<u64> {
+        None
+    }
 }
 
 fn parse_output<T: DeserializeOwned>(raw: Value) -> Result<T> {
@@ -124,6 +133,7 @@ fn parse_output<T: DeserializeOwned>(raw: Value) -> Result<T> {
 pub enum Engine {
     Infer(Box<dyn infer::Model>),
     Tokenize(Box<dyn tokenize::Tokenizer>),
+    Generate(Box<dyn generate::LanguageModel>),
 }
 
 impl Engine {
@@ -134,8 +144,16 @@ impl Engine {
         }
     }
 
-    pub fn into_workload(self, payload: Payload, threads: usize) -> Result<Box<dyn Workload>> {
+    pub fn into_workload(
+        self,
+        payload: Payload,
+        threads: usize,
+        seed: u64,
+    ) -> Result<Box<dyn Workload>> {
         match (self, payload) {
+            (Self::Generate(model), Payload::Generate(prompt)) => {
+                Ok(Box::new(generate::Generating::new(model, prompt, seed)?))
+            }
             (Self::Tokenize(tokenizer), Payload::Tokenize(corpus)) => {
                 Ok(Box::new(tokenize::Tokenizing::new(tokenizer, &corpus, threads)?))
             }

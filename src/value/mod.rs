@@ -14,7 +14,7 @@ pub use label::{Axes, Label, axis_text};
 pub use measurement::{Coverage, Process, Runtime};
 pub use output::{Class, Generation, Inference, Item, Output, TensorDigest, Tokenization};
 pub use payload::{
-    Corpus, InputItem, Payload, Prompt, RawInference, RawTensor, RawTokenization, words,
+    Corpus, InputItem, Payload, Prompt, RawInference, RawScores, RawTensor, RawTokenization, words,
 };
 pub use real::Real;
 pub use tensor::{Dim, Dtype, Quantization, Signature, Tensor, TensorInfo, best};

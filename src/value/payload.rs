@@ -57,6 +57,13 @@ pub struct RawTokenization {
     pub lengths: PathBuf,
 }
 
+/// A worker's answer to `score`.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct RawScores {
+    /// `[tokens, vocabulary]`, or only the given tokens' as `[tokens]`; null if it cannot score.
+    pub logprobs: Option<RawTensor>,
+}
+
 /// Reads a file's content as u32.
 pub fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
     bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word))

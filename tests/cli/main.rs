@@ -2,6 +2,7 @@
 
 mod assets;
 mod corpora;
+mod generate;
 mod goldens;
 mod inputs;
 mod limits;

@@ -1,5 +1,7 @@
 //! The task `generate`: one call turns a prompt into text, from tokenising to detokenising.
 
+mod workload;
+
 use std::num::NonZeroUsize;
 use std::path::Path;
 
@@ -12,6 +14,8 @@ use super::{Case, Task, Timing};
 use crate::files;
 use crate::spec::{Form, Keys, Problem, Source, Want};
 use crate::value::{Blobs, Generation, Output, Payload, Prompt, Signature};
+
+pub use workload::{Generating, LanguageModel, score};
 
 const DEFAULT_NEW_TOKENS: usize = 128;
 

@@ -1,0 +1,174 @@
+//! Weights as files hold them ([`Raw`]), and ready to multiply ([`Matrix`]).
+
+use anyhow::{Result, ensure};
+use candle_core::quantized::ggml_file::qtensor_from_ggml;
+use candle_core::quantized::{GgmlDType as Kind, QMatMul, QTensor};
+use candle_core::{DType, Device, Module, Tensor};
+
+use super::kernels::{Isa, Packed};
+
+/// Rows of floats or of GGML's blocks. A vector is one row.
+#[derive(Clone)]
+pub struct Raw {
+    pub kind: Kind,
+    pub rows: usize,
+    pub columns: usize,
+    pub bytes: Vec<u8>,
+}
+
+impl Raw {
+    pub fn row_bytes(&self) -> usize {
+        self.columns / self.kind.block_size() * self.kind.type_size()
+    }
+
+    pub fn tensor(&self) -> Result<Tensor> {
+        dequantize(self.kind, &self.bytes, self.rows, self.columns)
+    }
+
+    pub fn floats(&self) -> Result<Vec<f32>> {
+        floats(&self.tensor()?)
+    }
+
+    /// Adds the product `up · down` if given, and stores the sum as `kind`. It goes a few rows
+    /// at a time, so that a model's peak memory is not that of a float copy.
+    pub fn convert(self, kind: Kind, update: Option<(Tensor, Tensor)>) -> Result<Self> {
+        const ROWS: usize = 256;
+        if kind == self.kind && update.is_none() {
+            return Ok(self);
+        }
+        let mut converted = Self { kind, bytes: Vec::new(), ..self };
+        converted.bytes.reserve_exact(self.rows * converted.row_bytes());
+        for (index, part) in self.bytes.chunks(ROWS * self.row_bytes()).enumerate() {
+            let rows = part.len() / self.row_bytes();
+            let mut values = dequantize(self.kind, part, rows, self.columns)?;
+            if let Some((up, down)) = &update {
+                values = (values + up.narrow(0, index * ROWS, rows)?.matmul(down)?)?;
+            }
+            converted.bytes.extend_from_slice(&QTensor::quantize(&values, kind)?.data()?);
+        }
+        Ok(converted)
+    }
+}
+
+fn float_type(kind: Kind) -> Option<DType> {
+    [(Kind::F32, DType::F32), (Kind::F16, DType::F16), (Kind::BF16, DType::BF16)]
+        .into_iter()
+        .find(|(known, _)| *known == kind)
+        .map(|(_, dtype)| dtype)
+}
+
+fn dequantize(kind: Kind, bytes: &[u8], rows: usize, columns: usize) -> Result<Tensor> {
+    Ok(match float_type(kind) {
+        Some(dtype) => Tensor::from_raw_buffer(bytes, dtype, &[rows, columns], &Device::Cpu)?
+            .to_dtype(DType::F32)?,
+        None => qtensor_from_ggml(kind, bytes, vec![rows, columns], &Device::Cpu)?
+            .dequantize(&Device::Cpu)?,
+    })
+}
+
+pub fn floats(tensor: &Tensor) -> Result<Vec<f32>> {
+    Ok(tensor.flatten_all()?.to_vec1()?)
+}
+
+/// What does a matrix's products.
+#[derive(Clone, Debug)]
+pub enum Place {
+    /// The CPU, with the project's own kernels.
+    Tuned(Isa),
+    /// Any device, with candle's.
+    Stock(Device),
+}
+
+impl Place {
+    pub fn cpu() -> Self {
+        Isa::best().map_or(Self::Stock(Device::Cpu), Self::Tuned)
+    }
+
+    pub fn device(&self) -> &Device {
+        match self {
+            Self::Tuned(_) => &Device::Cpu,
+            Self::Stock(device) => device,
+        }
+    }
+}
+
+/// Activations are always `f32`; the kind is how the weights are stored.
+pub enum Matrix {
+    Packed(Packed),
+    Float(Tensor),
+    Quantised(QMatMul, Device, usize),
+}
+
+impl Matrix {
+    pub fn new(raw: &Raw, place: &Place) -> Result<Self> {
+        let Raw { kind, rows, columns, ref bytes } = *raw;
+        ensure!(
+            rows * columns > 0 && bytes.len() == rows * raw.row_bytes(),
+            "a matrix of {rows}×{columns} has {} bytes",
+            bytes.len()
+        );
+        let device = place.device();
+        Ok(match (place, float_type(kind)) {
+            (&Place::Tuned(isa), _) if Packed::supports(kind) => {
+                Self::Packed(Packed::new(isa, kind, rows, columns, bytes))
+            }
+            (_, Some(dtype)) => {
+                Self::Float(Tensor::from_raw_buffer(bytes, dtype, &[rows, columns], device)?)
+            }
+            (_, None) => Self::Quantised(
+                QMatMul::from_qtensor(qtensor_from_ggml(
+                    kind,
+                    bytes,
+                    vec![rows, columns],
+                    device,
+                )?)?,
+                device.clone(),
+                columns,
+            ),
+        })
+    }
+
+    /// `x · selfᵀ`, for `x` on the matrix's device.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(match self {
+            Self::Packed(packed) => {
+                Tensor::from_vec(packed.apply(&floats(x)?), (x.dim(0)?, packed.rows), &Device::Cpu)?
+            }
+            // candle has no bf16 product on the CPU, and its f16 one sums in f16.
+            Self::Float(weights) if weights.device().is_cpu() => {
+                x.matmul(&weights.to_dtype(DType::F32)?.t()?)?
+            }
+            Self::Float(weights) => {
+                x.to_dtype(weights.dtype())?.matmul(&weights.t()?)?.to_dtype(DType::F32)?
+            }
+            Self::Quantised(weights, ..) => weights.forward(&x.contiguous()?)?,
+        })
+    }
+
+    /// Like [`Self::forward`], for rows in main memory.
+    pub fn apply(&self, x: &[f32]) -> Result<Vec<f32>> {
+        let (device, columns) = match self {
+            Self::Packed(packed) => return Ok(packed.apply(x)),
+            Self::Float(weights) => (weights.device(), weights.dim(1)?),
+            Self::Quantised(_, device, columns) => (device, *columns),
+        };
+        floats(&self.forward(&Tensor::from_slice(x, (x.len() / columns, columns), device)?)?)
+    }
+
+    /// The rows at `indices`, as an embedding.
+    pub fn rows(&self, indices: &[u32]) -> Result<Vec<f32>> {
+        floats(&match self {
+            Self::Packed(packed) => {
+                let bytes: Vec<u8> =
+                    indices.iter().flat_map(|&row| packed.row(row as usize)).collect();
+                dequantize(packed.kind(), &bytes, indices.len(), packed.columns)?
+            }
+            Self::Float(weights) => weights
+                .index_select(&Tensor::new(indices, weights.device())?, 0)?
+                .to_dtype(DType::F32)?,
+            Self::Quantised(weights, device, _) => {
+                weights.embedding(&Tensor::new(indices, device)?)?
+            }
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! The backend `candle`: the project's own model code, on candle and a few kernels of its own.
+
+#[cfg(feature = "candle")]
+mod archive;
+#[cfg(feature = "candle")]
+#[allow(unsafe_code)]
+mod cuda;
+#[cfg(feature = "candle")]
+#[allow(unsafe_code)]
+mod kernels;
+#[cfg(feature = "candle")]
+mod llm;
+#[cfg(feature = "candle")]
+mod matrix;
+
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, bail};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Backend, Loader, Needs};
+use crate::spec::{Form, Keys, Problem, Source, TaskName, Want};
+
+pub const FOR_GENERATE: Backend = Backend {
+    name: "candle",
+    tasks: &[TaskName::Generate],
+    schema: LlmKeys::json_schema,
+    needs: llm_needs,
+    loader: cfg_select! {
+        feature = "candle" => Loader::BuiltIn(llm::load),
+        _ => Loader::Missing("candle"),
+    },
+};
+
+#[derive(Deserialize, JsonSchema)]
+struct LlmKeys {
+    /// a Hugging Face folder or repository, or a GGUF file
+    path: Source,
+    /// a PEFT adapter's folder, merged before quantising
+    lora: Option<Source>,
+    /// a tokenizer.json to use in place of the model's own
+    tokenizer: Option<Source>,
+    #[serde(flatten)]
+    variant: Variant,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[cfg_attr(not(feature = "candle"), expect(dead_code))]
+struct Variant {
+    /// how unquantised matrices are stored; by default "f32", or as a GGUF file has them
+    dtype: Option<FloatType>,
+    /// quantise the matrices while loading
+    quantize: Option<Quantize>,
+    #[serde(default)]
+    device: DeviceName,
+    /// how many of the last layers go to the GPU; by default all
+    gpu_layers: Option<NonZeroUsize>,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(extend("enum" = ["f32", "f16", "bf16", "float32", "float16", "bfloat16"]))]
+enum FloatType {
+    #[serde(alias = "float32")]
+    F32,
+    #[serde(alias = "float16")]
+    F16,
+    #[serde(alias = "bfloat16")]
+    Bf16,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Quantize {
+    Q8_0,
+    Q4_0,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum DeviceName {
+    #[default]
+    Cpu,
+    Cuda,
+}
+
+fn llm_needs(keys: &Keys) -> Result<Needs, Problem> {
+    let LlmKeys { path, lora, tokenizer, variant } = keys.parse()?;
+    if variant.gpu_layers.is_some() && variant.device == DeviceName::Cpu {
+        return Err(keys
+            .key(&["gpu_layers"])
+            .problem("`gpu_layers` needs `device = \"cuda\"`")
+            .at_name());
+    }
+    let mut wants = vec![Want::new(keys, &["path"], path, Form::Bundle(model_files))];
+    wants
+        .extend(lora.map(|source| Want::new(keys, &["lora"], source, Form::Bundle(adapter_files))));
+    wants.extend(tokenizer.map(|source| Want::new(keys, &["tokenizer"], source, Form::File)));
+    Ok(Needs {
+        wants,
+        options: super::options(keys, &["dtype", "quantize", "device", "gpu_layers"]),
+        ..Needs::default()
+    })
+}
+
+#[cfg(feature = "candle")]
+const CANDLE_VERSION: &str = "0.11.1";
+
+const WHOLE_WEIGHTS: &str = "model.safetensors";
+const SHARD_INDEX: &str = "model.safetensors.index.json";
+const ADAPTER_FILES: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
+
+fn model_files(names: &[String]) -> Result<Vec<String>> {
+    let shard_count = |name: &String| {
+        name.strip_prefix("model-")?
+            .strip_suffix(".safetensors")?
+            .split_once("-of-")?
+            .1
+            .parse()
+            .ok()
+    };
+    let mut needed = vec!["config.json".to_owned()];
+    match names
+        .iter()
+        .find_map(shard_count)
+        .filter(|_| !names.iter().any(|name| name == WHOLE_WEIGHTS))
+    {
+        Some(count @ ..=9999_u32) => needed.extend(
+            (1..=count)
+                .map(|shard| format!("model-{shard:05}-of-{count:05}.safetensors"))
+                .chain([SHARD_INDEX.into()]),
+        ),
+        _ => needed.push(WHOLE_WEIGHTS.into()),
+    }
+    let optional = [
+        "tokenizer.json",
+        "generation_config.json",
+        "tokenizer_config.json",
+        "special_tokens_map.json",
+        "chat_template.jinja",
+    ];
+    require(names, &needed, "give a model saved as safetensors, or name one .gguf file")?;
+    Ok(needed
+        .into_iter()
+        .chain(names.iter().filter(|name| optional.contains(&name.as_str())).cloned())
+        .collect())
+}
+
+fn adapter_files(names: &[String]) -> Result<Vec<String>> {
+    let needed = ADAPTER_FILES.map(String::from);
+    require(names, &needed, "give the folder that PEFT's `save_pretrained` wrote")?;
+    Ok(needed.into())
+}
+
+fn require(names: &[String], needed: &[String], help: &str) -> Result<()> {
+    let missing: Vec<&str> =
+        needed.iter().filter(|name| !names.contains(name)).map(String::as_str).collect();
+    if !missing.is_empty() {
+        bail!("it has no {}\nhelp: {help}", missing.join(", and no "));
+    }
+    Ok(())
+}
