@@ -196,7 +196,7 @@ def gate() -> None:
 
 
 def torch_peers() -> dict[str, str]:
-    heavy = ["torch", "torchaudio", "transformers", "peft", "gguf", "s3tokenizer", "onnx"]
+    heavy = ["torch", "torchaudio", "transformers", "peft", "gguf", "s3tokenizer", "onnx", "onnxruntime", "soundfile"]
     return packages("python-torch", *heavy)
 
 
@@ -220,13 +220,33 @@ def llm() -> None:
         print(f"{cell['id']}: prefill {rates[0]:.0f}, decode {rates[1]:.1f} tokens/s")
 
 
-BENCHMARKS: list[Callable[[], None]] = [gate, llm,
+def speech() -> None:
+    torch, models = torch_peers(), OUT / "s3"
+    if not models.exists():
+        make = [sys.executable, str(ROOT / "scripts/make_s3.py"), "full", str(models)]
+        subprocess.run(make, env={**os.environ, **torch}, check=True)
+    env = {"TORCH_PACKAGES": torch["PYTHONPATH"], "PYTHON": sys.executable}
+    run(ROOT / "specs/peers/s3.toml", env)
+
+
+def long_audio() -> None:
+    flags = ["--verify", "--set=matrix.variant=['v2_25hz']"]
+    for seconds in (360, 3600):
+        spent = cost(ROOT / "specs/s3-tiny.toml", *flags, f"--set=matrix.seconds=[{seconds}]")
+        print(f"{seconds} s of audio, on both backends: {spent}")
+
+
+BENCHMARKS: list[Callable[[], None]] = [
     overheads,
     tflite,
     onnx,
     large_parity,
     tokenize,
     large_corpus,
+    gate,
+    llm,
+    speech,
+    long_audio,
 ]
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ pub const ALL: &[Backend] = &[
     tiktoken::BACKEND,
     tokenizers::BACKEND,
     candle::FOR_GENERATE,
+    candle::FOR_SPEECH,
     external::BACKEND,
 ];
 

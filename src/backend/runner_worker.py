@@ -54,6 +54,8 @@ class Cell:
         self._data: dict[str, Any] = request.get("data", {})
         if self.task == "generate":
             self.input.update(self._data)
+        if self.task == "speech-tokens":
+            self.input = {"window": 30, "overlap": 4, "tail": "keep", **self.input}
         self._first_token: int | None = None
         self._tensors: dict[str, Any] | None = None
         self._pristine: tuple[int, dict[str, Any]] | None = None
@@ -77,6 +79,10 @@ class Cell:
             ends.frombytes(file.read())
         with open(self._data["text"], "rb") as file:
             return [file.read(end - file.tell()).decode() for end in ends]
+
+    def mel(self) -> Any:
+        """For `speech-tokens`: the whole recording's log-mel, a NumPy array of [128, frames]."""
+        return _read_tensor(self._data["mel"])
 
     def prompt(self) -> str:
         """For `generate`: the prompt. `input` has the settings, with their defaults filled in."""
@@ -326,11 +332,18 @@ def _generate_output(model: _Model, cell: Cell, result: Any, folder: str) -> dic
     return output
 
 
+def _speech_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[str, Any]:
+    tokens = _listed(model.output(result))
+    while len(tokens) == 1 and isinstance(tokens[0], (list, tuple)):
+        tokens = list(tokens[0])
+    return {"tokens": [int(token) for token in tokens]}
+
+
 def _listed(values: Any) -> list[Any]:
     return list(values.tolist() if hasattr(values, "tolist") else values)
 
 
-_OUTPUTS = {"infer": _infer_output, "tokenize": _tokenize_output, "generate": _generate_output}
+_OUTPUTS = {"infer": _infer_output, "tokenize": _tokenize_output, "generate": _generate_output, "speech-tokens": _speech_output}
 
 
 def _send(event: str, **fields: Any) -> None:

@@ -10,6 +10,7 @@ mod inference;
 pub mod limit;
 pub mod parity;
 pub mod scores;
+mod speech;
 pub mod speed;
 mod tensor;
 
@@ -101,6 +102,7 @@ pub fn same_output(
         (Output::Generate(wanted), Output::Generate(got)) => {
             generation::compare(wanted, got, tolerance.logprobs())
         }
+        (Output::Speech(wanted), Output::Speech(got)) => speech::compare(wanted, got, 0.0),
         _ => Finding::fail("the outputs are of different tasks"),
     }
 }

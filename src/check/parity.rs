@@ -1,6 +1,6 @@
 //! `[[parity]]`: whether two models of a spec give the same answers. Start at [`checks`].
 
-use super::{Evidence, Finding, inference, scores};
+use super::{Evidence, Finding, inference, scores, speech};
 use crate::report::{Check, Verdict};
 use crate::spec::{Parity, Tolerance, ToleranceKeys};
 use crate::value::{Label, Output};
@@ -102,6 +102,9 @@ fn compare(
                 min_pass_rate: parity.min_pass_rate.unwrap_or(1.0),
             };
             inference::compare((expected, evidence.load), (actual, evidence.load), &rules)
+        }
+        (Output::Speech(expected), Output::Speech(actual)) => {
+            speech::compare(expected, actual, tolerance.token_miss_rate())
         }
         (expected, actual) => {
             super::same_output((expected, evidence.load), (actual, evidence.load), tolerance)

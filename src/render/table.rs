@@ -35,6 +35,11 @@ impl<'a, T> Builder<'a, T> {
         }
     }
 
+    /// Goes on with other items, one for each of the same rows.
+    pub fn rows_from<U>(self, items: &[U]) -> Builder<'_, U> {
+        Builder { items, table: self.table }
+    }
+
     /// Adds a column, unless it is empty in every row.
     pub fn column(
         mut self,

@@ -28,18 +28,22 @@ pub fn export(trial: &Trial, blobs: &Blobs, folder: &Path) -> Result<()> {
             .and_then(|()| fs::write(&path, npy::encode(&tensor)))
             .with_context(|| format!("cannot write {}", path.display()))
     };
-    if let Some(Payload::Infer { items }) = trial.input.as_ref().map(|input| &input.payload) {
-        for item in items {
-            item.tensors
-                .iter()
-                .try_for_each(|raw| save(&item.name, "inputs", &raw.name, raw.read()?))?;
+    match trial.input.as_ref().map(|input| &input.payload) {
+        Some(Payload::Infer { items }) => {
+            for item in items {
+                item.tensors
+                    .iter()
+                    .try_for_each(|raw| save(&item.name, "inputs", &raw.name, raw.read()?))?;
+            }
         }
+        Some(Payload::Speech(speech)) => save("", "inputs", "mel", speech.mel.read()?)?,
+        _ => {}
     }
     let Some(output) = trial.state.iter().find_map(|ready| ready.outputs.first()) else {
         return Ok(());
     };
     match output {
-        Output::Generate(_) => {}
+        Output::Generate(_) | Output::Speech(_) => {}
         Output::Tokenize(encoded) => {
             for (name, sha256) in [("ids", &encoded.sha256), ("lengths", &encoded.lengths_sha256)] {
                 let bytes = blobs.get(sha256)?;

@@ -26,6 +26,9 @@ pub struct ToleranceKeys {
     /// how far each log-probability may be from its golden
     #[schemars(range(min = 0))]
     logprobs: Option<f64>,
+    /// parity of speech tokens: the share of positions that differ must be below this
+    #[schemars(range(min = 0, max = 1))]
+    token_miss_rate: Option<f64>,
     /// parity of generation: the least share of steps at which both rank the same token first
     #[schemars(range(min = 0, max = 1))]
     top1_agreement: Option<f64>,
@@ -116,6 +119,10 @@ impl Tolerance<'_> {
 
     pub fn logprobs(self) -> f64 {
         self.get(|keys| keys.logprobs).unwrap_or(0.001)
+    }
+
+    pub fn token_miss_rate(self) -> f64 {
+        self.get(|keys| keys.token_miss_rate).unwrap_or(0.005)
     }
 
     /// The bounds on top-1 agreement, log-probability difference and KL divergence, each with

@@ -39,6 +39,7 @@ pub enum TaskName {
     Infer,
     Tokenize,
     Generate,
+    SpeechTokens,
 }
 
 impl fmt::Display for TaskName {

@@ -3,6 +3,7 @@
 
 pub mod generate;
 pub mod infer;
+pub mod speech;
 pub mod tokenize;
 
 use std::path::{Path, PathBuf};
@@ -16,13 +17,15 @@ use serde_json::Value;
 use crate::spec::{Keys, Problem, TaskName, Want};
 use crate::value::{Blobs, Output, Payload, Process, Signature};
 
-pub const ALL: [TaskName; 3] = [TaskName::Infer, TaskName::Tokenize, TaskName::Generate];
+pub const ALL: [TaskName; 4] =
+    [TaskName::Infer, TaskName::Tokenize, TaskName::Generate, TaskName::SpeechTokens];
 
 pub fn get(name: TaskName) -> &'static dyn Task {
     match name {
         TaskName::Infer => &infer::Infer,
         TaskName::Tokenize => &tokenize::Tokenize,
         TaskName::Generate => &generate::Generate,
+        TaskName::SpeechTokens => &speech::SpeechTask,
     }
 }
 
@@ -134,6 +137,7 @@ pub enum Engine {
     Infer(Box<dyn infer::Model>),
     Tokenize(Box<dyn tokenize::Tokenizer>),
     Generate(Box<dyn generate::LanguageModel>),
+    Speech(Box<dyn speech::SpeechModel>),
 }
 
 impl Engine {
@@ -159,6 +163,9 @@ impl Engine {
             }
             (Self::Infer(model), Payload::Infer { items }) => {
                 Ok(Box::new(infer::Inferring::new(model, items)))
+            }
+            (Self::Speech(model), Payload::Speech(speech)) => {
+                Ok(Box::new(speech::Listening::new(model, speech)?))
             }
             _ => anyhow::bail!("the request's data is not for its task"),
         }

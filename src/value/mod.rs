@@ -7,6 +7,7 @@ pub mod npy;
 mod output;
 mod payload;
 mod real;
+mod speech;
 mod tensor;
 
 pub use blobs::Blobs;
@@ -17,6 +18,7 @@ pub use payload::{
     Corpus, InputItem, Payload, Prompt, RawInference, RawScores, RawTensor, RawTokenization, words,
 };
 pub use real::Real;
+pub use speech::{Speech, SpeechTokens, Tail, Variant};
 pub use tensor::{Dim, Dtype, Quantization, Signature, Tensor, TensorInfo, best};
 
 /// A library or device that this machine lacks: it skips an optional model, and fails any other.

@@ -13,6 +13,7 @@ pub enum Output {
     Infer(Inference),
     Tokenize(Tokenization),
     Generate(Generation),
+    Speech(super::SpeechTokens),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -21,6 +21,7 @@ pub enum Payload {
     },
     Tokenize(Corpus),
     Generate(Prompt),
+    Speech(super::Speech),
 }
 
 /// A prompt and the task's settings, with their defaults filled in.

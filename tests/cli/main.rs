@@ -13,6 +13,7 @@ mod processes;
 mod reports;
 mod server;
 mod spec;
+mod speech;
 mod support;
 mod tflite;
 mod tokenize;

@@ -149,7 +149,7 @@ fn mels_agree(project: &Project, recordings: &[&str]) {
 import glob
 expected, off = np.load(ROOT + '/{FIXTURES}/mels.npz'), {{}}
 for name, folder in zip({recordings:?}, {folders:?}):
-    mel = np.load(glob.glob(f'saved/*/{{folder}}/**/input.mel.npy', recursive=True)[0])
+    mel = np.load(glob.glob(f'saved/spec/*/{{folder}}/**/inputs/mel.npy', recursive=True)[0])
     assert mel.shape == tuple(expected[name + '.shape']), (name, mel.shape)
     off[name] = np.abs(mel.ravel()[::int(expected[name + '.step'])] - expected[name]).max()
 assert all(difference <= 1e-4 for difference in off.values()), off"
@@ -239,7 +239,7 @@ fn the_mel_is_clamped_by_the_whole_recording_and_the_tone_is_seeded() {
     project.python(&format!(
         "
 import glob
-mel = np.load(glob.glob('saved/m/t/**/input.mel.npy', recursive=True)[0])
+mel = np.load(glob.glob('saved/spec/m/t/**/inputs/mel.npy', recursive=True)[0])
 np.testing.assert_allclose(mel.mean(axis=1), np.load(ROOT + '/{FIXTURES}/mels.npz')['tone'], atol=0.02)"
     ));
     assert_eq!(tokens(&project.run("--verify", 0), "m/t"), first);

@@ -131,7 +131,7 @@ impl Archive {
 }
 
 impl Entry {
-    fn length(&self) -> Option<u64> {
+    pub fn length(&self) -> Option<u64> {
         let kind = self
             .kind
             .as_ref()

@@ -12,6 +12,8 @@ mod kernels;
 mod llm;
 #[cfg(feature = "candle")]
 mod matrix;
+#[cfg(feature = "candle")]
+mod s3;
 
 use std::num::NonZeroUsize;
 
@@ -32,6 +34,29 @@ pub const FOR_GENERATE: Backend = Backend {
         _ => Loader::Missing("candle"),
     },
 };
+
+pub const FOR_SPEECH: Backend = Backend {
+    name: "candle",
+    tasks: &[TaskName::SpeechTokens],
+    schema: SpeechKeys::json_schema,
+    needs: speech_needs,
+    loader: cfg_select! {
+        feature = "candle" => Loader::BuiltIn(s3::load),
+        _ => Loader::Missing("candle"),
+    },
+};
+
+#[derive(Deserialize, JsonSchema)]
+struct SpeechKeys {
+    /// the tokenizer's .onnx or .safetensors file
+    path: Source,
+}
+
+fn speech_needs(keys: &Keys) -> Result<Needs, Problem> {
+    let SpeechKeys { path } = keys.parse()?;
+    let form = Form::FileWith(super::onnx::proto::external_files);
+    Ok(Needs { wants: vec![Want::new(keys, &["path"], path, form)], ..Needs::default() })
+}
 
 #[derive(Deserialize, JsonSchema)]
 struct LlmKeys {

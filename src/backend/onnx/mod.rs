@@ -17,7 +17,7 @@ use crate::spec::{Form, Keys, NativeLibrary, Problem, Source, TaskName, Text, Wa
 
 pub const BACKEND: Backend = Backend {
     name: "onnx",
-    tasks: &[TaskName::Infer],
+    tasks: &[TaskName::Infer, TaskName::SpeechTokens],
     schema: OnnxKeys::json_schema,
     needs,
     loader: cfg_select! {

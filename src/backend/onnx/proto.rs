@@ -1,11 +1,13 @@
 //! The few parts of ONNX's protobuf messages that are read outside ONNX Runtime.
 //! The tags are those of `onnx.proto`; fields that are not declared are skipped.
+#![cfg_attr(not(feature = "candle"), allow(dead_code))]
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use indexmap::IndexSet;
 use prost::Message;
+use prost::bytes::Bytes;
 
 #[derive(Message)]
 pub struct Model {
@@ -33,12 +35,24 @@ struct Function {
 
 #[derive(Message)]
 pub struct Node {
+    #[prost(string, repeated, tag = "1")]
+    pub inputs: Vec<String>,
+    #[prost(string, repeated, tag = "2")]
+    pub outputs: Vec<String>,
+    #[prost(string, tag = "3")]
+    pub name: String,
+    #[prost(string, tag = "4")]
+    pub operator: String,
     #[prost(message, repeated, tag = "5")]
     pub attributes: Vec<Attribute>,
 }
 
 #[derive(Message)]
 pub struct Attribute {
+    #[prost(string, tag = "1")]
+    name: String,
+    #[prost(int64, repeated, tag = "8")]
+    integers: Vec<i64>,
     #[prost(message, optional, tag = "5")]
     pub tensor: Option<Tensor>,
     #[prost(message, optional, tag = "6")]
@@ -51,6 +65,17 @@ pub struct Attribute {
 
 #[derive(Message)]
 pub struct Tensor {
+    #[prost(int64, repeated, tag = "1")]
+    pub dims: Vec<i64>,
+    #[prost(int32, tag = "2")]
+    pub element: i32,
+    /// Packed floats, which on the wire are their little-endian bytes.
+    #[prost(bytes = "bytes", tag = "4")]
+    pub float_data: Bytes,
+    #[prost(string, tag = "8")]
+    pub name: String,
+    #[prost(bytes = "bytes", tag = "9")]
+    pub raw_data: Bytes,
     #[prost(message, repeated, tag = "13")]
     external_data: Vec<Entry>,
 }
@@ -71,7 +96,19 @@ struct Entry {
     value: String,
 }
 
+impl Node {
+    /// The first of an attribute's integers.
+    pub fn integer(&self, name: &str) -> Option<i64> {
+        self.attributes.iter().find(|attribute| attribute.name == name)?.integers.first().copied()
+    }
+}
+
 impl Tensor {
+    /// Anything but a lone number, or a shape or mask: int32, int64 or bool.
+    pub fn is_weight(&self) -> bool {
+        self.dims.iter().any(|&size| size > 1) && ![6, 7, 9].contains(&self.element)
+    }
+
     /// `location`, `offset` or `length` of data that is kept in another file.
     pub fn external(&self, key: &str) -> Option<&str> {
         self.external_data.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
@@ -79,9 +116,17 @@ impl Tensor {
 }
 
 pub fn read(path: &Path) -> Result<Model> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Model::decode(prost::bytes::Bytes::from(bytes))
-        .with_context(|| format!("{} is not an ONNX model, or is truncated", path.display()))
+    Ok(read_with_bytes(path)?.0)
+}
+
+/// The model's tensors are slices of the bytes, not copies.
+pub fn read_with_bytes(path: &Path) -> Result<(Model, Bytes)> {
+    let bytes = Bytes::from(
+        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
+    );
+    let model = Model::decode(bytes.clone())
+        .with_context(|| format!("{} is not an ONNX model, or is truncated", path.display()))?;
+    Ok((model, bytes))
 }
 
 /// The files beside a model that hold its weights. A damaged model is left for the runtime

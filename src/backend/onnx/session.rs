@@ -15,8 +15,9 @@ use smallvec::SmallVec;
 
 use super::{Optimization, Options, provider};
 use crate::backend::Setup;
-use crate::task::Engine;
+use crate::spec::TaskName;
 use crate::task::infer::Model;
+use crate::task::{Engine, speech};
 use crate::value::{Dim, Dtype, Runtime, Signature, Tensor, TensorInfo, Unavailable};
 
 const ELEMENTS: [(Element, Dtype); 13] = [
@@ -37,7 +38,11 @@ const ELEMENTS: [(Element, Dtype); 13] = [
 
 pub fn load(setup: &Setup) -> Result<(Engine, Runtime)> {
     let (model, runtime) = Onnx::open(setup)?;
-    Ok((Engine::Infer(Box::new(model)), runtime))
+    let engine = match setup.task {
+        TaskName::SpeechTokens => Engine::Speech(Box::new(speech::Graph::new(Box::new(model))?)),
+        _ => Engine::Infer(Box::new(model)),
+    };
+    Ok((engine, runtime))
 }
 
 struct Onnx {

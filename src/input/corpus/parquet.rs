@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::ops::ControlFlow;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use anyhow::{Context, Result, anyhow, bail};
 use parquet::basic::Type;
@@ -15,12 +14,7 @@ use super::{Sink, find_column, no_column};
 const DAMAGED: &str = "it is not a whole Parquet file";
 
 pub fn read(file: File, column: &str, sink: Sink) -> Result<()> {
-    // The decoders index by what the file says, and panic on some damage.
-    let hook = std::panic::take_hook();
-    std::panic::set_hook(Box::new(|_| {}));
-    let read = catch_unwind(AssertUnwindSafe(|| read_groups(file, column, sink)));
-    std::panic::set_hook(hook);
-    read.unwrap_or_else(|_| Err(anyhow!(DAMAGED)))
+    crate::input::guarded(DAMAGED, || read_groups(file, column, sink))
 }
 
 fn read_groups(file: File, column: &str, sink: Sink) -> Result<()> {

@@ -34,6 +34,13 @@ pub fn chunks<T: Send>(items: &mut [T], size: usize, work: impl Fn(usize, &mut [
     });
 }
 
+/// Gives `work` each row of `width` items, and its index.
+pub fn rows<T: Send>(items: &mut [T], width: usize, work: impl Fn(usize, &mut [T]) + Sync) {
+    chunks(items, 16 * width, |first, some| {
+        some.chunks_mut(width).zip(first / width..).for_each(|(row, index)| work(index, row));
+    });
+}
+
 pub fn map<T: Default + Send>(tasks: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
     let mut results: Vec<T> = std::iter::repeat_with(T::default).take(tasks).collect();
     chunks(&mut results, 1, |task, slot| slot[0] = work(task));

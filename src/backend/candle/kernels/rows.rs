@@ -60,6 +60,47 @@ pub fn add(row: &mut [f32], other: &[f32]) {
     );
 }
 
+pub fn add_product(row: &mut [f32], a: &[f32], b: &[f32]) {
+    vectorised(
+        #[inline(always)]
+        || row.iter_mut().zip(a.iter().zip(b)).for_each(|(value, (a, b))| *value += a * b),
+    );
+}
+
+pub fn squared_length(row: &[f32]) -> f32 {
+    sum(row, |value| value * value)
+}
+
+pub fn layer_norm(row: &mut [f32], weight: &[f32], bias: &[f32], epsilon: f32) {
+    vectorised(
+        #[inline(always)]
+        || {
+            let mean = sum(row, |value| value) / row.len() as f32;
+            let variance = sum(row, |value| (value - mean) * (value - mean)) / row.len() as f32;
+            let factor = (variance + epsilon).sqrt().recip();
+            for (value, (weight, bias)) in row.iter_mut().zip(weight.iter().zip(bias)) {
+                *value = (*value - mean) * factor * weight + bias;
+            }
+        },
+    );
+}
+
+/// The exact GELU, with erfc from Abramowitz and Stegun's formula 7.1.26, good to 1.5e-7.
+pub fn gelu(row: &mut [f32]) {
+    const TERMS: [f32; 5] = [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6];
+    vectorised(
+        #[inline(always)]
+        || {
+            for value in row.iter_mut() {
+                let z = value.abs() * std::f32::consts::FRAC_1_SQRT_2;
+                let t = (1.0 + 0.327_591_1 * z).recip();
+                let tail = 0.5 * TERMS.iter().fold(0.0, |sum, term| (sum + term) * t) * exp(-z * z);
+                *value *= if *value < 0.0 { tail } else { 1.0 - tail };
+            }
+        },
+    );
+}
+
 pub fn softmax(row: &mut [f32]) {
     vectorised(
         #[inline(always)]
@@ -157,6 +198,12 @@ mod tests {
             };
 
             assert!(agrees(&|row| softmax(row), ops::softmax(&tensor, 0)));
+            assert!(agrees(&|row| gelu(row), tensor.gelu_erf()));
+            let ones = tensor.ones_like().unwrap();
+            assert!(agrees(
+                &|row| layer_norm(row, &vec![1.0; length], &vec![1.0; length], 0.5),
+                ops::layer_norm_slow(&tensor, &ones, &ones, 0.5)
+            ));
             assert!(agrees(&|row| log_softmax(row), ops::log_softmax(&tensor, 0)));
             assert!(agrees(
                 &|row| swiglu(row, &x, &x),

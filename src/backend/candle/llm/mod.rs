@@ -212,9 +212,16 @@ mod tests {
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/llm");
         let cases = source::read_json(&fixtures.join("expected.json")).unwrap();
         for (name, layers) in [("llama", 1), ("llama", 2), ("qwen2", 1), ("qwen2", 9)] {
-            let (case, variant) = (&cases[name], Variant { gpu_layers: layers.try_into().ok(), ..Variant::default() });
-            let (path, tokenizer) = (fixtures.join(case["model"].as_str().unwrap()), fixtures.join("tokenizer/tokenizer.json"));
-            let (mut model, notes) = Llm::open(&path, Some(&tokenizer), None, &variant, Some(Device::Cpu)).unwrap();
+            let (case, variant) = (
+                &cases[name],
+                Variant { gpu_layers: layers.try_into().ok(), ..Variant::default() },
+            );
+            let (path, tokenizer) = (
+                fixtures.join(case["model"].as_str().unwrap()),
+                fixtures.join("tokenizer/tokenizer.json"),
+            );
+            let (mut model, notes) =
+                Llm::open(&path, Some(&tokenizer), None, &variant, Some(Device::Cpu)).unwrap();
             let ids = |key: &str| serde_json::from_value::<Vec<u32>>(case[key].clone()).unwrap();
 
             assert!(notes.contains(&format!("{} of 2 layers ran on the GPU", layers.min(2))));
@@ -223,7 +230,9 @@ mod tests {
             let mut next = ids("prompt_tokens");
             for (step, token) in ids("generated_tokens").into_iter().enumerate() {
                 let logprob = model.predict(&next, 1).unwrap()[token as usize];
-                assert!((f64::from(logprob) - case["logprobs"][step].as_f64().unwrap()).abs() < 1e-3);
+                assert!(
+                    (f64::from(logprob) - case["logprobs"][step].as_f64().unwrap()).abs() < 1e-3
+                );
                 next = vec![token];
             }
         }

@@ -1,0 +1,103 @@
+//! Sound as 16 kHz mono samples. Start at [`read`] and [`mel::log_mel`].
+
+pub mod mel;
+mod resample;
+
+use std::f64::consts::TAU;
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use symphonia::core::codecs::audio::well_known::CODEC_ID_MP3;
+use symphonia::core::errors::Error;
+use symphonia::core::formats::TrackType;
+use symphonia::core::io::MediaSourceStream;
+
+use resample::Resampler;
+
+pub const RATE: usize = 16_000;
+
+/// Four hours, whose samples take 0.9 GB.
+pub const MAX_SECONDS: usize = 4 * 3600;
+
+/// Two tones and seeded Gaussian noise.
+pub fn synthetic(seconds: f64, seed: u64) -> Vec<f32> {
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    let sample = |index: usize| {
+        let tone = |hertz: f64| (TAU * hertz * index as f64 / RATE as f64).sin();
+        // Box and Muller's transform.
+        let radius = (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt();
+        let noise = radius * (TAU * rng.random::<f64>()).cos();
+        (0.5 * tone(440.0) + 0.3 * tone(880.0) + 0.1 * noise) as f32
+    };
+    (0..(seconds * RATE as f64).round() as usize).map(sample).collect()
+}
+
+/// The file's first channel, as `s3tokenizer` takes it: not the mean of all.
+pub fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    super::guarded("it is damaged", || decode(file, warnings)).map_err(|cause| {
+        anyhow!("{} is not usable audio: {cause:#}\nhelp: give a whole WAV, FLAC, MP3 or Ogg Vorbis file", path.display())
+    })
+}
+
+fn decode(file: File, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
+    ensure!(file.metadata()?.len() > 0, "it is empty");
+    let stream = MediaSourceStream::new(Box::new(file), Default::default());
+    let mut reader = symphonia::default::get_probe().probe(
+        &Default::default(),
+        stream,
+        Default::default(),
+        Default::default(),
+    )?;
+    let track = reader.default_track(TrackType::Audio).context("it has no sound")?.clone();
+    let codec = track
+        .codec_params
+        .as_ref()
+        .and_then(|codec| codec.audio())
+        .context("its codec is unknown")?;
+    let rate = codec.sample_rate.context("it has no sample rate")? as usize;
+    let mut resampler = Resampler::new(rate)?;
+    let mut decoder =
+        symphonia::default::get_codecs().make_audio_decoder(codec, &Default::default())?;
+    let (mut channels, mut frames) = (Vec::<Vec<f32>>::new(), 0);
+    loop {
+        let packet = match reader.next_packet() {
+            Ok(Some(packet)) if packet.track_id != track.id => continue,
+            Ok(Some(packet)) => packet,
+            Ok(None) => break,
+            Err(Error::IoError(cause)) if cause.kind() == ErrorKind::UnexpectedEof => break,
+            Err(cause) => return Err(cause.into()),
+        };
+        decoder.decode(&packet)?.copy_to_vecs_planar(&mut channels);
+        let first = channels.first().context("it has no channel")?;
+        frames += first.len();
+        ensure!(first.iter().all(|sample| sample.is_finite()), "a sample is not a finite number");
+        ensure!(
+            frames / rate <= MAX_SECONDS,
+            "it is over the limit of {} hours",
+            MAX_SECONDS / 3600
+        );
+        resampler.push(first);
+    }
+    // A WAV written to a pipe gives the greatest size that its header can hold.
+    let piped = |stated: u64| {
+        let frame_bytes = channels.len() as u64 * u64::from(codec.bits_per_sample.unwrap_or(0)) / 8;
+        stated.saturating_mul(frame_bytes) >= 0x7FFF_0000
+    };
+    if let Some(stated) =
+        track.num_frames.filter(|&stated| stated > frames as u64 && !piped(stated))
+    {
+        let lack = format!("it is truncated, with {frames} of its {stated} samples");
+        match codec.codec {
+            // Without a Xing header, an MP3's length is only a guess from its first frames.
+            CODEC_ID_MP3 if stated > frames as u64 * 21 / 20 => warnings.push(format!("the MP3 has {frames} samples, and its header suggests {stated}: it may be truncated")),
+            CODEC_ID_MP3 => {}
+            _ => bail!(lack),
+        }
+    }
+    Ok(resampler.finish())
+}
