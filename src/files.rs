@@ -85,6 +85,13 @@ impl<'a> Staged<'a> {
     }
 }
 
+/// Replaces a set of files in `folder`, so that two runs' sets are never mixed.
+pub fn commit_together(folder: &Path, staged: Vec<Staged>) -> Result<()> {
+    // Where the file system has no locks, each file is still whole.
+    let _lock = File::open(folder).and_then(|folder| folder.lock().map(|()| folder));
+    staged.into_iter().try_for_each(Staged::commit)
+}
+
 /// Writes `path` whole or not at all, making its folder as needed.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
     Staged::new(path, bytes)?.commit()
@@ -135,4 +142,23 @@ fn write_json(value: &Value, depth: usize, text: &mut String) {
         write_json(member, depth + 1, text);
     }
     text.push_str(&format!("\n{}{close}", "  ".repeat(depth)));
+}
+
+/// Reads a committed JSON file, and names the usual ways in which one gets damaged.
+pub fn read_json(path: &Path, repair: impl Fn(&str) -> String) -> Result<Value> {
+    let (name, text) = (path.display(), read_text(path, 1 << 30)?);
+    if text.trim().is_empty() {
+        bail!("{name} is empty");
+    }
+    if let Some(line) =
+        text.lines().position(|line| line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>"))
+    {
+        bail!("{name}:{}: it has an unresolved merge conflict", line + 1);
+    }
+    serde_json::from_str(&repair(&text)).map_err(|cause| {
+        anyhow::anyhow!(
+            "{name} is {}: {cause}",
+            if cause.is_eof() { "truncated" } else { "not valid JSON" }
+        )
+    })
 }

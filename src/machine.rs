@@ -1,8 +1,10 @@
 //! What the operating system says about this machine and its processes. Start at [`Machine`].
 
 use std::fs;
+use std::time::Duration;
 
 use indexmap::IndexMap;
+use nix::sys::resource::{UsageWho, getrusage};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -79,6 +81,81 @@ impl Machine {
             .collect();
         format!("{}-{}-{}-{}core", std::env::consts::OS, self.arch, words.join("-"), self.cores)
     }
+}
+
+/// Watches how much of the machine other programs take. The load average would not do: it
+/// counts our own workers, and the build that ended a minute ago.
+pub struct Neighbours([f64; 2]);
+
+impl Neighbours {
+    /// Above this share, timings are in doubt.
+    pub const BUSY: f64 = 0.2;
+
+    pub fn watch() -> Self {
+        const TICKS_A_SECOND: f64 = 100.0;
+        // user, nice, system, idle, iowait, irq, softirq, and what a hypervisor stole
+        let ticks: Vec<f64> =
+            read("/proc/stat").split_whitespace().skip(1).take(8).flat_map(str::parse).collect();
+        let (all, idle) = (ticks.iter().sum::<f64>(), ticks.iter().skip(3).take(2).sum::<f64>());
+        let usage =
+            [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].into_iter().flat_map(getrusage);
+        let times = usage.flat_map(|usage| [usage.user_time(), usage.system_time()]);
+        let ours: f64 = times.map(|time| time.tv_sec() as f64 + time.tv_usec() as f64 / 1e6).sum();
+        Self([all, all - idle - ours * TICKS_A_SECOND])
+    }
+
+    /// Their share of all CPU time since then, if enough ticks have passed to tell.
+    pub fn share(&self) -> Option<f64> {
+        let ([all, others], [all_now, others_now]) = (self.0, Self::watch().0);
+        (all_now - all >= 40.0).then(|| ((others_now - others) / (all_now - all)).clamp(0.0, 1.0))
+    }
+}
+
+/// What about this machine, as it is now, makes timings vary.
+pub fn disturbances(machine: &Machine) -> Vec<String> {
+    let neighbours = Neighbours::watch();
+    std::thread::sleep(Duration::from_millis(500));
+    let is = |path: &str, value: &str| read(format!("/sys/{path}")).trim() == value;
+    let (share, governor) =
+        (neighbours.share().unwrap_or(0.0), machine.governor.as_deref().unwrap_or("performance"));
+    let cpus = read("/proc/cpuinfo");
+    let found = [
+        (
+            share > Neighbours::BUSY,
+            format!("other programs are using {:.0} % of the CPU: stop them", 100.0 * share),
+        ),
+        (
+            governor != "performance",
+            format!(
+                "the CPU's governor is `{governor}`, so its clock follows the load: set it to `performance`"
+            ),
+        ),
+        (
+            is("devices/system/cpu/intel_pstate/no_turbo", "0")
+                || is("devices/system/cpu/cpufreq/boost", "1"),
+            "turbo is on, so the clock falls as the CPU warms: turn it off, or set `cooldown`"
+                .into(),
+        ),
+        (
+            is("devices/system/cpu/smt/active", "1"),
+            "SMT is on, so two threads may share one core: set `pin` to CPUs of different cores"
+                .into(),
+        ),
+        (
+            is("class/power_supply/BAT0/status", "Discharging"),
+            "the machine is on battery, which may slow it: plug it in".into(),
+        ),
+        (
+            cpus.contains(" hypervisor"),
+            "this is a virtual machine, whose neighbours cannot be seen: compare within one run"
+                .into(),
+        ),
+        (
+            read("/sys/fs/cgroup/cpu.max").starts_with(|c: char| c.is_ascii_digit()),
+            "a cgroup has a CPU quota, and pauses workers that exceed it: use fewer threads".into(),
+        ),
+    ];
+    found.into_iter().filter_map(|(holds, text)| holds.then_some(text)).collect()
 }
 
 /// The cores that this process may use, after affinity and cgroup quota.

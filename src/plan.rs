@@ -142,6 +142,50 @@ fn cell(
     })
 }
 
+/// `--shard K/N`.
+#[derive(Clone, Copy, Debug)]
+pub struct Shard {
+    pub index: usize,
+    pub count: usize,
+}
+
+impl Shard {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let numbers = text.split_once('/').and_then(|(index, count)| {
+            Some(Self { index: index.parse().ok()?, count: count.parse().ok()? })
+        });
+        numbers
+            .filter(|shard| (1..=shard.count).contains(&shard.index))
+            .ok_or("expected K/N with K from 1 to N, such as 2/3".into())
+    }
+
+    /// Which of so many cells are this shard's. Linked cells stay together, and each group, in
+    /// order, goes to the shard that has the fewest cells so far.
+    pub fn picks(self, cells: usize, links: impl IntoIterator<Item = (usize, usize)>) -> Vec<bool> {
+        fn first_of(leads: &[usize], cell: usize) -> usize {
+            std::iter::successors(Some(cell), |&cell| {
+                Some(leads[cell]).filter(|&lead| lead != cell)
+            })
+            .last()
+            .unwrap_or(cell)
+        }
+        let mut leads: Vec<usize> = (0..cells).collect();
+        for (one, other) in links {
+            let (one, other) = (first_of(&leads, one), first_of(&leads, other));
+            leads[one.max(other)] = one.min(other);
+        }
+        let mut groups: IndexMap<usize, Vec<usize>> = IndexMap::new();
+        (0..cells).for_each(|cell| groups.entry(first_of(&leads, cell)).or_default().push(cell));
+        let (mut loads, mut picked) = (vec![0; self.count.min(cells)], vec![false; cells]);
+        for group in groups.values() {
+            let lightest = (0..loads.len()).min_by_key(|&shard| loads[shard]).unwrap_or(0);
+            loads[lightest] += group.len();
+            group.iter().for_each(|&cell| picked[cell] = lightest + 1 == self.index);
+        }
+        picked
+    }
+}
+
 /// Whether `--only` picks the cell: by its id, or by the start of it up to a slash.
 pub fn picks(pattern: &str, label: &Label) -> Result<bool, glob::PatternError> {
     let id = &label.id;

@@ -4,6 +4,7 @@
 //! Any program can be a worker, so [`Reply`] takes nothing on trust.
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
@@ -11,8 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::backend::Setup;
-use crate::spec::MAX_SAMPLES;
+use crate::machine::Machine;
+use crate::value::Setup;
+use crate::value::{MAX_SAMPLES, POSSIBLE_MS};
 use crate::value::{Payload, Process, Runtime, Signature, Unavailable};
 
 pub const VERSION: u32 = 1;
@@ -86,6 +88,43 @@ pub enum Event {
     },
 }
 
+/// How to start one worker, and the limits on it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Launch {
+    pub command: Vec<String>,
+    pub folder: PathBuf,
+    pub env: Vec<(String, String)>,
+    pub affinity: Option<Affinity>,
+    pub timeout: Duration,
+    /// Of resident memory. Address space is never capped: threads and mapped files reserve
+    /// far more than they use.
+    pub memory_limit: Option<u64>,
+    /// A launcher may queue before its timeout starts, and is given time to cancel its job.
+    pub is_launcher: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Affinity {
+    /// This many of the usable CPUs.
+    Count(usize),
+    Cpus(Vec<usize>),
+}
+
+/// What `runner worker` gets behind a launcher, as `{"errand": …}`. Only `runner` reads or writes it.
+#[derive(Serialize, Deserialize)]
+pub struct Errand {
+    /// A folder that it must be able to see.
+    pub shared: Option<PathBuf>,
+    pub worker: Option<(Launch, Request)>,
+}
+
+/// Its first line, after which come the worker's own.
+#[derive(Serialize, Deserialize)]
+pub struct Arrival {
+    pub machine: Machine,
+}
+
 /// The events of one process, gathered.
 #[derive(Default)]
 pub struct Reply {
@@ -144,9 +183,8 @@ impl Reply {
                 asked.duration_ms.map_or(asked.timed.to_string(), |_| "some".into())
             );
         }
-        // Between a picosecond and a year, every figure derived from a time stays finite.
         if let Some((index, ms)) =
-            process.samples_ms.iter().enumerate().find(|(_, ms)| !(1e-9..3.2e10).contains(*ms))
+            process.samples_ms.iter().enumerate().find(|(_, ms)| !POSSIBLE_MS.contains(*ms))
         {
             bail!(
                 "the worker's sample {index} is {ms} ms, which is no possible time: it must be above 0"

@@ -1,4 +1,4 @@
-//! The child's side: `runner worker` reads one request, and holds the one timing loop.
+//! The child's side: `runner worker` answers one request, and holds the one timing loop.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -14,23 +14,21 @@ use crate::protocol::{Action, Event, Measure, Request, Score, VERSION};
 use crate::task::{Engine, Workload, generate};
 use crate::value::{Process, Unavailable};
 
-/// Answers the request on stdin. Returns whether that went well.
-pub fn serve() -> Result<bool> {
+/// Answers a request. Returns whether that went well.
+pub fn serve(request: &str) -> Result<bool> {
     // Libraries print. From here on descriptor 1 is stderr, and only `events` reaches the parent.
     let mut events = File::from(io::stdout().as_fd().try_clone_to_owned()?);
     nix::unistd::dup2_stdout(io::stderr())?;
     let mut send =
         |event: Event| Ok(events.write_all((serde_json::to_string(&event)? + "\n").as_bytes())?);
-    let Err(error) = answer(&mut send) else { return Ok(true) };
+    let Err(error) = answer(request, &mut send) else { return Ok(true) };
     send(Event::Error { message: format!("{error:#}"), unavailable: error.is::<Unavailable>() })?;
     Ok(false)
 }
 
-fn answer(send: &mut impl FnMut(Event) -> Result<()>) -> Result<()> {
-    let mut line = String::new();
-    io::stdin().read_line(&mut line)?;
+fn answer(line: &str, send: &mut impl FnMut(Event) -> Result<()>) -> Result<()> {
     let Request { protocol, action, setup } =
-        serde_json::from_str(&line).context("cannot read the request")?;
+        serde_json::from_str(line).context("cannot read the request")?;
     if protocol != VERSION {
         bail!("the request is of protocol {protocol}, and this runner speaks {VERSION}");
     }

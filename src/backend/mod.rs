@@ -10,17 +10,13 @@ mod tflite;
 mod tiktoken;
 mod tokenizers;
 
-use std::path::{Path, PathBuf};
-
-use anyhow::{Context, Result};
-use indexmap::IndexMap;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
+use schemars::{Schema, SchemaGenerator};
 
 use crate::spec::{Keys, NativeLibrary, Problem, Table, TaskName, Want};
 use crate::task::{self, Engine};
-use crate::value::Runtime;
+use crate::value::{Runtime, Setup};
+pub use candle::ARCHITECTURES;
 
 pub const ALL: &[Backend] = &[
     tflite::BACKEND,
@@ -68,34 +64,6 @@ pub struct Needs {
     pub like: Option<String>,
     /// Shown when a worker dies of a signal.
     pub crash_help: Option<&'static str>,
-}
-
-/// What a worker needs to load a model.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Setup {
-    pub task: TaskName,
-    pub backend: String,
-    pub threads: usize,
-    /// For the `worker` backend, the model's `options`.
-    pub options: Table,
-    /// Absolute paths by name. For the `worker` backend, the model's `files`.
-    pub files: IndexMap<String, PathBuf>,
-    /// The input's keys and the task's settings, with each file as an absolute path.
-    pub input: Table,
-    pub seed: u64,
-}
-
-impl Setup {
-    fn file(&self, name: &str) -> Result<&Path> {
-        self.files
-            .get(name)
-            .map(PathBuf::as_path)
-            .with_context(|| format!("the request has no file `{name}`"))
-    }
-
-    fn options<T: DeserializeOwned>(&self) -> Result<T> {
-        Ok(T::deserialize(&self.options)?)
-    }
 }
 
 /// The named keys of a model, to travel as [`Setup::options`].

@@ -49,10 +49,10 @@ mod engine {
     use tiktoken_rs::CoreBPE;
 
     use super::{Encoding, TiktokenKeys};
-    use crate::backend::Setup;
     use crate::task::Engine;
     use crate::task::tokenize::Tokenizer;
     use crate::value::Runtime;
+    use crate::value::Setup;
 
     /// One encoder for each thread: threads that share one contend for its regular
     /// expression's scratch space, and two of them reach only 1.5 times the speed of one.

@@ -47,11 +47,11 @@ mod engine {
     use anyhow::{Context, Error, Result, anyhow};
     use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
 
-    use crate::backend::Setup;
     use crate::files;
     use crate::task::Engine;
     use crate::task::tokenize::Tokenizer;
     use crate::value::Runtime;
+    use crate::value::Setup;
 
     const NOTE: &str = "the cache of words is emptied before each call, off the clock, so every call meets the corpus anew";
 

@@ -6,7 +6,7 @@ use super::Evidence;
 use super::finding::{Finding, short};
 use super::speed::{self, Band};
 use crate::report::{Cell, Check, Verdict};
-use crate::spec::{Limit, Spec};
+use crate::spec::Limit;
 use crate::stats::{Estimate, Latency};
 use crate::value::{Label, Process};
 
@@ -18,9 +18,9 @@ pub fn latency_figure(metric: &str) -> Option<&'static str> {
     LATENCY_FIGURES.into_iter().find(|figure| *figure == bare)
 }
 
-pub fn checks(spec: &Spec, evidence: &Evidence) -> Vec<Check> {
+pub fn checks(limits: &[Limit], baseline: &str, evidence: &Evidence) -> Vec<Check> {
     let bases: Vec<&Label> =
-        evidence.labels.iter().copied().filter(|label| label.model == spec.baseline).collect();
+        evidence.labels.iter().copied().filter(|label| label.model == baseline).collect();
     let of_limit = |limit: &Limit| {
         let chosen = evidence.labels.iter().copied().filter(|label| label.matches(&limit.selector));
         let targets: Vec<(&Label, Option<&Label>)> = if limit.metric == "speedup" {
@@ -31,7 +31,7 @@ pub fn checks(spec: &Spec, evidence: &Evidence) -> Vec<Check> {
                     .into_iter()
                     .map(move |base| (label, base))
             };
-            chosen.filter(|label| label.model != spec.baseline).flat_map(partners).collect()
+            chosen.filter(|label| label.model != baseline).flat_map(partners).collect()
         } else {
             chosen.map(|label| (label, None)).collect()
         };
@@ -53,7 +53,7 @@ pub fn checks(spec: &Spec, evidence: &Evidence) -> Vec<Check> {
         };
         targets.into_iter().filter(|(label, _)| evidence.has(label)).map(check).collect()
     };
-    spec.limit.iter().flat_map(of_limit).collect()
+    limits.iter().flat_map(of_limit).collect()
 }
 
 enum Figure {
@@ -71,9 +71,14 @@ fn judge(
 ) -> Result<Finding, Finding> {
     let (name, figure) = match base {
         Some(base) => {
-            let [own, theirs] = evidence
-                .measured([label, base])?
-                .map(|cell| speed::typical(&evidence.throughputs(cell)));
+            let cells = evidence.measured([label, base])?;
+            if cells[0].ran_unlike(cells[1]) {
+                return Err(Finding::new(
+                    Verdict::Inconclusive,
+                    format!("it and {} ran on unlike machines", base.id),
+                ));
+            }
+            let [own, theirs] = cells.map(|cell| speed::typical(&evidence.throughputs(cell)));
             (
                 format!("speedup over {}", base.id),
                 own.zip(theirs).map(|(own, theirs)| Figure::Noisy(own - theirs)),

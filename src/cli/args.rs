@@ -1,20 +1,25 @@
 //! The command line's flags.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use serde_json::Value;
 
 use crate::golden::megatron;
-use crate::render::Format;
-use crate::run::Options;
+use crate::plan::Shard;
+use crate::render::{Format, Template};
+use crate::run::{Options, Saver};
 use crate::spec::{Key, Override};
 
 const EXAMPLES: &str = "\
 Examples:
-  runner specs/coral.toml                     measure, check, and write reports/coral.{md,json}
-  runner specs/coral.toml --threads 1,2 --timed 20
-  runner plan specs/coral.toml                validate, and list the cells
+  runner init a.onnx b.onnx             write runner.toml, a spec for these models
+  runner runner.toml                    measure, check, and write reports/runner.md and .json
+  runner spec.toml --threads 1,2 --timed 20 --format html
+  runner spec.toml --bless              make today's results the goldens
+  runner spec.toml --shard 1/3          run a third; `runner merge` joins the reports
+  runner compare old.json new.json      show what changed, as Markdown
 
 Exit codes: 0 pass; 1 a check or cell failed, an asset is missing, or no cell ran;
 2 invalid spec or usage; 3 too noisy to tell; 130 interrupted.";
@@ -32,6 +37,23 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Write a commented spec for these models, which runs as it is
+    #[command(
+        after_help = "Example:\n  runner init model.onnx model_int8.onnx && runner runner.toml"
+    )]
+    Init {
+        /// .onnx, .tflite, .gguf or tokenizer.json files, model folders, or hf:// [default: the files here]
+        #[arg(value_name = "MODEL")]
+        models: Vec<String>,
+        /// The spec goes to NAME.toml, which must not exist
+        #[arg(long, default_value = "runner")]
+        name: String,
+        /// Forbid every download
+        #[arg(long)]
+        offline: bool,
+    },
+    /// Say which runtimes and devices are usable, and what will disturb timings
+    Doctor,
     /// Validate a spec and list its cells; opens, runs and downloads nothing else
     Plan {
         spec: PathBuf,
@@ -43,6 +65,29 @@ pub enum Command {
     },
     /// Compare two Megatron-LM inference result files
     Check(CheckArgs),
+    /// Render a saved report again
+    #[command(after_help = "Example:\n  runner render reports/coral.json --format html")]
+    Render {
+        report: PathBuf,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Print what changed between two saved reports, as Markdown
+    Compare { before: PathBuf, after: PathBuf },
+    /// Join the reports of a spec's shards
+    #[command(after_help = "Example:\n  runner merge shards/*.json --out reports")]
+    Merge {
+        #[arg(required = true)]
+        reports: Vec<PathBuf>,
+        /// Count any skipped or inconclusive check as failed
+        #[arg(long)]
+        strict: bool,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Print a shell's completion script
+    #[command(after_help = "Example:\n  source <(runner completions bash)")]
+    Completions { shell: clap_complete::Shell },
     /// Answer one request of the worker protocol
     #[command(hide = true)]
     Worker,
@@ -83,6 +128,7 @@ pub struct CheckArgs {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Reports")]
 pub struct Output {
     /// Where reports go [default: reports]
     #[arg(long, value_name = "DIR")]
@@ -90,24 +136,36 @@ pub struct Output {
     /// What is rendered [default: md,json]
     #[arg(long, value_delimiter = ',')]
     format: Vec<Format>,
+    /// Also render this template: notes.md.j2 gives <name>.notes.md
+    #[arg(long, value_name = "FILE")]
+    template: Vec<PathBuf>,
 }
 
 impl Output {
     pub fn is_given(&self) -> bool {
-        self.out.is_some() || !self.format.is_empty()
+        self.out.is_some() || !self.format.is_empty() || !self.template.is_empty()
     }
 
-    pub fn folder(&self) -> &Path {
-        self.out.as_deref().unwrap_or(Path::new("reports"))
-    }
-
-    pub fn formats(&self) -> &[Format] {
-        if self.format.is_empty() { &[Format::Md, Format::Json] } else { &self.format }
+    pub fn saver(&self) -> Result<Saver> {
+        Ok(Saver {
+            out: self.out.clone().unwrap_or("reports".into()),
+            formats: if self.format.is_empty() {
+                vec![Format::Md, Format::Json]
+            } else {
+                self.format.clone()
+            },
+            templates: self
+                .template
+                .iter()
+                .map(|path| Template::read(path))
+                .collect::<Result<_>>()?,
+        })
     }
 }
 
 /// Changes to the spec, and which of its cells to run.
 #[derive(Args)]
+#[command(next_help_heading = "Cells")]
 pub struct Choice {
     /// Untimed calls per process
     #[arg(long, value_name = "N")]
@@ -127,6 +185,9 @@ pub struct Choice {
     /// Pick cells by id, such as 'cpu/*' or '*/threads=2'
     #[arg(long, value_name = "GLOB")]
     pub only: Vec<String>,
+    /// Take the Kth of N parts; cells that parity links stay together
+    #[arg(long, value_name = "K/N", value_parser = Shard::parse)]
+    pub shard: Option<Shard>,
 }
 
 impl Choice {

@@ -57,5 +57,8 @@ pub fn check(args: &CheckArgs) -> Result<Verdict> {
         .max()
         .filter(|&verdict| verdict != Verdict::Skipped)
         .unwrap_or(Verdict::Fail);
-    super::present(&report, Some(&args.output).filter(|output| output.is_given()))
+    super::present(
+        &report,
+        args.output.is_given().then(|| args.output.saver()).transpose()?.as_ref(),
+    )
 }

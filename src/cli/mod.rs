@@ -2,18 +2,23 @@
 
 mod args;
 mod check;
+mod doctor;
+mod init;
 mod plan;
 mod run;
+mod saved;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+use serde::Deserialize;
 
 use crate::exec::signals::{self, INTERRUPTED_EXIT_CODE};
 use crate::render::format::printable;
 use crate::report::{Report, Status, Verdict, warnings};
+use crate::run::Saver;
 use crate::spec::Invalid;
 use crate::{files, render, worker};
 use args::{Cli, Command};
@@ -24,9 +29,13 @@ pub fn main() -> ExitCode {
         None => run::run(&cli.run),
         Some(Command::Plan { spec, json, choice }) => plan::plan(&spec, json, &choice),
         Some(Command::Check(args)) => check::check(&args),
-        Some(Command::Worker) => {
-            worker::serve().map(|well| if well { Verdict::Pass } else { Verdict::Fail })
-        }
+        Some(Command::Init { models, name, offline }) => init::init(&models, &name, offline),
+        Some(Command::Doctor) => doctor::doctor(),
+        Some(Command::Render { report, output }) => saved::render(&report, &output),
+        Some(Command::Compare { before, after }) => saved::compare(&before, &after),
+        Some(Command::Merge { reports, strict, output }) => saved::merge(&reports, strict, &output),
+        Some(Command::Completions { shell }) => completions(shell),
+        Some(Command::Worker) => work(),
     };
     if let Err(error) = &outcome {
         complain(error);
@@ -34,21 +43,48 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit_code(&outcome))
 }
 
+fn completions(shell: clap_complete::Shell) -> Result<Verdict> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "runner", &mut script);
+    print(&String::from_utf8(script)?).map(|()| Verdict::Pass)
+}
+
+/// Does the work that stdin asks for; or, behind a launcher, starts whoever does.
+fn work() -> Result<Verdict> {
+    #[derive(Deserialize)]
+    struct Launched {
+        errand: crate::protocol::Errand,
+    }
+    let mut request = String::new();
+    io::stdin().read_line(&mut request)?;
+    match serde_json::from_str(&request) {
+        Ok(Launched { errand }) => crate::run::relay(errand).map(|()| Verdict::Pass),
+        Err(_) => {
+            worker::serve(&request).map(|well| if well { Verdict::Pass } else { Verdict::Fail })
+        }
+    }
+}
+
 fn exit_code(outcome: &Result<Verdict>) -> u8 {
     match outcome {
         _ if signals::check().is_err() => INTERRUPTED_EXIT_CODE,
         Ok(Verdict::Pass | Verdict::Skipped) => 0,
         Ok(Verdict::Inconclusive) => 3,
-        Err(error) if error.is::<Invalid>() => 2,
+        Err(error) if error.is::<Invalid>() || error.is::<render::Faulty>() => 2,
         Ok(Verdict::Fail) | Err(_) => 1,
     }
 }
 
-/// Saves a report where `output` says, and shows it.
-fn present(report: &Report, output: Option<&args::Output>) -> Result<Verdict> {
-    let saved = output
-        .map(|output| crate::run::save(report, output.folder(), output.formats()))
-        .transpose();
+/// Saves a report, and shows it.
+fn present(report: &Report, saver: Option<&Saver>) -> Result<Verdict> {
+    let saved = saver.map(|saver| {
+        let stem = saver.stem(report);
+        if saver.is_current(report, &stem) {
+            files::say(&format!("left the report {stem} alone: nothing changed beyond tolerance"));
+            return Ok(());
+        }
+        saver.save(report, &stem)
+    });
     for warning in &report.warnings {
         files::say(&printable(&format!("warning: {warning}")));
     }
@@ -60,9 +96,7 @@ fn present(report: &Report, output: Option<&args::Output>) -> Result<Verdict> {
     }
     // Printed even if saving failed, so that the measurement is not lost.
     print(&render::terminal(report))?;
-    for path in saved?.into_iter().flatten() {
-        files::say(&printable(&format!("wrote {}", path.display())));
-    }
+    saved.transpose()?;
     Ok(report.verdict)
 }
 

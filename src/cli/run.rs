@@ -6,43 +6,56 @@ use anyhow::{Result, bail};
 
 use super::args::{Choice, RunArgs};
 use crate::exec::signals;
+use crate::files;
+use crate::render::Faulty;
 use crate::render::format::printable;
 use crate::report::Verdict;
-use crate::run::{self, Finished, Plan};
+use crate::run::{self, Finished, Plan, Saver};
 use crate::spec::Invalid;
 
 pub fn load(spec: &Path, choice: &Choice) -> Result<Plan, Invalid> {
     let mut plan = Plan::load(spec, &choice.overrides())?;
     plan.choose(&choice.only)?;
+    choice.shard.into_iter().for_each(|shard| plan.split(shard));
     Ok(plan)
 }
 
 pub fn run(args: &RunArgs) -> Result<Verdict> {
     signals::install()?;
-    let mut verdict = Verdict::Pass;
-    for plan in load_all(args)? {
-        verdict = verdict.max(match run_one(&plan, args) {
-            // One spec's missing file does not cost the others their run.
-            Err(error) if !error.is::<Invalid>() => {
-                super::complain(&error);
-                Verdict::Fail
+    let (plans, saver) = (load_all(args)?, args.output.saver()?);
+    let (mut verdict, mut saved) = (Verdict::Pass, Vec::new());
+    for plan in plans {
+        match run_one(&plan, args, &saver) {
+            Ok(finished) => {
+                verdict = verdict.max(finished.report.verdict);
+                saved.push(finished.scratch);
             }
-            outcome => outcome?,
-        });
-        signals::check()?;
+            // One spec's missing file does not cost the others their run.
+            Err(error) if !error.is::<Invalid>() && !error.is::<Faulty>() => {
+                super::complain(&error);
+                verdict = Verdict::Fail;
+            }
+            Err(error) => return Err(error),
+        }
+        signals::check().inspect_err(|_| {
+            files::say("help: the same command with --resume goes on from here")
+        })?;
     }
+    // Only now: resumed, the command must not repeat the specs that it had finished.
+    saved.into_iter().for_each(|scratch| scratch.discard());
     Ok(verdict)
 }
 
 /// Validates every spec before any runs.
 fn load_all(args: &RunArgs) -> Result<Vec<Plan>, Invalid> {
+    let report_name = |plan: &Plan| plan.spec.report.name(&plan.spec.name, "<platform>");
     let (mut plans, mut faults) = (Vec::<Plan>::new(), Vec::new());
     for path in &args.specs {
         match load(path, &args.choice) {
-            Ok(plan) if plans.iter().any(|other| other.spec.name == plan.spec.name) => faults.push(format!(
+            Ok(plan) if plans.iter().any(|other| report_name(other) == report_name(&plan)) => faults.push(format!(
                 "{}: another of these specs is also named `{}`, and their reports would collide\nhelp: set `name`",
                 path.display(),
-                plan.spec.name
+                report_name(&plan)
             )),
             Ok(plan) => plans.push(plan),
             Err(invalid) => faults.push(invalid.to_string()),
@@ -54,17 +67,17 @@ fn load_all(args: &RunArgs) -> Result<Vec<Plan>, Invalid> {
     if faults.is_empty() { Ok(plans) } else { Err(Invalid::new(faults.join("\n\nerror: "))) }
 }
 
-fn run_one(plan: &Plan, args: &RunArgs) -> Result<Verdict> {
+fn run_one(plan: &Plan, args: &RunArgs, saver: &Saver) -> Result<Finished> {
     if plan.chosen().next().is_none() {
         bail!(
-            "{}: no cell is left to run\nhelp: `runner plan` lists the cells; check --only and `exclude`",
+            "{}: no cell is left to run\nhelp: `runner plan` lists the cells; check --only, --shard and `exclude`",
             plan.document.path.display()
         );
     }
-    let Finished { report, blessed } = run::run(plan, &args.options, args.output.folder())?;
-    let verdict = super::present(&report, Some(&args.output));
+    let finished = run::run(plan, &args.options, &saver.out)?;
+    let presented = super::present(&finished.report, Some(saver));
     super::print(&printable(
-        &blessed.iter().map(|change| format!("bless: {change}\n")).collect::<String>(),
+        &finished.blessed.iter().map(|change| format!("bless: {change}\n")).collect::<String>(),
     ))?;
-    verdict
+    presented.map(|_| finished)
 }

@@ -1,51 +1,31 @@
 //! Starts a worker so that neither it nor anything it starts can outlive the parent.
 //! Start at [`Child`].
 
-use std::ffi::OsString;
 use std::io::{self, PipeWriter};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use crate::machine;
+use crate::protocol::{Affinity, Launch};
 use crate::value::Unavailable;
 
-/// How to start one worker, and the limits on it.
-#[derive(Clone, Debug)]
-pub struct Launch {
-    pub command: Vec<OsString>,
-    pub folder: PathBuf,
-    pub env: Vec<(String, OsString)>,
-    pub affinity: Option<Affinity>,
-    pub timeout: Duration,
-    /// Of resident memory. Address space is never capped: threads and mapped files reserve
-    /// far more than they use.
-    pub memory_limit: Option<u64>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged)]
-pub enum Affinity {
-    /// This many of the usable CPUs.
-    Count(usize),
-    Cpus(Vec<usize>),
-}
+/// How long a launcher has to withdraw its job, once asked.
+const GRACE: Duration = Duration::from_secs(10);
 
 /// A running worker. Dropping it kills its whole family.
 pub struct Child {
     pub process: std::process::Child,
     /// Children that we had before, which are not ours to kill.
     others: Vec<u32>,
+    last_signal: Signal,
     _lifeline: PipeWriter,
 }
 
@@ -62,20 +42,20 @@ impl Child {
             .process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (watched, lifeline) = io::pipe()?;
-        tether(&mut command, watched, launch.affinity.as_ref())?;
+        // Killed outright, `srun` would leave its job in the queue.
+        let last_signal = if launch.is_launcher { Signal::SIGTERM } else { Signal::SIGKILL };
+        tether(&mut command, watched, last_signal, launch.affinity.as_ref())?;
         let others = machine::children(std::process::id());
         let process = command.spawn().map_err(|cause| {
-            let message = format!(
-                "cannot start {}: {cause}\nhelp: check the model's `command`",
-                program.display()
-            );
+            let key = if launch.is_launcher { "--launcher" } else { "the model's `command`" };
+            let message = format!("cannot start {program}: {cause}\nhelp: check {key}");
             if cause.kind() == io::ErrorKind::NotFound {
                 Unavailable(message).into()
             } else {
                 anyhow::anyhow!(message)
             }
         })?;
-        Ok(Self { process, others, _lifeline: lifeline })
+        Ok(Self { process, others, last_signal, _lifeline: lifeline })
     }
 
     pub fn ended(&mut self) -> io::Result<Option<ExitStatus>> {
@@ -85,6 +65,13 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
+        if self.last_signal != Signal::SIGKILL && matches!(self.ended(), Ok(None)) {
+            let (_, asked) =
+                (killpg(Pid::from_raw(self.process.id() as i32), self.last_signal), Instant::now());
+            while matches!(self.ended(), Ok(None)) && asked.elapsed() < GRACE {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
         let _ = killpg(Pid::from_raw(self.process.id() as i32), Signal::SIGKILL);
         let _ = self.process.kill();
         let _ = self.process.wait();
@@ -108,11 +95,12 @@ pub fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
 /// Ties the worker's life to ours, even under `kill -9`, and sets its affinity.
 ///
 /// The parent-death signal reaches the worker alone. For its whole group, the worker holds the
-/// read end of a pipe whose signal-driven I/O sends SIGKILL when our end closes.
+/// read end of a pipe whose signal-driven I/O sends `signal` when our end closes.
 #[cfg(target_os = "linux")]
 fn tether(
     command: &mut Command,
     watched: io::PipeReader,
+    signal: Signal,
     affinity: Option<&Affinity>,
 ) -> Result<()> {
     use std::os::fd::AsRawFd;
@@ -145,7 +133,7 @@ fn tether(
     prctl::set_child_subreaper(true)?;
     let parent = Pid::this();
     let in_child = move || {
-        prctl::set_pdeathsig(Signal::SIGKILL)?;
+        prctl::set_pdeathsig(signal)?;
         if Pid::parent() != parent {
             return Err(Errno::ESRCH.into());
         }
@@ -154,7 +142,7 @@ fn tether(
         for (request, value) in [
             (libc::F_SETFD, 0),
             (libc::F_SETOWN, group),
-            (F_SETSIG, libc::SIGKILL),
+            (F_SETSIG, signal as libc::c_int),
             (libc::F_SETFL, libc::O_ASYNC),
         ] {
             // SAFETY: each request takes one integer, and `watched` is open. A sandbox that
@@ -169,7 +157,12 @@ fn tether(
 }
 
 #[cfg(not(target_os = "linux"))]
-fn tether(_: &mut Command, _: io::PipeReader, affinity: Option<&Affinity>) -> Result<()> {
+fn tether(
+    _: &mut Command,
+    _: io::PipeReader,
+    _: Signal,
+    affinity: Option<&Affinity>,
+) -> Result<()> {
     anyhow::ensure!(affinity.is_none(), "`pin` needs Linux");
     Ok(())
 }

@@ -21,10 +21,9 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::signal::Signal;
 
 use crate::machine;
-use crate::protocol::MAX_LINE_BYTES;
+use crate::protocol::{Launch, MAX_LINE_BYTES};
 use crate::value::Unavailable;
 use child::Child;
-pub use child::{Affinity, Launch};
 pub use signals::Interrupted;
 
 const STDERR_TAIL_BYTES: usize = 4096;
@@ -42,11 +41,12 @@ pub struct Crashed {
 /// Returns the end of its stderr, for the caller to show if the answer falls short.
 pub fn converse(
     launch: &Launch,
-    request: &[u8],
+    request: &impl serde::Serialize,
     take: &mut dyn FnMut(&[u8]) -> Result<()>,
 ) -> Result<Stderr> {
     let mut stderr = Stderr::default();
-    let ended = watch(launch, request, take, &mut stderr);
+    let request = serde_json::to_string(request)? + "\n";
+    let ended = watch(launch, request.as_bytes(), take, &mut stderr);
     match ended.map(|status| (status.code(), status.signal())) {
         Ok((Some(0), _)) => Ok(stderr),
         Ok((Some(code), _)) => Err(stderr.explain(anyhow!("the worker exited with status {code}"))),
@@ -85,6 +85,10 @@ impl Stderr {
         }
     }
 
+    pub fn pass_on(&self) {
+        let _ = std::io::stderr().write_all(&self.0);
+    }
+
     fn push(&mut self, bytes: &[u8]) {
         self.0.extend(bytes);
         self.0.drain(..self.0.len().saturating_sub(STDERR_TAIL_BYTES));
@@ -99,7 +103,7 @@ fn watch(
 ) -> Result<ExitStatus> {
     signals::check()?;
     let mut child = Child::start(launch)?;
-    let deadline = Instant::now() + launch.timeout;
+    let (mut deadline, mut queued) = (Instant::now() + launch.timeout, launch.is_launcher);
     // Stdin stays open to the end: its closing tells a remote worker that we are gone.
     let mut input = Pipe::new(child.process.stdin.take())?;
     let mut output = Pipe::new(child.process.stdout.take())?;
@@ -113,7 +117,13 @@ fn watch(
         let ended = child.ended()?;
         input.write(&mut request);
         let written = output.read();
-        stderr.push(&errors.read());
+        let said = errors.read();
+        stderr.push(&said);
+        if queued {
+            // Only the launcher can tell the user what it is waiting for.
+            Stderr(if ended.is_none() && written.is_empty() { said } else { Vec::new() }).pass_on();
+            (deadline, queued) = (Instant::now() + launch.timeout, written.is_empty());
+        }
         lines.push(&written, take)?;
         if let Some(status) = ended {
             // A line that a crash cut short is not the cause worth reporting.

@@ -50,6 +50,13 @@ impl Goldens {
         if let Some(failed) = cells.iter().find(|cell| cell.status == Status::Failed) {
             return Some(format!("{} failed", failed.label.id));
         }
+        if let Some(astray) = cells.iter().find(|cell| run.is_astray(cell)) {
+            return Some(format!(
+                "{} ran on a machine unlike {}",
+                astray.label.id,
+                run.machine.platform()
+            ));
+        }
         let first = cells[0].output.as_ref().filter(|_| self.has(GoldenCheck::Outputs))?;
         cells.iter().enumerate().find_map(|(index, cell)| {
             if cell.deterministic == Some(false) {

@@ -51,7 +51,7 @@ enum Series {
 
 impl Results {
     pub fn read(path: &Path) -> Result<Self> {
-        let value = super::read_json(path, quote_non_finite)?;
+        let value = crate::files::read_json(path, quote_non_finite)?;
         Self::of(value)
             .with_context(|| format!("{} is not a Megatron-LM inference result", path.display()))
     }

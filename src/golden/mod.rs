@@ -14,7 +14,6 @@ use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
 use schemars::Schema;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
 
 use crate::check::{Evidence, Finding};
 use crate::files;
@@ -40,6 +39,8 @@ pub struct Circumstances<'a> {
     pub bless_command: String,
     /// Whether cells were timed, as they are not under `--verify`.
     pub timed: bool,
+    /// Whether other shards run the rest of the spec.
+    pub sharded: bool,
 }
 
 pub struct Subject<'a> {
@@ -52,6 +53,11 @@ pub struct Subject<'a> {
 impl Circumstances<'_> {
     fn labels<'e>(&self, evidence: &Evidence<'e>) -> impl Iterator<Item = &'e Label> {
         evidence.chosen().filter(|label| self.cells.contains_key(label.id.as_str()))
+    }
+
+    /// Whether a launcher took the cell to another class of machine than the run's.
+    fn is_astray(&self, cell: &Cell) -> bool {
+        cell.machine.as_ref().is_some_and(|own| own.platform() != self.machine.platform())
     }
 
     fn tolerance(&self, cell: &Cell) -> Tolerance<'_> {
@@ -134,7 +140,13 @@ impl Goldens {
             .filter(|&label| evidence.measured([label]).is_ok())
             .map(Label::id_without_threads)
             .collect();
-        let idle = self.outputs.cells.keys().filter(|id| !ran.contains(id));
+        let elsewhere = evidence
+            .labels
+            .iter()
+            .filter(|label| run.sharded && !evidence.cells.contains_key(label.id.as_str()));
+        let elsewhere: Vec<String> = elsewhere.map(|label| label.id_without_threads()).collect();
+        let idle =
+            self.outputs.cells.keys().filter(|id| !ran.contains(id) && !elsewhere.contains(id));
         let mut notes: Vec<(&str, String)> =
             idle.map(|id| (id.as_str(), "in the golden file, but not run".into())).collect();
         let check = |label: &Label| {
@@ -180,6 +192,9 @@ impl Goldens {
         for label in run.labels(evidence) {
             for (kind, figures) in self.figures(run) {
                 let finding = evidence.measured([label]).map(|[cell]| {
+                    if run.is_astray(cell) {
+                        return Finding::new(Verdict::Skipped, format!("it ran on a machine unlike {}", run.machine.platform()));
+                    }
                     let golden = self.platform.cells.get(&label.id);
                     let findings: Vec<Finding> = figures.iter().filter_map(|figure| figure.judge(golden?, cell, evidence, run)).collect();
                     if findings.is_empty() {
@@ -208,7 +223,7 @@ impl Goldens {
 }
 
 fn read<T: DeserializeOwned>(path: &Path, task: TaskName) -> Result<T> {
-    let (name, value) = (path.display(), read_json(path, |text| text.into())?);
+    let (name, value) = (path.display(), files::read_json(path, |text| text.into())?);
     match value["format"].as_u64() {
         Some(format) if format > FORMAT.into() => {
             bail!("{name} is of format {format}, and this runner reads {FORMAT}: upgrade runner")
@@ -218,23 +233,4 @@ fn read<T: DeserializeOwned>(path: &Path, task: TaskName) -> Result<T> {
         _ => bail!("{name} is not a golden file: it has no `format`"),
     }
     serde_path_to_error::deserialize(value).with_context(|| format!("{name} is not a golden file"))
-}
-
-/// Reads a committed JSON file, and names the usual ways in which one gets damaged.
-fn read_json(path: &Path, repair: impl Fn(&str) -> String) -> Result<Value> {
-    let (name, text) = (path.display(), files::read_text(path, 1 << 30)?);
-    if text.trim().is_empty() {
-        bail!("{name} is empty");
-    }
-    if let Some(line) =
-        text.lines().position(|line| line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>"))
-    {
-        bail!("{name}:{}: it has an unresolved merge conflict", line + 1);
-    }
-    serde_json::from_str(&repair(&text)).map_err(|cause| {
-        anyhow::anyhow!(
-            "{name} is {}: {cause}",
-            if cause.is_eof() { "truncated" } else { "not valid JSON" }
-        )
-    })
 }

@@ -103,3 +103,44 @@ pub fn fenced(text: &str) -> String {
     let fence = "`".repeat(longest.max(2) + 1);
     format!("{fence}text\n{}\n{fence}", printable(text).trim_end())
 }
+
+/// Text that stays text in HTML or XML, an attribute included.
+pub fn xml(text: &str) -> String {
+    let entities = [
+        ('&', "&amp;"),
+        ('<', "&lt;"),
+        ('>', "&gt;"),
+        ('"', "&quot;"),
+        ('\'', "&#39;"),
+        ('\n', "&#10;"),
+    ];
+    entities.iter().fold(printable(text), |text, (plain, entity)| text.replace(*plain, entity))
+}
+
+/// One field, which no spreadsheet takes for a formula.
+pub fn csv(text: &str) -> String {
+    let text = printable(text);
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) || text.starts_with('\t') {
+        "'"
+    } else {
+        ""
+    };
+    if text.contains([',', ';', '"', '\n', '\t']) {
+        format!("\"{guard}{}\"", text.replace('"', "\"\""))
+    } else {
+        format!("{guard}{text}")
+    }
+}
+
+/// At most `most` characters, with the middle left out: ids differ at both ends.
+pub fn clipped(text: &str, most: usize) -> String {
+    let chars: Vec<char> = text.chars().collect();
+    if chars.len() <= most {
+        return text.into();
+    }
+    chars[..most / 2]
+        .iter()
+        .chain(&['…'])
+        .chain(&chars[chars.len() - most.saturating_sub(1) / 2..])
+        .collect()
+}

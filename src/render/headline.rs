@@ -52,6 +52,8 @@ fn compare(row: &[&Cell], base: &[&Cell], base_name: &str) -> Option<String> {
     let evidence = ends.map_or("one process, so no interval".into(), |ends| {
         format!("95 % interval {}", format::interval(ends))
     });
+    let unlike = row.iter().any(|own| base.iter().any(|other| own.ran_unlike(other)));
+    let evidence = if unlike { format!("{evidence}; on unlike machines") } else { evidence };
     let (own, ratio) = (name(row), number(ratio));
     Some(if format::includes_one(ends) {
         format!("There is no clear difference between {own} and {base_name} ({ratio}×, {evidence})")

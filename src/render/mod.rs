@@ -1,77 +1,92 @@
-//! A report to text, through the templates in `templates/`. Start at [`render`].
+//! A report to text, through the templates in `templates/` or a user's. Start at [`Renderer`].
 //!
 //! Everything here is a function of the [`Report`] alone, so a saved one renders the same later.
 
+mod charts;
+mod comparison;
 pub mod format;
 mod headline;
+mod sheet;
 mod table;
 mod tables;
+mod template;
 mod view;
 
 use anyhow::Result;
-use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
-use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, context};
+use minijinja::{Value, context};
 
-use crate::files;
 use crate::report::{Report, Verdict};
+use charts::Chart;
+pub use comparison::comparison;
+pub use template::{Faulty, Template};
 use view::View;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Md,
     Json,
+    Html,
+    Csv,
+    Junit,
 }
 
 impl Format {
-    pub fn extension(self) -> &'static str {
+    pub fn ending(self) -> &'static str {
         match self {
             Self::Md => "md",
             Self::Json => "json",
+            Self::Html => "html",
+            Self::Csv => "csv",
+            Self::Junit => "junit.xml",
         }
     }
 
-    fn template(self) -> &'static str {
-        match self {
+    fn template(self) -> Template {
+        let source = match self {
             Self::Md => include_str!("../../templates/report.md.j2"),
             Self::Json => include_str!("../../templates/report.json.j2"),
-        }
+            Self::Html => include_str!("../../templates/report.html.j2"),
+            Self::Csv => include_str!("../../templates/report.csv.j2"),
+            Self::Junit => include_str!("../../templates/report.junit.xml.j2"),
+        };
+        Template::built_in(self.ending(), source)
     }
 }
 
-pub fn render(report: &Report, format: Format) -> Result<String> {
-    let variables =
-        context! { report => Value::from(Serde(report)), ..Value::from(Serde(View::of(report))) };
-    Ok(environment(format)?.render_str(format.template(), variables)?)
+/// Gives files, each as its name and its text.
+pub struct Renderer<'a> {
+    stem: &'a str,
+    charts: Vec<Chart>,
+    variables: Value,
 }
 
-fn environment(format: Format) -> Result<Environment<'static>> {
-    let mut environment = Environment::new();
-    environment.set_syntax(
-        SyntaxConfig::builder()
-            .trim_blocks(true)
-            .lstrip_blocks(true)
-            .keep_trailing_newline(true)
-            .build()?,
-    );
-    environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    environment.set_auto_escape_callback(|_| AutoEscape::None);
-    // Whatever a template prints is escaped for its format, unless a filter vouched for it.
-    environment.set_formatter(move |output, _, value| {
-        let text = if value.is_none() { String::new() } else { value.to_string() };
-        let text =
-            if format == Format::Md && !value.is_safe() { format::markdown(&text) } else { text };
-        Ok(output.write_str(&text)?)
-    });
-    environment.add_filter("number", format::number);
-    environment.add_filter("fenced", |text: &str| Value::from_safe_string(format::fenced(text)));
-    environment.add_filter("json", |value: Value| {
-        let json = files::to_json(&value).map_err(|cause| {
-            minijinja::Error::new(minijinja::ErrorKind::BadSerialization, cause.to_string())
-        });
-        json.map(|text| Value::from_safe_string(text.trim_end().into()))
-    });
-    Ok(environment)
+impl<'a> Renderer<'a> {
+    pub fn new(report: &Report, stem: &'a str) -> Self {
+        let charts = charts::charts(report, stem);
+        let variables = context! {
+            report => Value::from(Serde(report)),
+            charts => Value::from(Serde(&charts)),
+            timelines => Value::from(Serde(charts::timelines(report))),
+            sheet => Value::from(Serde(sheet::sheet(report))),
+            ..Value::from(Serde(View::of(report)))
+        };
+        Self { stem, charts, variables }
+    }
+
+    pub fn file(&self, template: &Template) -> Result<(String, String)> {
+        Ok((format!("{}.{}", self.stem, template.ending()), template.render(&self.variables)?))
+    }
+
+    /// Markdown comes with the charts that it links to.
+    pub fn files(&self, format: Format) -> Result<Vec<(String, String)>> {
+        let charts = self
+            .charts
+            .iter()
+            .filter(|_| format == Format::Md)
+            .map(|chart| (chart.file.clone(), chart.svg.clone()));
+        Ok([self.file(&format.template())?].into_iter().chain(charts).collect())
+    }
 }
 
 /// The answer, the main table, whatever did not pass, and the verdict.

@@ -117,7 +117,7 @@ fn notes(cells: &[Cell]) -> Vec<String> {
     notes.collect::<IndexSet<_>>().into_iter().collect()
 }
 
-fn facts(report: &Report) -> Vec<(&'static str, String)> {
+pub fn facts(report: &Report) -> Vec<(&'static str, String)> {
     let machine = &report.machine;
     let versions: Vec<String> =
         machine.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();

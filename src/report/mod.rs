@@ -1,16 +1,18 @@
 //! The report's types. Start at [`Report`]; `schema/report.schema.json` is made from them.
 
+pub mod difference;
+mod read;
 pub mod speedup;
 pub mod warnings;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::machine::Machine;
-use crate::spec::TaskName;
 use crate::stats::{Interval, Latency};
+use crate::value::TaskName;
 use crate::value::{Axes, Label, Output, Process, Runtime};
 
 pub const FORMAT: u32 = 1;
@@ -26,13 +28,20 @@ pub struct Report {
     pub verdict: Verdict,
     /// Whether every cell of the spec was run to its end.
     pub complete: bool,
+    /// What `runner merge` needs to know of a report that is not complete.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub part: Option<Part>,
     /// Whether this was `--verify`, whose one call a cell says nothing about speed.
     #[serde(default)]
     pub verify: bool,
     pub baseline: String,
     /// The spec as it ran, without the values of `env`.
     pub spec: Value,
+    /// Under a launcher, one that it started workers on; in a merged report, the first part's.
     pub machine: Machine,
+    /// `--platform`, or else the machine's class.
+    #[serde(default)]
+    pub platform: String,
     pub assets: Vec<Asset>,
     pub warnings: Vec<String>,
     pub cells: Vec<Cell>,
@@ -43,6 +52,16 @@ pub struct Report {
     /// Each model and axis value, over all inputs.
     pub summary: Vec<Summary>,
     pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Part {
+    /// The id of every cell of the spec.
+    pub planned: Vec<String>,
+    /// K and N of `--shard`.
+    pub shard: Option<[usize; 2]>,
+    pub interrupted: bool,
+    pub strict: bool,
 }
 
 /// In order of how much each matters to the whole.
@@ -102,6 +121,9 @@ pub struct Cell {
     pub deterministic: Option<bool>,
     /// More threads than the worker had usable cores.
     pub oversubscribed: bool,
+    /// Where it ran, under a launcher or in a merged report.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<Machine>,
     #[serde(flatten)]
     pub runtime: Runtime,
 }
@@ -118,12 +140,21 @@ impl Cell {
             output: None,
             deterministic: None,
             oversubscribed: false,
+            machine: None,
             runtime: Runtime::default(),
         }
     }
 
     pub fn metric(&self, name: &str) -> Option<f64> {
         self.metrics.get(name)?.as_f64()
+    }
+
+    /// Whether the two ran on machines of different classes, whose speeds differ by themselves.
+    pub fn ran_unlike(&self, other: &Self) -> bool {
+        self.machine
+            .as_ref()
+            .zip(other.machine.as_ref())
+            .is_some_and(|(own, theirs)| own.platform() != theirs.platform())
     }
 
     pub fn samples(&self) -> Vec<&[f64]> {
@@ -138,6 +169,9 @@ pub struct Comparison {
     /// The cell's throughput over the baseline's.
     pub speedup: f64,
     pub ci95: Option<Interval>,
+    /// The two ran on machines of different classes.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unlike_machines: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -177,6 +211,8 @@ impl Report {
             task,
             verdict: Verdict::Fail,
             complete: true,
+            part: None,
+            platform: machine.platform(),
             verify: false,
             baseline: String::new(),
             spec: Value::Null,
@@ -191,11 +227,21 @@ impl Report {
         }
     }
 
-    /// Fills in what follows from the cells and checks: comparisons, summary and verdict.
+    /// Fills in what follows from the cells and checks: versions, comparisons and verdict.
     pub fn conclude(&mut self, interrupted: bool) {
         self.comparisons = speedup::comparisons(&self.cells, &self.baseline);
         self.scaling = speedup::scaling(&self.cells);
         self.summary = speedup::summary(&self.cells, &self.baseline);
+        for (name, version) in self.cells.iter().flat_map(|cell| &cell.runtime.versions) {
+            let known =
+                self.machine.versions.entry(name.clone()).or_insert_with(|| version.clone());
+            if !known.split(" and ").any(|other| other == version) {
+                *known += &format!(" and {version}");
+            }
+        }
+        let warnings: IndexSet<String> =
+            self.warnings.drain(..).chain(warnings::unlike(&self.cells)).collect();
+        self.warnings = warnings.into_iter().collect();
         let has = |status| self.cells.iter().any(|cell| cell.status == status);
         let cells = if has(Status::Failed) || !(interrupted || has(Status::Ok)) {
             Verdict::Fail

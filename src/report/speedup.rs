@@ -1,5 +1,7 @@
 //! Which cells are compared for speed, and by how much they differ. Start at [`of`].
 
+use std::collections::HashMap;
+
 use indexmap::IndexMap;
 
 use super::{Cell, Comparison, Status, Summary};
@@ -49,6 +51,18 @@ pub fn comparisons(cells: &[Cell], baseline: &str) -> Vec<Comparison> {
     pairs.filter_map(compare).collect()
 }
 
+/// Of each cell's comparisons, the least flattering: that with the baseline's fastest cell.
+pub fn least(comparisons: &[Comparison]) -> HashMap<&str, &Comparison> {
+    let mut least: HashMap<&str, &Comparison> = HashMap::new();
+    for comparison in comparisons {
+        if least.get(comparison.cell.as_str()).is_none_or(|kept| comparison.speedup < kept.speedup)
+        {
+            least.insert(&comparison.cell, comparison);
+        }
+    }
+    least
+}
+
 pub fn scaling(cells: &[Cell]) -> Vec<Comparison> {
     let mut comparisons = Vec::new();
     for mut series in group(cells, |cell| cell.label.id_without_threads()) {
@@ -84,7 +98,13 @@ pub fn summary(cells: &[Cell], baseline: &str) -> Vec<Summary> {
 
 fn compare((cell, base): (&Cell, &Cell)) -> Option<Comparison> {
     let (speedup, ci95) = of(&[cell], &[base])?.exp();
-    Some(Comparison { cell: cell.label.id.clone(), baseline: base.label.id.clone(), speedup, ci95 })
+    Some(Comparison {
+        cell: cell.label.id.clone(),
+        baseline: base.label.id.clone(),
+        speedup,
+        ci95,
+        unlike_machines: cell.ran_unlike(base),
+    })
 }
 
 fn group(cells: &[Cell], key: impl Fn(&Cell) -> String) -> Vec<Vec<&Cell>> {

@@ -1,17 +1,18 @@
 //! How one cell's workers are started and asked. Start at [`Contact`].
 
-use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
 
 use super::job::{Job, Plan};
+use super::launcher::Launcher;
 use super::resolve::Files;
 use super::scratch::Scratch;
-use crate::backend::Setup;
-use crate::exec::{self, Affinity, Crashed, Launch};
-use crate::protocol::{self, Action, Reply, Request};
+use crate::exec::{self, Crashed};
+use crate::machine::Machine;
+use crate::protocol::{self, Action, Affinity, Launch, Reply, Request};
 use crate::spec::{Pin, Table, expand};
+use crate::value::Setup;
 
 const THREAD_VARIABLES: [&str; 5] = [
     "RAYON_NUM_THREADS",
@@ -25,6 +26,8 @@ pub struct Contact {
     pub launch: Launch,
     pub setup: Setup,
     crash_help: Option<&'static str>,
+    /// With the folder that it must share.
+    launcher: Option<(Launcher, PathBuf)>,
 }
 
 impl Contact {
@@ -34,6 +37,7 @@ impl Contact {
         files: &Files,
         input: Table,
         scratch: &Scratch,
+        launcher: Option<&Launcher>,
     ) -> Result<Self> {
         let Job { cell, needs, .. } = job;
         let threads = cell.label.threads();
@@ -48,6 +52,7 @@ impl Contact {
             },
             timeout: cell.run.timeout,
             memory_limit: cell.run.memory_limit,
+            is_launcher: false,
         };
         let paths = files.model.iter().map(|(name, asset)| (name.clone(), asset.path.clone()));
         let setup = Setup {
@@ -61,30 +66,33 @@ impl Contact {
             input,
             seed: cell.run.seed,
         };
-        Ok(Self { launch, setup, crash_help: needs.crash_help })
+        let launcher = launcher.map(|launcher| (launcher.clone(), scratch.path().into()));
+        Ok(Self { launch, setup, launcher, crash_help: needs.crash_help })
     }
 
     /// Asks a fresh worker, and takes what is wanted from its reply with `read`.
+    /// Under a launcher, also returns the machine that it ran on.
     pub fn ask<T>(
         &self,
         action: Action,
         progress: &dyn Fn(&str),
         read: impl FnOnce(Reply) -> Result<T>,
-    ) -> Result<T> {
+    ) -> Result<(T, Option<Machine>)> {
         let request = Request { protocol: protocol::VERSION, action, setup: self.setup.clone() };
         let mut reply = Reply::default();
         let mut take = |line: &[u8]| {
             reply.take(line).map(|message| message.iter().for_each(|message| progress(message)))
         };
-        match (
-            exec::converse(
-                &self.launch,
-                (serde_json::to_string(&request)? + "\n").as_bytes(),
-                &mut take,
-            ),
-            self.crash_help,
-        ) {
-            (Ok(stderr), _) => read(reply).map_err(|error| stderr.explain(error)),
+        let ended = match &self.launcher {
+            Some((launcher, shared)) => launcher
+                .converse(&self.launch, request, shared, &mut take)
+                .map(|(machine, stderr)| (Some(machine), stderr)),
+            None => exec::converse(&self.launch, &request, &mut take).map(|stderr| (None, stderr)),
+        };
+        match (ended, self.crash_help) {
+            (Ok((machine, stderr)), _) => {
+                Ok((read(reply).map_err(|error| stderr.explain(error))?, machine))
+            }
             (Err(error), Some(help)) if error.is::<Crashed>() => {
                 Err(anyhow!("{error}\nhelp: {help}"))
             }
@@ -93,24 +101,25 @@ impl Contact {
     }
 }
 
-fn command(words: &[String], folder: &Path) -> Result<Vec<OsString>> {
+fn command(words: &[String], folder: &Path) -> Result<Vec<String>> {
     let Some((program, arguments)) = words.split_first() else {
-        return Ok(vec![std::env::current_exe()?.into(), "worker".into()]);
+        return Ok(vec![std::env::current_exe()?.display().to_string(), "worker".into()]);
     };
     let program = expand(program)?;
-    let program = if program.contains('/') { folder.join(program).into() } else { program.into() };
-    [Ok(program)].into_iter().chain(arguments.iter().map(|word| Ok(expand(word)?.into()))).collect()
+    let program =
+        if program.contains('/') { folder.join(program).display().to_string() } else { program };
+    [Ok(program)].into_iter().chain(arguments.iter().map(|word| expand(word))).collect()
 }
 
 /// What the worker gets over our own environment. Later entries win.
-fn environment(job: &Job, scratch: &Scratch) -> Result<Vec<(String, OsString)>> {
+fn environment(job: &Job, scratch: &Scratch) -> Result<Vec<(String, String)>> {
     let threads = job.cell.label.threads().to_string();
-    let mut env: Vec<(String, OsString)> =
-        THREAD_VARIABLES.map(|name| (name.into(), threads.clone().into())).into();
+    let mut env: Vec<(String, String)> =
+        THREAD_VARIABLES.map(|name| (name.into(), threads.clone())).into();
     // A shell that turned this off would make every thread count use one core.
     env.push(("TOKENIZERS_PARALLELISM".into(), "true".into()));
     for (name, value) in &job.cell.model.env {
-        env.push((name.clone(), expand(&value.0)?.into()));
+        env.push((name.clone(), expand(&value.0)?));
     }
     // Only the variable is early enough: the library reports as it loads.
     env.push(("ORT_DISABLE_TELEMETRY".into(), "1".into()));
@@ -118,9 +127,9 @@ fn environment(job: &Job, scratch: &Scratch) -> Result<Vec<(String, OsString)>> 
     // Tells the Python helper that stdout is the protocol's.
     env.push(("RUNNER_WORKER".into(), "1".into()));
     let own = env.iter().rfind(|(name, _)| name == "PYTHONPATH").map(|(_, path)| path.clone());
-    let mut path = scratch.python().into_os_string();
-    if let Some(rest) = own.or(std::env::var_os("PYTHONPATH")).filter(|rest| !rest.is_empty()) {
-        path.extend([":".into(), rest]);
+    let mut path = scratch.python().display().to_string();
+    if let Some(rest) = own.or(std::env::var("PYTHONPATH").ok()).filter(|rest| !rest.is_empty()) {
+        path += &format!(":{rest}");
     }
     env.push(("PYTHONPATH".into(), path));
     Ok(env)

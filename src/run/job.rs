@@ -1,11 +1,13 @@
 //! A spec, validated down to each backend's keys. Start at [`Plan`]. Opens only the spec.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use crate::backend::{self, Backend, Needs};
-use crate::check::limit;
-use crate::plan::{self, Cell};
+use crate::check::{limit, parity};
+use crate::plan::{self, Cell, Shard};
 use crate::spec::{Document, Invalid, Key, Limit, Override, Problem, Spec, Want};
+use crate::value::Label;
 use crate::{machine, task};
 
 pub struct Plan {
@@ -13,6 +15,7 @@ pub struct Plan {
     pub document: Document,
     /// Every cell of the spec, chosen or not.
     pub jobs: Vec<Job>,
+    pub shard: Option<Shard>,
 }
 
 pub struct Job {
@@ -30,6 +33,16 @@ pub struct Job {
 impl Plan {
     pub fn load(path: &Path, overrides: &[Override]) -> Result<Self, Invalid> {
         let (spec, document) = Spec::load(path, overrides)?;
+        Self::new(spec, document)
+    }
+
+    /// For a spec that is not on disk, but reads as if it were at `path`.
+    pub fn parse(path: &Path, text: String) -> Result<Self, Invalid> {
+        let document = Document::parse(path, text)?;
+        Self::new(Spec::from_document(&document)?, document)
+    }
+
+    fn new(spec: Spec, document: Document) -> Result<Self, Invalid> {
         let cells = plan::cells(&spec, &document, machine::usable_cores())
             .map_err(|problems| document.invalid(problems))?;
         let (mut jobs, mut problems) = (Vec::new(), Vec::new());
@@ -60,7 +73,7 @@ impl Plan {
             }
         }
         if problems.is_empty() {
-            Ok(Self { spec, document, jobs })
+            Ok(Self { spec, document, jobs, shard: None })
         } else {
             Err(document.invalid(problems))
         }
@@ -76,6 +89,31 @@ impl Plan {
             }
         }
         Ok(())
+    }
+
+    /// Keeps only the shard's part of the chosen cells.
+    pub fn split(&mut self, shard: Shard) {
+        let labels: Vec<&Label> = self.chosen().map(|job| &job.cell.label).collect();
+        let places: HashMap<&str, usize> =
+            labels.iter().enumerate().map(|(at, label)| (label.id.as_str(), at)).collect();
+        let compared = self.spec.parity.iter().flat_map(|parity| parity::pairs(parity, &labels));
+        // Alone in a shard, a skipped model would make it a run in which no cell ran.
+        let optional = self.chosen().filter(|job| job.cell.model.optional).filter_map(|job| {
+            let needed = self.chosen().find(|other| {
+                !other.cell.model.optional && other.cell.label.pairs_with(&job.cell.label)
+            })?;
+            Some((&job.cell.label, &needed.cell.label))
+        });
+        let links = compared
+            .chain(optional)
+            .map(|(one, other)| (places[one.id.as_str()], places[other.id.as_str()]));
+        let picks = shard.picks(labels.len(), links);
+        self.jobs
+            .iter_mut()
+            .filter(|job| job.chosen)
+            .zip(picks)
+            .for_each(|(job, picked)| job.chosen = picked);
+        self.shard = Some(shard);
     }
 
     pub fn chosen(&self) -> impl Iterator<Item = &Job> {

@@ -17,7 +17,7 @@ use crate::machine::Machine;
 use crate::report::{Cell, Check, Report, Verdict};
 use crate::spec::{GoldenCheck, Invalid, Key, expand};
 use crate::task::Timing;
-use crate::value::{Label, Process};
+use crate::value::{Label, Process, TaskName};
 use crate::{files, stats, task};
 
 /// Reads the spec's goldens, so that a damaged one stops the run before it starts.
@@ -41,6 +41,16 @@ pub fn open_goldens(
     };
     Goldens::open(plan.document.base(&key).join(path), keys, spec.task, platform, options.bless)
         .map(Some)
+}
+
+/// A task's metric for one process alone, from its median call.
+pub fn rate(task: TaskName) -> impl Fn(&Cell, &Process, &str) -> Option<f64> {
+    move |cell, process, name| {
+        let timing =
+            Timing::of(std::slice::from_ref(process), |times| stats::median(times.iter().copied()));
+        let rates = task::get(task).rates(cell.output.as_ref()?, timing);
+        rates.into_iter().find(|(known, _)| *known == name).map(|(_, rate)| rate)
+    }
 }
 
 pub struct Judge<'a> {
@@ -101,7 +111,13 @@ impl Judge<'_> {
         let mut checks =
             self.gating().map_or_else(Vec::new, |goldens| goldens.platform_checks(evidence, run));
         if run.timed {
-            checks.extend(check::limit::checks(&self.plan.spec, evidence));
+            let limits =
+                check::limit::checks(&self.plan.spec.limit, &self.plan.spec.baseline, evidence);
+            // A speed-up over a cell of another shard is left to `runner merge`.
+            let is_here = |check: &Check| {
+                check.reference.as_deref().is_none_or(|id| evidence.cells.contains_key(id))
+            };
+            checks.extend(limits.into_iter().filter(|check| !run.sharded || is_here(check)));
         }
         checks
     }
@@ -113,20 +129,13 @@ impl Judge<'_> {
         let outputs = trials.iter().filter_map(|trial| {
             Some((trial.job.cell.label.id.as_str(), &trial.state.as_ref().ok()?.outputs[..]))
         });
-        let rate = |cell: &Cell, process: &Process, name: &str| {
-            let timing = Timing::of(std::slice::from_ref(process), |times| {
-                stats::median(times.iter().copied())
-            });
-            let rates = task::get(plan.spec.task).rates(cell.output.as_ref()?, timing);
-            rates.into_iter().find(|(known, _)| *known == name).map(|(_, rate)| rate)
-        };
         let evidence = Evidence {
             labels: &labels,
             cells: cells.iter().map(|cell| (cell.label.id.as_str(), cell)).collect(),
             outputs: outputs.collect(),
             load: &|sha256| self.scratch.blobs.get(sha256),
             scores: &self.scores,
-            rate: &rate,
+            rate: &rate(plan.spec.task),
         };
         let subjects =
             self.resolved.jobs.iter().map(|(&index, files)| (&plan.jobs[index].cell, files));
@@ -145,6 +154,7 @@ impl Judge<'_> {
             cells: subjects.collect(),
             bless_command: format!("runner {} --bless{platform}", plan.document.path.display()),
             timed: !options.verify,
+            sharded: plan.shard.is_some(),
         };
         look(&evidence, &run)
     }

@@ -3,11 +3,16 @@
 mod contact;
 mod export;
 mod job;
+mod journal;
 mod judge;
+mod launcher;
+mod merge;
 mod prepare;
 mod progress;
 mod redact;
+mod relay;
 mod resolve;
+mod rounds;
 mod save;
 mod score;
 mod scratch;
@@ -16,29 +21,30 @@ mod trial;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use rand::SeedableRng;
-use rand::rngs::ChaCha8Rng;
-use rand::seq::SliceRandom;
 
 use crate::assets::Store;
-use crate::exec::{Interrupted, signals};
-use crate::machine::Machine;
-use crate::report::{Report, warnings};
+use crate::backend::Loader;
+use crate::exec::signals;
+use crate::machine::{Machine, Neighbours};
+use crate::report::{Part, Report, warnings};
+use crate::value::Signature;
 use crate::{check, files};
 pub use job::Plan;
+use journal::{Fingerprint, Journal};
 use judge::Judge;
-use progress::Progress;
+use launcher::Launcher;
+pub use merge::merge;
 use redact::Redactor;
-pub use save::save;
+pub use relay::relay;
+use rounds::Rounds;
+pub use save::Saver;
 use scratch::Scratch;
 use trial::Trial;
 
 /// How to run, as the command line says it.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
+#[command(next_help_heading = "Running")]
 pub struct Options {
-    /// Forbid every download
-    #[arg(long)]
-    pub offline: bool,
     /// Check outputs only, in one call a cell
     #[arg(long)]
     pub verify: bool,
@@ -57,25 +63,41 @@ pub struct Options {
     /// Keep each cell's whole inputs and outputs, as .npy files
     #[arg(long, value_name = "DIR")]
     pub save_outputs: Option<PathBuf>,
+    /// Go on from where the same command was interrupted
+    #[arg(long)]
+    pub resume: bool,
+    /// Start each worker through this command, such as "srun -c 4"
+    #[arg(long, value_name = "COMMAND", value_parser = Launcher::parse)]
+    pub launcher: Option<Launcher>,
+    /// Forbid every download
+    #[arg(long)]
+    pub offline: bool,
 }
 
 pub struct Finished {
     pub report: Report,
     /// What `--bless` changed, a line each.
     pub blessed: Vec<String>,
+    /// For the caller to discard, once the report is safe.
+    pub scratch: Scratch,
 }
 
 /// Measures and checks a plan's chosen cells. From the first measurement on, an interrupt is
 /// left pending for the caller, who gets a report of what was done.
 pub fn run(plan: &Plan, options: &Options, out: &Path) -> Result<Finished> {
     signals::defer(false);
-    let machine = Machine::this_one();
+    let launcher = options.launcher.as_ref();
+    let machine = launcher.map_or_else(|| Ok(Machine::this_one()), Launcher::machine)?;
     let platform = options.platform.clone().unwrap_or_else(|| machine.platform());
     let goldens = judge::open_goldens(plan, options, &platform)?;
     let mut store = Store::from_environment(options.offline);
     let resolved = resolve::resolve(plan, &mut store)?;
-    let scratch = Scratch::open(out, &plan.spec.name)?;
-    let mut trials = prepare::trials(plan, &resolved, &scratch);
+    let scratch = Scratch::open(out, &scratch_name(plan, options), options.resume)?;
+    // Under a launcher, each process has its own machine on record.
+    let home = if launcher.is_some() { "a launcher's".into() } else { machine.platform() };
+    let (journal, entries) =
+        Journal::open(scratch.path(), &Fingerprint::of(plan, &resolved, &home))?;
+    let mut trials = prepare::trials(plan, &resolved, &scratch, launcher);
 
     signals::defer(true);
     let mut judge = Judge {
@@ -87,22 +109,35 @@ pub fn run(plan: &Plan, options: &Options, out: &Path) -> Result<Finished> {
         goldens,
         scores: Default::default(),
     };
-    let order = ChaCha8Rng::seed_from_u64(plan.spec.run.seed());
-    let interrupted = Rounds { scratch: &scratch, order, progress: Progress::new() }
-        .until_decided(&mut trials, &judge)
-        .is_err();
-
-    if !interrupted {
+    let (rounds, neighbours) =
+        (Rounds::new(&scratch, journal, plan.spec.run.seed()), Neighbours::watch());
+    if options.resume {
+        files::say(&format!(
+            "resuming, with {} of the processes finished",
+            rounds.replay(&mut trials, entries)
+        ));
+    }
+    if rounds.until_decided(&mut trials, &judge).is_ok() {
         judge.scores = score::scores(plan, &trials, &scratch);
     }
     let interrupted = signals::check().is_err();
     if interrupted {
         judge.scores.clear();
     }
+    let timed_here = launcher.is_none() && !options.verify;
+    store.warnings.extend(neighbours.share().filter(|_| timed_here).and_then(warnings::busy));
 
+    let complete = !interrupted && trials.len() == plan.jobs.len() && plan.shard.is_none();
     let mut report = Report {
-        complete: !interrupted && trials.len() == plan.jobs.len(),
+        complete,
+        part: (!complete).then(|| Part {
+            planned: plan.jobs.iter().map(|job| job.cell.label.id.clone()).collect(),
+            shard: plan.shard.map(|shard| [shard.index, shard.count]),
+            interrupted,
+            strict: options.strict,
+        }),
         verify: options.verify,
+        platform,
         baseline: plan.spec.baseline.clone(),
         spec: redact::spec(&plan.document.root),
         assets: resolved.assets.clone(),
@@ -120,19 +155,35 @@ pub fn run(plan: &Plan, options: &Options, out: &Path) -> Result<Finished> {
     if let Some(folder) =
         options.save_outputs.as_ref().map(|folder| folder.join(files::file_name(&plan.spec.name)))
     {
-        note_failure(
-            "save-outputs",
-            trials.iter().try_for_each(|trial| export::export(trial, &scratch.blobs, &folder)),
-            &mut report,
-        );
+        let outcome =
+            trials.iter().try_for_each(|trial| export::export(trial, &scratch.blobs, &folder));
+        note_failure("save-outputs", outcome, &mut report);
     }
     if options.strict {
         check::make_strict(&mut report.checks);
     }
-    annotate(&mut report, &trials);
+    warn(&mut report, &trials);
     Redactor::new(plan, scratch.path()).report(&mut report);
     report.conclude(interrupted);
-    Ok(Finished { report, blessed })
+    scratch.shrink();
+    Ok(Finished { report, blessed, scratch })
+}
+
+/// The inputs and outputs of each cell's model, as its worker describes them.
+pub fn describe(plan: &Plan, store: &mut Store) -> Result<Vec<Result<Signature, String>>> {
+    let (resolved, folder) = (resolve::resolve(plan, store)?, tempfile::tempdir()?);
+    Ok(prepare::signatures(plan, &resolved, &Scratch::open(folder.path(), "describe", false)?))
+}
+
+/// A quick run of a few cells, or another shard, must not take a long run's journal.
+fn scratch_name(plan: &Plan, options: &Options) -> String {
+    let chosen: Vec<bool> = plan.jobs.iter().map(|job| job.chosen).collect();
+    let part = if chosen.contains(&false) {
+        format!(".{:.12}", files::sha256(format!("{chosen:?}").as_bytes()))
+    } else {
+        String::new()
+    };
+    format!("{}{part}{}", plan.spec.name, if options.verify { ".verify" } else { "" })
 }
 
 fn note_failure(step: &str, outcome: Result<()>, report: &mut Report) {
@@ -143,84 +194,15 @@ fn note_failure(step: &str, outcome: Result<()>, report: &mut Report) {
     );
 }
 
-struct Rounds<'a> {
-    scratch: &'a Scratch,
-    order: ChaCha8Rng,
-    progress: Progress,
-}
-
-impl Rounds<'_> {
-    /// Gives every cell its processes, then more to those on which a check is in doubt.
-    fn until_decided(&mut self, trials: &mut [Trial], judge: &Judge) -> Result<(), Interrupted> {
-        let mut goals: Vec<usize> = trials.iter().map(|trial| judge.first_goal(trial)).collect();
-        loop {
-            self.measure(trials, &goals)?;
-            let (doubtful, before) = (judge.in_doubt(trials), goals.clone());
-            for (trial, goal) in trials.iter().zip(&mut goals) {
-                if doubtful.contains(&trial.job.cell.label.id) {
-                    *goal = check::speed::next_goal(*goal, trial.job.cell.run.max_processes);
-                }
-            }
-            if goals == before {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Brings each trial to its goal of processes: one a round, in a fresh order each round,
-    /// so that drift in the machine hits every cell alike.
-    fn measure(&mut self, trials: &mut [Trial], goals: &[usize]) -> Result<(), Interrupted> {
-        let owed = |trials: &[Trial], index: usize| {
-            trials[index]
-                .state
-                .as_ref()
-                .map_or(0, |ready| goals[index].saturating_sub(ready.processes.len()))
-        };
-        loop {
-            let mut round: Vec<usize> =
-                (0..trials.len()).filter(|&index| owed(trials, index) > 0).collect();
-            if round.is_empty() {
-                return Ok(());
-            }
-            round.shuffle(&mut self.order);
-            let mut left: usize = round.iter().map(|&index| owed(trials, index)).sum();
-            for index in round {
-                let before = owed(trials, index);
-                self.one_process(&mut trials[index], left)?;
-                left -= before - owed(trials, index);
-            }
-        }
-    }
-
-    fn one_process(&mut self, trial: &mut Trial, left: usize) -> Result<(), Interrupted> {
-        let (Ok(ready), id) = (&mut trial.state, &trial.job.cell.label.id) else { return Ok(()) };
-        self.progress.start(id, left);
-        match ready.measure(trial.job, self.scratch, &|message| {
-            self.progress.say(&format!("{id}: {message}"))
-        }) {
-            Ok(measured) => ready.add(measured),
-            Err(error) => {
-                signals::check()?;
-                trial.state = Err(error.into());
-            }
-        }
-        Ok(())
-    }
-}
-
-/// Adds what the cells say about the run as a whole: runtime versions and warnings.
-fn annotate(report: &mut Report, trials: &[Trial]) {
-    for (name, version) in report.cells.iter().flat_map(|cell| &cell.runtime.versions) {
-        let known = report.machine.versions.entry(name.clone()).or_insert_with(|| version.clone());
-        if !known.split(" and ").any(|other| other == version) {
-            *known += &format!(" and {version}");
-        }
+fn warn(report: &mut Report, trials: &[Trial]) {
+    let built_in =
+        trials.iter().any(|trial| matches!(trial.job.backend.loader, Loader::BuiltIn(_)));
+    if cfg!(debug_assertions) && built_in && !report.verify {
+        report.warnings.push("this is a debug build of runner, whose own code is many times slower; build it with --release".into());
     }
     let of_cells = report.cells.iter().zip(trials).flat_map(|(cell, trial)| {
         let own = trial.state.iter().flat_map(|ready| ready.warnings.iter().cloned());
         own.chain(warnings::of_cell(cell)).map(|warning| (cell.label.id.as_str(), warning))
     });
-    let mut all: indexmap::IndexSet<String> = report.warnings.drain(..).collect();
-    all.extend(warnings::gather(of_cells));
-    report.warnings = all.into_iter().collect();
+    report.warnings.extend(warnings::gather(of_cells));
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use super::contact::Contact;
 use super::job::Plan;
+use super::launcher::Launcher;
 use super::resolve::{Files, Resolved};
 use super::scratch::Scratch;
 use super::trial::{Input, Ready, Stop, Trial};
@@ -17,30 +18,39 @@ use crate::spec::Table;
 use crate::task::{self, Case, Found};
 use crate::value::Signature;
 
-pub fn trials<'a>(plan: &'a Plan, resolved: &Resolved, scratch: &Scratch) -> Vec<Trial<'a>> {
-    let schemas = task::get(plan.spec.task).schemas(&mut Default::default());
-    let task_keys = schemas
-        .iter()
-        .filter_map(|schema| schema.get("properties")?.as_object())
-        .flat_map(Table::keys)
-        .cloned()
-        .collect();
-    let mut preparer = Preparer {
-        plan,
-        resolved,
-        scratch,
-        task_keys,
-        signatures: HashMap::new(),
-        inputs: HashMap::new(),
-    };
+pub fn trials<'a>(
+    plan: &'a Plan,
+    resolved: &Resolved,
+    scratch: &Scratch,
+    launcher: Option<&Launcher>,
+) -> Vec<Trial<'a>> {
+    let mut preparer = Preparer::new(plan, resolved, scratch, launcher);
     let chosen = plan.jobs.iter().enumerate().filter(|(_, job)| job.chosen);
     chosen.map(|(index, job)| Trial::new(job, preparer.ready(index))).collect()
+}
+
+pub fn signatures(
+    plan: &Plan,
+    resolved: &Resolved,
+    scratch: &Scratch,
+) -> Vec<Result<Signature, String>> {
+    let mut preparer = Preparer::new(plan, resolved, scratch, None);
+    let described =
+        (0..plan.jobs.len()).map(|index| preparer.signature(index, &preparer.contact(index)?));
+    described
+        .map(|signature| {
+            signature
+                .map(Rc::unwrap_or_clone)
+                .map_err(|(Stop::Failed(reason) | Stop::Unavailable(reason))| reason)
+        })
+        .collect()
 }
 
 struct Preparer<'a> {
     plan: &'a Plan,
     resolved: &'a Resolved,
     scratch: &'a Scratch,
+    launcher: Option<&'a Launcher>,
     /// The names of an input's keys and the task's settings.
     task_keys: Vec<String>,
     signatures: HashMap<String, Result<Rc<Signature>, Stop>>,
@@ -48,6 +58,26 @@ struct Preparer<'a> {
 }
 
 impl<'a> Preparer<'a> {
+    fn new(
+        plan: &'a Plan,
+        resolved: &'a Resolved,
+        scratch: &'a Scratch,
+        launcher: Option<&'a Launcher>,
+    ) -> Self {
+        let schemas = task::get(plan.spec.task).schemas(&mut Default::default());
+        let tables = schemas.iter().filter_map(|schema| schema.get("properties")?.as_object());
+        let task_keys = tables.flat_map(Table::keys).cloned().collect();
+        Self {
+            plan,
+            resolved,
+            scratch,
+            launcher,
+            task_keys,
+            signatures: HashMap::new(),
+            inputs: HashMap::new(),
+        }
+    }
+
     fn ready(&mut self, index: usize) -> Result<Ready, Stop> {
         let job = &self.plan.jobs[index];
         let contact = self.contact(index)?;
@@ -74,7 +104,7 @@ impl<'a> Preparer<'a> {
                 asset.path.to_string_lossy().into();
         }
         let input = input.as_object().cloned().unwrap_or_default();
-        Ok(Contact::new(self.plan, job, files, input, self.scratch)?)
+        Ok(Contact::new(self.plan, job, files, input, self.scratch, self.launcher)?)
     }
 
     fn input(&mut self, index: usize) -> Result<Rc<Input>, Stop> {
@@ -110,7 +140,7 @@ impl<'a> Preparer<'a> {
             "{:?}",
             (scope, &contact.setup.options, &contact.setup.files, &contact.launch.command)
         );
-        let ask = || Ok(Rc::new(contact.ask(Action::Describe, &|_| {}, Reply::signature)?));
+        let ask = || Ok(Rc::new(contact.ask(Action::Describe, &|_| {}, Reply::signature)?.0));
         self.signatures.entry(key).or_insert_with(ask).clone()
     }
 }

@@ -50,7 +50,7 @@ fn ask(side: &Ready, generation: &Generation, scratch: &Scratch) -> Result<Optio
         output_folder: scratch.empty_folder("output")?,
     });
     let Some(raw) =
-        RawScores::deserialize(side.contact.ask(action, &|_| {}, Reply::output)?)?.logprobs
+        RawScores::deserialize(side.contact.ask(action, &|_| {}, Reply::output)?.0)?.logprobs
     else {
         return Ok(None);
     };

@@ -4,18 +4,20 @@ use std::rc::Rc;
 
 use anyhow::Result;
 use indexmap::{IndexMap, IndexSet};
+use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
 use super::contact::Contact;
 use super::job::Job;
 use super::scratch::Scratch;
 use crate::exec;
+use crate::machine::Machine;
 use crate::protocol::{Action, Measure};
 use crate::report::{self, Status};
-use crate::spec::{MAX_SAMPLES, Run, Timed};
+use crate::spec::{Run, Timed};
 use crate::stats::{self, Latency};
 use crate::task::{self, Case, Found, Timing};
-use crate::value::{Output, Payload, Process, Runtime, Unavailable};
+use crate::value::{MAX_SAMPLES, Output, Payload, Process, Runtime, Unavailable};
 
 pub struct Trial<'a> {
     pub job: &'a Job,
@@ -25,7 +27,7 @@ pub struct Trial<'a> {
 }
 
 /// Why a cell has no result.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Stop {
     /// Its file, library or device is missing.
     Unavailable(String),
@@ -60,6 +62,8 @@ pub struct Ready {
     sources: IndexMap<String, Found>,
     pinned: Option<(&'static str, &'static str)>,
     runtime: Runtime,
+    /// Where its first process ran, under a launcher.
+    machine: Option<Machine>,
     pub processes: Vec<Process>,
     /// Every distinct output, the first process's first.
     pub outputs: Vec<Output>,
@@ -67,10 +71,12 @@ pub struct Ready {
 }
 
 /// All that one process adds to its cell.
+#[derive(Serialize, Deserialize)]
 pub struct Measured {
+    machine: Option<Machine>,
     runtime: Runtime,
     process: Process,
-    output: Output,
+    pub output: Output,
     warnings: Vec<String>,
 }
 
@@ -88,6 +94,7 @@ impl Ready {
             sources,
             pinned,
             runtime: Runtime::default(),
+            machine: None,
             processes: Vec::new(),
             outputs: Vec::new(),
             warnings,
@@ -115,7 +122,7 @@ impl Ready {
             duration_ms,
             output_folder: scratch.empty_folder("output")?,
         };
-        let (runtime, process, raw) =
+        let ((runtime, process, raw), machine) =
             self.contact
                 .ask(Action::Measure(asked.clone()), progress, |reply| reply.measured(&asked))?;
         // A peak can come and go between two looks at the worker.
@@ -129,11 +136,17 @@ impl Ready {
             &scratch.blobs,
             &mut warnings,
         )?;
-        Ok(Measured { runtime, process, output, warnings })
+        Ok(Measured { machine, runtime, process, output, warnings })
     }
 
-    pub fn add(&mut self, measured: Measured) {
-        let Measured { runtime, process, output, warnings } = measured;
+    fn add(&mut self, measured: Measured) {
+        let Measured { machine, runtime, process, output, warnings } = measured;
+        if let Some(machine) = machine {
+            let platform = machine.platform();
+            if self.machine.get_or_insert(machine).platform() != platform {
+                self.warnings.insert("its processes ran on unlike machines, so its figures mix them; hold the launcher to one kind, as with `srun --constraint`".into());
+            }
+        }
         self.runtime = runtime;
         self.runtime
             .versions
@@ -187,6 +200,15 @@ impl<'a> Trial<'a> {
         Self { job, input: state.as_ref().ok().map(|ready| ready.input.clone()), state }
     }
 
+    /// Takes in how one more process ended.
+    pub fn record(&mut self, outcome: Result<Measured, Stop>) {
+        match (&mut self.state, outcome) {
+            (Ok(ready), Ok(measured)) => ready.add(measured),
+            (Ok(_), Err(stop)) => self.state = Err(stop),
+            (Err(_), _) => {}
+        }
+    }
+
     pub fn to_cell(&self) -> report::Cell {
         let label = self.job.cell.label.clone();
         let ready = match &self.state {
@@ -220,6 +242,7 @@ impl<'a> Trial<'a> {
             latency_ms: Some(latency),
             output: ready.outputs.first().cloned(),
             deterministic: (ready.processes.len() > 1).then_some(ready.outputs.len() == 1),
+            machine: ready.machine.clone(),
             runtime: ready.runtime.clone(),
         }
     }

@@ -9,44 +9,30 @@ mod key;
 mod keys;
 pub mod placeholder;
 mod references;
+mod report;
 mod run;
 mod source;
 mod validate;
 
-use std::fmt;
 use std::num::NonZeroUsize;
 use std::path::Path;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::Value;
 
 pub use checks::{GoldenCheck, GoldenKeys, Limit, Parity, TensorRule, Tolerance, ToleranceKeys};
 pub use document::{Document, Invalid, Override};
 pub use key::{Key, Problem};
 pub use keys::{ByName, Keys, Text};
-pub use run::{MAX_SAMPLES, Pin, Run, RunKeys, Timed};
+pub use report::{ReportKeys, Update};
+pub use run::{Pin, Run, RunKeys, Timed};
 pub use source::{Form, NativeLibrary, Source, Want, expand};
 
-pub type Table = serde_json::Map<String, Value>;
+pub use crate::value::{Table, TaskName};
 
 pub const MAX_THREADS: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum TaskName {
-    Infer,
-    Tokenize,
-    Generate,
-    SpeechTokens,
-}
-
-impl fmt::Display for TaskName {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[schemars(title = "runner spec")]
@@ -84,6 +70,8 @@ pub struct Spec {
     #[serde(default)]
     pub limit: Vec<Limit>,
     pub golden: Option<GoldenKeys>,
+    #[serde(default)]
+    pub report: ReportKeys,
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]

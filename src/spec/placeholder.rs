@@ -21,6 +21,11 @@ pub fn names(text: &str) -> impl Iterator<Item = &str> {
         .map(|(_, [_, name])| name)
 }
 
+/// The same text, as a spec must write it.
+pub fn escape(text: &str) -> String {
+    PLACEHOLDER.replace_all(text, r"\$0").into_owned()
+}
+
 pub fn uses(value: &Value, axis: &str) -> bool {
     match value {
         Value::String(text) => names(text).any(|name| name == axis),

@@ -28,6 +28,14 @@ pub fn problems(root: &Value) -> Vec<Problem> {
     for (index, limit) in members(&root["limit"]) {
         check.limit(Key::of(&["limit", &index]), limit);
     }
+    let known = super::ReportKeys::PLACEHOLDERS;
+    for name in placeholder::names(root["report"]["name"].as_str().unwrap_or(""))
+        .filter(|name| !known.contains(name))
+    {
+        let problem =
+            Key::of(&["report", "name"]).problem(format!("a report's name cannot use `{name}`"));
+        check.problems.push(problem.suggest(name, known));
+    }
     check.axes();
     check.problems
 }

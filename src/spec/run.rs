@@ -6,10 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::TaskName;
-
-/// A process stops timing here, whatever its `duration`.
-pub const MAX_SAMPLES: usize = 1_000_000;
+use crate::value::{MAX_SAMPLES, TaskName};
 
 /// `[run]` as written, in the spec or in one model.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]

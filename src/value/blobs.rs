@@ -40,6 +40,21 @@ impl Blobs {
         Ok(sha256)
     }
 
+    pub fn has(&self, sha256: &str) -> bool {
+        self.path(sha256).is_file()
+    }
+
+    /// After a power cut, a file may not hold what its name says.
+    pub fn remove_damaged(&self) {
+        for path in
+            fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path())
+        {
+            if !files::sha256_of_file(&path).is_ok_and(|sha256| path.ends_with(sha256)) {
+                let _ = fs::remove_file(path);
+            }
+        }
+    }
+
     fn path(&self, sha256: &str) -> PathBuf {
         self.folder.join(sha256)
     }

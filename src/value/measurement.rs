@@ -4,6 +4,12 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// A process stops timing here, whatever its `duration`.
+pub const MAX_SAMPLES: usize = 1_000_000;
+
+/// Between a picosecond and a year, every figure derived from a time stays finite.
+pub const POSSIBLE_MS: std::ops::Range<f64> = 1e-9..3.2e10;
+
 /// What did the work.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Runtime {

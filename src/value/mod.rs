@@ -7,17 +7,19 @@ pub mod npy;
 mod output;
 mod payload;
 mod real;
+mod setup;
 mod speech;
 mod tensor;
 
 pub use blobs::Blobs;
 pub use label::{Axes, Label, axis_text};
-pub use measurement::{Coverage, Process, Runtime};
+pub use measurement::{Coverage, MAX_SAMPLES, POSSIBLE_MS, Process, Runtime};
 pub use output::{Class, Generation, Inference, Item, Output, TensorDigest, Tokenization};
 pub use payload::{
     Corpus, InputItem, Payload, Prompt, RawInference, RawScores, RawTensor, RawTokenization, words,
 };
 pub use real::Real;
+pub use setup::{Setup, Table, TaskName};
 pub use speech::{Speech, SpeechTokens, Tail, Variant};
 pub use tensor::{Dim, Dtype, Quantization, Signature, Tensor, TensorInfo, best};
 

@@ -16,6 +16,22 @@ pub enum Output {
     Speech(super::SpeechTokens),
 }
 
+impl Output {
+    /// The sha256 of each piece of its bulk.
+    pub fn blobs(&self) -> Vec<&String> {
+        match self {
+            Self::Infer(inference) => inference
+                .each_item()
+                .into_iter()
+                .flat_map(|(_, tensors)| tensors)
+                .map(|tensor| &tensor.sha256)
+                .collect(),
+            Self::Tokenize(encoded) => vec![&encoded.sha256, &encoded.lengths_sha256],
+            Self::Generate(_) | Self::Speech(_) => Vec::new(),
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Inference {
     /// Of the first item, where there are several.

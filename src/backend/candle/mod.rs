@@ -132,6 +132,9 @@ fn llm_needs(keys: &Keys) -> Result<Needs, Problem> {
 #[cfg(feature = "candle")]
 const CANDLE_VERSION: &str = "0.11.1";
 
+/// The values of `model_type` that are implemented.
+pub const ARCHITECTURES: [&str; 3] = ["llama", "mistral", "qwen2"];
+
 const WHOLE_WEIGHTS: &str = "model.safetensors";
 const SHARD_INDEX: &str = "model.safetensors.index.json";
 const ADAPTER_FILES: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];

@@ -14,10 +14,10 @@ use ort::value::{
 use smallvec::SmallVec;
 
 use super::{Optimization, Options, provider};
-use crate::backend::Setup;
 use crate::spec::TaskName;
 use crate::task::infer::Model;
 use crate::task::{Engine, speech};
+use crate::value::Setup;
 use crate::value::{Dim, Dtype, Runtime, Signature, Tensor, TensorInfo, Unavailable};
 
 const ELEMENTS: [(Element, Dtype); 13] = [

@@ -5,10 +5,10 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::interpreter::{self, Interpreter};
-use crate::backend::Setup;
 use crate::spec::Text;
 use crate::task::Engine;
 use crate::task::infer::Model;
+use crate::value::Setup;
 use crate::value::{Coverage, Runtime, Signature, Tensor};
 
 #[derive(Deserialize)]

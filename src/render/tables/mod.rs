@@ -6,14 +6,12 @@ mod overall;
 mod speech;
 mod tokenize;
 
-use std::collections::HashMap;
-
 use indexmap::{IndexMap, IndexSet};
 
 use super::format;
 use super::table::{Builder, Table};
-use crate::report::{Cell, Comparison, Report, Status};
-use crate::spec::TaskName;
+use crate::report::{Cell, Comparison, Report, Status, speedup};
+use crate::value::TaskName;
 use crate::value::axis_text;
 
 pub fn tables(report: &Report) -> Vec<Table> {
@@ -64,19 +62,14 @@ fn threads(cell: &Cell) -> String {
 
 /// Ends a table with the columns that every task has.
 fn with_cost<'a, 'b>(table: Builder<'a, &'b Cell>, report: &Report) -> Builder<'a, &'b Cell> {
-    // Of several comparisons, the least flattering: that with the baseline's fastest cell.
-    let least = |comparisons: &[Comparison]| {
-        let mut least: HashMap<String, Comparison> = HashMap::new();
-        for comparison in comparisons {
-            if least.get(&comparison.cell).is_none_or(|kept| comparison.speedup < kept.speedup) {
-                least.insert(comparison.cell.clone(), comparison.clone());
-            }
-        }
-        least
+    let (speedups, scaling) =
+        (speedup::least(&report.comparisons), speedup::least(&report.scaling));
+    let shown = |found: &&Comparison| {
+        format::speedup(found.speedup, found.ci95) + if found.unlike_machines { " ‡" } else { "" }
     };
-    let (speedups, scaling) = (least(&report.comparisons), least(&report.scaling));
-    let shown = |found: &Comparison| format::speedup(found.speedup, found.ci95);
+    let unlike = speedups.values().chain(scaling.values()).any(|found| found.unlike_machines);
     let table = table
+        .note(if unlike { "‡ The two cells ran on unlike machines." } else { "" })
         .column("Memory MiB", true, |cell| cell.metric("peak_rss_bytes").map(format::mebibytes))
         .column("Device MiB", true, |cell| cell.metric("peak_device_bytes").map(format::mebibytes));
     if speedups.is_empty() {
@@ -86,12 +79,12 @@ fn with_cost<'a, 'b>(table: Builder<'a, &'b Cell>, report: &Report) -> Builder<'
             "Speed-up is over the same model on its fewest threads, with the 95 % interval."
         };
         return table
-            .column("Speed-up", true, |cell| scaling.get(&cell.label.id).map(shown))
+            .column("Speed-up", true, |cell| scaling.get(cell.label.id.as_str()).map(shown))
             .note(note);
     }
     let baseline = |cell: &Cell| (cell.label.model == report.baseline).then(|| "baseline".into());
     table
-        .column("Speed-up", true, |cell| speedups.get(&cell.label.id).map(shown).or(baseline(cell)))
+        .column("Speed-up", true, |cell| speedups.get(cell.label.id.as_str()).map(shown).or(baseline(cell)))
         .note(&format!("Speed-up is over {} on the same threads (for a pinned model, its fastest), with the 95 % interval.", report.baseline))
 }
 

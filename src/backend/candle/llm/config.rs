@@ -56,7 +56,7 @@ pub fn refuse(key: &str, value: &Value) -> anyhow::Error {
 impl Config {
     pub fn new(json: &Value) -> Result<Self> {
         let family =
-            json["model_type"].as_str().filter(|name| ["llama", "mistral", "qwen2"].contains(name));
+            json["model_type"].as_str().filter(|name| crate::backend::ARCHITECTURES.contains(name));
         let family = family.ok_or_else(|| refuse("model_type", &json["model_type"]))?;
         let all = |value: &Value, fine: fn(&str) -> bool| {
             value.as_array().into_iter().flatten().all(|entry| entry.as_str().is_some_and(fine))

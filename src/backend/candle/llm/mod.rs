@@ -18,10 +18,10 @@ use candle_core::{Device, Tensor};
 use super::kernels::{Isa, rows};
 use super::matrix::{Matrix, Place, floats};
 use super::{DeviceName, FloatType, Quantize, Variant, cuda};
-use crate::backend::Setup;
 use crate::task::Engine;
 use crate::task::generate::LanguageModel;
 use crate::value::Runtime;
+use crate::value::Setup;
 use config::Config;
 use source::Source;
 

@@ -11,10 +11,10 @@ use serde::Deserialize;
 
 use super::kernels::{Isa, parallel, rows};
 use super::matrix::{Matrix, Place};
-use crate::backend::Setup;
 use crate::input::audio::mel::BINS;
 use crate::task::Engine;
 use crate::task::speech::SpeechModel;
+use crate::value::Setup;
 use crate::value::{Runtime, Tensor, Variant};
 use block::{Block, HEAD, Rotation};
 use weights::{CODEBOOK, POSITIONS, PROJECTION, Weights};

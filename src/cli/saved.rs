@@ -1,0 +1,49 @@
+//! The commands that work on saved reports: `render`, `compare` and `merge`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::args::Output;
+use crate::report::{Report, Verdict};
+use crate::spec::Invalid;
+
+pub fn render(path: &Path, output: &Output) -> Result<Verdict> {
+    let (saver, report) = (output.saver()?, read(path)?);
+    let stem = saver.stem(&report);
+    // A lesser run's Markdown links to its charts under the name that it was given then.
+    let kept = ["partial", "verify"]
+        .map(|kind| format!("{stem}.{kind}"))
+        .into_iter()
+        .find(|name| path.file_stem().is_some_and(|own| own == name.as_str()));
+    saver.save(&report, &kept.unwrap_or(stem))?;
+    Ok(Verdict::Pass)
+}
+
+pub fn compare(before: &Path, after: &Path) -> Result<Verdict> {
+    let (old, new) = (read(before)?, read(after)?);
+    if old.task != new.task {
+        let tasks = format!(
+            "{} is of the task `{}`, and {} of `{}`: they cannot be compared",
+            before.display(),
+            old.task,
+            after.display(),
+            new.task
+        );
+        return Err(Invalid::new(tasks).into());
+    }
+    super::print(&crate::render::comparison(&old, &new)?)?;
+    Ok(Verdict::Pass)
+}
+
+pub fn merge(paths: &[PathBuf], strict: bool, output: &Output) -> Result<Verdict> {
+    let parts =
+        paths.iter().map(|path| Ok((path.as_path(), read(path)?))).collect::<Result<Vec<_>>>()?;
+    super::present(&crate::run::merge(&parts, strict)?, Some(&output.saver()?))
+}
+
+fn read(path: &Path) -> Result<Report, Invalid> {
+    Report::read(path).map_err(|cause| {
+        Invalid::new(format!("{cause:#}\nhelp: give the .json file that a run wrote"))
+    })
+}

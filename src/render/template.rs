@@ -1,0 +1,148 @@
+//! A template, and the escaping that its file's ending asks for. Start at [`Template`].
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
+
+use super::format;
+use crate::files;
+
+const MAX_SOURCE_BYTES: u64 = 1 << 20;
+const MAX_OUTPUT_BYTES: usize = 256 << 20;
+/// Enough to print each of a few million samples.
+const MAX_STEPS: u64 = 50_000_000;
+
+/// A user's template is at fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Faulty(String);
+
+pub struct Template {
+    /// The file of a user's own.
+    path: Option<String>,
+    ending: String,
+    source: String,
+}
+
+impl Template {
+    pub(super) fn built_in(ending: &str, source: &str) -> Self {
+        Self { path: None, ending: ending.into(), source: source.into() }
+    }
+
+    /// Finds faults of syntax now, before anything is measured.
+    pub fn read(path: &Path) -> Result<Self> {
+        let source = files::read_text(path, MAX_SOURCE_BYTES)
+            .map_err(|cause| Faulty(format!("{cause:#}")))?;
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let bare = [".j2", ".jinja", ".jinja2"]
+            .iter()
+            .find_map(|ending| name.strip_suffix(ending))
+            .unwrap_or(&name);
+        let template = Self {
+            path: Some(path.display().to_string()),
+            ending: files::file_name(bare),
+            source: source.replace("\r\n", "\n"),
+        };
+        template
+            .environment()?
+            .template_from_str(&template.source)
+            .map_err(|cause| template.fault(&cause))?;
+        Ok(template)
+    }
+
+    /// What follows the report's name in the rendered file's.
+    pub fn ending(&self) -> &str {
+        &self.ending
+    }
+
+    pub(super) fn render(&self, variables: &Value) -> Result<String> {
+        let mut text = Bounded {
+            bytes: Vec::new(),
+            most: if self.path.is_some() { MAX_OUTPUT_BYTES } else { usize::MAX },
+        };
+        let environment = self.environment()?;
+        let rendered = environment
+            .template_from_str(&self.source)
+            .and_then(|template| template.render_captured_to(variables, &mut text).map(drop));
+        rendered.map_err(|cause| self.fault(&cause))?;
+        Ok(String::from_utf8(text.bytes)?)
+    }
+
+    fn fault(&self, cause: &Error) -> anyhow::Error {
+        let Some(path) = &self.path else {
+            return anyhow!("cannot render the .{} report: {cause}", self.ending);
+        };
+        let what = match (cause.kind(), cause.detail()) {
+            (ErrorKind::OutOfFuel, _) => {
+                format!("the template takes over the limit of {MAX_STEPS} steps")
+            }
+            (ErrorKind::WriteFailure, _) => {
+                format!("the template writes over the limit of {} MiB", MAX_OUTPUT_BYTES >> 20)
+            }
+            (kind, Some(detail)) => format!("{kind}: {detail}"),
+            (kind, None) => kind.to_string(),
+        };
+        let number = cause.line().unwrap_or(1);
+        let line = self.source.lines().nth(number.saturating_sub(1)).unwrap_or("");
+        Faulty(format!("{path}:{number}: {what}\n{number:>4} | {line:.160}\nhelp: docs/reports.md lists the variables; `runner render` tries a template on a saved report")).into()
+    }
+
+    fn environment(&self) -> Result<Environment<'static>> {
+        let mut environment = Environment::new();
+        environment.set_syntax(
+            SyntaxConfig::builder()
+                .trim_blocks(true)
+                .lstrip_blocks(true)
+                .keep_trailing_newline(true)
+                .build()?,
+        );
+        environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+        environment.set_fuel(self.path.as_ref().map(|_| MAX_STEPS));
+        environment.set_auto_escape_callback(|_| AutoEscape::None);
+        let escape: fn(&str) -> String = match self.ending.to_lowercase().rsplit('.').next() {
+            Some("md" | "markdown") => format::markdown,
+            Some("html" | "htm" | "xml" | "svg") => format::xml,
+            Some("csv") => format::csv,
+            _ => format::printable,
+        };
+        // Whatever a template prints is escaped for its format, unless a filter vouched for it.
+        environment.set_formatter(move |output, _, value| {
+            let text = if value.is_none() { String::new() } else { value.to_string() };
+            Ok(output.write_str(&if value.is_safe() || value.is_number() {
+                text
+            } else {
+                escape(&text)
+            })?)
+        });
+        environment.add_filter("number", format::number);
+        environment
+            .add_filter("fenced", |text: &str| Value::from_safe_string(format::fenced(text)));
+        environment.add_filter("json", |value: Value| {
+            let json = files::to_json(&value)
+                .map_err(|cause| Error::new(ErrorKind::BadSerialization, cause.to_string()));
+            json.map(|text| Value::from_safe_string(text.trim_end().into()))
+        });
+        Ok(environment)
+    }
+}
+
+struct Bounded {
+    bytes: Vec<u8>,
+    most: usize,
+}
+
+impl Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.bytes.len() + bytes.len() > self.most {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.bytes.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
