@@ -7,10 +7,13 @@ use serde_json::Value;
 
 use crate::spec::{
     Document, Key, Keys, MAX_THREADS, ModelKeys, Problem, Run, Spec, ThreadRule, Threads,
+    placeholder,
 };
 use crate::value::{Axes, Label};
 
 const MAX_CELLS: usize = 100_000;
+/// Of all cells' keys together, with their placeholders filled.
+const MAX_EXPANDED_BYTES: usize = 256 << 20;
 
 /// One model on one input, at one value of each axis that the pair uses.
 #[derive(Clone, Debug)]
@@ -28,6 +31,7 @@ pub fn cells(spec: &Spec, document: &Document, cores: usize) -> Result<Vec<Cell>
     let axes = axes(spec, document, cores);
     let (mut cells, mut problems, mut ids, mut expanded) =
         (Vec::new(), Vec::new(), HashSet::new(), 0_usize);
+    let mut bytes = 0_usize;
     for (model, input, keys) in pairs(spec, document) {
         let pinned = keys.table().contains_key("threads");
         let used: Vec<(&str, &[Value])> = axes
@@ -43,6 +47,14 @@ pub fn cells(spec: &Spec, document: &Document, cores: usize) -> Result<Vec<Cell>
         if expanded > MAX_CELLS {
             let problem = matrix.problem(format!("the matrix has more than {MAX_CELLS} cells"));
             return Err(vec![problem.help("split the spec, or drop values from an axis")]);
+        }
+        bytes = bytes.saturating_add(count.saturating_mul(filled_size(&keys, &used)));
+        if bytes > MAX_EXPANDED_BYTES {
+            let problem = matrix.problem(format!(
+                "the matrix expands to more than {} MiB",
+                MAX_EXPANDED_BYTES >> 20
+            ));
+            return Err(vec![problem.help("keep long texts in files, or split the spec")]);
         }
         for index in 0..count {
             match cell(spec, model, input, &keys, combination(&used, index)) {
@@ -101,6 +113,16 @@ fn pairs<'a>(
             (model.as_str(), input.as_str(), keys)
         })
     })
+}
+
+/// The most bytes that one cell's keys can have, without filling them.
+fn filled_size(keys: &Keys, axes: &[(&str, &[Value])]) -> usize {
+    let text = Value::from(keys.table().clone()).to_string();
+    let longest =
+        |values: &[Value]| values.iter().map(|value| value.to_string().len()).max().unwrap_or(0);
+    let sizes: IndexMap<&str, usize> =
+        axes.iter().map(|(name, values)| (*name, longest(values))).collect();
+    text.len() + placeholder::names(&text).filter_map(|name| sizes.get(name)).sum::<usize>()
 }
 
 /// The `index`th combination of values, the last axis changing fastest.

@@ -163,7 +163,7 @@ mod tests {
         assert_eq!(samples.len(), 1_000_000);
         println!(
             "timing loop: {:.0} ns in each sample, {whole:.0} ns a turn in all",
-            crate::stats::mean(&samples) * 1e6
+            samples.iter().sum::<f64>()
         );
     }
 }

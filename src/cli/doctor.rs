@@ -78,7 +78,7 @@ fn probe((name, backend, model): &(&str, &str, &[u8])) -> Result<String> {
     let plan = Plan::parse(&folder.path().join("doctor.toml"), spec)?;
     let report = run::run(
         &plan,
-        &Options { offline: true, verify: true, ..Options::default() },
+        &Options { offline: true, verify: true, quiet: true, ..Options::default() },
         folder.path(),
     )?
     .report;

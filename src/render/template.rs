@@ -1,6 +1,5 @@
 //! A template, and the escaping that its file's ending asks for. Start at [`Template`].
 
-use std::io::{self, Write};
 use std::path::Path;
 
 use anyhow::{Result, anyhow};
@@ -11,9 +10,8 @@ use super::format;
 use crate::files;
 
 const MAX_SOURCE_BYTES: u64 = 1 << 20;
-const MAX_OUTPUT_BYTES: usize = 256 << 20;
-/// Enough to print each of a few million samples.
-const MAX_STEPS: u64 = 50_000_000;
+/// Each 64 bytes made counts as a step too, so this bounds memory as well as time.
+const MAX_STEPS: u64 = 20_000_000;
 
 /// A user's template is at fault.
 #[derive(Debug, thiserror::Error)]
@@ -59,16 +57,7 @@ impl Template {
     }
 
     pub(super) fn render(&self, variables: &Value) -> Result<String> {
-        let mut text = Bounded {
-            bytes: Vec::new(),
-            most: if self.path.is_some() { MAX_OUTPUT_BYTES } else { usize::MAX },
-        };
-        let environment = self.environment()?;
-        let rendered = environment
-            .template_from_str(&self.source)
-            .and_then(|template| template.render_captured_to(variables, &mut text).map(drop));
-        rendered.map_err(|cause| self.fault(&cause))?;
-        Ok(String::from_utf8(text.bytes)?)
+        self.environment()?.render_str(&self.source, variables).map_err(|cause| self.fault(&cause))
     }
 
     fn fault(&self, cause: &Error) -> anyhow::Error {
@@ -78,9 +67,6 @@ impl Template {
         let what = match (cause.kind(), cause.detail()) {
             (ErrorKind::OutOfFuel, _) => {
                 format!("the template takes over the limit of {MAX_STEPS} steps")
-            }
-            (ErrorKind::WriteFailure, _) => {
-                format!("the template writes over the limit of {} MiB", MAX_OUTPUT_BYTES >> 20)
             }
             (kind, Some(detail)) => format!("{kind}: {detail}"),
             (kind, None) => kind.to_string(),
@@ -126,23 +112,5 @@ impl Template {
             json.map(|text| Value::from_safe_string(text.trim_end().into()))
         });
         Ok(environment)
-    }
-}
-
-struct Bounded {
-    bytes: Vec<u8>,
-    most: usize,
-}
-
-impl Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.bytes.len() + bytes.len() > self.most {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.bytes.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

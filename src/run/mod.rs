@@ -52,7 +52,8 @@ pub struct Options {
     #[arg(long)]
     pub strict: bool,
     /// Write the goldens
-    #[arg(long)]
+    // Shards that each rewrote the one file would undo one another.
+    #[arg(long, conflicts_with = "shard")]
     pub bless: bool,
     /// Ignore the goldens
     #[arg(long, conflicts_with = "bless")]
@@ -72,6 +73,9 @@ pub struct Options {
     /// Forbid every download
     #[arg(long)]
     pub offline: bool,
+    /// Show no progress.
+    #[arg(skip)]
+    pub quiet: bool,
 }
 
 pub struct Finished {
@@ -110,7 +114,7 @@ pub fn run(plan: &Plan, options: &Options, out: &Path) -> Result<Finished> {
         scores: Default::default(),
     };
     let (rounds, neighbours) =
-        (Rounds::new(&scratch, journal, plan.spec.run.seed()), Neighbours::watch());
+        (Rounds::new(&scratch, journal, plan.spec.run.seed(), options.quiet), Neighbours::watch());
     if options.resume {
         files::say(&format!(
             "resuming, with {} of the processes finished",

@@ -13,17 +13,21 @@ pub struct Progress {
     bar: ProgressBar,
     began: Instant,
     done: usize,
+    quiet: bool,
 }
 
 impl Progress {
-    pub fn new() -> Self {
+    pub fn new(quiet: bool) -> Self {
         let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}")
             .unwrap_or(ProgressStyle::default_bar());
-        Self { bar: ProgressBar::new(0).with_style(style), began: Instant::now(), done: 0 }
+        Self { bar: ProgressBar::new(0).with_style(style), began: Instant::now(), done: 0, quiet }
     }
 
     /// Announces a process of the cell `id`, with `left` to go, itself included.
     pub fn start(&mut self, id: &str, left: usize) {
+        if self.quiet {
+            return;
+        }
         let each = self
             .began
             .elapsed()

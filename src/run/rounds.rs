@@ -24,12 +24,12 @@ pub struct Rounds<'a> {
 }
 
 impl<'a> Rounds<'a> {
-    pub fn new(scratch: &'a Scratch, journal: Journal, seed: u64) -> Self {
+    pub fn new(scratch: &'a Scratch, journal: Journal, seed: u64, quiet: bool) -> Self {
         Self {
             scratch,
             journal: Some(journal),
             order: ChaCha8Rng::seed_from_u64(seed),
-            progress: Progress::new(),
+            progress: Progress::new(quiet),
         }
     }
 

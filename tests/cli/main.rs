@@ -1,20 +1,29 @@
 //! The real binary, on real runtimes, as a user meets it.
 
 mod assets;
+mod compatibility;
 mod corpora;
+mod docs;
+mod faults;
+mod first_minutes;
+mod formats;
 mod generate;
 mod goldens;
 mod inputs;
+mod launchers;
 mod limits;
 mod megatron;
 mod onnx;
 mod parity;
 mod processes;
 mod reports;
+mod resume;
 mod server;
+mod shards;
 mod spec;
 mod speech;
 mod support;
 mod tflite;
 mod tokenize;
+mod warnings;
 mod workers;

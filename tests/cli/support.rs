@@ -93,6 +93,17 @@ impl Project {
         self
     }
 
+    /// Written by a shell: a file that this process had open could not be run by another thread.
+    pub fn script(&self, name: &str, content: &str) {
+        Ran::of(self.program("sh").args([
+            "-c",
+            "printf %s \"$1\" > \"$0\" && chmod +x \"$0\"",
+            name,
+            content,
+        ]))
+        .code(0);
+    }
+
     pub fn read(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
     }

@@ -34,6 +34,14 @@ pub fn inputs_and_parity(models: &mut [Model], store: &mut Store) -> Result<Stri
                 input.shape_text().replace(char::is_control, " ")
             );
         }
+        // The default ids, 0 and 1, are mostly padding, on which even good twins differ. Only
+        // a model too small for a real vocabulary has no others.
+        if signature.inputs.iter().any(|input| input.name == "input_ids")
+            && models[index].bytes > 4 << 20
+        {
+            models[index].keys +=
+                "range.input_ids = [100, 999]   # ids that any real vocabulary has\n";
+        }
         if let Some((first, theirs)) =
             known.iter().find(|(_, theirs)| are_twins(theirs, &signature))
         {

@@ -7,6 +7,7 @@
 
 pub mod parallel;
 pub mod rows;
+mod strassen;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
@@ -66,6 +67,18 @@ fn vectorised<T>(work: impl FnOnce() -> T) -> T {
         #[cfg(target_arch = "x86_64")]
         Some(isa) => x86::with(isa, work),
         _ => work(),
+    }
+}
+
+/// Has the allocator keep what is freed. Otherwise each large activation is mapped afresh, and
+/// its page faults cost a twentieth of a speech model's time.
+pub fn keep_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (setting, bytes) in
+        [(nix::libc::M_MMAP_THRESHOLD, 32 << 20), (nix::libc::M_TRIM_THRESHOLD, 256 << 20)]
+    {
+        // SAFETY: it takes two integers, and no other thread is allocating yet.
+        unsafe { nix::libc::mallopt(setting, bytes) };
     }
 }
 

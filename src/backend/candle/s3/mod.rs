@@ -11,9 +11,8 @@ use serde::Deserialize;
 
 use super::kernels::{Isa, parallel, rows};
 use super::matrix::{Matrix, Place};
-use crate::input::audio::mel::BINS;
 use crate::task::Engine;
-use crate::task::speech::SpeechModel;
+use crate::task::speech::{BINS, SpeechModel};
 use crate::value::Setup;
 use crate::value::{Runtime, Tensor, Variant};
 use block::{Block, HEAD, Rotation};
@@ -28,6 +27,7 @@ pub fn load(setup: &Setup) -> Result<(Engine, Runtime)> {
     let model = S3::open(path, asked).map_err(|cause| {
         anyhow!("{}: {cause:#}\nhelp: give a whole S3 tokenizer, v1, v1_25hz or v2_25hz, as ONNX or safetensors", path.display())
     })?;
+    super::kernels::keep_freed_memory();
     let note = format!("the CPU's work ran on {}", Isa::describe(Isa::best()));
     Ok((
         Engine::Speech(Box::new(model)),
@@ -57,7 +57,10 @@ impl Linear {
 
     /// `then` is given each row of the result while it is in the cache.
     fn apply(&self, x: &[f32], then: impl Fn(&mut [f32]) + Sync) -> Result<Vec<f32>> {
-        let mut y = self.weight.apply(x)?;
+        let mut y = match &self.weight {
+            Matrix::Packed(packed) => packed.apply_many(x),
+            stock => stock.apply(x)?,
+        };
         parallel::rows(&mut y, self.bias.len(), |_, row| {
             rows::add(row, &self.bias);
             then(row);

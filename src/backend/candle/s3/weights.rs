@@ -9,7 +9,7 @@ use candle_core::quantized::GgmlDType as Kind;
 use regex::Regex;
 
 use crate::backend::candle::archive::{Archive, Entry};
-use crate::backend::candle::matrix::{Raw, floats};
+use crate::backend::candle::matrix::Raw;
 use crate::backend::onnx::proto::{self, Node};
 use crate::value::Variant;
 
@@ -135,7 +135,17 @@ impl Weights {
     /// A weight that must have this shape, row-major.
     pub fn take(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
         if self.is_transposed(name, shape) {
-            return floats(&self.archive.take(name, &[shape[1], shape[0]])?.tensor()?.t()?);
+            let (stored, [rows, columns]) =
+                (self.archive.take(name, &[shape[1], shape[0]])?.floats()?, [shape[0], shape[1]]);
+            let mut values = vec![0.0; stored.len()];
+            // A few rows at a time, so that both sides stay in the cache.
+            for first in (0..rows).step_by(8) {
+                for (column, across) in stored.chunks_exact(rows).enumerate() {
+                    (first..rows.min(first + 8))
+                        .for_each(|row| values[row * columns + column] = across[row]);
+                }
+            }
+            return Ok(values);
         }
         self.archive.take(name, shape)?.floats()
     }

@@ -1,0 +1,156 @@
+//! The docs' commands and specs run, their links lead somewhere, and the map of modules is true.
+
+use std::fs;
+use std::path::PathBuf;
+
+use regex::Regex;
+
+use crate::support::{Project, Ran, root};
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let docs = fs::read_dir(root("docs"))
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.is_file());
+    docs.chain(["README.md", "ARCHITECTURE.md"].map(root))
+        .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
+        .collect()
+}
+
+fn blocks(language: &str) -> Vec<String> {
+    let fence = Regex::new(&format!("(?s)```{language}\n(.*?)```")).unwrap();
+    let found: Vec<String> = pages()
+        .iter()
+        .flat_map(|(_, text)| fence.captures_iter(text))
+        .map(|block| block[1].into())
+        .collect();
+    assert!(!found.is_empty());
+    found
+}
+
+fn checkout() -> Project {
+    let project = Project::new("");
+    Ran::of(
+        project.program("cp").arg("-r").args(["specs", "golden", "reports"].map(root)).arg("."),
+    )
+    .code(0);
+    project
+}
+
+#[test]
+fn every_command_runs() {
+    let project = checkout();
+    // A spec is run for its outputs only, and briefly; cargo's part is what built this test.
+    let runner = env!("CARGO_BIN_EXE_runner");
+    let brief = "*llm.toml) set -- \"$@\" --verify --set generate.max_new_tokens=8;; *.toml) set -- \"$@\" --verify;;";
+    project
+        .script("runner", &format!("#!/bin/sh\ncase $1 in {brief} esac\nexec '{runner}' \"$@\""));
+    project.script("cargo", "#!/bin/sh\n[ $1 != run ] || { shift 3; exec runner \"$@\"; }");
+    project.script("srun", "#!/bin/sh\nshift 2\nexec \"$@\"");
+    project.script("ssh", "#!/bin/sh\nshift 3\nexec sh -c \"$*\"");
+
+    for commands in blocks("sh") {
+        Ran::of(project.program("sh").args(["-exc", &format!("PATH=$PWD:$PATH\n{commands}")]))
+            .code(0);
+    }
+}
+
+#[test]
+fn every_spec_worker_and_template_runs() {
+    let project = checkout();
+    let base = "task = 'infer'\ninputs.x = { random = true, shape = [1, 224, 224, 3] }\n";
+    let model = |name: &str| {
+        format!(
+            "\n[models.{name}]\nbackend = 'tflite'\npath = 'assets/shapes.tflite'\nthreads = 2\n"
+        )
+    };
+
+    for block in blocks("toml") {
+        // A fragment gets the task, input and models that it leaves to the reader.
+        let named = ["cpu", "onnx", "tflite", "int8"].into_iter().filter(|name| {
+            block.contains(&format!("\"{name}\"")) && !block.contains("[models.") || *name == "cpu"
+        });
+        let base = if block.contains("BASE_MODEL") {
+            base.replace(", shape = [1, 224, 224, 3]", "")
+        } else {
+            base.into()
+        };
+        let whole = if block.contains("task =") {
+            block.clone()
+        } else {
+            format!("{base}{block}{}", named.map(model).collect::<String>())
+        };
+        project.write("specs/doc.toml", whole);
+        let mut command = project.command("specs/doc.toml --verify --no-golden");
+        Ran::of(command.envs(
+            ["BASE_MODEL", "NEW_MODEL"].map(|name| (name, root("specs/assets/shapes.onnx"))),
+        ))
+        .code(0);
+    }
+    for (worker, template) in blocks("python").iter().zip(blocks("jinja")) {
+        project.write("worker.py", worker).write("notes.md.j2", template);
+        project.write(
+            "spec.toml",
+            format!("{base}[models.m]\nbackend = 'worker'\ncommand = ['python3', 'worker.py']"),
+        );
+        project.run("--processes 1 --template notes.md.j2", 0);
+        assert!(project.read("reports/spec.notes.md").contains("- m/x/threads=1: "));
+    }
+}
+
+#[test]
+fn every_link_leads_to_a_file_and_a_heading() {
+    let link = Regex::new(r"\]\(([^)#:]*)(?:#([^)]+))?\)").unwrap();
+    for (path, text) in pages() {
+        for found in link.captures_iter(&text) {
+            let target = if found[1].is_empty() {
+                path.clone()
+            } else {
+                path.with_file_name("").join(&found[1])
+            };
+            let content =
+                fs::read_to_string(&target).unwrap_or_else(|_| panic!("{path:?}: {}", &found[0]));
+            let mut anchors = content.lines().filter(|line| line.starts_with('#')).map(|line| {
+                line.to_lowercase()
+                    .replace(|c: char| !c.is_alphanumeric() && !" -_".contains(c), "")
+                    .trim()
+                    .replace(' ', "-")
+            });
+            assert!(
+                found.get(2).is_none_or(|wanted| anchors.any(|anchor| anchor == wanted.as_str())),
+                "{path:?}: {}",
+                &found[0]
+            );
+        }
+    }
+}
+
+#[test]
+fn imports_follow_the_table_of_modules() {
+    let map = fs::read_to_string(root("ARCHITECTURE.md")).unwrap();
+    let row = Regex::new(r"(?m)^\| `(\w+)` \|.*\|(.*)\|$").unwrap();
+    let import = Regex::new(r"crate::(\w+|\{[^}]*\})").unwrap();
+    let mut above = Vec::new();
+    for (_, [module, also]) in row.captures_iter(&map).map(|row| row.extract()) {
+        above.push(module);
+        let allowed = |name: &str| {
+            above.contains(&name)
+                && (also.contains("all above")
+                    || also.contains(name)
+                    || [module, "files", "machine", "value"].contains(&name))
+        };
+        let sources = walkdir::WalkDir::new(root(&format!("src/{module}")))
+            .into_iter()
+            .flatten()
+            .map(walkdir::DirEntry::into_path);
+        for path in sources.chain([root(&format!("src/{module}.rs"))]).filter(|path| path.is_file())
+        {
+            for found in import.captures_iter(&fs::read_to_string(&path).unwrap()) {
+                let mut names =
+                    found[1].split([',', '{', '}']).map(str::trim).filter(|name| !name.is_empty());
+                assert!(names.all(allowed), "{path:?} uses {}", &found[0]);
+            }
+        }
+    }
+    assert_eq!(above.len() + 2, fs::read_dir(root("src")).unwrap().count());
+}

@@ -1,0 +1,88 @@
+//! `--resume`.
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::processes::{family_is_gone, signal, start_until_hung};
+use crate::support::{Project, cell, failed, list};
+
+/// Stopped during the third of four processes of `a`, whose times say which turn they had.
+fn stopped(by: Signal, other: &str) -> Project {
+    let project = Project::scripted(
+        "run = { processes = 4, timed = 1 }\n[[parity]]\nreference = 'a'\ncandidate = 'b'",
+        &[
+            (
+                "a",
+                "files.w = 'w'\noptions = { log = 'a', each_ms = [1, 2, 3, 4, 5, 6, 7], each_act = ['', '', 'family hang', '', '', '', ''] }",
+            ),
+            ("b", other),
+        ],
+    );
+    signal(start_until_hung(project.write("w", "weights"), ""), by);
+    family_is_gone(&project);
+    project
+}
+
+#[test]
+fn a_run_killed_halfway_repeats_no_finished_process() {
+    for by in [Signal::SIGINT, Signal::SIGKILL] {
+        let project = stopped(by, "options.log = 'b'");
+
+        let report = project.run("--resume", 0);
+        let times: Vec<_> = list(&cell(&report, "a")["processes"])
+            .iter()
+            .map(|process| &process["samples_ms"][0])
+            .collect();
+        assert_eq!(times, [1.0, 2.0, 4.0, 5.0]);
+        assert_eq!(project.read("b").lines().count(), 4);
+        assert_eq!(
+            [&report["complete"], &report["checks"][0]["verdict"]],
+            [&json!(true), &json!("pass")]
+        );
+        assert_eq!(project.list("reports/.runner"), [".gitignore"]);
+    }
+}
+
+#[test]
+fn a_changed_spec_or_file_is_refused_and_the_journal_survives_that_and_a_quick_run() {
+    let project = stopped(Signal::SIGKILL, "");
+
+    project.runner("spec.toml --resume --timed 2").code(2).complains(&["cannot resume", "spec"]);
+    project
+        .write("w", "other")
+        .runner("spec.toml --resume")
+        .code(2)
+        .complains(&["cannot resume: w has changed"]);
+    project.write("w", "weights").runner("spec.toml --only b").code(0);
+    project.run("--resume", 0);
+    assert_eq!(project.read("a").lines().count(), 5);
+}
+
+#[test]
+fn a_crash_before_the_interruption_is_not_forgotten() {
+    let project =
+        stopped(Signal::SIGKILL, "options = { log = 'b', each_act = ['SIGSEGV', '', '', '', ''] }");
+
+    failed(&project.run("--resume", 1), "b", &["SIGSEGV"]);
+}
+
+#[test]
+fn what_a_power_cut_tore_is_measured_again() {
+    let project = stopped(Signal::SIGKILL, "");
+    let folder = "reports/.runner/spec.0";
+    let journal = format!("{folder}/journal.jsonl");
+    project.write(&journal, project.read(&journal) + "{\"cell\":\"a/x/thr\0\0\0");
+    for blob in project.list(&format!("{folder}/blobs")) {
+        project.write(&format!("{folder}/blobs/{blob}"), [0; 16]);
+    }
+
+    let report = project.run("--resume", 0);
+    assert_eq!(cell(&report, "a")["processes"][0]["samples_ms"], json!([4.0]));
+}
+
+#[test]
+fn with_nothing_to_resume_it_starts_afresh() {
+    let project = Project::scripted("", &[("m", "")]);
+
+    project.runner("spec.toml --resume").code(0).complains(&["with 0 of the processes"]);
+}

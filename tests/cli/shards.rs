@@ -1,0 +1,125 @@
+//! `--shard` and `runner merge`.
+
+use serde_json::{Value, json};
+
+use crate::support::{Project, close, has, list, text};
+
+fn shard(index: usize, count: usize) -> String {
+    format!("parts/spec.shard-{index}-of-{count}.json")
+}
+
+fn split(limit: &str) -> Project {
+    let head = format!("run.processes = 2\n[[limit]]\nmetric = 'speedup'\n{limit}");
+    let project = Project::scripted(&head, &[("a", "options.ms = 3"), ("b", "")]);
+    for index in 1..=2 {
+        project.runner(&format!("spec.toml --strict --shard {index}/2 --out parts")).code(0);
+    }
+    project
+}
+
+#[test]
+fn three_shards_merged_have_the_cells_outputs_and_verdicts_of_one_run() {
+    let project = Project::new("");
+    let run = "${ROOT}/specs/s3-tiny.toml --verify --set matrix.seconds=[1,2,3]";
+    project.runner(&format!("{run} --out whole")).code(0);
+    for index in 1..=3 {
+        project.runner(&format!("{run} --shard {index}/3 --out parts")).code(0);
+    }
+
+    let parts: Vec<String> = project
+        .list("parts")
+        .into_iter()
+        .skip(1)
+        .filter(|name| name.ends_with(".json"))
+        .rev()
+        .map(|name| format!("parts/{name}"))
+        .collect();
+    project.runner(&format!("merge {}", parts.join(" "))).code(0);
+    let essence = |report: Value| {
+        let cells: Vec<Value> = list(&report["cells"])
+            .iter()
+            .map(|cell| json!([cell["id"], cell["status"], cell["output"]]))
+            .collect();
+        json!([cells, report["checks"], report["verdict"], report["complete"]])
+    };
+    assert_eq!(
+        essence(project.report("s3-tiny")),
+        essence(project.valid("whole/s3-tiny.json", "report"))
+    );
+}
+
+#[test]
+fn shards_are_even_cover_every_cell_once_and_keep_linked_cells_together() {
+    let head = "matrix.threads = [1, 2, 3]\n[[parity]]\nreference = 'a'\ncandidate = 'c'\n[[parity]]\nreference = 'b'\ncandidate = 'c'";
+    let project = Project::scripted(
+        head,
+        &[("a", ""), ("b", ""), ("c", ""), ("d", ""), ("e", "optional = true")],
+    );
+    let cells = |shard: &str| {
+        project
+            .runner(&format!("plan spec.toml --shard {shard}"))
+            .code(0)
+            .stdout
+            .replace("/x/threads=", "")
+            .replace('\n', " ")
+    };
+
+    assert_eq!(["1/2", "2/2"].map(cells), ["a1 a3 b1 b3 c1 c3 e1 e3 ", "a2 b2 c2 d1 d2 d3 e2 "]);
+    assert_eq!(["4/99", "7/99"].map(cells), ["d1 ", ""]);
+    for wrong in ["0/2", "3/2", "2", "1/2 --bless"] {
+        project.runner(&format!("spec.toml --shard {wrong}")).code(2);
+    }
+}
+
+#[test]
+fn merge_computes_the_speedups_and_limits_that_span_shards() {
+    for (limit, code) in [("min = 2.9", 0), ("min = 3.1", 1)] {
+        let project = split(limit);
+
+        project
+            .runner(&format!("merge {} {}", shard(2, 2), shard(1, 2)))
+            .code(code)
+            .says(&["b on 1 thread is 3.00×"]);
+        let report = project.report("spec");
+        close(&report["comparisons"][0]["speedup"], 3.0);
+        assert_eq!(list(&report["checks"]).len(), 1);
+    }
+}
+
+#[test]
+fn merge_refuses_missing_doubled_and_foreign_parts() {
+    let (project, [one, two]) = (split("min = 1"), [1, 2].map(|index| shard(index, 2)));
+
+    project.runner(&format!("merge {one}")).code(1).complains(&["b/x/threads=1: missing"]);
+    project
+        .runner(&format!("merge {one} {two} {one}"))
+        .code(1)
+        .complains(&["a/x/threads=1: doubled"]);
+    project.write(
+        "cut.json",
+        project.read(&two).replace("\"interrupted\": false", "\"interrupted\": true"),
+    );
+    project.runner(&format!("merge {one} cut.json")).code(1).complains(&["--resume"]);
+    project.runner("spec.toml --shard 2/2 --timed 3 --out parts").code(0);
+    project.runner(&format!("merge {one} {two}")).code(2).complains(&["not parts of one run"]);
+    assert!(project.list("reports").is_empty());
+}
+
+#[test]
+fn speeds_from_unlike_machines_are_marked_and_pass_no_limit() {
+    let project = split("min = 1");
+    let mut other = project.valid(&shard(2, 2), "report");
+    other["machine"]["cpu"] = "Abacus".into();
+
+    project
+        .write("other.json", other.to_string())
+        .runner(&format!("merge {} other.json", shard(1, 2)))
+        .code(1)
+        .says(&["on unlike machines", "‡"]);
+    let report = project.report("spec");
+    assert_eq!(
+        [&report["cells"][1]["machine"]["cpu"], &report["comparisons"][0]["unlike_machines"]],
+        [&json!("Abacus"), &json!(true)]
+    );
+    has(&text(&report["checks"][0]["message"]), &["inconclusive", "unlike machines"]);
+}
