@@ -139,10 +139,19 @@ def large_parity() -> None:
             print(f"{count} photos: {cost(ROOT / 'specs/convert.toml', *flags)}")
 
 
+def million_documents() -> Path:
+    corpus = OUT / "million.parquet"
+    if not corpus.exists():
+        make = [sys.executable, str(ROOT / "scripts/make_corpus.py"), str(corpus), "1000000"]
+        subprocess.run(make, env={**os.environ, **light_peers()}, check=True)
+    return corpus
+
+
 def tokenize() -> None:
     env = {**light_peers(), "TIKTOKEN_CACHE_DIR": str(tiktoken_cache.fill())}
-    for peer in ("tiktoken", "tokenizers"):
-        report = run(ROOT / f"specs/peers/{peer}.toml", env)
+    larger = [f"--set=inputs.corpus={{corpus='{million_documents()}',samples=100000}}"]
+    for peer, flags in [("tiktoken", []), ("tokenizers", []), ("tokenizers", larger)]:
+        report = run(ROOT / f"specs/peers/{peer}.toml", env, *flags)
         for pair in report["comparisons"] + report["scaling"]:
             print(f"{pair['cell']} over {pair['baseline']}: {pair['speedup']:.2f}x")
         for cell in report["cells"]:
@@ -152,10 +161,7 @@ def tokenize() -> None:
 
 
 def large_corpus() -> None:
-    corpus = OUT / "million.parquet"
-    if not corpus.exists():
-        make = [sys.executable, str(ROOT / "scripts/make_corpus.py"), str(corpus), "1000000"]
-        subprocess.run(make, env={**os.environ, **light_peers()}, check=True)
+    corpus = million_documents()
     flags = ["--threads", "2", "--only", "gpt2", "--only", "o200k", "--warmup", "0", "--timed", "1"]
     alone: dict[str, int] = {}
     for samples in (10, 100_000, 1_000_000):
@@ -236,6 +242,22 @@ def long_audio() -> None:
         print(f"{seconds} s of audio, on both backends: {spent}")
 
 
+def rendering() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        spec = Path(folder, "large.toml")
+        model = f"backend = 'onnx'\npath = '{ROOT}/specs/assets/tiny.onnx'\n"
+        models = "".join(f"[models.m{index}]\n{model}" for index in range(10))
+        inputs = "".join(f"[inputs.x{index}]\nrandom = true\n" for index in range(100))
+        spec.write_text(f"task = 'infer'\n[run]\nprocesses = 1\ntimed = 1000\n{models}{inputs}")
+        quiet = subprocess.DEVNULL
+        subprocess.run([RUNNER, spec, "--out", folder], stdout=quiet, stderr=quiet, check=True)
+        for kind in ("md", "json", "html", "csv", "junit", "md,json,html,csv,junit"):
+            command = [str(RUNNER), "render", f"{folder}/large.json", "--out", folder]
+            start = time.perf_counter()
+            subprocess.run([*command, "--format", kind], stderr=quiet, check=True)
+            print(f"1,000 cells of 1,000 samples as {kind}: {time.perf_counter() - start:.2f} s")
+
+
 BENCHMARKS: list[Callable[[], None]] = [
     overheads,
     tflite,
@@ -247,6 +269,7 @@ BENCHMARKS: list[Callable[[], None]] = [
     llm,
     speech,
     long_audio,
+    rendering,
 ]
 
 if __name__ == "__main__":

@@ -64,7 +64,7 @@ END
 none_is_left='[ -z "$(squeue -h)" ] && ! ps -p "$(xargs < pids | tr " " ,)" > /dev/null && ! pgrep -f "^$(realpath "$runner") worker" > /dev/null'
 tokenize=("$root/specs/tokenizers.toml" --processes 1 --warmup 0 --timed 1 --threads '1,2')
 
-for launcher in "srun --cpus-per-task 2" "$ssh"; do
+for launcher in "srun --ntasks 1 --cpus-per-task 2" "$ssh"; do
   runner "${tokenize[@]}" --launcher "$launcher" &> run.log || { cat run.log && exit 1; }
   check "${launcher%% *}: every cell has its machine and its cores" \
     '[ "$(grep -c "\"machine\"" reports/tokenizers.json)" -gt 6 ] && ! grep -q † reports/tokenizers.md'

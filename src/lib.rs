@@ -43,5 +43,9 @@ mod schema;
 
 mod cli;
 
+#[cfg(fuzzing)]
+#[path = "../fuzz/readers.rs"]
+pub mod fuzz;
+
 pub use cli::main;
 pub use schema::schemas;

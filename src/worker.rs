@@ -145,17 +145,48 @@ mod tests {
         }
     }
 
+    /// Logs when each of its resets ended.
+    struct Logging(Vec<Instant>);
+
+    impl Workload for Logging {
+        fn reset(&mut self, _: usize) -> Result<()> {
+            std::thread::sleep(Duration::from_millis(2));
+            self.0.push(Instant::now());
+            Ok(())
+        }
+
+        fn call(&mut self) -> Result<()> {
+            Ok(())
+        }
+
+        fn output(&mut self, _: &std::path::Path) -> Result<serde_json::Value> {
+            bail!("a log has no output")
+        }
+    }
+
+    fn calls(warmup: usize, timed: usize) -> Measure {
+        Measure {
+            data: Payload::Infer { items: Vec::new() },
+            warmup,
+            timed,
+            duration_ms: None,
+            output_folder: "".into(),
+        }
+    }
+
+    #[test]
+    fn every_call_is_reset_and_no_sample_includes_its_reset() {
+        let mut workload = Logging(Vec::new());
+        let samples = time(&mut workload, &calls(2, 1)).unwrap().samples_ms;
+
+        assert_eq!(workload.0.len(), 3);
+        assert!(samples[0] <= milliseconds(workload.0[2].elapsed()));
+    }
+
     #[test]
     #[ignore = "a benchmark: scripts/benchmark.py runs it"]
     fn benchmark_the_timing_loop() {
-        let data = Payload::Infer { items: Vec::new() };
-        let measure = Measure {
-            data,
-            warmup: 10,
-            timed: 1_000_000,
-            duration_ms: None,
-            output_folder: "".into(),
-        };
+        let measure = calls(10, 1_000_000);
         let start = Instant::now();
         let samples = time(std::hint::black_box(&mut Nothing), &measure).unwrap().samples_ms;
         let whole = start.elapsed().as_nanos() as f64 / 1e6;

@@ -22,6 +22,12 @@ impl Address {
     pub fn parse(text: &str) -> Result<Self> {
         let (dataset, rest) =
             text.strip_prefix("datasets/").map_or((false, text), |rest| (true, rest));
+        // These two kinds of revision have slashes of their own.
+        let rest = &rest.replacen("@refs/pr/", "@refs%2Fpr%2F", 1).replacen(
+            "@refs/convert/",
+            "@refs%2Fconvert%2F",
+            1,
+        );
         let mut parts = rest.trim_end_matches('/').splitn(3, '/');
         let (owner, name) = (parts.next().unwrap_or(""), parts.next().unwrap_or(""));
         let (name, revision) = name.split_once('@').unwrap_or((name, "main"));
@@ -30,6 +36,10 @@ impl Address {
         }
         let path = parts.next().unwrap_or("").into();
         Ok(Self { dataset, repository: format!("{owner}/{name}"), revision: revision.into(), path })
+    }
+
+    pub fn repository_at_revision(&self) -> String {
+        format!("hf://{}@{}", self.repository, self.revision)
     }
 
     pub fn file_name(&self) -> PathBuf {

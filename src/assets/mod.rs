@@ -42,6 +42,8 @@ pub struct Store {
     /// `RUNNER_ASSETS`: searched before anything is downloaded.
     search: Vec<PathBuf>,
     hashes: HashMap<PathBuf, String>,
+    /// The repository and revision for which each unpinned local copy stands.
+    stand_ins: HashMap<PathBuf, String>,
     /// For the caller to show.
     pub warnings: Vec<String>,
 }
@@ -65,6 +67,7 @@ impl Store {
             offline,
             search: variable("RUNNER_ASSETS").iter().flat_map(std::env::split_paths).collect(),
             hashes: HashMap::new(),
+            stand_ins: HashMap::new(),
             warnings: Vec::new(),
         }
     }
@@ -124,6 +127,23 @@ impl Store {
         // Every repository has a `model.onnx` or a `config.json`: the name alone proves nothing.
         let tail = if sha256.is_some() { address.file_name() } else { address.name_and_path() };
         if let Some(path) = self.searched(&tail, sha256) {
+            if sha256.is_none() {
+                let wanted = address.repository_at_revision();
+                // One copy for two revisions would always agree with itself.
+                if let Some(other) = self
+                    .stand_ins
+                    .insert(path.clone(), wanted.clone())
+                    .filter(|other| *other != wanted)
+                {
+                    bail!(
+                        "{} would stand for both {other} and {wanted}\nhelp: pin each one's sha256, or unset RUNNER_ASSETS",
+                        path.display()
+                    );
+                }
+                self.warnings.push(format!(
+                    "a copy under RUNNER_ASSETS stood for {wanted}, with its revision unchecked"
+                ));
+            }
             return self.on_disk(&path, form);
         }
         let snapshot = hub::Snapshot::open(address, &self.cache, self.offline, &mut self.warnings)?;

@@ -5,7 +5,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 
 use crate::exec::{self, Stderr};
 use crate::machine::Machine;
@@ -66,15 +66,23 @@ impl Launcher {
             is_launcher: true,
         };
         let mut machine = None;
-        let ended =
-            exec::converse(&launch, &serde_json::json!({ "errand": errand }), &mut |line| {
+        let ended = exec::converse(
+            &launch,
+            &serde_json::json!({ "errand": errand }),
+            &mut |line| {
                 if machine.is_some() {
+                    let again = line.starts_with(b"{\"machine\"");
+                    ensure!(
+                        !again,
+                        "the launcher started several tasks\nhelp: ask for one, as with `srun --ntasks 1`"
+                    );
                     return take(line);
                 }
                 // Whatever comes first is a login's greeting.
                 machine = serde_json::from_slice(line).ok().map(|Arrival { machine }| machine);
                 Ok(())
-            });
+            },
+        );
         let failed = |cause| {
             anyhow!(
                 "the launcher `{}` did not start runner: {cause:#}\nhelp: it must run this same runner, at the same path, and pass on stdin and stdout",

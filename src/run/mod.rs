@@ -67,7 +67,7 @@ pub struct Options {
     /// Go on from where the same command was interrupted
     #[arg(long)]
     pub resume: bool,
-    /// Start each worker through this command, such as "srun -c 4"
+    /// Start each worker through this command, such as "srun -n 1 -c 4"
     #[arg(long, value_name = "COMMAND", value_parser = Launcher::parse)]
     pub launcher: Option<Launcher>,
     /// Forbid every download

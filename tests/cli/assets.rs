@@ -243,3 +243,27 @@ fn a_run_in_which_every_model_is_skipped_does_not_pass() {
     assert_eq!(cell(&report, "m")["status"], "skipped");
     has(&text(&cell(&report, "m")["reason"]), &["absent does not exist", "make it"]);
 }
+
+#[test]
+fn one_local_copy_never_stands_for_two_revisions() {
+    let project = needing("'hf://owner/repo@v1/w.bin'");
+    project.write("store/repo/w.bin", "abc");
+    let run = |flags| Ran::of(with_own_cache(&project, flags).env("RUNNER_ASSETS", "store"));
+
+    run("--offline").code(0).complains(&["revision unchecked"]);
+    run("--offline --set models.m.files.other=hf://owner/repo@refs/pr/3/w.bin")
+        .code(1)
+        .complains(&["both hf://owner/repo@v1 and hf://owner/repo@refs%2Fpr%2F3"]);
+}
+
+#[test]
+fn an_onnx_models_external_data_is_downloaded_with_it() {
+    let project = Project::new("");
+    project.python("import models\nmodels.linear('made.onnx', save_as_external_data=True, location='m.data', size_threshold=0)");
+    let files = ["made.onnx", "m.data"].map(|name| std::fs::read(project.path(name)).unwrap());
+    let server =
+        Server::start(move |path, _| response("200 OK", &files[usize::from(path == "/a/m.data")]));
+    project.write("spec.toml", format!("task = 'infer'\ninputs.x.random = true\n[models.m]\nbackend = 'onnx'\npath.url = '{}/a/m.onnx'", server.address));
+
+    assert_eq!(project.run("--verify", 0)["assets"][1]["size"], 48);
+}

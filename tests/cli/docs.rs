@@ -46,7 +46,7 @@ fn every_command_runs() {
     project
         .script("runner", &format!("#!/bin/sh\ncase $1 in {brief} esac\nexec '{runner}' \"$@\""));
     project.script("cargo", "#!/bin/sh\n[ $1 != run ] || { shift 3; exec runner \"$@\"; }");
-    project.script("srun", "#!/bin/sh\nshift 2\nexec \"$@\"");
+    project.script("srun", "#!/bin/sh\nshift 4\nexec \"$@\"");
     project.script("ssh", "#!/bin/sh\nshift 3\nexec sh -c \"$*\"");
 
     for commands in blocks("sh") {

@@ -5,7 +5,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, cell, failed, has, list, not_run, root, text};
+use crate::support::{Project, Ran, cell, close, failed, has, list, not_run, root, text};
 
 const FIXTURES: &str = "tests/fixtures/llm";
 const SMOLLM2: &str =
@@ -221,6 +221,14 @@ fn one_new_token_has_no_decode_rate() {
         let metrics = &cell(&report, "m")["metrics"];
         assert!(metrics["ttft_ms"].is_number() && metrics["tokens_per_s"].is_number());
         assert_eq!(metrics.get("decode_tokens_per_s").is_some(), count > 1, "{metrics}");
+        let process = &cell(&report, "m")["processes"][0];
+        let [call, first] =
+            ["samples_ms", "first_token_ms"].map(|name| process[name][0].as_f64().unwrap() / 1e3);
+        close(&metrics["tokens_per_s"], f64::from(count) / call);
+        metrics
+            .get("decode_tokens_per_s")
+            .into_iter()
+            .for_each(|rate| close(rate, f64::from(count - 1) / (call - first)));
     }
 }
 
@@ -320,4 +328,60 @@ fn what_is_not_implemented_is_refused_by_name() {
         edit(&project, file, key, value);
         refused(&project, "", &[named]);
     }
+}
+
+#[test]
+fn two_rope_tables_that_disagree_are_refused() {
+    let project = project(&tiny("llama"), "");
+    edit(&project, "model/config.json", "rope_parameters", json!({ "rope_type": "default" }));
+    edit(&project, "model/config.json", "rope_scaling", json!({ "type": "yarn", "factor": 4 }));
+
+    refused(&project, "", &["keep one"]);
+}
+
+#[test]
+fn a_saved_head_is_used_although_the_config_says_tied() {
+    let untied = |case: &&str| {
+        root(FIXTURES).join(case).join("config.json").exists()
+            && fixture(&format!("{case}/config.json"))["tie_word_embeddings"] == false
+    };
+    let case = tiny(["llama", "qwen2"].into_iter().find(untied).unwrap());
+    let project = project(&case, "");
+    edit(&project, "model/config.json", "tie_word_embeddings", json!(true));
+
+    assert_eq!(output(&project, "")["generated_tokens"], case["generated_tokens"]);
+}
+
+#[test]
+fn candles_own_kernels_which_serve_other_cpus_give_the_same_tokens() {
+    let case = tiny("llama");
+    let project = project(&case, "");
+
+    Ran::of(project.command("spec.toml").env("RUNNER_KERNELS", "candle")).code(0);
+    let report = project.report("spec");
+    has(&text(&cell(&report, "m")["notes"]), &["candle's own kernels"]);
+    assert_eq!(cell(&report, "m")["output"]["generated_tokens"], case["generated_tokens"]);
+    Ran::of(
+        project
+            .command("${ROOT}/specs/s3-tiny.toml --verify --set matrix.seconds=[3]")
+            .env("RUNNER_KERNELS", "candle"),
+    )
+    .code(0);
+}
+
+#[test]
+fn a_margin_is_the_lead_over_the_next_best_token() {
+    let project = project(&tiny("llama"), "");
+    let greedy = output(&project, "--set inputs.x.max_new_tokens=1");
+    // Hot sampling meets other tokens; none may be likelier than the best less its margin.
+    let others = (0..12).map(|seed| output(&project, &format!("--set inputs.x.max_new_tokens=1 --set inputs.x.temperature=1 --set inputs.x.top_p=0.2 --set run.seed={seed}")));
+    let others = others.filter(|other| other["generated_tokens"] != greedy["generated_tokens"]);
+    let second =
+        others.map(|other| other["logprobs"][0].as_f64().unwrap()).fold(f64::MIN, f64::max);
+
+    assert!(
+        (greedy["logprobs"][0].as_f64().unwrap() - second - greedy["margins"][0].as_f64().unwrap())
+            .abs()
+            < 1e-5
+    );
 }

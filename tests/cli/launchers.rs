@@ -89,6 +89,11 @@ fn time_in_a_queue_does_not_count_and_a_broken_launcher_is_named() {
         .runner("spec.toml --launcher ./queue --set inputs.x.shape=[1]")
         .code(0)
         .complains(&["queued"]);
+    project.script(
+        "twice",
+        "#!/bin/sh\nread -r line\nfor task in 1 2; do echo \"$line\" | \"$@\"; done",
+    );
+    project.runner("spec.toml --launcher ./twice").code(1).complains(&["--ntasks 1"]);
     for (launcher, cause) in
         [("absent", "--launcher"), ("false", "status 1"), ("true", "no answer")]
     {

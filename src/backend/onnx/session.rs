@@ -14,7 +14,7 @@ use ort::value::{
 use smallvec::SmallVec;
 
 use super::{Optimization, Options, provider};
-use crate::spec::TaskName;
+use crate::spec::{TaskName, Text};
 use crate::task::infer::Model;
 use crate::task::{Engine, speech};
 use crate::value::Setup;
@@ -54,7 +54,7 @@ struct Onnx {
 
 impl Onnx {
     fn open(setup: &Setup) -> Result<(Self, Runtime)> {
-        let (options, library, path): (Options, _, _) =
+        let (mut options, library, path): (Options, _, _) =
             (setup.options()?, setup.file("library")?, setup.file("path")?);
         let environment = ort::init_from(library).map_err(|cause| {
             Unavailable(format!(
@@ -76,6 +76,20 @@ impl Onnx {
         let mut builder = builder
             .and_then(|builder| builder.with_config_entry(provider::RECORD_ASSIGNMENT, record))
             .map_err(|cause| anyhow!("{cause}"))?;
+        // These two have pools of their own, which must be the cell's threads and the only busy ones.
+        match options.provider().as_str() {
+            "openvino" => {
+                options
+                    .provider_options
+                    .entry("num_of_threads".into())
+                    .or_insert(Text(setup.threads.to_string()));
+            }
+            "xnnpack" => {
+                builder =
+                    builder.with_intra_op_spinning(false).map_err(|cause| anyhow!("{cause}"))?
+            }
+            _ => {}
+        }
         let provider = provider::register(&options, &mut builder)?;
         let session = builder.commit_from_file(path).map_err(|cause| {
             anyhow!("ONNX Runtime cannot load {}: {cause}\nhelp: check that it is a whole ONNX model, not a truncated one", path.display())

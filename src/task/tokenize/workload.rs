@@ -124,3 +124,40 @@ impl Workload for Tokenizing {
         })?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Gives, for each document, how many it has met since it last forgot.
+    struct Remembering(AtomicUsize);
+
+    impl Tokenizer for Remembering {
+        fn forget(&mut self) -> Result<()> {
+            self.0.store(0, Relaxed);
+            Ok(())
+        }
+
+        fn encode(&self, _: usize, _: &str, ids: &mut Vec<u32>) -> Result<()> {
+            ids.push(self.0.fetch_add(1, Relaxed) as u32);
+            Ok(())
+        }
+    }
+
+    #[test]
+    fn every_call_meets_a_tokenizer_that_has_forgotten_the_corpus() {
+        let folder = tempfile::tempdir().unwrap();
+        let [text, ends] = ["text", "ends"].map(|name| folder.path().join(name));
+        fs::write(&text, "ab")
+            .and_then(|()| fs::write(&ends, [1_u64, 2].map(u64::to_le_bytes).concat()))
+            .unwrap();
+        let corpus = Corpus { text, ends, documents: 2, bytes: 2, skipped: 0 };
+        let mut workload =
+            Tokenizing::new(Box::new(Remembering(AtomicUsize::new(9))), &corpus, 1).unwrap();
+
+        for call in 0..2 {
+            workload.reset(call).and_then(|()| workload.call()).unwrap();
+            assert_eq!(workload.encoded[0].ids, [0, 1]);
+        }
+    }
+}

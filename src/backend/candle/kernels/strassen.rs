@@ -3,11 +3,14 @@
 //!
 //! Strassen, "Gaussian elimination is not optimal", Numerische Mathematik 13 (1969).
 
+use std::mem::MaybeUninit;
+use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+
 use super::{Kind, Packed, parallel, vectorised};
 
-/// Tokens that are taken together: enough to pay for summing the weights, and few enough for
-/// their own sums to stay in the last cache.
-const TOKENS: usize = 384;
+/// Activations that are taken together: enough to pay for summing the weights, and few enough
+/// for their own sums to stay in the last cache.
+const ACTIVATIONS: usize = 2 << 20;
 
 /// A quarter, plus another times a sign. Quarters count across, then down.
 type Sum = (usize, usize, f32);
@@ -35,36 +38,62 @@ impl Packed {
         if !fits || self.columns < 256 || tokens < 96 {
             return self.apply(x);
         }
-        let (mut y, each) = (
-            vec![0.0; tokens * self.rows],
-            tokens.div_ceil(tokens.div_ceil(TOKENS)).next_multiple_of(12),
-        );
-        for (x, y) in x.chunks(each * self.columns).zip(y.chunks_mut(each * self.rows)) {
-            let (depth, half) = (self.columns / 2, (x.len() / self.columns).div_ceil(2));
-            let silence = vec![0.0; depth];
-            let quarter = |which: usize, token: usize| {
-                let start = (which / 2 * half + token) * self.columns + which % 2 * depth;
-                x.get(start..start + depth).unwrap_or(&silence)
-            };
-            let sums = PRODUCTS.map(|((one, other, sign), ..)| {
-                let mut sum = vec![0.0; half * depth];
-                parallel::rows(&mut sum, depth, |token, row| {
-                    combine(row, quarter(one, token), quarter(other, token), sign)
-                });
-                sum
-            });
-            let results =
-                parallel::map(self.rows / panel / 2, |pair| self.pair_of_panels(pair, &sums));
-            parallel::rows(y, self.rows, |token, row| {
-                for (index, slot) in row.chunks_exact_mut(panel).enumerate() {
-                    let quarter = token / half * 2 + index % 2;
-                    slot.copy_from_slice(
-                        &results[index / 2][(quarter * half + token % half) * panel..][..panel],
-                    );
+        let each = tokens.div_ceil(x.len().div_ceil(ACTIVATIONS)).next_multiple_of(12);
+        let mut y: Vec<f32> = Vec::with_capacity(tokens * self.rows);
+        let shared = AtomicPtr::new(y.as_mut_ptr());
+        for (x, first) in
+            x[..tokens * self.columns].chunks(each * self.columns).zip((0..).step_by(each))
+        {
+            let (sums, count) = (self.sums(x), x.len() / self.columns);
+            parallel::for_each(self.rows / panel / 2, |pair| {
+                let (result, half) = (self.pair_of_panels(pair, &sums), count.div_ceil(2));
+                for (token, side) in (0..count).flat_map(|token| [(token, 0), (token, 1)]) {
+                    let values = &result
+                        [((token / half * 2 + side) * half + token % half) * panel..][..panel];
+                    let at = (first + token) * self.rows + (2 * pair + side) * panel;
+                    for (index, eight) in values.as_chunks::<8>().0.iter().enumerate() {
+                        // SAFETY: this is within `y`, and no other task has these panels.
+                        unsafe {
+                            shared
+                                .load(Relaxed)
+                                .add(at + 8 * index)
+                                .cast::<[f32; 8]>()
+                                .write(*eight)
+                        };
+                    }
                 }
             });
         }
+        // SAFETY: every panel of every token has been written.
+        unsafe { y.set_len(tokens * self.rows) };
         y
+    }
+
+    /// The activations of each product. An odd token is paired with zeros.
+    fn sums(&self, x: &[f32]) -> [Vec<f32>; 7] {
+        let (depth, half) = (self.columns / 2, (x.len() / self.columns).div_ceil(2));
+        let zeros = vec![0.0; depth];
+        let quarter = |which: usize, token: usize| {
+            let start = (which / 2 * half + token) * self.columns + which % 2 * depth;
+            x.get(start..start + depth).unwrap_or(&zeros)
+        };
+        PRODUCTS.map(|((one, other, sign), ..)| {
+            let mut sum = Vec::with_capacity(half * depth);
+            parallel::rows(&mut sum.spare_capacity_mut()[..half * depth], depth, |token, row| {
+                let terms = quarter(one, token).iter().zip(quarter(other, token));
+                vectorised(
+                    #[inline(always)]
+                    || {
+                        row.iter_mut().zip(terms).for_each(|(sum, (one, other))| {
+                            *sum = MaybeUninit::new(one + sign * other)
+                        })
+                    },
+                );
+            });
+            // SAFETY: each row has been written, from quarters that are as long as it is.
+            unsafe { sum.set_len(half * depth) };
+            sum
+        })
     }
 
     /// The four quarters of the result that two neighbouring panels give.
@@ -78,32 +107,35 @@ impl Packed {
             (Self::zeros(self.isa, Kind::F32, panel, depth), Vec::new());
         let mut result = vec![0.0; 4 * activations[0].len() / depth * panel];
         for ((_, (one, other, sign), signs), x) in PRODUCTS.into_iter().zip(activations) {
-            combine(
-                bytemuck::cast_slice_mut(&mut weights.lines),
-                quarter(one),
-                quarter(other),
-                sign,
+            let (sum, terms) = (
+                bytemuck::cast_slice_mut::<_, f32>(&mut weights.lines),
+                quarter(one).iter().zip(quarter(other)),
+            );
+            vectorised(
+                #[inline(always)]
+                || {
+                    sum.iter_mut()
+                        .zip(terms)
+                        .for_each(|(sum, (one, other))| *sum = one + sign * other)
+                },
             );
             weights.apply_corner(x, panel, depth, &mut product);
             for (quarter, sign) in
                 result.chunks_exact_mut(product.len()).zip(signs).filter(|(_, sign)| *sign != 0.0)
             {
-                quarter.iter_mut().zip(&product).for_each(|(value, term)| *value += sign * term);
+                vectorised(
+                    #[inline(always)]
+                    || {
+                        quarter
+                            .iter_mut()
+                            .zip(&product)
+                            .for_each(|(value, term)| *value += sign * term)
+                    },
+                );
             }
         }
         result
     }
-}
-
-fn combine(sum: &mut [f32], one: &[f32], other: &[f32], sign: f32) {
-    vectorised(
-        #[inline(always)]
-        || {
-            sum.iter_mut()
-                .zip(one.iter().zip(other))
-                .for_each(|(sum, (one, other))| *sum = one + sign * other)
-        },
-    );
 }
 
 #[cfg(test)]
@@ -120,7 +152,7 @@ mod tests {
                 .reshape((rows, 258))
         };
         let flat = |tensor: &Tensor| tensor.flatten_all().unwrap().to_vec1::<f32>().unwrap();
-        for tokens in [96, 97, 385, 775] {
+        for tokens in [96, 97, 385, 8191] {
             let (weights, x) = (waves(128, 0.37).unwrap(), waves(tokens, 1.91).unwrap());
             let expected = flat(&x.matmul(&weights.t().unwrap()).unwrap());
 

@@ -148,7 +148,17 @@ impl Rope {
             return Err(refuse("partial_rotary_factor", share));
         }
         let (base, width) = (number("rope_theta").unwrap_or(10_000.0), head_width as f64);
-        let original = number("original_max_position_embeddings").unwrap_or(context as f64);
+        let kinds = ["rope_scaling", "rope_parameters"]
+            .map(|table| json[table]["rope_type"].as_str().or(json[table]["type"].as_str()));
+        if let [Some(old), Some(new)] = kinds
+            && old != new
+        {
+            anyhow::bail!(
+                "`rope_scaling` says {old}, and `rope_parameters` {new}\nhelp: keep one of the two tables"
+            );
+        }
+        let original = "original_max_position_embeddings";
+        let original = json[original].as_f64().or(number(original)).unwrap_or(context as f64);
         let kind = setting("rope_type").or(setting("type")).cloned().unwrap_or("default".into());
         let (mut magnitude, mut reach) = (1.0, 0.0);
         // Each kind slows some frequencies by `factor`; `kept` says how much of one stays as it was.

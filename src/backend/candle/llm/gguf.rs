@@ -28,6 +28,10 @@ const NAMES: [(&str, &str); 12] = [
     ("ffn_down", "mlp.down_proj"),
 ];
 
+/// A file often gives only one end token's id, so llama.cpp knows the others by their text.
+const END_TOKENS: [&str; 6] =
+    ["<|eot_id|>", "<|eom_id|>", "<|im_end|>", "<|endoftext|>", "<|end_of_text|>", "<|end|>"];
+
 pub fn read(path: &Path, tokenizer: Option<&Path>) -> Result<Source> {
     let content = Content::read(&mut BufReader::new(File::open(path)?))
         .map_err(|cause| damaged(path, format!("it is not whole GGUF ({cause})")))?;
@@ -59,7 +63,16 @@ fn describe(metadata: &Value, mut weights: Archive, tokenizer: Option<&Path>) ->
     {
         ensure!(value.as_u64().is_none_or(|count| count <= 1), refuse(key, value));
     }
-    let old_scale = of("rope.scale_linear");
+    for key in ["attn_factor", "yarn_attn_factor", "yarn_ext_factor"]
+        .map(|key| format!("rope.scaling.{key}"))
+    {
+        ensure!(of(&key).as_f64().is_none_or(|factor| factor == 1.0), refuse(&key, of(&key)));
+    }
+    // A factor with no type is linear, and 0 means none.
+    let factor = of("rope.scaling.factor")
+        .as_f64()
+        .or(of("rope.scale_linear").as_f64())
+        .filter(|&factor| factor != 0.0);
     let mut config = Config::new(&json!({
         "model_type": family,
         "vocab_size": weights.entry("model.embed_tokens.weight").and_then(|entry| entry.shape.first()),
@@ -73,8 +86,10 @@ fn describe(metadata: &Value, mut weights: Archive, tokenizer: Option<&Path>) ->
         "max_position_embeddings": of("context_length"),
         "tie_word_embeddings": weights.entry("lm_head.weight").is_none(),
         "rope_theta": of("rope.freq_base"),
-        "rope_type": of("rope.scaling.type").as_str().or(old_scale.as_f64().map(|_| "linear")).filter(|kind| *kind != "none"),
-        "factor": of("rope.scaling.factor").as_f64().or(old_scale.as_f64()),
+        "rope_type": of("rope.scaling.type").as_str().or(factor.map(|_| "linear")).filter(|kind| *kind != "none"),
+        "factor": factor,
+        "beta_fast": of("rope.scaling.yarn_beta_fast"),
+        "beta_slow": of("rope.scaling.yarn_beta_slow"),
         "original_max_position_embeddings": of("rope.scaling.original_context_length"),
     }))?;
     let rotated = of("rope.dimension_count");
@@ -100,6 +115,9 @@ fn describe(metadata: &Value, mut weights: Archive, tokenizer: Option<&Path>) ->
             .unwrap_or("")
             .to_owned()
     };
+    let tokens = metadata["tokenizer.ggml.tokens"].as_array().into_iter().flatten().zip(0..);
+    let named_ends =
+        tokens.filter(|(token, _)| END_TOKENS.iter().any(|end| *token == end)).map(|(_, id)| id);
     let text = Text {
         tokenizer: tokenizer.map_or_else(
             || Text::parse_tokenizer(&tokenizer_json(metadata, &token("bos"))?.to_string()),
@@ -110,6 +128,7 @@ fn describe(metadata: &Value, mut weights: Archive, tokenizer: Option<&Path>) ->
         end_tokens: ["eos", "eot", "eom"]
             .into_iter()
             .filter_map(|name| id(name)?.try_into().ok())
+            .chain(named_ends)
             .collect(),
     };
     Ok(Source { config, weights, text, interleaved: family == "llama" })

@@ -12,7 +12,9 @@ use crate::backend::candle::ADAPTER_FILES;
 use crate::backend::candle::archive::Archive;
 
 /// Each of these makes the update something other than `scale · B · A` on the stored weights.
-const NOT_IMPLEMENTED: [&str; 12] = [
+const NOT_IMPLEMENTED: [&str; 14] = [
+    "use_bdlora",
+    "kasa_config",
     "use_dora",
     "use_qalora",
     "rank_pattern",

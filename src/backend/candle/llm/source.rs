@@ -34,7 +34,7 @@ pub fn folder(folder: &Path, tokenizer: Option<&Path>) -> Result<Source> {
     };
     let config_path = folder.join("config.json");
     let json = read_json(&config_path)?;
-    let config = Config::new(&json).with_context(|| config_path.display().to_string())?;
+    let mut config = Config::new(&json).with_context(|| config_path.display().to_string())?;
 
     let mut weights = Archive::default();
     let index =
@@ -44,6 +44,9 @@ pub fn folder(folder: &Path, tokenizer: Option<&Path>) -> Result<Source> {
     for shard in shards.unwrap_or(BTreeSet::from([WHOLE_WEIGHTS])) {
         weights.add_safetensors(&folder.join(shard))?;
     }
+
+    // As in transformers, a head that was saved is used, whatever the config says.
+    config.tied &= weights.entry("lm_head.weight").is_none();
 
     let (settings, specials) =
         (optional("tokenizer_config.json")?, optional("special_tokens_map.json")?);

@@ -78,13 +78,11 @@ impl Reader<'_> {
             ([self.config.vocabulary, self.config.width], format!("{HEAD}.weight"));
         let adapted = self.adapter.as_ref().is_some_and(|adapter| adapter.updates(HEAD));
         let shared = self.config.tied && !adapted && head_place.device().is_cpu();
-        if self.config.tied {
-            self.archive.remove(&head_name);
-            if let Some(entry) =
-                self.archive.entry(&format!("{EMBEDDING}.weight")).filter(|_| !shared).cloned()
-            {
-                self.archive.add(head_name, entry)?;
-            }
+        if self.config.tied
+            && !shared
+            && let Some(entry) = self.archive.entry(&format!("{EMBEDDING}.weight")).cloned()
+        {
+            self.archive.add(head_name, entry)?;
         }
         let embedding = Matrix::new(&self.matrix(EMBEDDING, shape)?, &Place::cpu())?;
         Ok((
