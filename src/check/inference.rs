@@ -34,12 +34,10 @@ pub fn compare(expected: (&Inference, Load), actual: (&Inference, Load), rules: 
         );
         return Finding::fail(message).values(wanted.len(), got.len());
     }
+    let got: IndexMap<&str, _> = got.into_iter().collect();
     let mut items: Vec<(&str, Comparison)> = wanted
         .iter()
-        .zip(&got)
-        .map(|(&(name, wanted), &(_, got))| {
-            (name, item((wanted, expected.1), (got, actual.1), rules))
-        })
+        .map(|&(name, wanted)| (name, item((wanted, expected.1), (got[name], actual.1), rules)))
         .collect();
     let rank = |item: &Comparison| (item.fatal, !item.finding.passed());
     items.sort_by(|(_, a), (_, b)| rank(b).cmp(&rank(a)).then(b.distance.total_cmp(&a.distance)));

@@ -13,6 +13,8 @@ pub mod scores;
 mod speech;
 pub mod speed;
 mod tensor;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashMap;
 

@@ -18,9 +18,18 @@ impl Report {
             Some(1..) if value["cells"].is_array() => {}
             _ => bail!("{name} is not a report: it has no `format` and list of `cells`"),
         }
-        let report: Self = serde_path_to_error::deserialize(value)
+        let mut report: Self = serde_path_to_error::deserialize(value)
             .with_context(|| format!("{name} is not a report"))?;
-        for cell in report.cells.iter().filter(|cell| cell.status == Status::Ok) {
+        for cell in report.cells.iter_mut().filter(|cell| cell.status == Status::Ok) {
+            // A tool that sorts keys would make another metric the first.
+            let throughput = report.task.throughput();
+            let at = cell.metrics.get_index_of(throughput);
+            cell.metrics.move_index(
+                at.with_context(|| {
+                    format!("{name}: the cell {} is ok, but has no {throughput}", cell.label.id)
+                })?,
+                0,
+            );
             let samples = cell.samples();
             let possible = samples
                 .iter()

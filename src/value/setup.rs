@@ -20,6 +20,18 @@ pub enum TaskName {
     SpeechTokens,
 }
 
+impl TaskName {
+    /// The metric that speed-ups compare.
+    pub fn throughput(self) -> &'static str {
+        match self {
+            Self::Infer => "fps",
+            Self::Tokenize => "mb_per_s",
+            Self::Generate => "tokens_per_s",
+            Self::SpeechTokens => "audio_s_per_s",
+        }
+    }
+}
+
 impl fmt::Display for TaskName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.serialize(f)

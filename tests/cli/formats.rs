@@ -270,3 +270,15 @@ fn a_report_named_by_platform_is_rewritten_only_on_a_change() {
     assert_eq!(project.report("bench.box")["name"], "spec");
     project.runner("spec.toml --set report.name={{platfrom}}").code(2).complains(&["`platform`"]);
 }
+
+#[test]
+fn a_report_whose_keys_were_reordered_means_the_same() {
+    let project = two_models();
+    project.run("", 0);
+    project.python("json.dump(json.load(open('reports/spec.json'), object_pairs_hook=lambda pairs: dict(pairs[::-1])), open('reordered.json', 'w'))");
+
+    project
+        .runner("compare reports/spec.json reordered.json")
+        .code(0)
+        .says(&["4 with no clear difference; the same outputs"]);
+}
