@@ -202,7 +202,17 @@ def gate() -> None:
 
 
 def torch_peers() -> dict[str, str]:
-    heavy = ["torch", "torchaudio", "transformers", "peft", "gguf", "s3tokenizer", "onnx", "onnxruntime", "soundfile"]
+    heavy = [
+        "torch",
+        "torchaudio",
+        "transformers",
+        "peft",
+        "gguf",
+        "s3tokenizer",
+        "onnx",
+        "onnxruntime",
+        "soundfile",
+    ]
     return packages("python-torch", *heavy)
 
 

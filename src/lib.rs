@@ -2,6 +2,17 @@
 //!
 //! A module uses only those declared before it; `ARCHITECTURE.md` has the map.
 #![doc(hidden)]
+// Every build reads every spec, so one without a backend has keys and traits that nothing uses.
+#![cfg_attr(
+    not(all(
+        feature = "tflite",
+        feature = "onnx",
+        feature = "tiktoken",
+        feature = "tokenizers",
+        feature = "candle"
+    )),
+    allow(dead_code, unused_imports)
+)]
 
 mod files;
 

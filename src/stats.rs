@@ -97,7 +97,7 @@ impl Estimate {
 
     /// Student's 95 % interval.
     pub fn interval(self) -> Option<Interval> {
-        let half = if self.variance == 0.0 || self.dispersion == 0.0 {
+        let half = if self.dispersion == 0.0 {
             0.0
         } else {
             let t =
@@ -200,6 +200,17 @@ mod tests {
                 [one.mean, one.p99, one.stddev].map(|ms| ms * 2.0)
             );
         }
+    }
+
+    #[test]
+    fn scaling_an_estimate_scales_its_interval_and_a_logarithm_is_of_the_value() {
+        let estimate = Estimate::trimmed_mean([1.0, 2.0, 6.0]);
+
+        assert_eq!(
+            (estimate * 2.0).interval(),
+            estimate.interval().map(|ends| ends.map(|end| 2.0 * end))
+        );
+        assert_eq!(estimate.ln().value, 3.0_f64.ln());
     }
 
     #[test]

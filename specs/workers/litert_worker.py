@@ -43,7 +43,8 @@ def open_model(cell: runner_worker.Cell) -> Any:
 def by_name(interpreter: Any, side: str) -> dict[str, Any]:
     """Details of the `inputs` or `outputs`, by their names in the signature where there is one."""
     signatures: dict[str, Any] = getattr(interpreter, "_get_full_signature_list", dict)()
-    named = next(iter(signatures.values()), {}).get(side, {})
+    first: dict[str, Any] = next(iter(signatures.values()), {})
+    named = first.get(side, {})
     names = {index: name for name, index in named.items()}
     details = getattr(interpreter, f"get_{side[:-1]}_details")()
     return {names.get(tensor["index"], tensor["name"]): tensor for tensor in details}

@@ -6,6 +6,7 @@ It needs `pip install deeplatent-nlp 'tokenizers<1'`, in an environment of its o
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from importlib import metadata
 from typing import Any
 
@@ -20,7 +21,9 @@ class Model:
             raise runner_worker.Unavailable("needs: pip install deeplatent-nlp") from cause
         cell.versions["deeplatent-nlp"] = metadata.version("deeplatent-nlp")
         cell.notes.append("it is loaded anew before each call, which empties its cache of words")
-        self.open = lambda: SARFTokenizer.from_pretrained(cell.files["vocabulary"])
+        self.open: Callable[[], Any] = lambda: SARFTokenizer.from_pretrained(
+            cell.files["vocabulary"]
+        )
         self.documents = cell.documents()
         self.reset()
 

@@ -343,7 +343,12 @@ def _listed(values: Any) -> list[Any]:
     return list(values.tolist() if hasattr(values, "tolist") else values)
 
 
-_OUTPUTS = {"infer": _infer_output, "tokenize": _tokenize_output, "generate": _generate_output, "speech-tokens": _speech_output}
+_OUTPUTS = {
+    "infer": _infer_output,
+    "tokenize": _tokenize_output,
+    "generate": _generate_output,
+    "speech-tokens": _speech_output,
+}
 
 
 def _send(event: str, **fields: Any) -> None:

@@ -2,6 +2,10 @@
 //!
 //! Three rules hold everywhere: a check that had nothing to compare fails, NaN never passes,
 //! and a failed cell fails its checks.
+#![expect(
+    clippy::result_large_err,
+    reason = "a finding is the answer either way, and is made once a check"
+)]
 
 mod corpus;
 mod finding;

@@ -8,7 +8,9 @@ use super::{Finding, generation, scores, short, speech};
 use crate::report::Verdict;
 use crate::spec::{TensorRule, Tolerance};
 use crate::stats::Estimate;
-use crate::value::{Dtype, Generation, Real, SpeechTokens, Tensor, TensorDigest};
+use crate::value::{
+    Dtype, Generation, Inference, Output, Quantization, Real, SpeechTokens, Tensor, TensorDigest,
+};
 
 const INFINITY: f64 = f64::INFINITY;
 
@@ -73,6 +75,69 @@ fn nan_on_either_side_is_counted_and_no_pass_rate_excuses_it() {
 
     says(&found.finding, false, "NaN in 3 of 4 elements; the first is at [1]: expected NaN, got 1");
     assert!(found.fatal && Comparison::joined(Vec::new()).fatal);
+}
+
+#[test]
+fn a_quantised_side_is_its_real_values_beside_plain_integers() {
+    let side = |stored: u8, quantization| Side {
+        tensor: Tensor::new(Dtype::Uint8, vec![1], vec![stored]).unwrap(),
+        quantization,
+    };
+    let halves = Some(Quantization { scale: 0.5, zero_point: 0 });
+
+    assert!(tensor::compare(&side(2, None), &side(4, halves), elements(0.0, 0.0)).finding.passed());
+}
+
+#[test]
+fn a_golden_allows_no_other_output_name_length_or_speech_token() {
+    let tensors = |named: &[(&str, usize)]| {
+        let digest = |&(name, length): &(&str, usize)| TensorDigest {
+            name: name.into(),
+            dtype: Dtype::Uint8,
+            shape: vec![length],
+            sha256: "x".repeat(length),
+            quantization: None,
+        };
+        Output::Infer(Inference {
+            tensors: named.iter().map(digest).collect(),
+            top: Vec::new(),
+            items: Vec::new(),
+        })
+    };
+    let sound = |last| {
+        Output::Speech(SpeechTokens {
+            tokens: [vec![1; 999], vec![last]].concat(),
+            frames: 2000,
+            kept_frames: 2000,
+        })
+    };
+    let load = |content: &str| Ok(content.into());
+    let same = |golden: &Output, actual: &Output| {
+        super::same_output((golden, &load), (actual, &load), Tolerance(&[]))
+    };
+
+    for (actual, cause) in [
+        (&[("z", 1)][..], "names have changed"),
+        (&[("y", 1), ("z", 1)], "names have changed"),
+        (&[("y", 0)], "shape"),
+    ] {
+        let finding = same(&tensors(&[("y", 1)]), &tensors(actual));
+        assert!(!finding.passed() && finding.message.contains(cause), "{}", finding.message);
+    }
+    assert_eq!([1, 2].map(|last| same(&sound(1), &sound(last)).passed()), [true, false]);
+}
+
+#[test]
+fn a_side_whose_scoring_failed_fails_although_its_tokens_are_the_same() {
+    let generation = Generation { generated_tokens: vec![1], ..Generation::default() };
+    let finding = scores::compare(
+        (&generation, &Ok(None)),
+        (&generation, &Err("it crashed".into())),
+        &|_| Ok(Vec::new()),
+        Tolerance(&[]),
+    );
+
+    says(&finding, false, "scoring failed: it crashed");
 }
 
 #[test]
@@ -231,6 +296,7 @@ fn scores_give_scipys_divergence_and_each_bound_can_fail_alone() {
                 && finding.message.ends_with("the same tokens")
         );
     }
+    assert_eq!(scored([THEIRS; 2], json!({}), |_| {}).details["top1_agreement"], 1.0);
     // Rows need not sum to 1, and a token may be impossible.
     let scaled = scored(
         [(&[2, 2], &[3.0, 0.0, 1.0, 3.0]), (&[2, 2], &[3.0, 3.0, 1.0, 3.0])],

@@ -92,3 +92,11 @@ fn a_limit_with_nothing_to_check_fails_and_a_mistyped_one_is_invalid() {
         .complains(&["needs `min`, `max` or both"]);
     project.runner("spec.toml --verify --strict --set limit.0.min=99").code(0);
 }
+
+#[test]
+fn a_limit_reports_its_one_bound_and_loading_has_an_interval() {
+    let report = limited("metric = 'load_ms'\nmax = 2", "ms = 1").run("", 0);
+
+    assert_eq!(report["checks"][0]["expected"], 2.0);
+    assert!(report["checks"][0]["message"].as_str().unwrap().contains("interval"));
+}

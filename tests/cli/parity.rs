@@ -233,14 +233,17 @@ fn many_items_are_counted_the_worst_is_named_and_all_can_be_replayed() {
     assert_eq!(list(&cell(&report, "a")["output"]["items"]).len(), 5);
     has(
         &text(&report["checks"][0]["message"]),
-        &["3 of 5 items agree", "the worst is 3.npy", "also off: 1.npy"],
+        &["3 of 5 items agree; the worst is 3.npy", "also off: 1.npy"],
     );
     let replayed = "[np.load(f'saved/spec/b/x/threads=1/3.npy/{name}.npy').tolist() for name in ['inputs/x', 'outputs/y']]";
     assert_eq!(
         project.python(&format!("print({replayed})")),
         "[[[3.0, 3.0, 1.0]], [[27.0, 34.0, 42.5, 48.0]]]"
     );
-    project.run("--set parity.0.min_pass_rate=0.6", 0);
+    project
+        .runner("spec.toml --set parity.0.min_pass_rate=0.6")
+        .code(0)
+        .says(&["agree, and 60 % must"]);
     project.run("--set parity.0.min_pass_rate=0.61", 1);
     project.python("np.save('items/3.npy', np.float32([[np.nan] * 3]))");
     project.run("--set parity.0.min_pass_rate=0.1", 1);
@@ -276,4 +279,44 @@ fn the_converted_classifier_agrees_with_its_twin_and_both_name_every_picture() {
                 .iter()
                 .all(|item| text(&item["name"]).starts_with(&text(&item["top"][0]["label"])))
     );
+}
+
+#[test]
+fn only_pairs_that_this_run_touches_are_checked_and_each_names_its_reference() {
+    let project =
+        Project::scripted(&format!("matrix.threads = [1, 2]\n{PAIR}"), &[("a", ""), ("b", "")]);
+
+    let report = project.run("--only */threads=2", 0);
+    assert_eq!(list(&report["checks"]).len(), 1);
+    assert!(text(&report["checks"][0]["message"]).starts_with("against a: "));
+}
+
+#[test]
+fn every_generation_of_a_wavering_worker_must_pass_unless_both_sides_can_score() {
+    let project = Project::new("");
+    project.write(
+        "w.py",
+        "import os, runner_worker
+class Model:
+    def __init__(self, cell):
+        self.token = int(cell.options.get('wavers', False) and os.path.exists('ran'))
+        if cell.options.get('wavers'): open('ran', 'w')
+        if cell.options['scores']: self.score = lambda prompt, tokens: [-1.0]
+    def call(self): return {'generated_tokens': [self.token]}
+runner_worker.serve(Model)",
+    );
+    for (scores, code) in [(false, 1), (true, 0)] {
+        let model =
+            format!("backend = 'worker'\ncommand = ['python3', 'w.py']\noptions.scores = {scores}");
+        let _ = std::fs::remove_file(project.path("ran"));
+        project.write("spec.toml", format!("task = 'generate'\ninputs.x.prompt = 'a'\n{PAIR}\n[models.a]\n{model}\n[models.b]\n{model}\noptions.wavers = true"));
+
+        project.run("--processes 2", code);
+        if !scores {
+            project
+                .runner("spec.toml --set models.b.options.wavers=false")
+                .code(0)
+                .says(&["cannot score"]);
+        }
+    }
 }

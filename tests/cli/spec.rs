@@ -193,3 +193,24 @@ fn every_shipped_spec_plans_without_touching_the_cache() {
     }
     assert_eq!(project.list(""), ["spec.toml"]);
 }
+
+#[test]
+fn a_spec_right_on_its_limits_is_planned() {
+    let axis = |count: usize| format!("{:?}", (1..=count).collect::<Vec<_>>());
+    let plan =
+        |head: &str, keys: &str| Project::scripted(head, &[("m", keys)]).runner("plan spec.toml");
+
+    plan(
+        &format!("matrix = {{ a = {}, b = {} }}", axis(1000), axis(100)),
+        "hint = '{{ a }} {{ b }}'",
+    )
+    .code(0)
+    .complains(&["100000 cells"]);
+    plan(
+        &format!("matrix.a = ['{}']", "x".repeat(100_000)),
+        &format!("hint = '{{{{ a }}}}{}'", "y".repeat(9999)),
+    )
+    .code(0);
+    plan("matrix.a = [4096]", "threads = '{{ a }}'").code(0);
+    plan("matrix.a = [4097]", "threads = '{{ a }}'").code(2).complains(&["at most 4096"]);
+}

@@ -71,7 +71,6 @@ struct LlmKeys {
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
-#[cfg_attr(not(feature = "candle"), expect(dead_code))]
 struct Variant {
     /// how unquantised matrices are stored; by default "f32", or as a GGUF file has them
     dtype: Option<FloatType>,

@@ -60,7 +60,6 @@ struct Options {
     provider_options: IndexMap<String, Text>,
     /// how far the graph is optimised; by default "all"
     #[serde(default)]
-    #[cfg_attr(not(feature = "onnx"), expect(dead_code))]
     optimization: Optimization,
 }
 

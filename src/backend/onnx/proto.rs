@@ -1,6 +1,5 @@
 //! The few parts of ONNX's protobuf messages that are read outside ONNX Runtime.
 //! The tags are those of `onnx.proto`; fields that are not declared are skipped.
-#![cfg_attr(not(feature = "candle"), allow(dead_code))]
 
 use std::path::Path;
 

@@ -69,13 +69,15 @@ impl Onnx {
             Optimization::Extended => GraphOptimizationLevel::Level2,
             Optimization::All => GraphOptimizationLevel::All,
         };
-        let builder = Session::builder(&environment)?
-            .with_intra_threads(setup.threads)
-            .and_then(|builder| builder.with_optimization_level(level));
         let record = if options.provider() == "cpu" { "0" } else { "1" };
-        let mut builder = builder
-            .and_then(|builder| builder.with_config_entry(provider::RECORD_ASSIGNMENT, record))
-            .map_err(|cause| anyhow!("{cause}"))?;
+        let refused = |cause| anyhow!("{cause}");
+        let mut builder = Session::builder(&environment)?
+            .with_intra_threads(setup.threads)
+            .map_err(refused)?
+            .with_optimization_level(level)
+            .map_err(refused)?
+            .with_config_entry(provider::RECORD_ASSIGNMENT, record)
+            .map_err(refused)?;
         // These two have pools of their own, which must be the cell's threads and the only busy ones.
         match options.provider().as_str() {
             "openvino" => {
@@ -84,10 +86,7 @@ impl Onnx {
                     .entry("num_of_threads".into())
                     .or_insert(Text(setup.threads.to_string()));
             }
-            "xnnpack" => {
-                builder =
-                    builder.with_intra_op_spinning(false).map_err(|cause| anyhow!("{cause}"))?
-            }
+            "xnnpack" => builder = builder.with_intra_op_spinning(false).map_err(refused)?,
             _ => {}
         }
         let provider = provider::register(&options, &mut builder)?;
@@ -179,10 +178,10 @@ impl Model for Onnx {
                 .with_context(|| format!("the output `{}` has no value", outlet.name()))?;
             let (length, value) =
                 (dtype.bytes_for(&shape)?, value.downcast::<DynTensorValueType>()?);
-            // SAFETY: `Run` returns outputs in CPU memory, and this one holds `length` bytes.
             let bytes = if length == 0 {
                 &[]
             } else {
+                // SAFETY: `Run` returns outputs in CPU memory, and this one holds `length` bytes.
                 unsafe { std::slice::from_raw_parts(value.data_ptr().cast::<u8>(), length) }
             };
             Tensor::new(dtype, shape, bytes.to_vec())

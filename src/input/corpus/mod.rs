@@ -155,7 +155,10 @@ mod tests {
             let cut = rng.random_range(0..table.len().min(json.len()));
 
             let mut seen = Vec::new();
-            let mut keep = |text: &str| Ok(ControlFlow::Continue(seen.push(text.to_owned())));
+            let mut keep = |text: &str| {
+                seen.push(text.to_owned());
+                Ok(ControlFlow::Continue(()))
+            };
             csv::read(table.as_bytes(), "text", &mut keep).unwrap();
             lines::json(json.as_bytes(), "text", &mut keep).unwrap();
             assert_eq!(seen, [&documents[..], &documents].concat(), "{table:?}");

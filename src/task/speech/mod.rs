@@ -17,7 +17,6 @@ use crate::value::{
     Variant,
 };
 
-#[cfg_attr(not(feature = "candle"), allow(unused_imports))]
 pub use mel::BINS;
 pub use workload::{Graph, Listening, SpeechModel};
 

@@ -23,7 +23,6 @@ pub struct Graph {
 }
 
 impl Graph {
-    #[cfg_attr(not(feature = "onnx"), allow(dead_code))]
     pub fn new(model: Box<dyn Model>) -> Result<Self> {
         let (mel_first, length_type) = match &model.signature().inputs[..] {
             [mel, length] if mel.shape.len() == 3 => (true, length.dtype),
