@@ -55,7 +55,7 @@ mod schema;
 mod cli;
 
 #[cfg(fuzzing)]
-#[path = "../fuzz/readers.rs"]
+#[path = "../.fuzz/readers.rs"]
 pub mod fuzz;
 
 pub use cli::main;

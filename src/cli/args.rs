@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde_json::Value;
 
 use crate::golden::megatron;
 use crate::plan::Shard;
 use crate::render::{Format, Template};
 use crate::run::{Options, Saver};
-use crate::spec::{Key, Override};
+use crate::spec::{Invalid, Key, Override};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -147,7 +147,7 @@ impl Output {
     }
 
     pub fn saver(&self) -> Result<Saver> {
-        Ok(Saver {
+        let saver = Saver {
             out: self.out.clone().unwrap_or("reports".into()),
             formats: if self.format.is_empty() {
                 vec![Format::Md, Format::Json]
@@ -159,7 +159,21 @@ impl Output {
                 .iter()
                 .map(|path| Template::read(path))
                 .collect::<Result<_>>()?,
-        })
+        };
+        let mut taken: Vec<&str> =
+            Format::value_variants().iter().map(|format| format.ending()).collect();
+        for (template, path) in saver.templates.iter().zip(&self.template) {
+            if taken.contains(&template.ending()) {
+                let clash = format!(
+                    "{}: another format or template also writes <name>.{}\nhelp: rename it, as in notes.md.j2",
+                    path.display(),
+                    template.ending()
+                );
+                return Err(Invalid::new(clash).into());
+            }
+            taken.push(template.ending());
+        }
+        Ok(saver)
     }
 }
 

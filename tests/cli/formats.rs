@@ -207,6 +207,11 @@ fn a_templates_fault_names_its_line_and_costs_no_measurement() {
         .runner("spec.toml --template t.md.j2")
         .code(2)
         .complains(&["t.md.j2:2", "{% for %}"]);
+    project
+        .write("json.j2", "")
+        .runner("spec.toml --template json.j2")
+        .code(2)
+        .complains(&["also writes"]);
     assert!(project.list("reports").is_empty());
     project
         .write("t.md.j2", "fine\n\n{{ headlin }}")

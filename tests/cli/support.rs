@@ -56,7 +56,7 @@ pub fn public_data(folder: &str) -> Option<PathBuf> {
 
 pub fn not_run(reason: &str) {
     let test = std::thread::current().name().unwrap_or("a test").to_owned();
-    writeln!(std::io::stderr(), "NOT RUN: {test}: {reason}").unwrap();
+    std::io::stderr().write_all(format!("NOT RUN: {test}: {reason}\n").as_bytes()).unwrap();
 }
 
 pub struct Project {
