@@ -85,6 +85,7 @@ class Model:
             streamer=FirstToken(self.cell),
         )
         tokens = result.sequences[0, len(prompt) :].tolist()
+        greedy = result.logits if settings["temperature"] == 0 else []
         return {
             "prompt_tokens": prompt,
             "generated_tokens": tokens,
@@ -92,6 +93,7 @@ class Model:
                 float(logits[0].float().log_softmax(-1)[token])
                 for logits, token in zip(result.logits, tokens, strict=True)
             ],
+            "margins": [-float(logits[0].topk(2).values.diff()) for logits in greedy],
             "generated_text": self.tokenizer.decode(tokens, skip_special_tokens=True),
         }
 

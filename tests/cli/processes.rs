@@ -82,7 +82,9 @@ fn reserved_memory_does_not_count_against_the_limit() {
         "w.py",
         "import mmap, threading, time, runner_worker
 def load(cell):
-    mapped = mmap.mmap(-1, 4 << 30)
+    with open('sparse', 'w+b') as file:
+        file.truncate(4 << 30)
+        mapped = mmap.mmap(file.fileno(), 0)
     for _ in range(64):
         threading.Thread(target=time.sleep, args=(60,), daemon=True).start()
     return lambda: time.sleep(0.005) or mapped[0]
