@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, cell, failed, has, list, text};
+use crate::support::{Project, cell, failed, has, install, list, not_run, text};
 
 fn project(keys: &str, input: &str) -> Project {
     Project::new(&format!(
@@ -109,6 +109,32 @@ fn a_provider_that_is_absent_or_takes_nothing_never_runs_on_the_cpu() {
         .code(2)
         .complains(&["did you mean `cuda`?"]);
     project.run("--set models.m.provider=CPUExecutionProvider --set models.m.optimization=none", 0);
+}
+
+#[test]
+fn a_provider_that_takes_part_of_the_graph_reports_its_share() {
+    if !cfg!(target_arch = "x86_64") {
+        return not_run("OpenVINO's build of ONNX Runtime is for x86-64");
+    }
+    let package = ["--no-deps", "--python-version=3.11", "onnxruntime-openvino==1.24.1"];
+    let library = install("python-openvino", &package, &package.concat())
+        .join("onnxruntime/capi/libonnxruntime.so.1.24.1");
+    let keys = format!("provider = 'openvino'\nlibrary = '{}'", library.display());
+    let project = project(&keys, "npy = 'x.npy'");
+    // OpenVINO has no determinant, so that node is left to ONNX Runtime.
+    project.python(
+        "import models
+np.save('x.npy', np.array([[1, 2], [3, 4]], 'f4'))
+graph = 'g (float[2, 2] x) => (float y) { a = MatMul(x, x)\\n b = Relu(a)\\n y = Det(b) }'
+models.save('m.onnx', graph)",
+    );
+
+    let report = project.run("--save-outputs saved", 0);
+    assert_eq!(
+        cell(&report, "m")["coverage"],
+        json!({"accelerator": "OpenVINOExecutionProvider", "nodes": 2, "total_nodes": 3})
+    );
+    project.python("assert abs(np.load('saved/spec/m/x/threads=1/outputs/y.npy') - 4) < 1e-3");
 }
 
 #[test]

@@ -157,7 +157,7 @@ mod tests {
 
         for call in 0..2 {
             workload.reset(call).and_then(|()| workload.call()).unwrap();
-            assert_eq!(workload.encoded[0].ids, [0, 1]);
+            assert!(workload.encoded.iter().flat_map(|chunk| &chunk.ids).eq(&[0, 1]));
         }
     }
 }
