@@ -263,7 +263,7 @@ fn an_onnx_models_external_data_is_downloaded_with_it() {
     let files = ["made.onnx", "m.data"].map(|name| std::fs::read(project.path(name)).unwrap());
     let server =
         Server::start(move |path, _| response("200 OK", &files[usize::from(path == "/a/m.data")]));
-    project.write("spec.toml", format!("task = 'infer'\ninputs.x.random = true\n[models.m]\nbackend = 'onnx'\npath.url = '{}/a/m.onnx'", server.address));
+    project.write("spec.toml", format!("task = 'infer'\ninputs.x = {{ random = true, shape = [1, 3] }}\n[models.m]\nbackend = 'onnx'\npath.url = '{}/a/m.onnx'", server.address));
 
     assert_eq!(project.run("--verify", 0)["assets"][1]["size"], 48);
 }

@@ -94,6 +94,9 @@ fn agrees(what: &str, output: &Value, case: &Value) {
     for (actual, expected) in list(&output["logprobs"]).iter().zip(list(&case["logprobs"])) {
         near(what, actual, expected, 1e-3);
     }
+    let margins = list(&output["margins"]).iter().map(|margin| margin.as_f64().unwrap());
+    near(what, &output["margins"][0], &case["first_margin"], 2e-3);
+    near(what, &json!(margins.fold(f64::MAX, f64::min)), &case["least_margin"], 2e-3);
 }
 
 /// Rounded weights may fork the tokens later on, so only the first is compared.
@@ -341,11 +344,7 @@ fn two_rope_tables_that_disagree_are_refused() {
 
 #[test]
 fn a_saved_head_is_used_although_the_config_says_tied() {
-    let untied = |case: &&str| {
-        root(FIXTURES).join(case).join("config.json").exists()
-            && fixture(&format!("{case}/config.json"))["tie_word_embeddings"] == false
-    };
-    let case = tiny(["llama", "qwen2"].into_iter().find(untied).unwrap());
+    let case = tiny("sharded");
     let project = project(&case, "");
     edit(&project, "model/config.json", "tie_word_embeddings", json!(true));
 
@@ -367,21 +366,4 @@ fn candles_own_kernels_which_serve_other_cpus_give_the_same_tokens() {
             .env("RUNNER_KERNELS", "candle"),
     )
     .code(0);
-}
-
-#[test]
-fn a_margin_is_the_lead_over_the_next_best_token() {
-    let project = project(&tiny("llama"), "");
-    let greedy = output(&project, "--set inputs.x.max_new_tokens=1");
-    // Hot sampling meets other tokens; none may be likelier than the best less its margin.
-    let others = (0..12).map(|seed| output(&project, &format!("--set inputs.x.max_new_tokens=1 --set inputs.x.temperature=1 --set inputs.x.top_p=0.2 --set run.seed={seed}")));
-    let others = others.filter(|other| other["generated_tokens"] != greedy["generated_tokens"]);
-    let second =
-        others.map(|other| other["logprobs"][0].as_f64().unwrap()).fold(f64::MIN, f64::max);
-
-    assert!(
-        (greedy["logprobs"][0].as_f64().unwrap() - second - greedy["margins"][0].as_f64().unwrap())
-            .abs()
-            < 1e-5
-    );
 }
