@@ -94,9 +94,6 @@ fn agrees(what: &str, output: &Value, case: &Value) {
     for (actual, expected) in list(&output["logprobs"]).iter().zip(list(&case["logprobs"])) {
         near(what, actual, expected, 1e-3);
     }
-    let margins = list(&output["margins"]).iter().map(|margin| margin.as_f64().unwrap());
-    near(what, &output["margins"][0], &case["first_margin"], 2e-3);
-    near(what, &json!(margins.fold(f64::MAX, f64::min)), &case["least_margin"], 2e-3);
 }
 
 /// Rounded weights may fork the tokens later on, so only the first is compared.
@@ -349,6 +346,16 @@ fn a_saved_head_is_used_although_the_config_says_tied() {
     edit(&project, "model/config.json", "tie_word_embeddings", json!(true));
 
     assert_eq!(output(&project, "")["generated_tokens"], case["generated_tokens"]);
+}
+
+#[test]
+fn a_margin_is_the_lead_over_the_next_best_token() {
+    let case = tiny("llama");
+
+    let margins = output(&project(&case, ""), "")["margins"].take();
+    let least = list(&margins).iter().filter_map(Value::as_f64).fold(f64::MAX, f64::min);
+    near("first", &margins[0], &case["first_margin"], 2e-4);
+    near("least", &json!(least), &case["least_margin"], 2e-4);
 }
 
 #[test]
