@@ -161,44 +161,60 @@ def tokenize() -> None:
 
 
 def large_corpus() -> None:
-    corpus = million_documents()
-    flags = ["--threads", "2", "--only", "gpt2", "--only", "o200k", "--warmup", "0", "--timed", "1"]
+    flags = ["--threads=2", "--only=gpt2", "--only=o200k", "--timed=1"]
+    flags += ["--processes=7", "--set=matrix.documents=[10, 100_000, 1_000_000]"]
+    flags += [
+        f"--set=inputs.corpus={{corpus='{million_documents()}',samples='{{{{ documents }}}}'}}"
+    ]
     alone: dict[str, int] = {}
-    for samples in (10, 100_000, 1_000_000):
-        chosen = [f"--set=inputs.corpus.corpus={corpus}", f"--set=inputs.corpus.samples={samples}"]
-        for cell in run(ROOT / "specs/tokenizers.toml", {}, *flags, *chosen)["cells"]:
-            peak, output = cell["metrics"]["peak_rss_bytes"], cell["output"]
-            beyond = peak - alone.setdefault(cell["id"], peak)
-            print(
-                f"{cell['id']}, {samples} documents: {cell['metrics']['mb_per_s']:.1f} MB/s, memory "
-                f"{beyond / (output['bytes'] + 4 * output['tokens']):.2f} x (corpus + ids)"
-            )
+    for cell in run(ROOT / "specs/tokenizers.toml", {}, *flags)["cells"]:
+        peak, output = cell["metrics"]["peak_rss_bytes"], cell["output"]
+        beyond = peak - alone.setdefault(cell["model"], peak)
+        print(
+            f"{cell['id']}: {cell['metrics']['mb_per_s']:.1f} MB/s, memory "
+            f"{beyond / (output['bytes'] + 4 * output['tokens']):.2f} x (corpus + ids)"
+        )
 
 
 def gate() -> None:
-    """The speed gate on real processes, beside the plain rule: one process, and no interval."""
+    """On real processes: a speed golden, the plain rule, and a limit between twins in one run."""
     simulation = ["cargo", "test", "--release", "--quiet", "--lib", "the_gate_is_quiet"]
     subprocess.run([*simulation, "--", "--nocapture"], cwd=ROOT, check=True)
     with tempfile.TemporaryDirectory() as folder:
-        command = [str(RUNNER), str(ROOT / "specs/coral.toml"), "--threads=1", "--only=cpu"]
-        command += [f"--set=golden.path={folder}/g.json", "--set=golden.check=['speed']"]
-        command += ["--out", folder, "--format=json"]
-        subprocess.run([*command, "--platform=same", "--bless"], capture_output=True, check=True)
+        spec, model = Path(folder, "gate.toml"), ROOT / "specs/assets/shapes.tflite"
+        spec.write_text(
+            "task = 'infer'\ninputs.x.random = true\n"
+            "golden = { path = 'g.json', check = ['speed'] }\n"
+            f"models.old = {{ backend = 'tflite', path = '{model}' }}"
+        )
+
+        def measure(*flags: str) -> Any:
+            command = [str(RUNNER), str(spec), "--out", folder, "--format=json", *flags]
+            subprocess.run(command, capture_output=True, check=False)
+            written = Path(folder, "gate.json")
+            report = json.loads(written.read_text())
+            written.unlink()
+            return report
+
+        measure("--platform=same", "--bless")
         golden = json.loads(Path(folder, "g.same.json").read_text())
         (figures,) = golden["cells"].values()
         first = figures["throughput"][0]
         # Against a golden a quarter faster, the same processes are at 0.8 times its throughput.
         figures["throughput"] = [rate * 1.25 for rate in figures["throughput"]]
         Path(folder, "g.slower.json").write_text(json.dumps(golden))
+        twin = f"--set=models.new={{backend='tflite',path='{model}'}}"
         verdicts: Counter[tuple[str, str, str]] = Counter()
-        for platform, scale in [("same", 1.0), ("slower", 1.25)] * 50:
-            subprocess.run([*command, "--platform", platform], capture_output=True, check=False)
-            report = json.loads(Path(folder, "coral.json").read_text())
+        for case, scale in [("same", 1.0), ("slower", 1.25)] * 50:
+            report = measure("--platform", case)
             ratio = 1000 / statistics.mean(report["cells"][0]["processes"][0]["samples_ms"])
             plain = "pass" if 0.9 <= ratio / (first * scale) < 1.2 else "fail"
-            verdicts.update([(platform, "runner", report["verdict"]), (platform, "plain", plain)])
-    for (platform, rule, verdict), count in sorted(verdicts.items()):
-        print(f"{platform}, {rule} rule: {count} {verdict}")
+            limit = f"--set=limit=[{{metric='speedup',where.model='new',min={0.9 * scale}}}]"
+            paired = measure("--no-golden", twin, limit)["verdict"]
+            rules = {"golden": report["verdict"], "plain": plain, "limit": paired}
+            verdicts.update((case, *outcome) for outcome in rules.items())
+    for (case, rule, verdict), count in sorted(verdicts.items()):
+        print(f"{case}, {rule} rule: {count} {verdict}")
 
 
 def torch_peers() -> dict[str, str]:
