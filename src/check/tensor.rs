@@ -260,8 +260,9 @@ impl Pair<'_> {
             (!agree).then_some((row, wanted, got))
         });
         let Some((row, wanted, got)) = misses.next() else {
+            let each = if rows == 1 { String::new() } else { format!(" in each of {rows} rows") };
             return Comparison {
-                finding: Finding::judged(true, format!("the same top {k} in each of {rows} rows")),
+                finding: Finding::judged(true, format!("the same top {k}{each}")),
                 distance: 0.0,
                 fatal: false,
             };

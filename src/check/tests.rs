@@ -181,6 +181,11 @@ fn top_k_counts_the_rows_that_differ() {
         "3 of 4 rows differ in their top 1; in row [1], expected [2], got [0]",
     );
     assert_eq!(found.distance, 0.75);
+    for (shape, message) in
+        [([4, 3], "the same top 1 in each of 4 rows"), ([1, 12], "the same top 1")]
+    {
+        assert_eq!(compare(&shape, &expected, &expected, top(1)).finding.message, message);
+    }
 
     for (expected, actual) in [([2.0, 1.0], [1.0, 1.0]), ([1.0, 1.0], [2.0, 1.0])] {
         assert!(

@@ -49,7 +49,7 @@ pub fn root(path: &str) -> PathBuf {
 pub fn public_data(folder: &str) -> Option<PathBuf> {
     let path = root("../shared/data").join(folder);
     if !path.is_dir() {
-        not_run(&format!("../shared/data/{folder} is not there"));
+        not_run(&format!("its checks on ../shared/data/{folder}, which is not there"));
     }
     path.canonicalize().ok()
 }
