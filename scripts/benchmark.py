@@ -38,8 +38,8 @@ def light_peers() -> dict[str, str]:
     return packages("python", "-r", str(ROOT / "requirements.txt"))
 
 
-def run(spec: Path, env: dict[str, str], *flags: str) -> Report:
-    """Runs a spec, shows what it printed, and returns its report."""
+def run(spec: Path, env: dict[str, str], *flags: str, show: bool = True) -> Report:
+    """Runs a spec, and returns its report. With `show`, what it printed is passed on."""
     with tempfile.TemporaryDirectory() as out:
         command = [str(RUNNER), str(spec), "--out", out, *flags]
         ran = subprocess.run(
@@ -48,7 +48,8 @@ def run(spec: Path, env: dict[str, str], *flags: str) -> Report:
         written = list(Path(out).glob("*.json"))
         if not written:
             sys.exit(ran.stderr)
-        print(ran.stdout, flush=True)
+        if show:
+            print(ran.stdout, flush=True)
         text = written[0].read_text()
         (OUT / written[0].name).write_text(text)
     report: Report = json.loads(text)
@@ -187,16 +188,7 @@ def gate() -> None:
             "golden = { path = 'g.json', check = ['speed'] }\n"
             f"models.old = {{ backend = 'tflite', path = '{model}' }}"
         )
-
-        def measure(*flags: str) -> Any:
-            command = [str(RUNNER), str(spec), "--out", folder, "--format=json", *flags]
-            subprocess.run(command, capture_output=True, check=False)
-            written = Path(folder, "gate.json")
-            report = json.loads(written.read_text())
-            written.unlink()
-            return report
-
-        measure("--platform=same", "--bless")
+        run(spec, {}, "--platform=same", "--bless", show=False)
         golden = json.loads(Path(folder, "g.same.json").read_text())
         (figures,) = golden["cells"].values()
         first = figures["throughput"][0]
@@ -206,11 +198,11 @@ def gate() -> None:
         twin = f"--set=models.new={{backend='tflite',path='{model}'}}"
         verdicts: Counter[tuple[str, str, str]] = Counter()
         for case, scale in [("same", 1.0), ("slower", 1.25)] * 50:
-            report = measure("--platform", case)
+            report = run(spec, {}, "--platform", case, show=False)
             ratio = 1000 / statistics.mean(report["cells"][0]["processes"][0]["samples_ms"])
             plain = "pass" if 0.9 <= ratio / (first * scale) < 1.2 else "fail"
             limit = f"--set=limit=[{{metric='speedup',where.model='new',min={0.9 * scale}}}]"
-            paired = measure("--no-golden", twin, limit)["verdict"]
+            paired = run(spec, {}, "--no-golden", twin, limit, show=False)["verdict"]
             rules = {"golden": report["verdict"], "plain": plain, "limit": paired}
             verdicts.update((case, *outcome) for outcome in rules.items())
     for (case, rule, verdict), count in sorted(verdicts.items()):
