@@ -229,7 +229,7 @@ fn a_runtime_that_cannot_be_fetched_says_how_to_get_it_by_hand() {
         .code(1)
         .complains(&by_hand)
         .complains(&["pip is not installed"]);
-    let library = crate::support::PACKAGES.join("ai_edge_litert/libLiteRt.so");
+    let library = crate::python_packages().join("ai_edge_litert/libLiteRt.so");
     Ran::of(with_own_cache(&project, "--offline --verify").env("RUNNER_TFLITE_LIBRARY", library))
         .code(0);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Project, cell, failed, has, text};
+use crate::support::{Project, capped, cell, failed, has, python_worker, text};
 
 /// A worker that declares the given input, and saves what it gets as `got.npy`.
 fn receiving(declared: &str) -> Project {
@@ -214,4 +214,44 @@ fn labels_count_from_zero_or_carry_their_indices_and_never_name_a_neighbour() {
     assert_eq!(best("30 mph\n50 mph\n70 mph")["label"], "70 mph");
     assert!(best("b\nc")["label"].is_null());
     has(&text(&project.report("spec")["warnings"]), &["3 classes", "2 labels"]);
+}
+
+#[test]
+fn a_picture_tensor_or_line_past_its_limit_fails_its_cell_at_once() {
+    let project = Project::scripted("run.processes = 1", &[("m", "")]);
+    project.python(
+        "import struct, zlib
+chunk = lambda kind, data: struct.pack('>I', len(data)) + kind + data + struct.pack('>I', zlib.crc32(kind + data))
+open('huge.png', 'wb').write(b'\\x89PNG\\r\\n\\x1a\\n' + chunk(b'IHDR', struct.pack('>IIBBBBB', 60000, 60000, 8, 2, 0, 0, 0)) + chunk(b'IDAT', zlib.compress(b'0')) + chunk(b'IEND', b''))
+np.lib.format.write_array_header_1_0(open('huge.npy', 'wb'), {'descr': '<f4', 'fortran_order': False, 'shape': (2**20, 2**20)})",
+    );
+    let cases = [
+        ("inputs.x={image=\"huge.png\"}", "pixels"),
+        ("inputs.x={npy=\"huge.npy\"}", "limit"),
+        ("inputs.x.shape=[100000,100000]", "limit"),
+        ("models.m.options={line=\"x\",repeat=70000000}", "a line of over"),
+    ];
+    for (setting, limit) in cases {
+        capped(&project, &format!("spec.toml --set '{setting}'")).code(1);
+        failed(&project.report("spec"), "m", &[limit]);
+    }
+}
+
+#[test]
+fn an_input_that_a_call_overwrites_is_restored_before_the_next() {
+    let project = python_worker(
+        "",
+        "npy = 'x.npy'",
+        "def load(cell):\n    x = cell.tensors()['input']\n    return lambda: x.__iadd__(1)",
+    );
+    project.python("np.save('x.npy', [0.1 + 0.2, 5.0])");
+
+    let report = project.run("--timed 100", 0);
+    assert_eq!(
+        [
+            &cell(&report, "m")["output"]["top"][0]["score"],
+            &cell(&report, "m")["output"]["top"][1]["score"]
+        ],
+        [6.0, 0.1 + 0.2 + 1.0]
+    );
 }

@@ -1,29 +1,34 @@
-//! The real binary, on real runtimes, as a user meets it.
+//! The full tier: the real binary, on real runtimes, against Python's references.
 
 mod assets;
 mod compatibility;
 mod corpora;
 mod docs;
-mod faults;
 mod first_minutes;
 mod formats;
 mod generate;
-mod goldens;
 mod inputs;
-mod launchers;
-mod limits;
-mod megatron;
 mod onnx;
 mod parity;
-mod processes;
-mod reports;
-mod resume;
+mod runs;
 mod server;
-mod shards;
-mod spec;
 mod speech;
+#[path = "../support/mod.rs"]
 mod support;
 mod tflite;
 mod tokenize;
-mod warnings;
-mod workers;
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+const PYTHON_IMPORTS: &str = "import numpy as np";
+
+/// The packages of `requirements.txt`, installed once under `target/`.
+fn python_packages() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let requirements = support::root("requirements.txt");
+        let stamp = std::fs::read_to_string(&requirements).unwrap();
+        support::install("python", &["-r", requirements.to_str().unwrap()], &stamp)
+    });
+    &FOLDER
+}

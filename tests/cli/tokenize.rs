@@ -210,3 +210,26 @@ fn a_megabyte_of_spaces_fails_its_cell_naming_the_document() {
     failed(&report, "m", &["document 2", "1048576 bytes"]);
     failed(&report, "python", &["document 2"]);
 }
+
+#[test]
+fn a_corpus_and_a_folder_of_items_are_blessed_too() {
+    let project = character_workers("ids");
+    let golden = "--verify --set golden.path=g.json";
+    project.runner(&format!("spec.toml {golden} --bless")).code(0);
+    project.runner(&format!("spec.toml {golden}")).code(0).says(&["3 checks passed"]);
+    project
+        .write("c.txt", "ab\ncd\néx\n")
+        .runner(&format!("spec.toml {golden}"))
+        .code(1)
+        .says(&["the ids differ", "sha256 of `corpus`"]);
+
+    let pictures = format!("${{ROOT}}/specs/convert.toml {golden} --set golden.path=h.json");
+    project.runner(&format!("{pictures} --bless")).code(0);
+    project.runner(&format!("{pictures} --set infer.mean=0 --only onnx")).code(0);
+    project
+        .runner(&format!(
+            "{pictures} --set inputs.pictures.image=${{ROOT}}/specs/assets/pictures/c*"
+        ))
+        .code(1)
+        .says(&["expected 24 items, got 8"]);
+}

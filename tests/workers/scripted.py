@@ -3,12 +3,14 @@
 Its timings are invented, so the figures that follow from them are exact.
 """
 
+import array
 import json
 import os
 import signal
 import subprocess
 import sys
 import time
+from itertools import chain
 
 request = json.loads(sys.stdin.readline())
 options = request["options"]
@@ -31,6 +33,12 @@ if request["action"] == "describe":
     send("signature", inputs=[])
     sys.exit()
 
+if request["action"] == "score":
+    rows = options.get("scores")
+    scores = rows and {"name": "s", "dtype": "float64", "shape": [len(rows), len(rows[0])]}
+    send("output", output={"logprobs": scores and {**scores, "values": [*chain(*rows)]}})
+    sys.exit()
+
 turn = 0
 if "log" in options:
     seen = {"request": request, "env": dict(os.environ), "cpus": sorted(os.sched_getaffinity(0))}
@@ -41,6 +49,16 @@ def pick(name, default):
     """An option, which `each_<name>` gives anew for each process."""
     each = options.get("each_" + name)
     return each[turn % len(each)] if each else options.get(name, default)
+
+
+def write_ids(documents):
+    """The output of `tokenize`, from a list of ids for each document."""
+    columns = {"ids": chain(*documents), "lengths": map(len, documents)}
+    paths = {name: os.path.join(request["output_folder"], name) for name in columns}
+    for name, numbers in columns.items():
+        with open(paths[name], "wb") as file:
+            array.array("I", numbers).tofile(file)
+    return paths
 
 
 act = pick("act", "")
@@ -73,8 +91,11 @@ send(
     cpu_ms=abs(sum(samples)) * options.get("busy", request["threads"]),
     peak_rss_bytes=pick("rss", 1 << 20),
     cores=options.get("cores", 64),
+    **options.get("figures", {}),
 )
-if "silent" not in act:
+if "ids" in options:
+    send("output", output=write_ids(options["ids"]))
+elif "silent" not in act:
     values = pick("values", [1.0, 2.0])
     tensor = {"name": "y", "dtype": "float64", "shape": [len(values)], "values": values}
     tensors = [{**tensor, **changes} for changes in options.get("tensors", [{}])]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, cell, has, list, text};
+use crate::support::{Project, cell, golden_files, has, list, text};
 
 const GOLDEN: &str =
     "[run]\nprocesses = 2\nmax_processes = 3\ntimed = 2\n[golden]\npath = 'golden/g.json'";
@@ -11,21 +11,6 @@ fn blessed(head: &str, keys: &str) -> Project {
     let project = Project::scripted(&format!("{GOLDEN}\n{head}"), &[("m", keys)]);
     project.runner("spec.toml --bless --platform p").code(0).says(&["wrote golden/g"]);
     project
-}
-
-fn check(report: &Value, kind: &str) -> Value {
-    list(&report["checks"]).iter().find(|check| check["kind"] == kind).unwrap().clone()
-}
-
-fn snapshot(project: &Project) -> Vec<(String, Vec<u8>)> {
-    let files = walkdir::WalkDir::new(project.path("golden"))
-        .sort_by_file_name()
-        .into_iter()
-        .flatten()
-        .filter(|entry| entry.path().is_file());
-    files
-        .map(|file| (file.file_name().display().to_string(), std::fs::read(file.path()).unwrap()))
-        .collect()
 }
 
 /// A `generate` spec whose worker answers with the given fields of its output.
@@ -39,61 +24,6 @@ pub fn generating(head: &str, output: &str) -> Project {
             .replace("random = true", "prompt = 'p'"),
     );
     project
-}
-
-#[test]
-fn a_blessed_model_passes_without_churn_and_a_changed_one_fails_naming_the_output_and_the_file() {
-    let project = Project::new(
-        "task = 'infer'\n[matrix]\nthreads = [1, 2]\n[golden]\npath = 'golden/g.json'\ncheck = ['outputs']\n[models.m]\nbackend = 'onnx'\npath = 'm.onnx'\n[inputs.small]\nrandom = true\nshape = [2, 3]\n[inputs.large]\nrandom = true\nshape = [500, 3]",
-    );
-    let model = |change| {
-        project.python(&format!("import models\nmodels.linear('m.onnx', {change}, save_as_external_data=True, location='m.data', size_threshold=0)"))
-    };
-    model(0.0);
-
-    project
-        .runner("spec.toml --verify")
-        .code(1)
-        .says(&["no golden output", "`runner spec.toml --bless`"]);
-    project
-        .runner("spec.toml --verify --bless")
-        .code(0)
-        .says(&["m/small: added", "m/large: added"]);
-    let (golden, first) = (project.valid("golden/g.json", "golden"), snapshot(&project));
-    assert_eq!(list(&golden["cells"]["m/small"]["output"]["tensors"][0]["values"]).len(), 8);
-    assert_eq!(
-        project.python("import glob\nprint(np.load(*glob.glob('golden/g.tensors/*')).shape)"),
-        "(500, 4)"
-    );
-    project.runner("spec.toml --verify --strict --threads 3").code(0).says(&["2 checks passed"]);
-    project.runner("spec.toml --verify --bless").code(0).says(&["nothing to change"]);
-    assert_eq!(snapshot(&project), first);
-
-    std::fs::remove_file(project.path("m.data")).unwrap();
-    model(0.5);
-    project
-        .runner("spec.toml --verify")
-        .code(1)
-        .says(&["y: 2 of 8 elements", "sha256 of `path` has changed"]);
-    project.runner("spec.toml --verify --no-golden").code(0);
-    project
-        .runner("spec.toml --verify --set tolerance.atol=1")
-        .code(0)
-        .complains(&["m/small, m/large: the sha256 of `path`"]);
-    assert_eq!(snapshot(&project), first);
-    project
-        .runner("spec.toml --verify --bless --only m/large")
-        .code(0)
-        .says(&["m/large: replaced"]);
-    assert_eq!(
-        project.valid("golden/g.json", "golden")["cells"]["m/small"],
-        golden["cells"]["m/small"]
-    );
-    assert_eq!(project.list("golden/g.tensors").len(), 1);
-    project
-        .runner("spec.toml --verify --only m/large")
-        .code(0)
-        .complains(&["m/small: in the golden file, but not run"]);
 }
 
 #[test]
@@ -128,10 +58,10 @@ fn memory_passes_within_five_per_cent_inclusive() {
 #[test]
 fn blessing_leaves_figures_within_tolerance_alone_and_another_platform_is_skipped() {
     let project = blessed("", "options.ms = 10");
-    let first = snapshot(&project);
+    let first = golden_files(&project);
 
     project.runner("spec.toml --bless --platform p --set models.m.options.ms=10.5").code(0);
-    assert_eq!(snapshot(&project), first);
+    assert_eq!(golden_files(&project), first);
     project
         .runner("spec.toml --bless --platform p --set models.m.options.ms=20")
         .code(0)
@@ -289,29 +219,6 @@ fn generated_tokens_logprobs_and_text_are_all_gated_and_a_near_tie_is_told() {
 }
 
 #[test]
-fn a_corpus_and_a_folder_of_items_are_blessed_too() {
-    let project = crate::tokenize::character_workers("ids");
-    let golden = "--verify --set golden.path=g.json";
-    project.runner(&format!("spec.toml {golden} --bless")).code(0);
-    project.runner(&format!("spec.toml {golden}")).code(0).says(&["3 checks passed"]);
-    project
-        .write("c.txt", "ab\ncd\néx\n")
-        .runner(&format!("spec.toml {golden}"))
-        .code(1)
-        .says(&["the ids differ", "sha256 of `corpus`"]);
-
-    let pictures = format!("${{ROOT}}/specs/convert.toml {golden} --set golden.path=h.json");
-    project.runner(&format!("{pictures} --bless")).code(0);
-    project.runner(&format!("{pictures} --set infer.mean=0 --only onnx")).code(0);
-    project
-        .runner(&format!(
-            "{pictures} --set inputs.pictures.image=${{ROOT}}/specs/assets/pictures/c*"
-        ))
-        .code(1)
-        .says(&["expected 24 items, got 8"]);
-}
-
-#[test]
 fn a_model_can_have_a_tolerance_of_its_own_or_no_golden() {
     let project = Project::scripted(
         GOLDEN,
@@ -333,10 +240,6 @@ fn a_model_can_have_a_tolerance_of_its_own_or_no_golden() {
     }
 }
 
-#[test]
-fn the_committed_golden_of_the_embeddings_spec_passes() {
-    Project::new("")
-        .runner("${ROOT}/specs/embeddings.toml --verify --strict --threads 1")
-        .code(0)
-        .says(&["6 checks passed"]);
+fn check(report: &Value, kind: &str) -> Value {
+    list(&report["checks"]).iter().find(|check| check["kind"] == kind).unwrap().clone()
 }

@@ -1,44 +1,8 @@
 //! The figures in a report, and its files.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{Project, Ran, cell, close, has, list, text};
-
-#[test]
-fn the_statistics_equal_numpys_and_scipys() {
-    let project = Project::new("");
-    let draw = |seed, scale| {
-        project.python(&format!("r = np.random.default_rng({seed})\nprint((r.lognormal(size=(4, 37), sigma=.4) * r.uniform(1, 1.2, (4, 1)) * {scale}).tolist())"))
-    };
-    let (a, b) = (draw(1, 3), draw(2, 1));
-    let keys = |log, samples| format!("options = {{ log = '{log}', each_samples = {samples} }}");
-    let project = Project::scripted(
-        "[run]\nprocesses = 4\ntimed = 37",
-        &[("a", &keys("a", &a)), ("b", &keys("b", &b))],
-    );
-
-    let report = project.run("", 0);
-    let expected: Value = serde_json::from_str(&project.python(&format!(
-        "from scipy import stats
-a, b = np.array({a}), np.array({b})
-ci = stats.t.interval(.95, 3, a.mean(), stats.sem(a.mean(1)))
-welch = stats.ttest_ind(a.mean(1) / a.mean(), b.mean(1) / b.mean(), equal_var=False).confidence_interval()
-print(json.dumps(dict(latency=dict(mean=a.mean(), median=np.median(a), p95=np.percentile(a, 95), p99=np.percentile(a, 99), min=a.min(), max=a.max(), stddev=a.std()),
-    ci=ci, speedup=a.mean() / b.mean(), ratio_ci=list(a.mean() / b.mean() * np.exp(welch)))))"
-    )))
-    .unwrap();
-    let latency = &cell(&report, "a")["latency_ms"];
-    let number = |value: &Value| value.as_f64().unwrap();
-    for (name, value) in expected["latency"].as_object().unwrap() {
-        close(&latency[name], number(value));
-    }
-    for end in [0, 1] {
-        close(&latency["ci95"][end], number(&expected["ci"][end]));
-        close(&report["comparisons"][0]["ci95"][end], number(&expected["ratio_ci"][end]));
-    }
-    close(&report["comparisons"][0]["speedup"], number(&expected["speedup"]));
-    close(&cell(&report, "a")["metrics"]["fps"], 1000.0 / number(&expected["latency"]["mean"]));
-}
 
 #[test]
 fn the_answer_compares_a_pinned_model_with_the_baseline_at_its_best() {

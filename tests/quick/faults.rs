@@ -2,12 +2,7 @@
 
 use std::fs;
 
-use crate::support::{Project, Ran, failed, not_run};
-
-/// Runs `runner` as `"$0"` in a shell script.
-fn in_shell(project: &Project, script: &str) -> Ran {
-    Ran::of(project.program("sh").args(["-c", script, env!("CARGO_BIN_EXE_runner")]))
-}
+use crate::support::{Project, Ran, capped, in_shell, not_run};
 
 /// Runs a script that may mount things, in a namespace of its own.
 fn with_mounts(project: &Project, script: &str) -> Option<Ran> {
@@ -30,10 +25,6 @@ fn with_mounts(project: &Project, script: &str) -> Option<Ran> {
         script,
         env!("CARGO_BIN_EXE_runner"),
     ])))
-}
-
-fn capped(project: &Project, arguments: &str) -> Ran {
-    in_shell(project, &format!("ulimit -v 4000000; exec timeout 60 \"$0\" {arguments}"))
 }
 
 #[test]
@@ -131,27 +122,6 @@ fn a_spec_past_a_limit_is_refused_at_once() {
             .complains(&[limit]);
     }
     capped(&Project::new(""), "plan /dev/zero").code(2).complains(&["over the limit"]);
-}
-
-#[test]
-fn a_picture_tensor_or_line_past_its_limit_fails_its_cell_at_once() {
-    let project = Project::scripted("run.processes = 1", &[("m", "")]);
-    project.python(
-        "import struct, zlib
-chunk = lambda kind, data: struct.pack('>I', len(data)) + kind + data + struct.pack('>I', zlib.crc32(kind + data))
-open('huge.png', 'wb').write(b'\\x89PNG\\r\\n\\x1a\\n' + chunk(b'IHDR', struct.pack('>IIBBBBB', 60000, 60000, 8, 2, 0, 0, 0)) + chunk(b'IDAT', zlib.compress(b'0')) + chunk(b'IEND', b''))
-np.lib.format.write_array_header_1_0(open('huge.npy', 'wb'), {'descr': '<f4', 'fortran_order': False, 'shape': (2**20, 2**20)})",
-    );
-    let cases = [
-        ("inputs.x={image=\"huge.png\"}", "pixels"),
-        ("inputs.x={npy=\"huge.npy\"}", "limit"),
-        ("inputs.x.shape=[100000,100000]", "limit"),
-        ("models.m.options={line=\"x\",repeat=70000000}", "a line of over"),
-    ];
-    for (setting, limit) in cases {
-        capped(&project, &format!("spec.toml --set '{setting}'")).code(1);
-        failed(&project.report("spec"), "m", &[limit]);
-    }
 }
 
 #[test]

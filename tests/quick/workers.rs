@@ -2,19 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Project, cell, failed, has, list, text};
-
-/// A project whose one model, `m`, is the given Python.
-pub fn python(keys: &str, input: &str, code: &str) -> Project {
-    let project = Project::new(&format!(
-        "task = 'infer'\n[run]\nprocesses = 1\n[models.m]\nbackend = 'worker'\ncommand = ['python3', 'w.py']\n{keys}\n[inputs.x]\n{input}"
-    ));
-    project.write(
-        "w.py",
-        format!("import os, time, runner_worker\n{code}\nrunner_worker.serve(load)"),
-    );
-    project
-}
+use crate::support::{Project, cell, failed, has, list, python_worker, text};
 
 #[test]
 fn a_worker_that_lies_fails_its_cell_with_the_cause() {
@@ -45,15 +33,18 @@ fn a_worker_that_lies_fails_its_cell_with_the_cause() {
 
 #[test]
 fn a_python_exception_shows_its_traceback() {
-    let project =
-        python("optional = true", "random = true", "def load(cell):\n    return lambda: 1 / 0");
+    let project = python_worker(
+        "optional = true",
+        "random = true",
+        "def load(cell):\n    return lambda: 1 / 0",
+    );
 
     failed(&project.run("", 1), "m", &["Traceback", "w.py\", line 3", "ZeroDivisionError"]);
 }
 
 #[test]
 fn what_is_unavailable_skips_an_optional_model_and_fails_any_other() {
-    let project = python(
+    let project = python_worker(
         "",
         "random = true",
         "def load(cell):\n    raise runner_worker.Unavailable('no GPU here')",
@@ -70,7 +61,7 @@ fn what_is_unavailable_skips_an_optional_model_and_fails_any_other() {
 
 #[test]
 fn only_the_call_is_timed_and_prints_cannot_corrupt_the_protocol() {
-    let project = python(
+    let project = python_worker(
         "options.answer = 42",
         "random = true",
         "print('at import')
@@ -109,27 +100,8 @@ class load:
 }
 
 #[test]
-fn an_input_that_a_call_overwrites_is_restored_before_the_next() {
-    let project = python(
-        "",
-        "npy = 'x.npy'",
-        "def load(cell):\n    x = cell.tensors()['input']\n    return lambda: x.__iadd__(1)",
-    );
-    project.python("np.save('x.npy', [0.1 + 0.2, 5.0])");
-
-    let report = project.run("--timed 100", 0);
-    assert_eq!(
-        [
-            &cell(&report, "m")["output"]["top"][0]["score"],
-            &cell(&report, "m")["output"]["top"][1]["score"]
-        ],
-        [6.0, 0.1 + 0.2 + 1.0]
-    );
-}
-
-#[test]
 fn duration_times_for_that_long() {
-    let project = python(
+    let project = python_worker(
         "run.duration = '300ms'",
         "random = true",
         "def load(cell):\n    return lambda: time.sleep(0.1) or 1",
@@ -141,7 +113,7 @@ fn duration_times_for_that_long() {
 
 #[test]
 fn peak_memory_counts_a_workers_children() {
-    let project = python(
+    let project = python_worker(
         "",
         "random = true",
         "import subprocess, sys

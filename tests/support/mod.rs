@@ -1,4 +1,5 @@
-//! A folder with a spec in it, and the Python references. Start at [`Project`].
+//! What both tiers of tests share: a folder with a spec in it. Start at [`Project`].
+#![allow(dead_code, reason = "each tier uses a part of it")]
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -13,10 +14,11 @@ use tempfile::TempDir;
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const KEPT: &str = env!("CARGO_TARGET_TMPDIR");
 
-/// The packages of `requirements.txt`, installed once under `target/`.
-pub static PACKAGES: LazyLock<PathBuf> = LazyLock::new(|| {
-    let wanted = fs::read_to_string(root("requirements.txt")).unwrap();
-    install("python", &["-r", root("requirements.txt").to_str().unwrap()], &wanted)
+/// Starts with Python's own folder. A version manager's shim would take longer than the worker.
+static PATH: LazyLock<String> = LazyLock::new(|| {
+    let code = "import os, sys; print(os.path.dirname(sys.executable))";
+    let folder = Ran::of(Command::new("python3").args(["-c", code])).code(0).stdout;
+    format!("{}:{}", folder.trim(), std::env::var("PATH").unwrap())
 });
 
 /// Installs Python packages into a folder of their own, unless `stamp` says that they are there.
@@ -118,11 +120,8 @@ impl Project {
 
     pub fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command
-            .current_dir(self.folder.path())
-            .env("ROOT", ROOT)
-            .env("PYTHONPATH", &*PACKAGES)
-            .stdin(Stdio::null());
+        command.current_dir(self.folder.path()).env("ROOT", ROOT).stdin(Stdio::null());
+        command.env("PATH", &*PATH).env("PYTHONPATH", crate::python_packages());
         command
             .env("RUNNER_CACHE", Path::new(KEPT).join("cache"))
             .env("PYTHONDONTWRITEBYTECODE", "1");
@@ -161,11 +160,13 @@ impl Project {
         value
     }
 
-    /// Runs Python in the folder, with NumPy as `np`, and returns what it printed.
+    /// Runs Python in the folder, and returns what it printed. The full tier has NumPy as `np`.
     #[track_caller]
     pub fn python(&self, code: &str) -> String {
         let code = format!(
-            "import hashlib, json, os, sys\nimport numpy as np\nROOT = os.environ['ROOT']\nsys.path.append(ROOT + '/tests/reference')\n{code}"
+            "import hashlib, json, os, sys\n{}\nROOT = os.environ['ROOT']\n\
+             sys.path.append(ROOT + '/tests/reference')\n{code}",
+            crate::PYTHON_IMPORTS
         );
         Ran::of(self.program("python3").args(["-c", &code])).code(0).stdout.trim().into()
     }
@@ -263,4 +264,38 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 pub fn is_alive(pid: &str) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+}
+
+/// Runs `runner` as `"$0"` in a shell script.
+pub fn in_shell(project: &Project, script: &str) -> Ran {
+    Ran::of(project.program("sh").args(["-c", script, env!("CARGO_BIN_EXE_runner")]))
+}
+
+/// Runs `runner` with 4 GB of address space and a minute.
+pub fn capped(project: &Project, arguments: &str) -> Ran {
+    in_shell(project, &format!("ulimit -v 4000000; exec timeout 60 \"$0\" {arguments}"))
+}
+
+/// A project whose one model, `m`, is the given Python.
+pub fn python_worker(keys: &str, input: &str, code: &str) -> Project {
+    let project = Project::new(&format!(
+        "task = 'infer'\n[run]\nprocesses = 1\n[models.m]\nbackend = 'worker'\ncommand = ['python3', 'w.py']\n{keys}\n[inputs.x]\n{input}"
+    ));
+    project.write(
+        "w.py",
+        format!("import os, time, runner_worker\n{code}\nrunner_worker.serve(load)"),
+    );
+    project
+}
+
+/// The name and content of every file under `golden/`.
+pub fn golden_files(project: &Project) -> Vec<(String, Vec<u8>)> {
+    let files = walkdir::WalkDir::new(project.path("golden"))
+        .sort_by_file_name()
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.path().is_file());
+    files
+        .map(|file| (file.file_name().display().to_string(), std::fs::read(file.path()).unwrap()))
+        .collect()
 }

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::processes::{family_is_gone, signal, start_until_hung};
-use crate::support::{Project, Ran, cell, failed, has, text};
+use crate::support::{Project, Ran, cell, failed};
 
 /// Like ssh: a greeting, another folder, no environment, words through a shell, and no signals.
 pub const SSH: &str = "#!/bin/sh\necho Welcome\ncd /\nexec 3<&0\nenv -i PATH=\"$PATH\" setsid sh -c \"$*\" <&3 &\nwait $!\n";
@@ -50,21 +50,6 @@ fn runners_own_path_stays_text_through_ssh() {
         ]))
         .code(0);
     }
-}
-
-#[test]
-fn a_launcher_that_grants_one_core_marks_the_cell_and_says_how_to_ask_for_more() {
-    let project = Project::new(
-        "task = 'infer'\nrun = { processes = 1, timed = 2 }\ninputs.x.random = true\n[models.m]\nbackend = 'onnx'\npath = '${ROOT}/specs/assets/tiny.onnx'\nthreads = 4",
-    );
-    let cpu = project.python("print(min(os.sched_getaffinity(0)))");
-
-    Ran::of(project.command("spec.toml --launcher").arg(format!("taskset -c {cpu}"))).code(0);
-    let report = project.report("spec");
-    assert!(
-        cell(&report, "m")["oversubscribed"] == true && cell(&report, "m")["machine"]["cores"] == 1
-    );
-    has(&text(&report["warnings"]), &["usable cores (1)", "--cpus-per-task"]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! `--shard` and `runner merge`.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::support::{Project, close, has, list, text};
 
@@ -15,37 +15,6 @@ fn split(limit: &str) -> Project {
         project.runner(&format!("spec.toml --strict --shard {index}/2 --out parts")).code(0);
     }
     project
-}
-
-#[test]
-fn three_shards_merged_have_the_cells_outputs_and_verdicts_of_one_run() {
-    let project = Project::new("");
-    let run = "${ROOT}/specs/s3-tiny.toml --verify --set matrix.seconds=[1,2,3]";
-    project.runner(&format!("{run} --out whole")).code(0);
-    for index in 1..=3 {
-        project.runner(&format!("{run} --shard {index}/3 --out parts")).code(0);
-    }
-
-    let parts: Vec<String> = project
-        .list("parts")
-        .into_iter()
-        .skip(1)
-        .filter(|name| name.ends_with(".json"))
-        .rev()
-        .map(|name| format!("parts/{name}"))
-        .collect();
-    project.runner(&format!("merge {}", parts.join(" "))).code(0);
-    let essence = |report: Value| {
-        let cells: Vec<Value> = list(&report["cells"])
-            .iter()
-            .map(|cell| json!([cell["id"], cell["status"], cell["output"]]))
-            .collect();
-        json!([cells, report["checks"], report["verdict"], report["complete"]])
-    };
-    assert_eq!(
-        essence(project.report("s3-tiny")),
-        essence(project.valid("whole/s3-tiny.json", "report"))
-    );
 }
 
 #[test]

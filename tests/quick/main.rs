@@ -1,0 +1,26 @@
+//! The quick tier, which `cargo quick` runs: the real binary, on workers that need only Python's
+//! standard library. It installs nothing, and needs no backend.
+
+mod faults;
+mod goldens;
+mod launchers;
+mod limits;
+mod megatron;
+mod processes;
+mod reports;
+mod resume;
+mod shards;
+mod snapshots;
+mod spec;
+#[path = "../support/mod.rs"]
+mod support;
+mod warnings;
+mod workers;
+
+use std::path::Path;
+
+const PYTHON_IMPORTS: &str = "";
+
+fn python_packages() -> &'static Path {
+    Path::new("")
+}
