@@ -45,7 +45,11 @@ impl Adapter {
             rank_and_scale(&config).with_context(|| config_path.display().to_string())?;
         let mut weights = Archive::default();
         weights.add_safetensors(&weights_path)?;
-        ensure!(weights.left().next().is_some(), "the adapter {} has no tensors", folder.display());
+        ensure!(
+            weights.remaining().next().is_some(),
+            "the adapter {} has no tensors",
+            folder.display()
+        );
         Ok(Self { folder: folder.into(), config, rank, scale, weights })
     }
 
@@ -82,7 +86,7 @@ impl Adapter {
 
     pub fn finish(self) -> Result<()> {
         self.weights
-            .left()
+            .remaining()
             .next()
             .map_or(Ok(()), |name| Err(self.misfit(format!("its tensor {name} matches no matrix"))))
     }

@@ -127,7 +127,8 @@ impl Reader<'_> {
 
     /// Makes sure that every tensor found its place, and returns what a reader should know.
     pub fn finish(self) -> Result<Vec<String>> {
-        if let Some(name) = self.archive.left().find(|name| !name.ends_with("rotary_emb.inv_freq"))
+        if let Some(name) =
+            self.archive.remaining().find(|name| !name.ends_with("rotary_emb.inv_freq"))
         {
             bail!("the weights have a tensor {name}, which this architecture has no place for");
         }

@@ -151,7 +151,10 @@ impl Weights {
     }
 
     pub fn finish(self) -> Result<()> {
-        self.archive.left().next().map_or(Ok(()), |name| bail!("cannot place the weight {name}"))
+        self.archive
+            .remaining()
+            .next()
+            .map_or(Ok(()), |name| bail!("cannot place the weight {name}"))
     }
 
     fn is_transposed(&self, name: &str, shape: &[usize]) -> bool {
@@ -214,7 +217,7 @@ fn entry(tensor: &proto::Tensor, path: &Path, file: &[u8]) -> Result<Entry> {
     let offset = data.as_ptr().addr().wrapping_sub(file.as_ptr().addr()) as u64;
     let entry = Entry { file: path.into(), offset, kind, shape };
     ensure!(
-        entry.kind.is_err() || entry.length() == Some(data.len() as u64),
+        entry.kind.is_err() || entry.byte_length() == Some(data.len() as u64),
         "the size of {} is not that of its shape",
         tensor.name
     );
