@@ -5,6 +5,7 @@
 //! them in one straight line and needs no sum across a vector. Each output is summed in the same
 //! order whatever the number of threads or tokens, so those never change an answer.
 
+mod isa;
 pub mod parallel;
 pub mod rows;
 mod strassen;
@@ -12,53 +13,15 @@ mod strassen;
 mod x86;
 
 use std::ops::Range;
-use std::sync::LazyLock;
 
 use bytemuck::{Pod, Zeroable};
 use candle_core::quantized::GgmlDType as Kind;
 
+use isa::InstructionSet;
+pub use isa::Isa;
+
 /// Weights that share a scale in `Q8_0` and `Q4_0`.
 const BLOCK: usize = 32;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Isa {
-    Avx2,
-    Avx512Vnni,
-}
-
-impl Isa {
-    /// The best that this CPU has. `RUNNER_KERNELS=avx2` or `=candle` asks for less.
-    pub fn best() -> Option<Self> {
-        static BEST: LazyLock<Option<Isa>> =
-            LazyLock::new(|| match std::env::var("RUNNER_KERNELS").as_deref() {
-                Ok("candle") => None,
-                Ok("avx2") => Isa::available().first().copied(),
-                _ => Isa::available().last().copied(),
-            });
-        *BEST
-    }
-
-    /// Every `Isa` in use comes from here, which is what makes calling its kernels sound.
-    fn available() -> Vec<Self> {
-        cfg_select! {
-            target_arch = "x86_64" => x86::available(),
-            _ => Vec::new(),
-        }
-    }
-
-    pub fn describe(isa: Option<Self>) -> &'static str {
-        match isa {
-            Some(Self::Avx512Vnni) => "the project's own kernels for AVX-512 VNNI",
-            Some(Self::Avx2) => "the project's own kernels for AVX2",
-            None => "candle's own kernels",
-        }
-    }
-
-    /// Rows in a panel: two vectors.
-    fn panel(self) -> usize {
-        if self == Self::Avx2 { 16 } else { 32 }
-    }
-}
 
 /// Compiles `work`, which must be `#[inline(always)]` throughout, for the best vectors at hand.
 #[inline(always)]
@@ -288,7 +251,8 @@ impl Packed {
 
     /// VNNI multiplies unsigned by signed bytes, so there 8-bit weights are stored plus 128.
     fn flip(&self) -> u32 {
-        if (self.isa, self.kind) == (Isa::Avx512Vnni, Kind::Q8_0) { 0x8080_8080 } else { 0 }
+        let is_vnni = self.isa.instruction_set() == InstructionSet::Avx512Vnni;
+        if is_vnni && self.kind == Kind::Q8_0 { 0x8080_8080 } else { 0 }
     }
 
     fn places(&self, row: usize) -> Places {
@@ -371,12 +335,13 @@ mod tests {
     fn every_kernel_agrees_with_candles_product_at_any_size() {
         use candle_core::Module;
         let mut rng = ChaCha8Rng::seed_from_u64(7);
-        for isa in
-            [Isa::Avx2, Isa::Avx512Vnni].into_iter().filter(|isa| !Isa::available().contains(isa))
-        {
+        for set in [InstructionSet::Avx2, InstructionSet::Avx512Vnni] {
+            if Isa::available().iter().any(|isa| isa.instruction_set() == set) {
+                continue;
+            }
             std::io::Write::write_all(
                 &mut std::io::stderr(),
-                format!("NOT RUN: this CPU lacks {isa:?}\n").as_bytes(),
+                format!("NOT RUN: this CPU lacks {set:?}\n").as_bytes(),
             )
             .unwrap();
         }

@@ -8,29 +8,22 @@
 
 use std::arch::x86_64::*;
 
-use super::{Block, Isa, Kind, Product};
+use super::{Block, InstructionSet, Isa, Kind, Product};
 
 /// Far enough ahead to hide memory's latency, and to cross the page ends at which the
 /// hardware's own prefetching stops.
 const PREFETCH_BYTES: usize = 4096;
 
-pub fn available() -> Vec<Isa> {
-    let avx2 = is_x86_feature_detected!("avx2")
-        && is_x86_feature_detected!("fma")
-        && is_x86_feature_detected!("f16c");
-    let avx512 =
-        avx2 && is_x86_feature_detected!("avx512bw") && is_x86_feature_detected!("avx512vnni");
-    [(avx2, Isa::Avx2), (avx512, Isa::Avx512Vnni)]
-        .into_iter()
-        .filter_map(|(has, isa)| has.then_some(isa))
-        .collect()
-}
-
 /// Runs `work` compiled for `isa`.
 #[inline(always)]
 pub fn with<T>(isa: Isa, work: impl FnOnce() -> T) -> T {
-    // SAFETY: an `Isa` in use is one that `available` found on this CPU.
-    unsafe { if isa == Isa::Avx2 { with_avx2(work) } else { with_avx512(work) } }
+    // SAFETY: an `Isa` proves that this CPU has its instruction set.
+    unsafe {
+        match isa.instruction_set() {
+            InstructionSet::Avx2 => with_avx2(work),
+            InstructionSet::Avx512Vnni => with_avx512(work),
+        }
+    }
 }
 
 #[target_feature(enable = "avx2,fma,f16c")]
@@ -44,14 +37,14 @@ fn with_avx512<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// # Safety
-/// The CPU must have `isa`, and the product's pointers must cover what its sizes say.
+/// The product's pointers must cover what its sizes say.
 pub unsafe fn multiply(isa: Isa, product: &Product) {
-    match isa {
-        Isa::Avx2 => with_avx2(
+    match isa.instruction_set() {
+        InstructionSet::Avx2 => with_avx2(
             #[inline(always)]
             || by_kind::<Avx2>(product),
         ),
-        Isa::Avx512Vnni => with_avx512(
+        InstructionSet::Avx512Vnni => with_avx512(
             #[inline(always)]
             || by_kind::<Avx512>(product),
         ),
