@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use crate::backend::{self, Loader};
-use crate::golden::megatron::{self, Results};
 use crate::input::{audio, corpus, labels::Labels};
 use crate::protocol::{Measure, Reply};
 use crate::render::{self, Format, Renderer};
-use crate::report::Report;
 use crate::run::{self, Plan};
-use crate::spec::{Override, Tolerance};
-use crate::value::{Payload, RawInference, Setup, TaskName, npy};
+use crate::spec::Override;
+use crate::task::generate::megatron::{Comparison, Results};
+use crate::task::{self, generate, speech};
+use crate::value::{Payload, RawTensor, Setup, npy};
 
 fn saved(name: &str, bytes: &[u8]) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| tempfile::tempdir().unwrap().keep());
@@ -30,23 +30,24 @@ pub fn spec(bytes: &[u8]) {
 /// Saved reports, Megatron-LM's files, and a worker's events.
 pub fn results(bytes: &[u8]) {
     let path = saved("results.json", bytes);
-    if let Ok(report) = Report::read(&path) {
+    if let Ok(report) = run::read_report(&path) {
         let renderer = Renderer::new(&report, "fuzzed");
         for format in [Format::Md, Format::Html, Format::Csv, Format::Junit] {
             renderer.files(format).unwrap();
         }
-        render::comparison(&report, &report).unwrap();
+        render::comparison(&report, &report, task::find(&report.task).unwrap()).unwrap();
         let _ = run::merge(&[(&path, report)], false);
     }
     if let Ok(results) = Results::read(&path) {
-        megatron::compare(&results, &results, &[], Tolerance(&[]), &mut Vec::new());
+        let _ = Comparison::of(&results, &results, &[], &Default::default());
     }
     let mut reply = Reply::default();
-    let data = Payload::Infer { items: Vec::new() };
+    let data = Payload::new(&()).unwrap();
     let asked = Measure { data, warmup: 0, timed: 2, duration_ms: None, output_folder: "".into() };
     if bytes.split(|&byte| byte == b'\n').all(|line| reply.take(line).is_ok())
-        && let Ok((.., output)) = reply.measured(&asked)
-        && let Ok(RawInference { items }) = serde_json::from_value(output)
+        && let Ok(mut measurement) = reply.measurement(&asked)
+        && let Some(items) = measurement.output.get_mut("items")
+        && let Ok(items) = serde_json::from_value::<Vec<Vec<RawTensor>>>(items.take())
     {
         items.iter().flatten().filter(|raw| raw.path.is_none()).for_each(|raw| drop(raw.read()));
     }
@@ -67,9 +68,9 @@ pub fn inputs(bytes: &[u8]) {
 /// GGUF, safetensors, and the weights of an ONNX file.
 pub fn weights(bytes: &[u8]) {
     let (task, name) = match bytes {
-        [b'G', b'G', ..] => (TaskName::Generate, "model.gguf"),
-        [8, ..] => (TaskName::SpeechTokens, "model.onnx"),
-        _ => (TaskName::SpeechTokens, "model_v1.safetensors"),
+        [b'G', b'G', ..] => (generate::NAME, "model.gguf"),
+        [8, ..] => (speech::NAME, "model.onnx"),
+        _ => (speech::NAME, "model_v1.safetensors"),
     };
     let Some(Loader::BuiltIn(load)) = backend::find("candle", task).map(|backend| backend.loader)
     else {
@@ -77,6 +78,7 @@ pub fn weights(bytes: &[u8]) {
     };
     let files = [("path".into(), saved(name, bytes))].into();
     let (options, input) = Default::default();
+    let task = task.into();
     let _ =
         load(&Setup { task, backend: "candle".into(), threads: 1, options, files, input, seed: 0 });
 }

@@ -1,6 +1,8 @@
 """Writes tests/fixtures/llm: tiny random models, and what transformers generates with them.
 
-    python3 scripts/make_llm_fixtures.py [tiny] [smollm2]   # needs torch, transformers, peft, gguf
+    python3 scripts/make_llm_fixtures.py [tiny] [rounded] [smollm2]
+
+It needs torch, transformers, peft and gguf.
 
 A case's model is the files of `tokenizer/` and of its `model` folder, with `config`, if it has
 one, in place of config.json; or else the GGUF file that `model` names.
@@ -8,6 +10,7 @@ one, in place of config.json; or else the GGUF file that `model` names.
 
 from __future__ import annotations
 
+import itertools
 import json
 import shutil
 import sys
@@ -15,6 +18,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import gguf
 import peft
 import to_gguf
 import tokenizers
@@ -23,8 +27,10 @@ import transformers
 from safetensors.torch import save_file
 
 OUT = Path(__file__).resolve().parent.parent / "tests/fixtures/llm"
-REAL, REVISION = "HuggingFaceTB/SmolLM2-135M-Instruct", "12fd25f77366fa6b3b4b768ec3050bf629380bac"
+REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+REVISION = "12fd25f77366fa6b3b4b768ec3050bf629380bac"
 MARGIN = 2e-3  # a smaller lead could be lost to rounding on another CPU
+ROUNDED_MARGIN = 0.15  # quantised products round their activations too, and transformers does not
 SENTENCE = "the quick brown fox jumps over the lazy dog, and then the other foxes rest in the café"
 TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}"
@@ -57,6 +63,8 @@ ROPES: dict[str, dict[str, Any]] = {
     "llama3": {**STRETCH, "low_freq_factor": 1.0, "high_freq_factor": 4.0},
     "yarn": STRETCH,
 }
+FLOAT_TYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+BLOCK_TYPES = {"q8_0": gguf.GGMLQuantizationType.Q8_0, "q4_0": gguf.GGMLQuantizationType.Q4_0}
 PROJECTIONS = [f"{name}_proj" for name in ("q", "k", "v", "o", "gate", "up", "down")]
 PROMPTS = [
     "Fix this function:\n\ndef factorial(n):\n    return n * factorial(n)",
@@ -142,16 +150,20 @@ def write_adapter(name: str, model: Any, base: str, spread: float, **options: An
 
 
 def greedy(model: Any, tokenizer: Any, prompt: str, settings: dict[str, Any]) -> dict[str, Any]:
-    chat, text = settings.get("chat", False), prompt
+    chat = settings.get("chat", False)
+    text = prompt
     if chat:
         messages = [{"role": "user", "content": prompt}]
         text = tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False)
     ids = tokenizer.encode(text, add_special_tokens=not chat)[: settings.get("truncate")]
     tokens: list[int] = []
-    logprobs, margins, cache = [], [], None
+    logprobs = []
+    margins = []
+    cache = None
     for _ in range(settings["max_new_tokens"]):
         step = model(torch.tensor([tokens[-1:] or ids]), cache=cache, use_cache=True)
-        best, cache = step.logits[0, -1].log_softmax(-1).topk(2), step.cache
+        best = step.logits[0, -1].log_softmax(-1).topk(2)
+        cache = step.cache
         tokens.append(int(best.indices[0]))
         logprobs.append(round(float(best.values[0]), 6))
         margins.append(float(best.values[0] - best.values[1]))
@@ -171,7 +183,7 @@ def tiny_case(
     model: str,
     config: dict[str, Any] | None = None,
     lora: str | None = None,
-    gguf: str | None = None,
+    gguf_kind: str | None = None,
     **settings: Any,
 ) -> dict[str, Any]:
     case: dict[str, Any] = {"model": model, "config": config, "lora": lora}
@@ -181,13 +193,13 @@ def tiny_case(
             shutil.copytree(OUT / source, folder, dirs_exist_ok=True)
         if config:
             write(folder / "config.json", config)
-        if gguf:
-            case = {"model": f"{model}-{gguf}.gguf", "config": None, "lora": None}
-            to_gguf.convert(folder, OUT / case["model"], gguf)
+        if gguf_kind:
+            case = {"model": f"{model}-{gguf_kind}.gguf", "config": None, "lora": None}
+            to_gguf.convert(folder, OUT / case["model"], gguf_kind)
         network = peft.PeftModel.from_pretrained(load(folder), OUT / lora) if lora else load(folder)
         tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(OUT / "tokenizer")
         settings = {"max_new_tokens": 24, "ignore_eos": True, **settings}
-        loose = gguf == "q8_0"
+        loose = gguf_kind == "q8_0"
         for attempt in range(100):
             found = greedy(network, tokenizer, f"{attempt + 12} times {SENTENCE}", settings)
             varied = len(set(found["generated_tokens"])) >= 12
@@ -224,10 +236,55 @@ def tiny() -> None:
     cases["truncate"] = tiny_case("llama", truncate=9)
     for name, case in cases.items():
         assert name == "llama" or case["generated_tokens"] != cases["llama"]["generated_tokens"]
-    cases["gguf-llama3"] = tiny_case("llama", cases["llama3-old"]["config"], gguf="f16")
-    cases["gguf-qwen2"] = tiny_case("qwen2", gguf="f16", chat=True)
-    cases["gguf-q8_0"] = tiny_case("llama", gguf="q8_0")
+    cases["gguf-llama3"] = tiny_case("llama", cases["llama3-old"]["config"], gguf_kind="f16")
+    cases["gguf-qwen2"] = tiny_case("qwen2", gguf_kind="f16", chat=True)
+    cases["gguf-q8_0"] = tiny_case("llama", gguf_kind="q8_0")
     write_cases(OUT / "expected.json", cases)
+
+
+def load_rounded(folder: Path, kind: str) -> Any:
+    """The model, with each matrix rounded to `kind` and back to f32."""
+    model = load(folder)
+    for matrix in model.parameters():
+        if matrix.ndim != 2:
+            continue
+        if kind in FLOAT_TYPES:
+            matrix.copy_(matrix.to(FLOAT_TYPES[kind]))
+        else:
+            blocks = gguf.quants.quantize(matrix.detach().numpy(), BLOCK_TYPES[kind])
+            matrix.copy_(torch.from_numpy(gguf.quants.dequantize(blocks, BLOCK_TYPES[kind])))
+    return model
+
+
+def largest_difference(first: dict[str, Any], second: dict[str, Any]) -> float:
+    pairs = zip(first["logprobs"], second["logprobs"], strict=True)
+    return float(max(abs(one - other) for one, other in pairs))
+
+
+def rounded() -> None:
+    """Writes one case for each way of storing the matrices, all with one model and one prompt.
+
+    The model is saved in f32, since rounding a narrower one to f16 would change nothing.
+    """
+    write_model("f32", {**LLAMA, "hidden_size": 32, "intermediate_size": 64}, torch.float32)
+    models = {kind: load_rounded(OUT / "f32", kind) for kind in [*FLOAT_TYPES, *BLOCK_TYPES]}
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(OUT / "tokenizer")
+    settings = {"max_new_tokens": 8, "ignore_eos": True}
+    for attempt in range(5000):
+        prompt = f"{SENTENCE} {attempt}"
+        cases = {}
+        for kind, model in models.items():
+            case = greedy(model, tokenizer, prompt, settings)
+            if case["least_margin"] < ROUNDED_MARGIN or len(set(case["generated_tokens"])) < 4:
+                break
+            cases[kind] = {"model": "f32", **case}
+        else:
+            for first, second in itertools.combinations(cases, 2):
+                # Otherwise a test could pass with the weights stored as another kind.
+                assert largest_difference(cases[first], cases[second]) > 1e-3, (first, second)
+            write_cases(OUT / "rounded.json", cases)
+            return
+    raise SystemExit("no prompt gives clear and varied tokens for every rounding")
 
 
 def smollm2() -> None:
@@ -249,5 +306,5 @@ def smollm2() -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    for part in sys.argv[1:] or ["tiny", "smollm2"]:
-        {"tiny": tiny, "smollm2": smollm2}[part]()
+    for part in sys.argv[1:] or ["tiny", "rounded", "smollm2"]:
+        {"tiny": tiny, "rounded": rounded, "smollm2": smollm2}[part]()

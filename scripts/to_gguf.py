@@ -35,7 +35,8 @@ def interleave(rows: Any, heads: int) -> Any:
 def llama3_divisors(rope: dict[str, Any], head_dim: int) -> Any:
     wavelengths = 2 * math.pi * rope["rope_theta"] ** (np.arange(0, head_dim, 2) / head_dim)
     turns = rope["original_max_position_embeddings"] / wavelengths
-    low, high = rope["low_freq_factor"], rope["high_freq_factor"]
+    low = rope["low_freq_factor"]
+    high = rope["high_freq_factor"]
     kept = np.clip((turns - low) / (high - low), 0, 1)
     return (1 / ((1 - kept) / rope["factor"] + kept)).astype(np.float32)
 
@@ -56,15 +57,19 @@ def pre_tokenizer_name(pre: dict[str, Any]) -> str:
 
 
 def add_tokenizer(writer: Any, folder: Path, size: int) -> None:
-    tokenizer, settings = read(folder / "tokenizer.json"), read(folder / "tokenizer_config.json")
+    tokenizer = read(folder / "tokenizer.json")
+    settings = read(folder / "tokenizer_config.json")
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre(pre_tokenizer_name(tokenizer["pre_tokenizer"] or {"type": None}))
-    tokens, types = [f"[PAD{index}]" for index in range(size)], [gguf.TokenType.UNUSED] * size
+    tokens = [f"[PAD{index}]" for index in range(size)]
+    types = [gguf.TokenType.UNUSED] * size
     for token, index in tokenizer["model"]["vocab"].items():
-        tokens[index], types[index] = token, gguf.TokenType.NORMAL
+        tokens[index] = token
+        types[index] = gguf.TokenType.NORMAL
     for added in tokenizer["added_tokens"]:
         kind = gguf.TokenType.CONTROL if added["special"] else gguf.TokenType.USER_DEFINED
-        tokens[added["id"]], types[added["id"]] = added["content"], kind
+        tokens[added["id"]] = added["content"]
+        types[added["id"]] = kind
     writer.add_token_list(tokens)
     writer.add_token_types(types)
     merges = tokenizer["model"]["merges"]
@@ -85,7 +90,8 @@ def add_tokenizer(writer: Any, folder: Path, size: int) -> None:
 
 def convert(folder: Path, out: Path, kind: str) -> None:
     config = read(folder / "config.json")
-    family, layers = config["model_type"], config["num_hidden_layers"]
+    family = config["model_type"]
+    layers = config["num_hidden_layers"]
     if family not in ARCHITECTURES:
         raise SystemExit(f"model_type {family} is not supported")
     heads = config["num_attention_heads"]

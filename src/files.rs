@@ -7,16 +7,21 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
+pub const MAX_JSON_BYTES: u64 = 1 << 30;
+
+/// The SHA-256 of some bytes, in hexadecimal.
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
 
+/// The SHA-256 of a file, which is read a piece at a time.
 pub fn sha256_of_file(path: &Path) -> io::Result<String> {
     let mut file = File::open(path)?;
     let mut hasher = Sha256::new();
@@ -29,28 +34,48 @@ pub fn sha256_of_file(path: &Path) -> io::Result<String> {
     }
 }
 
-/// Writes a line to stderr. Unlike `eprintln!`, a closed stderr does not end the run.
-pub fn say(line: &str) {
-    let _ = writeln!(io::stderr(), "{line}");
+/// Gives a user's text file as UTF-8 bytes. With [`utf8`], this is the one way in which bytes
+/// become text: a byte-order mark names the encoding, and a file without one is UTF-8.
+pub fn decoder(file: impl Read) -> impl Read {
+    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
 }
 
-/// Reads UTF-8, or UTF-16 with a byte-order mark, of at most `limit` bytes.
+/// A file holds something other than text.
+#[derive(Debug, thiserror::Error)]
+#[error("line {line} is not UTF-8 text\nhelp: save the file as UTF-8")]
+pub struct NotText {
+    line: u64,
+}
+
+/// Reads bytes from [`decoder`], which start on the line `first_line`.
+///
+/// A NUL on a file's first line is valid UTF-8, but means a binary file or unmarked UTF-16.
+pub fn utf8(bytes: &[u8], first_line: u64) -> Result<&str, NotText> {
+    if first_line == 1 && bytes.iter().take_while(|&&byte| byte != b'\n').contains(&0) {
+        return Err(NotText { line: 1 });
+    }
+    std::str::from_utf8(bytes).map_err(|error| {
+        let lines_before = bytes[..error.valid_up_to()].iter().filter(|&&byte| byte == b'\n');
+        NotText { line: first_line + lines_before.count() as u64 }
+    })
+}
+
+/// Reads a whole text file of at most `limit` bytes.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     let name = path.display();
     let mut bytes = Vec::new();
     File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+        .and_then(|file| decoder(file).take(limit + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {name}"))?;
     if bytes.len() as u64 > limit {
         bail!("{name} is over the limit of {} for this kind of file", bytesize::ByteSize(limit));
     }
-    let (encoding, mark) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
-    let (text, broken) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    if let Some(at) = text.find(|c| c == '\0' || (broken && c == char::REPLACEMENT_CHARACTER)) {
-        let line = text[..at].matches('\n').count() + 1;
-        bail!("{name}:{line}: this is not {} text\nhelp: save the file as UTF-8", encoding.name());
+    match utf8(&bytes, 1) {
+        Ok(text) => Ok(text.into()),
+        Err(NotText { line }) => {
+            bail!("{name}:{line}: this is not UTF-8 text\nhelp: save the file as UTF-8")
+        }
     }
-    Ok(text.into_owned())
 }
 
 /// A file that is complete on disk, but has not yet replaced its target.
@@ -145,20 +170,24 @@ fn write_json(value: &Value, depth: usize, text: &mut String) {
 }
 
 /// Reads a committed JSON file, and names the usual ways in which one gets damaged.
-pub fn read_json(path: &Path, repair: impl Fn(&str) -> String) -> Result<Value> {
-    let (name, text) = (path.display(), read_text(path, 1 << 30)?);
+pub fn read_json(path: &Path) -> Result<Value> {
+    parse_json(path, &read_text(path, MAX_JSON_BYTES)?)
+}
+
+/// Like [`read_json`], for the text of the file at `path`.
+pub fn parse_json(path: &Path, text: &str) -> Result<Value> {
+    let name = path.display();
     if text.trim().is_empty() {
         bail!("{name} is empty");
     }
-    if let Some(line) =
-        text.lines().position(|line| line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>"))
-    {
+    let conflict =
+        text.lines().position(|line| line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>"));
+    if let Some(line) = conflict {
         bail!("{name}:{}: it has an unresolved merge conflict", line + 1);
     }
-    serde_json::from_str(&repair(&text)).map_err(|cause| {
-        anyhow::anyhow!(
-            "{name} is {}: {cause}",
-            if cause.is_eof() { "truncated" } else { "not valid JSON" }
-        )
-    })
+    match serde_json::from_str(text) {
+        Ok(value) => Ok(value),
+        Err(cause) if cause.is_eof() => bail!("{name} is truncated: {cause}"),
+        Err(cause) => bail!("{name} is not valid JSON: {cause}"),
+    }
 }

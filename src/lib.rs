@@ -22,6 +22,10 @@ mod value;
 
 mod stats;
 
+mod text;
+
+mod console;
+
 mod spec;
 
 mod plan;
@@ -30,13 +34,7 @@ mod assets;
 
 mod input;
 
-mod task;
-
-mod backend;
-
 mod protocol;
-
-mod worker;
 
 mod exec;
 
@@ -44,13 +42,21 @@ mod report;
 
 mod check;
 
+mod table;
+
+mod task;
+
+mod backend;
+
+mod worker;
+
 mod golden;
 
 mod render;
 
-mod run;
-
 mod schema;
+
+mod run;
 
 mod cli;
 
@@ -60,3 +66,10 @@ pub mod fuzz;
 
 pub use cli::main;
 pub use schema::schemas;
+
+/// Settings under which a property test tries the same cases on every run.
+#[cfg(test)]
+fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

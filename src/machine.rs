@@ -85,29 +85,36 @@ impl Machine {
 
 /// Watches how much of the machine other programs take. The load average would not do: it
 /// counts our own workers, and the build that ended a minute ago.
-pub struct Neighbours([f64; 2]);
+pub struct Neighbours {
+    all_ticks: f64,
+    their_ticks: f64,
+}
 
 impl Neighbours {
     /// Above this share, timings are in doubt.
     pub const BUSY: f64 = 0.2;
 
+    /// Starts watching.
     pub fn watch() -> Self {
         const TICKS_A_SECOND: f64 = 100.0;
-        // user, nice, system, idle, iowait, irq, softirq, and what a hypervisor stole
+        // These are user, nice, system, idle, iowait, irq, softirq, and what a hypervisor stole.
         let ticks: Vec<f64> =
             read("/proc/stat").split_whitespace().skip(1).take(8).flat_map(str::parse).collect();
-        let (all, idle) = (ticks.iter().sum::<f64>(), ticks.iter().skip(3).take(2).sum::<f64>());
+        let all_ticks: f64 = ticks.iter().sum();
+        let idle_ticks: f64 = ticks.iter().skip(3).take(2).sum();
         let usage =
             [UsageWho::RUSAGE_SELF, UsageWho::RUSAGE_CHILDREN].into_iter().flat_map(getrusage);
         let times = usage.flat_map(|usage| [usage.user_time(), usage.system_time()]);
         let ours: f64 = times.map(|time| time.tv_sec() as f64 + time.tv_usec() as f64 / 1e6).sum();
-        Self([all, all - idle - ours * TICKS_A_SECOND])
+        Self { all_ticks, their_ticks: all_ticks - idle_ticks - ours * TICKS_A_SECOND }
     }
 
     /// Their share of all CPU time since then, if enough ticks have passed to tell.
     pub fn share(&self) -> Option<f64> {
-        let ([all, others], [all_now, others_now]) = (self.0, Self::watch().0);
-        (all_now - all >= 40.0).then(|| ((others_now - others) / (all_now - all)).clamp(0.0, 1.0))
+        let now = Self::watch();
+        let all = now.all_ticks - self.all_ticks;
+        let theirs = now.their_ticks - self.their_ticks;
+        (all >= 40.0).then(|| (theirs / all).clamp(0.0, 1.0))
     }
 }
 
@@ -116,8 +123,8 @@ pub fn disturbances(machine: &Machine) -> Vec<String> {
     let neighbours = Neighbours::watch();
     std::thread::sleep(Duration::from_millis(500));
     let is = |path: &str, value: &str| read(format!("/sys/{path}")).trim() == value;
-    let (share, governor) =
-        (neighbours.share().unwrap_or(0.0), machine.governor.as_deref().unwrap_or("performance"));
+    let share = neighbours.share().unwrap_or(0.0);
+    let governor = machine.governor.as_deref().unwrap_or("performance");
     let cpus = read("/proc/cpuinfo");
     let found = [
         (
@@ -127,7 +134,8 @@ pub fn disturbances(machine: &Machine) -> Vec<String> {
         (
             governor != "performance",
             format!(
-                "the CPU's governor is `{governor}`, so its clock follows the load: set it to `performance`"
+                "the CPU's governor is `{governor}`, so its clock follows the load: \
+                 set it to `performance`"
             ),
         ),
         (
@@ -181,6 +189,14 @@ pub fn peak_resident_bytes() -> u64 {
     tree_bytes(std::process::id(), "VmHWM")
 }
 
+/// Whether this process was started with the signal ignored, as `nohup` does with SIGHUP.
+pub fn ignores_signal(number: i32) -> bool {
+    let status = read("/proc/self/status");
+    let mask = field(&status, "SigIgn", ':').and_then(|mask| u64::from_str_radix(mask, 16).ok());
+    mask.is_some_and(|mask| mask & (1 << (number - 1)) != 0)
+}
+
+/// How many threads this process has.
 pub fn running_threads() -> Option<usize> {
     field(&read("/proc/self/status"), "Threads", ':')?.parse().ok()
 }

@@ -85,7 +85,8 @@ impl Estimate {
     pub fn trimmed_mean(values: impl IntoIterator<Item = f64>) -> Self {
         let values = sorted(values);
         let kept = &values[values.len() / 5..values.len() - values.len() / 5];
-        let (least, most) = (kept[0], kept[kept.len() - 1]);
+        let least = kept[0];
+        let most = kept[kept.len() - 1];
         let winsorised: Vec<f64> = values.iter().map(|value| value.max(least).min(most)).collect();
         Self::new(mean(kept), squared_deviations(&winsorised), kept.len())
     }
@@ -156,7 +157,8 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
 /// Interpolates linearly between ranks, as NumPy does by default.
 fn quantile(sorted: &[f64], fraction: f64) -> f64 {
     let rank = fraction * (sorted.len() - 1) as f64;
-    let (below, above) = (sorted[rank.floor() as usize], sorted[rank.ceil() as usize]);
+    let below = sorted[rank.floor() as usize];
+    let above = sorted[rank.ceil() as usize];
     if below == above { below } else { below + (above - below) * rank.fract() }
 }
 
@@ -173,24 +175,30 @@ fn squared_deviations(values: &[f64]) -> f64 {
 
 #[cfg(test)]
 mod tests {
+    use proptest::collection::vec;
+    use proptest::proptest;
     use rand::rngs::ChaCha8Rng;
     use rand::{RngExt, SeedableRng};
 
     use super::*;
 
-    #[test]
-    fn summaries_are_ordered_and_scale_with_their_samples() {
-        let mut rng = ChaCha8Rng::seed_from_u64(2);
-        for _ in 0..300 {
-            let processes: Vec<Vec<f64>> = (0..rng.random_range(1..6))
-                .map(|_| {
-                    (0..rng.random_range(1..30)).map(|_| rng.random_range(0.001..50.0)).collect()
-                })
-                .collect();
-            let doubled: Vec<Vec<f64>> =
-                processes.iter().map(|p| p.iter().map(|ms| ms * 2.0).collect()).collect();
-            let [one, two] = [&processes, &doubled]
-                .map(|p| Latency::of(&[p.iter().map(Vec::as_slice).collect()]));
+    fn summary(processes: &[Vec<f64>]) -> Latency {
+        Latency::of(&[processes.iter().map(Vec::as_slice).collect()])
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(300))]
+
+        #[test]
+        fn summaries_are_ordered_and_scale_with_their_samples(
+            processes in vec(vec(0.001..50.0, 1..30), 1..6),
+        ) {
+            let mut doubled = processes.clone();
+            for sample in doubled.iter_mut().flatten() {
+                *sample *= 2.0;
+            }
+            let one = summary(&processes);
+            let two = summary(&doubled);
 
             assert!([one.min, one.median, one.p95, one.p99, one.max].is_sorted());
             assert_eq!(one.ci95.is_some(), processes.len() > 1);
@@ -227,5 +235,14 @@ mod tests {
         });
 
         assert!((1860..=1940).contains(&covered.count()));
+    }
+
+    #[test]
+    fn the_difference_of_trimmed_means_has_scipys_yuen_interval() {
+        let one = Estimate::trimmed_mean([1.0, 2.0, 4.0, 8.0, 9.0, 11.0, 12.0, 17.0, 30.0, 90.0]);
+        let difference = one - Estimate::trimmed_mean([3.0, 3.5, 5.0, 6.0, 6.5, 40.0]);
+        let [low, high] = difference.interval().unwrap();
+
+        assert!((low + 2.708_581).abs() < 1e-6 && (high - 12.541_914).abs() < 1e-6, "{low} {high}");
     }
 }

@@ -10,52 +10,57 @@ use nix::time::ClockId;
 
 use crate::backend::{self, Loader};
 use crate::machine;
-use crate::protocol::{Action, Event, Measure, Request, Score, VERSION};
-use crate::task::{Engine, Workload, generate};
-use crate::value::{Process, Unavailable};
+use crate::protocol::{Action, Event, Measure, Request, VERSION};
+use crate::task::Workload;
+use crate::value::Process;
 
 /// Answers a request. Returns whether that went well.
 pub fn serve(request: &str) -> Result<bool> {
-    // Libraries print. From here on descriptor 1 is stderr, and only `events` reaches the parent.
-    let mut events = File::from(io::stdout().as_fd().try_clone_to_owned()?);
-    nix::unistd::dup2_stdout(io::stderr())?;
-    let mut send =
-        |event: Event| Ok(events.write_all((serde_json::to_string(&event)? + "\n").as_bytes())?);
-    let Err(error) = answer(request, &mut send) else { return Ok(true) };
-    send(Event::Error { message: format!("{error:#}"), unavailable: error.is::<Unavailable>() })?;
+    let mut events = Events::take_stdout()?;
+    let Err(error) = answer(request, &mut events) else { return Ok(true) };
+    events.send(&Event::from(&error))?;
     Ok(false)
 }
 
-fn answer(line: &str, send: &mut impl FnMut(Event) -> Result<()>) -> Result<()> {
+/// The stream that reaches the parent.
+struct Events(File);
+
+impl Events {
+    /// Libraries print, so from here on descriptor 1 is stderr.
+    fn take_stdout() -> Result<Self> {
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        nix::unistd::dup2_stdout(io::stderr())?;
+        Ok(Self(stdout))
+    }
+
+    fn send(&mut self, event: &Event) -> Result<()> {
+        let line = serde_json::to_string(event)? + "\n";
+        Ok(self.0.write_all(line.as_bytes())?)
+    }
+}
+
+fn answer(line: &str, events: &mut Events) -> Result<()> {
     let Request { protocol, action, setup } =
         serde_json::from_str(line).context("cannot read the request")?;
     if protocol != VERSION {
         bail!("the request is of protocol {protocol}, and this runner speaks {VERSION}");
     }
     let Some(Loader::BuiltIn(load)) =
-        backend::find(&setup.backend, setup.task).map(|backend| backend.loader)
+        backend::find(&setup.backend, &setup.task).map(|backend| backend.loader)
     else {
         bail!("this runner has no backend `{}` for `{}`", setup.backend, setup.task)
     };
     let start = Instant::now();
-    let (engine, runtime) = load(&setup)?;
+    let (mut engine, runtime) = load(&setup)?;
     let load_ms = milliseconds(start.elapsed());
     match action {
-        Action::Describe => send(Event::Signature(engine.signature())),
-        Action::Score(Score { prompt_tokens, tokens, output_folder, .. }) => {
-            let Engine::Generate(mut model) = engine else {
-                bail!("only a language model can score")
-            };
-            send(Event::Output {
-                output: generate::score(model.as_mut(), &prompt_tokens, &tokens, &output_folder)?,
-            })
-        }
+        Action::Describe => events.send(&Event::Signature(engine.signature())),
+        Action::Ask(question) => events.send(&Event::Output { output: engine.answer(&question)? }),
         Action::Measure(measure) => {
-            let mut workload =
-                engine.into_workload(measure.data.clone(), setup.threads, setup.seed)?;
-            send(Event::Loaded(runtime))?;
+            let mut workload = engine.into_workload(&measure.data, &setup)?;
+            events.send(&Event::Loaded(runtime))?;
             let timed = time(workload.as_mut(), &measure)?;
-            send(Event::Samples(Process {
+            events.send(&Event::Samples(Process {
                 load_ms,
                 peak_rss_bytes: machine::peak_resident_bytes(),
                 peak_device_bytes: workload.peak_device_bytes(),
@@ -63,7 +68,7 @@ fn answer(line: &str, send: &mut impl FnMut(Event) -> Result<()>) -> Result<()> 
                 threads: machine::running_threads(),
                 ..timed
             }))?;
-            send(Event::Output { output: workload.output(&measure.output_folder)? })
+            events.send(&Event::Output { output: workload.output(&measure.output_folder)? })
         }
     }
 }
@@ -106,7 +111,8 @@ fn time(workload: &mut dyn Workload, measure: &Measure) -> Result<Process> {
 
         samples_ms.push(milliseconds(now - start));
         first_token_ms.extend(workload.first_token().map(|first| milliseconds(first - start)));
-        (lap, end) = (now - end, now);
+        lap = now - end;
+        end = now;
         if end - began >= duration {
             break;
         }
@@ -166,7 +172,7 @@ mod tests {
 
     fn calls(warmup: usize, timed: usize) -> Measure {
         Measure {
-            data: Payload::Infer { items: Vec::new() },
+            data: Payload::new(&()).unwrap(),
             warmup,
             timed,
             duration_ms: None,

@@ -20,6 +20,7 @@ use crate::files;
 
 const ATTEMPTS: u32 = 3;
 
+/// A file to download, with the bearer token to send and the sha256 that it must have.
 pub struct Remote {
     pub url: String,
     pub token: Option<String>,
@@ -38,23 +39,21 @@ impl Remote {
     /// Makes sure that `path` holds the file, and returns its sha256.
     pub fn cached_at(&self, path: &Path, offline: bool) -> Result<String> {
         let record = hidden_beside(path, "sha256");
-        let intact = || {
-            let expected = self.sha256.clone().or_else(|| fs::read_to_string(&record).ok())?;
-            files::sha256_of_file(path).ok().filter(|actual| *actual == expected)
-        };
-        if let Some(sha256) = intact() {
+        if let Some(sha256) = self.intact_sha256(path, &record) {
             return Ok(sha256);
         }
         if offline {
             let state = if path.exists() { "is damaged or outdated in" } else { "is not in" };
             bail!(
                 "{} {state} the cache, and --offline forbids downloading it\n\
-                 help: run once without --offline, or put the file in a folder named by RUNNER_ASSETS",
+                 help: run once without --offline, \
+                 or put the file in a folder named by RUNNER_ASSETS",
                 self.shown()
             );
         }
         let _lock = lock(path)?;
-        if let Some(sha256) = intact() {
+        // Another run may have fetched the file while this one waited for the lock.
+        if let Some(sha256) = self.intact_sha256(path, &record) {
             return Ok(sha256);
         }
         let part = hidden_beside(path, "part");
@@ -69,19 +68,23 @@ impl Remote {
         fetched.with_context(|| format!("cannot download {}", self.shown()))
     }
 
+    /// Fetches a short text, without the cache.
     pub fn text(&self) -> Result<String> {
-        Ok(self
-            .request(Some(Duration::from_secs(60)))?
-            .body_mut()
-            .with_config()
-            .limit(64 << 20)
-            .read_to_string()?)
+        let mut response = self.request(Some(Duration::from_secs(60)))?;
+        Ok(response.body_mut().with_config().limit(64 << 20).read_to_string()?)
     }
 
+    /// The cached file's sha256, if it is the pinned one or, with no pin, the recorded one.
+    fn intact_sha256(&self, path: &Path, record: &Path) -> Option<String> {
+        let expected = self.sha256.clone().or_else(|| fs::read_to_string(record).ok())?;
+        files::sha256_of_file(path).ok().filter(|actual| *actual == expected)
+    }
+
+    /// Downloads the file to `part`, and returns its sha256.
     fn save(&self, part: &Path) -> Result<String> {
         let body = self.request(None)?.into_body();
         if !io::stderr().is_terminal() {
-            files::say(&format!("downloading {}", self.shown()));
+            crate::console::say(&format!("downloading {}", self.shown()));
         }
         let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
         let style =
@@ -103,6 +106,7 @@ impl Remote {
         }
     }
 
+    /// Sends the request, and sends it again if the server is busy or has a passing fault.
     fn request(&self, limit: Option<Duration>) -> Result<Response<Body>> {
         let agent = ureq::config::Config::builder()
             .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
@@ -122,23 +126,21 @@ impl Remote {
                 request = request.header("Authorization", format!("Bearer {token}"));
             }
             let response = request.call().map_err(|cause| {
-                anyhow!("{cause}\nhelp: check the network, or put the file in a folder named by RUNNER_ASSETS")
+                anyhow!(
+                    "{cause}\n\
+                     help: check the network, or put the file in a folder named by RUNNER_ASSETS"
+                )
             })?;
             let status = response.status();
             match status.as_u16() {
                 200 => return Ok(response),
                 429 | 500 | 502..=504 if attempt < ATTEMPTS => {
-                    let asked = response
-                        .headers()
-                        .get("retry-after")
-                        .and_then(|value| value.to_str().ok()?.parse().ok());
-                    std::thread::sleep(Duration::from_secs(
-                        asked.unwrap_or(u64::from(attempt)).min(60),
-                    ));
+                    std::thread::sleep(retry_delay(&response, attempt));
                     attempt += 1;
                 }
                 401 | 403 => bail!(
-                    "the server answered {status}\nhelp: check the address; a private or gated hf:// repository needs HF_TOKEN"
+                    "the server answered {status}\n\
+                     help: check the address; a private or gated hf:// repository needs HF_TOKEN"
                 ),
                 429 | 500.. => bail!("the server answered {status}\nhelp: try again later"),
                 _ => bail!("the server answered {status}\nhelp: check the address"),
@@ -152,15 +154,16 @@ impl Remote {
     }
 }
 
+/// The wait that the server asks for, up to a minute, or else a second for each attempt so far.
+fn retry_delay(response: &Response<Body>, attempt: u32) -> Duration {
+    let header = response.headers().get("retry-after");
+    let asked = header.and_then(|value| value.to_str().ok()?.parse().ok());
+    Duration::from_secs(asked.unwrap_or(u64::from(attempt)).min(60))
+}
+
 /// Waits until no other run is filling the cache entry at `path`.
 pub fn lock(path: &Path) -> Result<File> {
-    let take = || -> io::Result<File> {
-        fs::create_dir_all(path.parent().unwrap_or(path))?;
-        let file = File::create(hidden_beside(path, "lock"))?;
-        file.lock()?;
-        Ok(file)
-    };
-    take().map_err(|cause| {
+    take_lock(path).map_err(|cause| {
         anyhow!(
             "cannot write {}: {cause}\nhelp: set RUNNER_CACHE to a folder that you can write",
             path.display()
@@ -168,15 +171,25 @@ pub fn lock(path: &Path) -> Result<File> {
     })
 }
 
+fn take_lock(path: &Path) -> io::Result<File> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let file = File::create(hidden_beside(path, "lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// The message for a file whose sha256 is not the pinned one.
 pub fn wrong_hash(what: &str, actual: &str, pinned: &str) -> String {
     format!(
-        "{what} has sha256 {actual}, not the pinned {pinned}\nhelp: if the file was meant to change, pin the new value"
+        "{what} has sha256 {actual}, not the pinned {pinned}\n\
+         help: if the file was meant to change, pin the new value"
     )
 }
 
+/// The last part of an address, as a name that is safe to give a file in the cache.
 pub fn file_name(url: &str) -> String {
-    let last =
-        percent_decode_str(without_query(url).rsplit('/').next().unwrap_or("")).decode_utf8_lossy();
+    let escaped = without_query(url).rsplit('/').next().unwrap_or("");
+    let last = percent_decode_str(escaped).decode_utf8_lossy();
     if last.is_empty() || last.starts_with('.') || last.contains(['/', '\0']) {
         files::file_name(&last)
     } else {

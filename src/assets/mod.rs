@@ -13,7 +13,7 @@ use anyhow::{Context, Result, bail};
 use crate::files;
 use crate::spec::{Form, Source, expand};
 
-pub use runtime::library;
+pub use runtime::{NotCached, library};
 
 /// A source, found.
 #[derive(Clone, Debug)]

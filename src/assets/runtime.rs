@@ -8,8 +8,17 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, bail};
 
 use super::{Store, download};
-use crate::files;
 use crate::spec::NativeLibrary;
+use crate::{console, files};
+
+/// The pinned library would have to be downloaded, which `--offline` forbids.
+#[derive(Debug, thiserror::Error)]
+#[error("{package} {version} is not in the cache, and --offline forbids downloading it\n{help}")]
+pub struct NotCached {
+    pub package: &'static str,
+    pub version: &'static str,
+    help: String,
+}
 
 /// The library to load when a model names none: the environment's, or else the pinned one.
 pub fn library(store: &mut Store, library: &NativeLibrary) -> Result<PathBuf> {
@@ -41,16 +50,14 @@ pub fn library(store: &mut Store, library: &NativeLibrary) -> Result<PathBuf> {
         return Ok(std::path::absolute(found)?);
     }
     if store.offline {
-        bail!(
-            "{package} {version} is not in the cache, and --offline forbids downloading it\n{by_hand}"
-        );
+        return Err(NotCached { package, version, help: by_hand }.into());
     }
     let _lock = download::lock(&path)?;
     if !intact() {
-        files::say(&format!("fetching {package} {version} with pip"));
+        console::say(&format!("fetching {package} {version} with pip"));
         unpack(library, sha256, &path)
             .map_err(|cause| anyhow!("cannot fetch {package} {version}: {cause:#}\n{by_hand}"))?;
-        files::say(&format!("unpacked {} and checked its sha256", path.display()));
+        console::say(&format!("unpacked {} and checked its sha256", path.display()));
     }
     Ok(path)
 }

@@ -12,7 +12,7 @@ pub const PYTHON_HELPER: &str = include_str!("runner_worker.py");
 
 pub const BACKEND: Backend = Backend {
     name: "worker",
-    tasks: super::EVERY_TASK,
+    tasks: &[],
     schema: WorkerKeys::json_schema,
     needs,
     loader: Loader::External,

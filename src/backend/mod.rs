@@ -6,17 +6,19 @@
 mod candle;
 pub mod external;
 mod onnx;
+mod recognise;
 mod tflite;
 mod tiktoken;
 mod tokenizers;
 
 use anyhow::Result;
 use schemars::{Schema, SchemaGenerator};
+use serde::Serialize;
 
-use crate::spec::{Keys, NativeLibrary, Problem, Table, TaskName, Want};
-use crate::task::{self, Engine};
+use crate::spec::{Keys, NativeLibrary, Problem, Table, Want};
+use crate::task::Engine;
 use crate::value::{Runtime, Setup};
-pub use candle::ARCHITECTURES;
+pub use recognise::{FILE_ENDINGS, built_in_models, recognise};
 
 pub const ALL: &[Backend] = &[
     tflite::BACKEND,
@@ -28,23 +30,34 @@ pub const ALL: &[Backend] = &[
     external::BACKEND,
 ];
 
-pub fn find(name: &str, task: TaskName) -> Option<&'static Backend> {
-    ALL.iter().find(|backend| backend.name == name && backend.tasks.contains(&task))
+/// The backend of this name that can do the task.
+pub fn find(name: &str, task: &str) -> Option<&'static Backend> {
+    ALL.iter().find(|backend| backend.name == name && backend.can_do(task))
 }
 
 pub struct Backend {
     pub name: &'static str,
-    pub tasks: &'static [TaskName],
+    /// The tasks that it has code for. A user's own program can do any.
+    tasks: &'static [&'static str],
     pub schema: fn(&mut SchemaGenerator) -> Schema,
     /// Validates a model's keys, and says what it needs. Opens nothing.
     pub needs: fn(&Keys) -> Result<Needs, Problem>,
     pub loader: Loader,
 }
 
+impl Backend {
+    pub fn can_do(&self, task: &str) -> bool {
+        matches!(self.loader, Loader::External) || self.tasks.contains(&task)
+    }
+}
+
+/// A model that is ready for its task, and what runs it.
+pub type Loaded = (Box<dyn Engine>, Runtime);
+
 #[derive(Clone, Copy)]
 pub enum Loader {
     /// Runs inside `runner worker`.
-    BuiltIn(fn(&Setup) -> Result<(Engine, Runtime)>),
+    BuiltIn(fn(&Setup) -> Result<Loaded>),
     /// Left out of this build, for want of the named cargo feature.
     #[allow(dead_code, reason = "a build with every feature has none")]
     Missing(&'static str),
@@ -66,9 +79,7 @@ pub struct Needs {
     pub crash_help: Option<&'static str>,
 }
 
-/// The named keys of a model, to travel as [`Setup::options`].
-fn options(keys: &Keys, names: &[&str]) -> Table {
-    names.iter().filter_map(|&name| Some((name.into(), keys.table().get(name)?.clone()))).collect()
+/// A backend's own keys, as they travel to its worker in [`Setup::options`].
+fn options(keys: &impl Serialize) -> Table {
+    serde_json::to_value(keys).and_then(serde_json::from_value).expect("keys are a table")
 }
-
-const EVERY_TASK: &[TaskName] = &task::ALL;

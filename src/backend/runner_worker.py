@@ -51,9 +51,9 @@ class Cell:
         self.input: dict[str, Any] = request["input"]
         self.versions: dict[str, str] = {"python": "{}.{}.{}".format(*sys.version_info)}
         self.notes: list[str] = []
-        self._data: dict[str, Any] = request.get("data", {})
+        self.data: dict[str, Any] = request.get("data", {})
         if self.task == "generate":
-            self.input.update(self._data)
+            self.input.update(self.data)
         if self.task == "speech-tokens":
             self.input = {"window": 30, "overlap": 4, "tail": "keep", **self.input}
         self._first_token: int | None = None
@@ -75,18 +75,18 @@ class Cell:
     def documents(self) -> list[str]:
         """For `tokenize`: the corpus."""
         ends = array.array("Q")
-        with open(self._data["ends"], "rb") as file:
+        with open(self.data["ends"], "rb") as file:
             ends.frombytes(file.read())
-        with open(self._data["text"], "rb") as file:
+        with open(self.data["text"], "rb") as file:
             return [file.read(end - file.tell()).decode() for end in ends]
 
     def mel(self) -> Any:
         """For `speech-tokens`: the whole recording's log-mel, a NumPy array of [128, frames]."""
-        return _read_tensor(self._data["mel"])
+        return _read_tensor(self.data["mel"])
 
     def prompt(self) -> str:
         """For `generate`: the prompt. `input` has the settings, with their defaults filled in."""
-        return str(self._data["prompt"])
+        return str(self.data["prompt"])
 
     def first_token(self) -> None:
         """For `generate`: call it when a call's first token exists. Later calls do nothing."""
@@ -96,9 +96,9 @@ class Cell:
     def _refill(self, call: int) -> None:
         if self._tensors is None:
             return
-        index = call % len(self._data["items"])
+        index = call % len(self.data["items"])
         if self._pristine is None or self._pristine[0] != index:
-            item = self._data["items"][index]["tensors"]
+            item = self.data["items"][index]["tensors"]
             self._pristine = index, {raw["name"]: _read_tensor(raw) for raw in item}
         for name, fresh in self._pristine[1].items():
             held = self._tensors.get(name)
@@ -188,7 +188,8 @@ def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -
     own.pop("peak_device_bytes", None)
     _send("samples", metrics={name: float(value) for name, value in own.items()}, **figures)
 
-    _send("output", output=_OUTPUTS[cell.task](model, cell, result, request["output_folder"]))
+    write_output = _OUTPUTS.get(cell.task, _plain_output)
+    _send("output", output=write_output(model, cell, result, request["output_folder"]))
     (model.method("close") or (lambda: None))()
 
 
@@ -235,7 +236,7 @@ def _time(model: _Model, cell: Cell, request: dict[str, Any]) -> tuple[dict[str,
 
 
 def _infer_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[str, Any]:
-    count = len(cell._data["items"])
+    count = len(cell.data["items"])
     items = []
     for index in range(count):
         if count > 1:
@@ -337,6 +338,11 @@ def _speech_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[
     while len(tokens) == 1 and isinstance(tokens[0], (list, tuple)):
         tokens = list(tokens[0])
     return {"tokens": [int(token) for token in tokens]}
+
+
+def _plain_output(model: _Model, cell: Cell, result: Any, folder: str) -> Any:
+    """For a task with no form of its own here, the result is already what the task reads."""
+    return model.output(result)
 
 
 def _listed(values: Any) -> list[Any]:

@@ -1,14 +1,15 @@
 //! The backend `tiktoken`: OpenAI's encodings, on `tiktoken-rs`.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Backend, Loader, Needs};
-use crate::spec::{Keys, Problem, TaskName};
+use crate::spec::{Keys, Problem};
+use crate::task::tokenize;
 
 pub const BACKEND: Backend = Backend {
     name: "tiktoken",
-    tasks: &[TaskName::Tokenize],
+    tasks: &[tokenize::NAME],
     schema: TiktokenKeys::json_schema,
     needs,
     loader: cfg_select! {
@@ -17,13 +18,13 @@ pub const BACKEND: Backend = Backend {
     },
 };
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 struct TiktokenKeys {
     /// the vocabulary, such as "o200k_base"
     encoding: Encoding,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 enum Encoding {
     O200kBase,
@@ -36,8 +37,7 @@ enum Encoding {
 }
 
 fn needs(keys: &Keys) -> Result<Needs, Problem> {
-    let TiktokenKeys { encoding: _checked } = keys.parse()?;
-    Ok(Needs { options: super::options(keys, &["encoding"]), ..Needs::default() })
+    Ok(Needs { options: super::options(&keys.parse::<TiktokenKeys>()?), ..Needs::default() })
 }
 
 #[cfg(feature = "tiktoken")]
@@ -49,16 +49,15 @@ mod engine {
     use tiktoken_rs::CoreBPE;
 
     use super::{Encoding, TiktokenKeys};
-    use crate::task::Engine;
-    use crate::task::tokenize::Tokenizer;
-    use crate::value::Runtime;
-    use crate::value::Setup;
+    use crate::backend::Loaded;
+    use crate::task::tokenize::{self, Tokenizer};
+    use crate::value::{Runtime, Setup};
 
     /// One encoder for each thread: threads that share one contend for its regular
     /// expression's scratch space, and two of them reach only 1.5 times the speed of one.
     struct Encoders(Vec<CoreBPE>);
 
-    pub fn load(setup: &Setup) -> Result<(Engine, Runtime)> {
+    pub fn load(setup: &Setup) -> Result<Loaded> {
         let make = match setup.options::<TiktokenKeys>()?.encoding {
             Encoding::O200kBase => tiktoken_rs::o200k_base,
             Encoding::O200kHarmony => tiktoken_rs::o200k_harmony,
@@ -71,9 +70,10 @@ mod engine {
         let encoders = loaders.install(|| {
             (0..setup.threads).into_par_iter().map(|_| make()).collect::<Result<_>>()
         })?;
-        let note = "tiktoken keeps no cache of words, so a corpus that it has seen is no faster; each thread has its own copy of the vocabulary";
+        let note = "tiktoken keeps no cache of words, so a corpus that it has seen is no faster; \
+                    each thread has its own copy of the vocabulary";
         Ok((
-            Engine::Tokenize(Box::new(Encoders(encoders))),
+            tokenize::engine(Encoders(encoders)),
             Runtime::of("tiktoken-rs", "0.12.1").with_note(note),
         ))
     }

@@ -6,11 +6,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Backend, Loader, Needs};
-use crate::spec::{Form, Keys, Problem, Source, TaskName, Want};
+use crate::spec::{Form, Keys, Problem, Source, Want};
+use crate::task::tokenize;
 
 pub const BACKEND: Backend = Backend {
     name: "tokenizers",
-    tasks: &[TaskName::Tokenize],
+    tasks: &[tokenize::NAME],
     schema: TokenizersKeys::json_schema,
     needs,
     loader: cfg_select! {
@@ -47,22 +48,22 @@ mod engine {
     use anyhow::{Context, Error, Result, anyhow};
     use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
 
+    use crate::backend::Loaded;
     use crate::files;
-    use crate::task::Engine;
-    use crate::task::tokenize::Tokenizer;
-    use crate::value::Runtime;
-    use crate::value::Setup;
+    use crate::task::tokenize::{self, Tokenizer};
+    use crate::value::{Runtime, Setup};
 
-    const NOTE: &str = "the cache of words is emptied before each call, off the clock, so every call meets the corpus anew";
+    const NOTE: &str = "the cache of words is emptied before each call, off the clock, \
+                        so every call meets the corpus anew";
 
-    pub fn load(setup: &Setup) -> Result<(Engine, Runtime)> {
+    pub fn load(setup: &Setup) -> Result<Loaded> {
         let path = setup.file("path")?;
         let path = if path.is_dir() { path.join(super::FILE) } else { path.into() };
         let json = files::read_text(&path, 1 << 30)?;
         let refusal = match Current::new(&json) {
             Ok(current) => {
                 return Ok((
-                    Engine::Tokenize(Box::new(current)),
+                    tokenize::engine(current),
                     Runtime::of("tokenizers", "1.0.0-rc.3").with_note(NOTE),
                 ));
             }
@@ -83,7 +84,7 @@ mod engine {
             "tokenizers 1.0 refuses this file ({refusal}), so it ran on 0.23, which is far slower"
         );
         Ok((
-            Engine::Tokenize(Box::new(legacy)),
+            tokenize::engine(legacy),
             Runtime::of("tokenizers", "0.23.2").with_note(NOTE).with_note(&why),
         ))
     }

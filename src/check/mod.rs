@@ -1,4 +1,4 @@
-//! Results to verdicts. Start at [`outputs`] and [`limit::checks`].
+//! Results to verdicts, as far as that is the same for every task. Start at [`Evidence`].
 //!
 //! Three rules hold everywhere: a check that had nothing to compare fails, NaN never passes,
 //! and a failed cell fails its checks.
@@ -7,120 +7,104 @@
     reason = "a finding is the answer either way, and is made once a check"
 )]
 
-mod corpus;
-mod finding;
-pub mod generation;
-mod inference;
 pub mod limit;
 pub mod parity;
-pub mod scores;
-mod speech;
 pub mod speed;
-mod tensor;
-#[cfg(test)]
-mod tests;
+pub mod tensor;
 
 use std::collections::HashMap;
 
-use anyhow::Result;
+use crate::report::{Cell, Check, Finding, MeasuredCell, Verdict};
+use crate::value::{Blobs, Label, Metric, Output, Process};
 
-use crate::report::{Cell, Check, Status, Verdict};
-use crate::spec::{Spec, Tolerance};
-use crate::value::{Label, Output, Process};
-pub use finding::{Finding, short};
+/// A task's way of comparing outputs, with a spec's tolerances bound to it.
+pub trait Rule {
+    /// Whether one model still gives what it gave. This is the rule for goldens.
+    fn same_output(&self, reference: &Output, candidate: &Output, blobs: &Blobs) -> Finding;
 
-/// Gives the bytes that have a sha256.
-pub type Load<'a> = &'a dyn Fn(&str) -> Result<Vec<u8>>;
+    /// Whether two models give the same answers.
+    fn parity(&self, pair: &parity::Pair<Output>) -> Finding;
 
-/// All that checks may look at. They open nothing themselves.
+    /// Whether parity rests on questions to the workers, and not on the outputs alone.
+    fn asks_workers(&self) -> bool;
+}
+
+/// A task's metric for one process alone, by the metric's name.
+pub type ProcessRate<'a> = &'a dyn Fn(&MeasuredCell, &Process, &str) -> Option<f64>;
+
+/// The cells that checks look at.
 pub struct Evidence<'a> {
     /// Every cell of the spec, whether or not this run had it.
-    pub labels: &'a [&'a Label],
-    pub cells: HashMap<&'a str, &'a Cell>,
-    /// Every distinct output of each cell: all of them must pass.
-    pub outputs: HashMap<&'a str, &'a [Output]>,
-    pub load: Load<'a>,
-    /// By the scoring cell's id, and the id of the cell whose tokens it scored.
-    pub scores: &'a HashMap<(String, String), scores::Scores>,
-    /// A task's metric for one process alone, from its median call.
-    pub rate: &'a dyn Fn(&Cell, &Process, &str) -> Option<f64>,
+    pub labels: Vec<&'a Label>,
+    cells: HashMap<&'a str, &'a Cell>,
+    throughput: Metric,
+    rate: ProcessRate<'a>,
 }
 
 impl<'a> Evidence<'a> {
-    /// The cells with their results, or else what their lack means for a check.
-    pub fn measured<const N: usize>(&self, labels: [&Label; N]) -> Result<[&'a Cell; N], Finding> {
-        let cells = labels.map(|label| match self.cells.get(label.id.as_str()) {
-            Some(&cell) if cell.status == Status::Ok => Ok(cell),
-            Some(cell) if cell.status == Status::Failed => {
-                Err(Finding::fail(format!("{} failed", label.id)))
-            }
-            Some(_) => Err(Finding::new(Verdict::Skipped, format!("{} was skipped", label.id))),
-            None => {
-                Err(Finding::new(Verdict::Skipped, format!("{} is not part of this run", label.id)))
-            }
-        });
-        let measured: Vec<&Cell> = cells.iter().flatten().copied().collect();
-        measured.try_into().map_err(|_| Finding::worst(cells.into_iter().filter_map(Result::err)))
+    pub fn new(
+        labels: Vec<&'a Label>,
+        cells: &'a [Cell],
+        throughput: Metric,
+        rate: ProcessRate<'a>,
+    ) -> Self {
+        let cells = cells.iter().map(|cell| (cell.label().id.as_str(), cell)).collect();
+        Self { labels, cells, throughput, rate }
+    }
+
+    /// The cell with this id, if it is part of this run.
+    pub fn cell(&self, id: &str) -> Option<&'a Cell> {
+        self.cells.get(id).copied()
+    }
+
+    /// Whether the cell is part of this run.
+    pub fn has(&self, label: &Label) -> bool {
+        self.cell(&label.id).is_some()
     }
 
     /// The cells of this run, in the spec's order.
-    pub fn chosen(&self) -> impl Iterator<Item = &'a Label> {
-        self.labels.iter().copied().filter(|label| self.has(label))
+    pub fn chosen(&self) -> impl Iterator<Item = &'a Cell> {
+        self.labels.iter().filter_map(|label| self.cell(&label.id))
+    }
+
+    /// A cell's result, or else what its lack means for a check.
+    pub fn measured(&self, label: &Label) -> Result<&'a MeasuredCell, Finding> {
+        let id = &label.id;
+        match self.cell(id) {
+            Some(Cell::Measured(cell)) => Ok(cell),
+            Some(Cell::Failed(_)) => Err(Finding::fail(format!("{id} failed"))),
+            Some(Cell::Skipped(_)) => Err(Finding::skipped(format!("{id} was skipped"))),
+            None => Err(Finding::skipped(format!("{id} is not part of this run"))),
+        }
+    }
+
+    /// Like [`Self::measured`], for two cells. The graver lack counts.
+    pub fn both_measured(&self, labels: [&Label; 2]) -> Result<[&'a MeasuredCell; 2], Finding> {
+        match labels.map(|label| self.measured(label)) {
+            [Ok(one), Ok(other)] => Ok([one, other]),
+            results => Err(Finding::worst(results.into_iter().filter_map(Result::err))),
+        }
     }
 
     /// Each process's throughput, from its median call.
-    pub fn throughputs(&self, cell: &Cell) -> Vec<f64> {
-        let Some((name, _)) = cell.metrics.first() else { return Vec::new() };
+    pub fn throughputs(&self, cell: &MeasuredCell) -> Vec<f64> {
+        let name = self.throughput.name;
         cell.processes.iter().filter_map(|process| (self.rate)(cell, process, name)).collect()
     }
 
-    fn has(&self, label: &Label) -> bool {
-        self.cells.contains_key(label.id.as_str())
-    }
-}
-
-/// The checks on outputs, which need not be repeated when a cell gets more processes.
-pub fn outputs(spec: &Spec, evidence: &Evidence) -> Vec<Check> {
-    let mut checks: Vec<Check> = spec
-        .parity
-        .iter()
-        .flat_map(|parity| parity::checks(parity, &spec.tolerance, evidence))
-        .collect();
-    checks.extend(inference::unused_tolerances(spec, evidence));
-    checks
-}
-
-/// Whether one model still gives what it gave: the rule for goldens, with no allowance for
-/// renamed outputs or stray items.
-pub fn same_output(
-    expected: (&Output, Load),
-    actual: (&Output, Load),
-    tolerance: Tolerance,
-) -> Finding {
-    match (expected.0, actual.0) {
-        (Output::Infer(wanted), Output::Infer(got)) => {
-            let rules = inference::Rules { tolerance, names: None, min_pass_rate: 1.0 };
-            inference::compare((wanted, expected.1), (got, actual.1), &rules)
-        }
-        (Output::Tokenize(wanted), Output::Tokenize(got)) => {
-            corpus::compare((wanted, expected.1), (got, actual.1))
-        }
-        (Output::Generate(wanted), Output::Generate(got)) => {
-            generation::compare(wanted, got, tolerance.logprobs())
-        }
-        (Output::Speech(wanted), Output::Speech(got)) => speech::compare(wanted, got, 0.0),
-        _ => Finding::fail("the outputs are of different tasks"),
+    /// The metric that the task's speed-ups compare.
+    pub fn throughput_metric(&self) -> Metric {
+        self.throughput
     }
 }
 
 /// For `--strict`: whatever did not pass, fails.
 pub fn make_strict(checks: &mut [Check]) {
-    for check in checks
-        .iter_mut()
-        .filter(|check| matches!(check.verdict, Verdict::Skipped | Verdict::Inconclusive))
-    {
-        check.message =
-            format!("{}, which --strict counts as failed: {}", check.verdict, check.message);
-        check.verdict = Verdict::Fail;
+    for Check { finding, .. } in checks {
+        if matches!(finding.verdict, Verdict::Skipped | Verdict::Inconclusive) {
+            let prefix = format!("{}, which --strict counts as failed: ", finding.verdict);
+            finding.message.insert_str(0, &prefix);
+            finding.verdict = Verdict::Fail;
+        }
     }
 }

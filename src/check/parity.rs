@@ -1,113 +1,127 @@
 //! `[[parity]]`: whether two models of a spec give the same answers. Start at [`checks`].
 
-use super::{Evidence, Finding, inference, scores, speech};
-use crate::report::{Check, Verdict};
-use crate::spec::{Parity, Tolerance, ToleranceKeys};
-use crate::value::{Label, Output};
+use std::collections::HashMap;
 
-/// The reference's and the candidate's cells that are compared.
-pub fn pairs<'a>(parity: &Parity, labels: &[&'a Label]) -> Vec<(&'a Label, &'a Label)> {
-    let of = |model: &str| {
-        labels.iter().copied().filter(|label| label.model == model).collect::<Vec<_>>()
-    };
-    let references = of(&parity.reference);
-    let partners = |candidate: &'a Label| {
-        let alike: Vec<&Label> =
-            references.iter().copied().filter(|reference| reference.same_work(candidate)).collect();
-        // Where `exclude` took the reference's cell on these threads, any other will do.
-        let any = !alike.iter().any(|reference| reference.pairs_with(candidate));
-        let chosen = alike
-            .into_iter()
-            .enumerate()
-            .filter(move |(at, reference)| reference.pairs_with(candidate) || (any && *at == 0));
-        chosen.map(move |(_, reference)| (reference, candidate))
-    };
-    of(&parity.candidate).into_iter().flat_map(partners).collect()
+use anyhow::Result;
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::{Evidence, Rule};
+use crate::report::{Check, CheckKind, Finding};
+use crate::spec::{Parity, Table};
+use crate::value::{Blobs, Label, Output};
+
+/// Puts an untimed question to a fresh worker of a cell. This is the one road for such questions.
+pub trait Ask {
+    /// Returns the worker's `output`. The files that it names stay until the run ends.
+    fn ask(&self, cell: &Label, action: &str, arguments: Table) -> Result<Value>;
 }
 
-pub fn checks(parity: &Parity, general: &ToleranceKeys, evidence: &Evidence) -> Vec<Check> {
-    let pairs = pairs(parity, evidence.labels);
-    if pairs.is_empty() {
-        let message = format!(
-            "{} and {} share no input, so there was nothing to compare",
-            parity.reference, parity.candidate
-        );
-        return vec![Finding::fail(message).into_check("parity", &parity.candidate, None)];
+/// What only the run itself has, and a saved report has not.
+pub struct WholeOutputs<'a> {
+    /// Every distinct output of each measured cell, by its id. All of them must pass.
+    pub by_cell: HashMap<&'a str, &'a [Output]>,
+    pub blobs: &'a Blobs,
+    pub workers: &'a dyn Ask,
+}
+
+/// Two cells whose answers are compared.
+pub struct Pair<'a, O> {
+    pub reference: Side<'a, O>,
+    pub candidate: Side<'a, O>,
+    pub keys: &'a Parity,
+    pub blobs: &'a Blobs,
+    pub workers: &'a dyn Ask,
+}
+
+pub struct Side<'a, O> {
+    pub label: &'a Label,
+    /// Each distinct output, the first process's first. There is at least one.
+    pub outputs: Vec<&'a O>,
+}
+
+impl<O> Pair<'_, O> {
+    /// Compares the outputs as reference and candidate. Where a side is not deterministic, each
+    /// of its outputs is held against the other side's first.
+    pub fn compare_each(&self, compare: impl Fn(&O, &O) -> Finding) -> Finding {
+        let references = &self.reference.outputs;
+        let candidates = &self.candidate.outputs;
+        let of_candidates = candidates.iter().map(|candidate| compare(references[0], candidate));
+        let of_references =
+            references[1..].iter().map(|reference| compare(reference, candidates[0]));
+        Finding::worst(of_candidates.chain(of_references))
     }
-    let tolerance = Tolerance(&[&parity.tolerance, general]);
-    // Thread counts mostly give the same outputs, which are then compared once.
-    let mut known: Vec<([&[Output]; 2], Finding)> = Vec::new();
-    let mut check = |(reference, candidate): (&Label, &Label)| {
-        let finding = evidence.measured([reference, candidate]).map(|cells| {
-            let outputs = cells.map(|cell| evidence.outputs[cell.label.id.as_str()]);
-            let scored =
-                |label: &Label| evidence.scores.get(&(label.id.clone(), reference.id.clone()));
-            if let (
-                [[Output::Generate(expected), ..], [Output::Generate(actual), ..]],
-                Some(theirs),
-                Some(ours),
-            ) = (outputs, scored(reference), scored(candidate))
-            {
-                if outputs.iter().any(|side| side.len() > 1) && [theirs, ours].contains(&&Ok(None))
-                {
-                    return compare(outputs, parity, tolerance, evidence);
-                }
-                return scores::compare(
-                    (expected, theirs),
-                    (actual, ours),
-                    evidence.load,
-                    tolerance,
-                );
-            }
-            if matches!(outputs[0], [Output::Generate(_), ..]) {
-                return Finding::new(
-                    Verdict::Skipped,
-                    "the run was interrupted before the tokens were scored",
-                );
-            }
-            if known.last().is_none_or(|(last, _)| *last != outputs) {
-                known = vec![(outputs, compare(outputs, parity, tolerance, evidence))];
-            }
-            known[0].1.clone()
-        });
-        let against =
-            if reference.axes == candidate.axes { &reference.model } else { &reference.id };
-        finding.unwrap_or_else(|lack| lack).prefixed(&format!("against {against}: ")).into_check(
-            "parity",
-            &candidate.id,
-            Some(&reference.id),
-        )
-    };
-    pairs
-        .into_iter()
-        .filter(|(reference, candidate)| evidence.has(reference) || evidence.has(candidate))
-        .map(&mut check)
-        .collect()
 }
 
-/// Where a side is not deterministic, each of its outputs is held against the other's first.
-fn compare(
-    [references, candidates]: [&[Output]; 2],
+/// The cells that are compared, each as the reference's and then the candidate's.
+pub fn pairs<'a>(parity: &Parity, labels: &[&'a Label]) -> Vec<[&'a Label; 2]> {
+    let references = labels.iter().copied().filter(|label| label.model == parity.reference);
+    let references = references.collect_vec();
+    let mut pairs = Vec::new();
+    for &candidate in labels.iter().filter(|label| label.model == parity.candidate) {
+        let same_work = references.iter().copied().filter(|label| label.same_work(candidate));
+        let mut partners =
+            same_work.clone().filter(|label| label.pairs_with(candidate)).collect_vec();
+        if partners.is_empty() {
+            // `exclude` took the reference's cell on these threads, and any other will do.
+            partners.extend(same_work.take(1));
+        }
+        pairs.extend(partners.into_iter().map(|reference| [reference, candidate]));
+    }
+    pairs
+}
+
+/// One check for each pair of which this run has a cell.
+pub fn checks(
     parity: &Parity,
-    tolerance: Tolerance,
+    rule: &dyn Rule,
     evidence: &Evidence,
-) -> Finding {
-    let pairs = candidates.iter().map(|candidate| (&references[0], candidate));
-    let pairs = pairs.chain(references[1..].iter().map(|reference| (reference, &candidates[0])));
-    Finding::worst(pairs.map(|pair| match pair {
-        (Output::Infer(expected), Output::Infer(actual)) => {
-            let rules = inference::Rules {
-                tolerance,
-                names: Some(&parity.outputs),
-                min_pass_rate: parity.min_pass_rate.unwrap_or(1.0),
-            };
-            inference::compare((expected, evidence.load), (actual, evidence.load), &rules)
+    outputs: &WholeOutputs,
+) -> Vec<Check> {
+    let pairs = pairs(parity, &evidence.labels);
+    if pairs.is_empty() {
+        let Parity { reference, candidate, .. } = parity;
+        let message =
+            format!("{reference} and {candidate} share no input, so there was nothing to compare");
+        let kind = CheckKind::Parity { reference: None };
+        return vec![Finding::fail(message).into_check(kind, candidate)];
+    }
+    let mut checks = Vec::new();
+    let mut previous: Option<([&[Output]; 2], Finding)> = None;
+    for [reference, candidate] in pairs {
+        if !evidence.has(reference) && !evidence.has(candidate) {
+            continue;
         }
-        (Output::Speech(expected), Output::Speech(actual)) => {
-            speech::compare(expected, actual, tolerance.token_miss_rate())
-        }
-        (expected, actual) => {
-            super::same_output((expected, evidence.load), (actual, evidence.load), tolerance)
-        }
-    }))
+        let finding = match evidence.both_measured([reference, candidate]) {
+            Ok(_) => {
+                // Thread counts mostly give the same outputs, which are then compared once.
+                let both = [reference, candidate].map(|label| outputs.by_cell[label.id.as_str()]);
+                let finding = match previous.take() {
+                    Some((known, finding)) if known == both && !rule.asks_workers() => finding,
+                    _ => rule.parity(&outputs.pair(parity, reference, candidate)),
+                };
+                previous = Some((both, finding.clone()));
+                finding
+            }
+            Err(lack) => lack,
+        };
+        let name = if reference.axes == candidate.axes { &reference.model } else { &reference.id };
+        let finding = finding.prefixed(&format!("against {name}: "));
+        let kind = CheckKind::Parity { reference: Some(reference.id.clone()) };
+        checks.push(finding.into_check(kind, &candidate.id));
+    }
+    checks
+}
+
+impl WholeOutputs<'_> {
+    fn pair<'a>(
+        &'a self,
+        keys: &'a Parity,
+        reference: &'a Label,
+        candidate: &'a Label,
+    ) -> Pair<'a, Output> {
+        let [reference, candidate] = [reference, candidate]
+            .map(|label| Side { label, outputs: self.by_cell[label.id.as_str()].iter().collect() });
+        Pair { reference, candidate, keys, blobs: self.blobs, workers: self.workers }
+    }
 }

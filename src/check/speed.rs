@@ -1,9 +1,10 @@
 //! The rule for figures that vary from process to process. Start at [`Band::judge`].
 
-use super::finding::short;
 use crate::report::Verdict;
-use crate::spec::Tolerance;
+use crate::spec::Bands;
 use crate::stats::Estimate;
+use crate::text::short;
+use crate::value::MetricKind;
 
 /// A logarithm and back can move a figure by a rounding, which must not carry it over a bound.
 const ROUNDING: f64 = 1e-12;
@@ -38,15 +39,17 @@ impl std::fmt::Display for Band {
 }
 
 impl Band {
-    /// For the ratio of a throughput to its golden.
-    pub fn for_throughput(tolerance: Tolerance) -> Self {
-        let (slower, faster) = tolerance.throughput();
-        Self { min: 1.0 - slower, max: 1.0 + faster, includes_max: false }
-    }
-
-    /// For the ratio of peak memory to its golden.
-    pub fn for_memory(tolerance: Tolerance) -> Self {
-        Self { min: 1.0 - tolerance.memory(), max: 1.0 + tolerance.memory(), includes_max: true }
+    /// For the ratio of a figure of this kind to its golden.
+    pub fn around_golden(kind: MetricKind, bands: Bands) -> Self {
+        match kind {
+            MetricKind::Speed => {
+                Self { min: 1.0 - bands.slower, max: 1.0 + bands.faster, includes_max: false }
+            }
+            MetricKind::Size => {
+                Self { min: 1.0 - bands.memory, max: 1.0 + bands.memory, includes_max: true }
+            }
+            MetricKind::Quality => Self { min: 1.0, max: 1.0, includes_max: true },
+        }
     }
 
     fn is_below(self, value: f64) -> bool {
@@ -58,6 +61,7 @@ impl Band {
         if self.includes_max { value > self.max + slack } else { value >= self.max - slack }
     }
 
+    /// Whether the value passes. NaN never does.
     pub fn contains(self, value: f64) -> bool {
         !value.is_nan() && !self.is_below(value) && !self.is_above(value)
     }
@@ -105,7 +109,7 @@ mod tests {
             let normal = (0..12).map(|_| rng.random::<f64>()).sum::<f64>() - 6.0;
             scale * (0.05 * normal).exp() * if rng.random_ratio(1, 20) { 0.5 } else { 1.0 }
         };
-        let band = Band::for_throughput(Tolerance(&[]));
+        let band = Band::around_golden(MetricKind::Speed, Bands::default());
         let ending = (0..RUNS).filter(|_| {
             let golden = typical(&[(); 20].map(|()| process(1.0))).unwrap();
             let mut figures = Vec::new();
@@ -126,5 +130,34 @@ mod tests {
 
         println!("simulated gate: {unchanged} of unchanged runs pass, {slower} of slow ones fail");
         assert!(unchanged > 0.999 && slower >= 0.99);
+    }
+
+    #[test]
+    fn a_band_forgives_a_rounding_and_no_more() {
+        let band = |includes_max| Band { min: 1e3, max: 1e6, includes_max };
+        let near =
+            [1e3 - 1e-8, 1e3 - 1e-10, 1e6 - 1e-5, 1e6 - 1e-7, 1e6 + 1e-7, 1e6 + 1e-5, f64::NAN];
+
+        assert_eq!(
+            near.map(|value| band(true).contains(value)),
+            [false, true, true, true, true, false, false]
+        );
+        assert_eq!(
+            near.map(|value| band(false).contains(value)),
+            [false, true, true, false, false, false, false]
+        );
+        assert!(Band { min: 0.0, max: 0.0, includes_max: true }.contains(0.0));
+        assert_eq!(
+            [band(true), band(false)].map(|band| band.to_string()),
+            ["at least 1000 and at most 1000000", "at least 1000 and below 1000000"]
+        );
+        assert_eq!([0, 3, 5, 9, 17].map(|processes| next_goal(processes, 18)), [5, 5, 10, 10, 18]);
+        assert!(
+            [&[][..], &[1.0, 0.0], &[1.0, f64::INFINITY]]
+                .iter()
+                .all(|figures| typical(figures).is_none())
+        );
+        assert_eq!(describe(typical(&[2.0, 2.0]).unwrap()), "2 (95 % interval 2–2)");
+        assert_eq!(band(true).judge(typical(&[5.0]).unwrap()), Verdict::Inconclusive);
     }
 }

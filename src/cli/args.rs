@@ -6,11 +6,11 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde_json::Value;
 
-use crate::golden::megatron;
 use crate::plan::Shard;
 use crate::render::{Format, Template};
 use crate::run::{Options, Saver};
 use crate::spec::{Invalid, Key, Override};
+use crate::task::generate::megatron;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -165,7 +165,8 @@ impl Output {
         for (template, path) in saver.templates.iter().zip(&self.template) {
             if taken.contains(&template.ending()) {
                 let clash = format!(
-                    "{}: another format or template also writes <name>.{}\nhelp: rename it, as in notes.md.j2",
+                    "{}: another format or template also writes <name>.{}\n\
+                     help: rename it, as in notes.md.j2",
                     path.display(),
                     template.ending()
                 );

@@ -6,13 +6,15 @@ use std::process::Command;
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use itertools::Itertools;
 
+use crate::assets::{self, NotCached, Store};
 use crate::backend::{self, Loader};
 use crate::exec::signals;
 use crate::machine::{self, Machine};
-use crate::render::format::{count, printable};
-use crate::report::Verdict;
+use crate::report::{Cell, Verdict};
 use crate::run::{self, Options, Plan};
+use crate::text::{count, printable};
 
 /// A runtime is usable if it runs one of these.
 const PROBES: [(&str, &str, &[u8]); 2] = [
@@ -73,31 +75,35 @@ fn probe((name, backend, model): &(&str, &str, &[u8])) -> Result<String> {
     let folder = tempfile::tempdir()?;
     fs::write(folder.path().join("model"), model)?;
     let spec = format!(
-        "task = 'infer'\nrun = {{ processes = 1, timed = 1 }}\ninputs.x.random = true\n[models.{backend}]\nbackend = '{backend}'\npath = 'model'\noptional = true"
+        "task = 'infer'\n\
+         run = {{ processes = 1, timed = 1 }}\n\
+         inputs.x.random = true\n\
+         models.{backend} = {{ backend = '{backend}', path = 'model', optional = true }}"
     );
     let plan = Plan::parse(&folder.path().join("doctor.toml"), spec)?;
-    let report = run::run(
-        &plan,
-        &Options { offline: true, verify: true, quiet: true, ..Options::default() },
-        folder.path(),
-    )?
-    .report;
-    let cell = &report.cells[0];
-    let versions: Vec<String> =
-        cell.runtime.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
-    Ok(
-        match cell
-            .reason
-            .as_deref()
-            .map(|reason| (reason, reason.split_once(" is not in the cache")))
-        {
-            None => format!("{name}: usable ({})", versions.join(", ")),
-            Some((_, Some((wheel, _)))) => format!(
-                "{name}: not fetched yet; the first run that needs it gets {wheel} with pip"
-            ),
-            Some((reason, None)) => format!("{name}: not usable: {}", reason.replace('\n', "\n  ")),
-        },
-    )
+    if let Some(NotCached { package, version, .. }) = unfetched_library(&plan) {
+        return Ok(format!(
+            "{name}: not fetched yet; the first run that needs it gets {package} {version} with pip"
+        ));
+    }
+    let options = Options { offline: true, verify: true, quiet: true, ..Options::default() };
+    let report = run::run(&plan, &options, folder.path())?.report;
+    Ok(match &report.cells[0] {
+        Cell::Measured(cell) => {
+            let versions = cell.runtime.versions.iter();
+            let versions = versions.map(|(name, version)| format!("{name} {version}")).join(", ");
+            format!("{name}: usable ({versions})")
+        }
+        Cell::Failed(cell) | Cell::Skipped(cell) => {
+            format!("{name}: not usable: {}", cell.reason.replace('\n', "\n  "))
+        }
+    })
+}
+
+fn unfetched_library(plan: &Plan) -> Option<NotCached> {
+    let job = &plan.jobs[0];
+    let library = job.needs.library.filter(|_| matches!(job.backend.loader, Loader::BuiltIn(_)))?;
+    assets::library(&mut Store::from_environment(true), library).err()?.downcast().ok()
 }
 
 fn python() -> [String; 2] {

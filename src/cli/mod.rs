@@ -16,11 +16,10 @@ use clap::{CommandFactory, Parser};
 use serde::Deserialize;
 
 use crate::exec::signals::{self, INTERRUPTED_EXIT_CODE};
-use crate::render::format::printable;
-use crate::report::{Report, Status, Verdict, warnings};
+use crate::report::{Cell, Report, Verdict, warnings};
 use crate::run::Saver;
 use crate::spec::Invalid;
-use crate::{files, render, worker};
+use crate::{console, exec, render, worker};
 use args::{Cli, Command};
 
 pub fn main() -> ExitCode {
@@ -53,16 +52,15 @@ fn completions(shell: clap_complete::Shell) -> Result<Verdict> {
 fn work() -> Result<Verdict> {
     #[derive(Deserialize)]
     struct Launched {
-        errand: crate::protocol::Errand,
+        relay: exec::RelayRequest,
     }
     let mut request = String::new();
     io::stdin().read_line(&mut request)?;
-    match serde_json::from_str(&request) {
-        Ok(Launched { errand }) => crate::run::relay(errand).map(|()| Verdict::Pass),
-        Err(_) => {
-            worker::serve(&request).map(|well| if well { Verdict::Pass } else { Verdict::Fail })
-        }
+    if let Ok(Launched { relay }) = serde_json::from_str(&request) {
+        exec::relay(&relay)?;
+        return Ok(Verdict::Pass);
     }
+    Ok(if worker::serve(&request)? { Verdict::Pass } else { Verdict::Fail })
 }
 
 fn exit_code(outcome: &Result<Verdict>) -> u8 {
@@ -80,19 +78,22 @@ fn present(report: &Report, saver: Option<&Saver>) -> Result<Verdict> {
     let saved = saver.map(|saver| {
         let stem = saver.stem(report);
         if saver.is_current(report, &stem) {
-            files::say(&format!("left the report {stem} alone: nothing changed beyond tolerance"));
+            console::say(&format!(
+                "left the report {stem} alone: nothing changed beyond tolerance"
+            ));
             return Ok(());
         }
         saver.save(report, &stem)
     });
     for warning in &report.warnings {
-        files::say(&printable(&format!("warning: {warning}")));
+        console::say(&format!("warning: {warning}"));
     }
-    let failed = report.cells.iter().filter(|cell| cell.status == Status::Failed);
-    for failure in warnings::gather(
-        failed.filter_map(|cell| Some((cell.label.id.as_str(), cell.reason.clone()?))),
-    ) {
-        files::say(&printable(&format!("error: {failure}")));
+    let failed = report.cells.iter().filter_map(|cell| match cell {
+        Cell::Failed(cell) => Some((cell.label.id.as_str(), &cell.reason)),
+        Cell::Measured(_) | Cell::Skipped(_) => None,
+    });
+    for failure in warnings::gather(failed) {
+        console::say(&format!("error: {failure}"));
     }
     // Printed even if saving failed, so that the measurement is not lost.
     print(&render::terminal(report))?;
@@ -101,7 +102,7 @@ fn present(report: &Report, saver: Option<&Saver>) -> Result<Verdict> {
 }
 
 fn complain(error: &anyhow::Error) {
-    files::say(&printable(&format!("error: {error:#}")));
+    console::say(&format!("error: {error:#}"));
 }
 
 /// Writes a result to stdout. A reader that has gone, as `head` does, is not an error.

@@ -5,25 +5,30 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::args::{Choice, RunArgs};
+use crate::console;
 use crate::exec::signals;
-use crate::files;
 use crate::render::Faulty;
-use crate::render::format::printable;
 use crate::report::Verdict;
 use crate::run::{self, Finished, Plan, Saver};
 use crate::spec::Invalid;
+use crate::text::printable;
 
 pub fn load(spec: &Path, choice: &Choice) -> Result<Plan, Invalid> {
     let mut plan = Plan::load(spec, &choice.overrides())?;
     plan.choose(&choice.only)?;
-    choice.shard.into_iter().for_each(|shard| plan.split(shard));
+    if let Some(shard) = choice.shard {
+        plan.split(shard);
+    }
     Ok(plan)
 }
 
 pub fn run(args: &RunArgs) -> Result<Verdict> {
     signals::install()?;
-    let (plans, saver) = (load_all(args)?, args.output.saver()?);
-    let (mut verdict, mut saved) = (Verdict::Pass, Vec::new());
+    console::set_verbose(args.options.verbose);
+    let plans = load_all(args)?;
+    let saver = args.output.saver()?;
+    let mut verdict = Verdict::Pass;
+    let mut saved = Vec::new();
     for plan in plans {
         match run_one(&plan, args, &saver) {
             Ok(finished) => {
@@ -38,25 +43,30 @@ pub fn run(args: &RunArgs) -> Result<Verdict> {
             Err(error) => return Err(error),
         }
         signals::check().inspect_err(|_| {
-            files::say("help: the same command with --resume goes on from here")
+            console::say("help: the same command with --resume goes on from here")
         })?;
     }
-    // Only now: resumed, the command must not repeat the specs that it had finished.
-    saved.into_iter().for_each(|scratch| scratch.discard());
+    // This waits until now, because a resumed command must not repeat the specs that it finished.
+    for scratch in saved {
+        scratch.discard();
+    }
     Ok(verdict)
 }
 
 /// Validates every spec before any runs.
 fn load_all(args: &RunArgs) -> Result<Vec<Plan>, Invalid> {
-    let report_name = |plan: &Plan| plan.spec.report.name(&plan.spec.name, "<platform>");
-    let (mut plans, mut faults) = (Vec::<Plan>::new(), Vec::new());
+    let mut plans: Vec<Plan> = Vec::new();
+    let mut faults = Vec::new();
     for path in &args.specs {
         match load(path, &args.choice) {
-            Ok(plan) if plans.iter().any(|other| report_name(other) == report_name(&plan)) => faults.push(format!(
-                "{}: another of these specs is also named `{}`, and their reports would collide\nhelp: set `name`",
-                path.display(),
-                report_name(&plan)
-            )),
+            Ok(plan) if plans.iter().any(|other| report_name(other) == report_name(&plan)) => {
+                faults.push(format!(
+                    "{}: another of these specs is also named `{}`, \
+                     and their reports would collide\nhelp: set `name`",
+                    path.display(),
+                    report_name(&plan)
+                ));
+            }
             Ok(plan) => plans.push(plan),
             Err(invalid) => faults.push(invalid.to_string()),
         }
@@ -67,10 +77,15 @@ fn load_all(args: &RunArgs) -> Result<Vec<Plan>, Invalid> {
     if faults.is_empty() { Ok(plans) } else { Err(Invalid::new(faults.join("\n\nerror: "))) }
 }
 
+fn report_name(plan: &Plan) -> String {
+    plan.spec.report.name(&plan.spec.name, "<platform>")
+}
+
 fn run_one(plan: &Plan, args: &RunArgs, saver: &Saver) -> Result<Finished> {
     if plan.chosen().next().is_none() {
         bail!(
-            "{}: no cell is left to run\nhelp: `runner plan` lists the cells; check --only, --shard and `exclude`",
+            "{}: no cell is left to run\n\
+             help: `runner plan` lists the cells; check --only, --shard and `exclude`",
             plan.document.path.display()
         );
     }

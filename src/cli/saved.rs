@@ -2,14 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::args::Output;
 use crate::report::{Report, Verdict};
 use crate::spec::Invalid;
+use crate::{run, task};
 
 pub fn render(path: &Path, output: &Output) -> Result<Verdict> {
-    let (saver, report) = (output.saver()?, read(path)?);
+    let saver = output.saver()?;
+    let report = read(path)?;
     let stem = saver.stem(&report);
     // A lesser run's Markdown links to its charts under the name that it was given then.
     let kept = ["partial", "verify"]
@@ -21,7 +23,8 @@ pub fn render(path: &Path, output: &Output) -> Result<Verdict> {
 }
 
 pub fn compare(before: &Path, after: &Path) -> Result<Verdict> {
-    let (old, new) = (read(before)?, read(after)?);
+    let old = read(before)?;
+    let new = read(after)?;
     if old.task != new.task {
         let tasks = format!(
             "{} is of the task `{}`, and {} of `{}`: they cannot be compared",
@@ -32,18 +35,19 @@ pub fn compare(before: &Path, after: &Path) -> Result<Verdict> {
         );
         return Err(Invalid::new(tasks).into());
     }
-    super::print(&crate::render::comparison(&old, &new)?)?;
+    let task = task::find(&new.task).context("the reports are of an unknown task")?;
+    super::print(&crate::render::comparison(&old, &new, task)?)?;
     Ok(Verdict::Pass)
 }
 
 pub fn merge(paths: &[PathBuf], strict: bool, output: &Output) -> Result<Verdict> {
     let parts =
         paths.iter().map(|path| Ok((path.as_path(), read(path)?))).collect::<Result<Vec<_>>>()?;
-    super::present(&crate::run::merge(&parts, strict)?, Some(&output.saver()?))
+    super::present(&run::merge(&parts, strict)?, Some(&output.saver()?))
 }
 
 fn read(path: &Path) -> Result<Report, Invalid> {
-    Report::read(path).map_err(|cause| {
+    run::read_report(path).map_err(|cause| {
         Invalid::new(format!("{cause:#}\nhelp: give the .json file that a run wrote"))
     })
 }

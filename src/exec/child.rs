@@ -2,19 +2,17 @@
 //! Start at [`Child`].
 
 use std::io::{self, PipeWriter};
-use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
+use super::{Affinity, Launch};
 use crate::machine;
-use crate::protocol::{Affinity, Launch};
 use crate::value::Unavailable;
 
 /// How long a launcher has to withdraw its job, once asked.
@@ -44,7 +42,7 @@ impl Child {
         let (watched, lifeline) = io::pipe()?;
         // Killed outright, `srun` would leave its job in the queue.
         let last_signal = if launch.is_launcher { Signal::SIGTERM } else { Signal::SIGKILL };
-        tether(&mut command, watched, last_signal, launch.affinity.as_ref())?;
+        prepare_child(&mut command, watched, last_signal, launch.affinity.as_ref())?;
         let others = machine::children(std::process::id());
         let process = command.spawn().map_err(|cause| {
             let key = if launch.is_launcher { "--launcher" } else { "the model's `command`" };
@@ -58,38 +56,52 @@ impl Child {
         Ok(Self { process, others, last_signal, _lifeline: lifeline })
     }
 
-    pub fn ended(&mut self) -> io::Result<Option<ExitStatus>> {
+    pub fn id(&self) -> u32 {
+        self.process.id()
+    }
+
+    /// How it exited, if it has.
+    pub fn exit_status(&mut self) -> io::Result<Option<ExitStatus>> {
         self.process.try_wait()
+    }
+
+    fn is_running(&mut self) -> bool {
+        matches!(self.exit_status(), Ok(None))
+    }
+
+    fn signal_group(&self, signal: Signal) {
+        let _ = killpg(Pid::from_raw(self.id() as i32), signal);
+    }
+
+    /// Descendants that left the group are orphans by now, and we are their subreaper.
+    fn kill_orphans(&self) {
+        loop {
+            let children = machine::children(std::process::id());
+            let Some(&orphan) = children.iter().find(|pid| !self.others.contains(pid)) else {
+                return;
+            };
+            let orphan = Pid::from_raw(orphan as i32);
+            if kill(orphan, Signal::SIGKILL).and_then(|()| waitpid(orphan, None)).is_err() {
+                return;
+            }
+        }
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if self.last_signal != Signal::SIGKILL && matches!(self.ended(), Ok(None)) {
-            let (_, asked) =
-                (killpg(Pid::from_raw(self.process.id() as i32), self.last_signal), Instant::now());
-            while matches!(self.ended(), Ok(None)) && asked.elapsed() < GRACE {
+        if self.last_signal != Signal::SIGKILL && self.is_running() {
+            self.signal_group(self.last_signal);
+            let asked = Instant::now();
+            while self.is_running() && asked.elapsed() < GRACE {
                 std::thread::sleep(Duration::from_millis(10));
             }
         }
-        let _ = killpg(Pid::from_raw(self.process.id() as i32), Signal::SIGKILL);
+        self.signal_group(Signal::SIGKILL);
         let _ = self.process.kill();
         let _ = self.process.wait();
-        // Descendants that left the group are orphans by now, and we are their subreaper.
-        while let Some(&orphan) =
-            machine::children(std::process::id()).iter().find(|pid| !self.others.contains(pid))
-        {
-            let orphan = Pid::from_raw(orphan as i32);
-            if kill(orphan, Signal::SIGKILL).and_then(|()| waitpid(orphan, None)).is_err() {
-                break;
-            }
-        }
+        self.kill_orphans();
     }
-}
-
-pub fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
-    fcntl(pipe, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-    Ok(())
 }
 
 /// Ties the worker's life to ours, even under `kill -9`, and sets its affinity.
@@ -97,7 +109,7 @@ pub fn set_nonblocking(pipe: impl AsFd) -> io::Result<()> {
 /// The parent-death signal reaches the worker alone. For its whole group, the worker holds the
 /// read end of a pipe whose signal-driven I/O sends `signal` when our end closes.
 #[cfg(target_os = "linux")]
-fn tether(
+fn prepare_child(
     command: &mut Command,
     watched: io::PipeReader,
     signal: Signal,
@@ -157,7 +169,7 @@ fn tether(
 }
 
 #[cfg(not(target_os = "linux"))]
-fn tether(
+fn prepare_child(
     _: &mut Command,
     _: io::PipeReader,
     _: Signal,

@@ -1,74 +1,63 @@
-//! Ctrl-C and its kin, and the pipe that lets one `poll` wait for them and for a child's end.
+//! Ctrl-C and its kin, and the socket that lets one `poll` wait for them and for a child's end.
 
-use std::io::{self, PipeReader, PipeWriter, Read};
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
-use std::sync::OnceLock;
+use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, OnceLock};
 
-use nix::errno::Errno;
-use nix::libc::c_int;
-use nix::sys::signal::{SaFlags, SigAction, SigHandler, SigSet, Signal, sigaction};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook::{flag, low_level};
 
-static PIPE: OnceLock<(PipeReader, PipeWriter)> = OnceLock::new();
-static DEFERRED: AtomicBool = AtomicBool::new(false);
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+use crate::machine;
 
 pub const INTERRUPTED_EXIT_CODE: u8 = 130;
+
+static WAKER: OnceLock<UnixStream> = OnceLock::new();
+static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static EXITS_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted")]
 pub struct Interrupted;
 
 /// From here on an interrupt exits with 130: at once, or after [`defer`] when the run has
-/// saved what it measured.
+/// saved what it measured. Workers die with us either way.
 pub fn install() -> io::Result<()> {
-    let (reader, writer) = io::pipe()?;
-    super::child::set_nonblocking(&reader)?;
-    super::child::set_nonblocking(&writer)?;
-    PIPE.get_or_init(|| (reader, writer));
-    let action = SigAction::new(SigHandler::Handler(handle), SaFlags::SA_RESTART, SigSet::empty());
-    for signal in [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGCHLD] {
-        // SAFETY: `handle` only touches atomics and calls `write` and `_exit`.
-        let before = unsafe { sigaction(signal, &action) }?;
-        if signal == Signal::SIGHUP && matches!(before.handler(), SigHandler::SigIgn) {
-            // SAFETY: this puts back what `nohup` had set.
-            unsafe { sigaction(signal, &before) }?;
-        }
+    let (reader, writer) = UnixStream::pair()?;
+    reader.set_nonblocking(true)?;
+    WAKER.get_or_init(|| reader);
+    let mut interrupts = vec![SIGINT, SIGTERM];
+    if !machine::ignores_signal(SIGHUP) {
+        interrupts.push(SIGHUP);
     }
+    for signal in interrupts {
+        let code = INTERRUPTED_EXIT_CODE.into();
+        flag::register_conditional_shutdown(signal, code, Arc::clone(&EXITS_AT_ONCE))?;
+        flag::register(signal, Arc::clone(&INTERRUPTED))?;
+        low_level::pipe::register(signal, writer.try_clone()?)?;
+    }
+    low_level::pipe::register(SIGCHLD, writer)?;
     Ok(())
-}
-
-extern "C" fn handle(signal: c_int) {
-    if signal != Signal::SIGCHLD as c_int {
-        INTERRUPTED.store(true, SeqCst);
-        if !DEFERRED.load(SeqCst) {
-            // SAFETY: `_exit` is async-signal-safe. Workers die with us; see `child`.
-            unsafe { nix::libc::_exit(INTERRUPTED_EXIT_CODE.into()) }
-        }
-    }
-    if let Some((_, writer)) = PIPE.get() {
-        let errno = Errno::last_raw();
-        let _ = nix::unistd::write(writer, &[0]);
-        Errno::set_raw(errno);
-    }
 }
 
 /// While on, an interrupt only makes [`check`] fail.
 pub fn defer(on: bool) {
-    DEFERRED.store(on, SeqCst);
+    EXITS_AT_ONCE.store(!on, SeqCst);
 }
 
+/// Fails once an interrupt has come.
 pub fn check() -> Result<(), Interrupted> {
     if INTERRUPTED.load(SeqCst) { Err(Interrupted) } else { Ok(()) }
 }
 
-/// Readable after a signal, until [`clear`].
-pub fn descriptor() -> Option<BorrowedFd<'static>> {
-    PIPE.get().map(|(reader, _)| reader.as_fd())
+/// This is readable after a signal, until [`clear`].
+pub(super) fn descriptor() -> Option<BorrowedFd<'static>> {
+    WAKER.get().map(AsFd::as_fd)
 }
 
-pub fn clear() {
-    if let Some((reader, _)) = PIPE.get() {
-        let _ = { reader }.read(&mut [0; 256]);
+pub(super) fn clear() {
+    if let Some(mut waker) = WAKER.get() {
+        let _ = waker.read(&mut [0; 256]);
     }
 }

@@ -2,14 +2,16 @@
 
 use anyhow::Result;
 use indexmap::IndexMap;
+use itertools::Itertools;
 
-use super::outputs::{self, Entry};
-use super::{Circumstances, Goldens};
-use crate::check::{self, Evidence, Finding, generation::NEAR_TIE, short, speed};
+use super::outputs::Entry;
+use super::{Goldens, Run};
+use crate::check::speed;
 use crate::files;
-use crate::report::{Cell, Check, Status};
+use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Status};
 use crate::spec::GoldenCheck;
-use crate::value::Output;
+use crate::task::Attachments;
+use crate::text::short;
 
 #[derive(Default)]
 pub struct Blessing {
@@ -20,188 +22,160 @@ pub struct Blessing {
     pub warnings: Vec<String>,
 }
 
+/// The cells that differ only in their threads, by the id that they share.
+type Works<'a> = IndexMap<String, Vec<&'a MeasuredCell>>;
+
 impl Goldens {
-    pub fn bless(&mut self, evidence: &Evidence, run: &Circumstances) -> Result<Blessing> {
+    /// Writes the files in which something has changed.
+    pub fn bless(&mut self, run: &Run) -> Result<Blessing> {
+        let mut all: IndexMap<String, Vec<&Cell>> = IndexMap::new();
+        for cell in run.cells().filter(|cell| cell.status() != Status::Skipped) {
+            all.entry(cell.label().id_without_threads()).or_default().push(cell);
+        }
         let mut blessing = Blessing::default();
-        let mut works: IndexMap<String, Vec<&Cell>> = IndexMap::new();
-        for cell in run
-            .labels(evidence)
-            .map(|label| evidence.cells[label.id.as_str()])
-            .filter(|cell| cell.status != Status::Skipped)
-        {
-            works.entry(cell.label.id_without_threads()).or_default().push(cell);
+        let mut works = Works::new();
+        for (id, cells) in all {
+            match self.fit_to_bless(&cells, run) {
+                Ok(cells) => drop(works.insert(id, cells)),
+                Err(reason) => {
+                    let finding = Finding::fail(format!("not blessed: {reason}"));
+                    blessing.refusals.push(finding.into_check(CheckKind::Bless, &id));
+                }
+            }
         }
-        works.retain(|id, cells| {
-            let refusal = self.refusal(cells, evidence, run);
-            blessing.refusals.extend(refusal.iter().map(|why| {
-                Finding::fail(format!("not blessed: {why}")).into_check("bless", id, None)
-            }));
-            refusal.is_none()
-        });
         if self.has(GoldenCheck::Outputs) {
-            self.bless_outputs(&works, evidence, run, &mut blessing)?;
+            self.bless_outputs(&works, run, &mut blessing)?;
         }
-        self.bless_figures(works.values().flatten().copied(), evidence, run, &mut blessing)?;
+        blessing.changes.extend(self.bless_figures(&works, run)?);
         Ok(blessing)
     }
 
-    /// Why the cells of one work, on their several thread counts, cannot be blessed.
-    fn refusal(&self, cells: &[&Cell], evidence: &Evidence, run: &Circumstances) -> Option<String> {
-        if let Some(failed) = cells.iter().find(|cell| cell.status == Status::Failed) {
-            return Some(format!("{} failed", failed.label.id));
+    /// The cells of one work, or why they cannot be blessed.
+    fn fit_to_bless<'a>(
+        &self,
+        cells: &[&'a Cell],
+        run: &Run,
+    ) -> Result<Vec<&'a MeasuredCell>, String> {
+        let measured =
+            cells.iter().map(|cell| cell.measured().ok_or(format!("{} failed", cell.label().id)));
+        let cells: Vec<&MeasuredCell> = measured.try_collect()?;
+        if let Some(cell) = cells.iter().find(|cell| run.ran_elsewhere(cell)) {
+            let platform = run.machine.platform();
+            return Err(format!("{} ran on a machine unlike {platform}", cell.label.id));
         }
-        if let Some(astray) = cells.iter().find(|cell| run.is_astray(cell)) {
-            return Some(format!(
-                "{} ran on a machine unlike {}",
-                astray.label.id,
-                run.machine.platform()
-            ));
+        if self.has(GoldenCheck::Outputs) {
+            check_agreement(&cells, run)?;
         }
-        let first = cells[0].output.as_ref().filter(|_| self.has(GoldenCheck::Outputs))?;
-        cells.iter().enumerate().find_map(|(index, cell)| {
-            if cell.deterministic == Some(false) {
-                return Some(format!("{} is not deterministic", cell.label.id));
-            }
-            let finding = check::same_output(
-                (first, evidence.load),
-                (cell.output.as_ref()?, evidence.load),
-                run.tolerance(cells[0]),
-            );
-            let fault = if index == 0 {
-                "it could never pass".into()
-            } else {
-                format!("{} differs from {}", cell.label.id, cells[0].label.id)
-            };
-            (!finding.passed()).then(|| format!("{fault}: {}", finding.message))
-        })
+        Ok(cells)
     }
 
-    fn bless_outputs(
-        &mut self,
-        works: &IndexMap<String, Vec<&Cell>>,
-        evidence: &Evidence,
-        run: &Circumstances,
-        blessing: &mut Blessing,
-    ) -> Result<()> {
-        let before = blessing.changes.len();
+    fn bless_outputs(&mut self, works: &Works, run: &Run, blessing: &mut Blessing) -> Result<()> {
+        let mut changes = Vec::new();
         for (id, cells) in works {
-            let outputs: Vec<Output> =
-                cells.iter().filter_map(|cell| cell.output.clone()).collect();
-            let assets = run.assets(cells[0]);
-            blessing.warnings.extend(near_tie(&outputs[0]).map(|tie| format!("{id}: {tie}")));
-            let known = self.outputs.cells.get_mut(id).map(|entry| {
-                (entry.compare(&self.path, &outputs, evidence, run.tolerance(cells[0])), entry)
-            });
-            let change = match known {
-                Some((finding, entry)) if finding.passed() => {
-                    if std::mem::replace(&mut entry.assets, assets.clone()) != *assets {
-                        blessing.changes.push(format!(
-                            "{id}: kept the output, and noted the new sha256 of its files"
-                        ));
-                    }
-                    continue;
-                }
-                Some((finding, _)) => format!(
-                    "replaced the output ({})",
-                    finding
-                        .message
-                        .lines()
-                        .next()
-                        .unwrap_or("")
-                        .chars()
-                        .take(160)
-                        .collect::<String>()
-                ),
-                None => "added the output".into(),
-            };
-            self.outputs.cells.insert(
-                id.clone(),
-                Entry::record(
-                    &self.path,
-                    cells[0],
-                    &outputs[0],
-                    assets,
-                    run.machine,
-                    evidence.load,
-                )?,
-            );
-            blessing.changes.push(format!("{id}: {change}"));
+            if let Some(warning) = self.task.blessing_warning(&cells[0].output) {
+                blessing.warnings.push(format!("{id}: {warning}"));
+            }
+            if let Some(change) = self.bless_output(id, cells, run)? {
+                changes.push(format!("{id}: {change}"));
+            }
         }
-        if blessing.changes.len() > before {
-            self.outputs.cells.sort_keys();
-            files::write_atomically(&self.path, files::to_json(&self.outputs)?.as_bytes())?;
-            blessing.changes.push(format!("wrote {}", self.path.display()));
-            self.remove_unused_tensors();
+        if changes.is_empty() {
+            return Ok(());
         }
+        self.outputs.cells.sort_keys();
+        files::write_atomically(&self.outputs_path, files::to_json(&self.outputs)?.as_bytes())?;
+        // Until the new file was in place, the old one needed these.
+        Attachments::beside(&self.outputs_path)
+            .remove_unused(&self.outputs.attachments(self.task)?);
+        blessing.changes.extend(changes);
+        blessing.changes.push(format!("wrote {}", self.outputs_path.display()));
         Ok(())
     }
 
-    /// Only once the new file is in place: until then the old one needs them.
-    fn remove_unused_tensors(&self) {
-        let used: std::collections::HashSet<&String> =
-            self.outputs.cells.values().flat_map(Entry::files).collect();
-        for file in
-            std::fs::read_dir(outputs::tensor_folder(&self.path)).into_iter().flatten().flatten()
-        {
-            if file
-                .file_name()
-                .into_string()
-                .is_ok_and(|name| outputs::is_ours(&name) && !used.contains(&name))
-            {
-                let _ = std::fs::remove_file(file.path());
-            }
-        }
-    }
-
-    fn bless_figures<'a>(
+    /// Returns what it changed, if anything.
+    fn bless_output(
         &mut self,
-        cells: impl Iterator<Item = &'a Cell>,
-        evidence: &Evidence,
-        run: &Circumstances,
-        blessing: &mut Blessing,
-    ) -> Result<()> {
-        let before = blessing.changes.len();
-        let figures: Vec<_> = self.figures(run).flat_map(|(_, figures)| figures).collect();
-        let typical = |values: &[f64]| {
-            speed::typical(values).map_or("none".into(), |estimate| short(estimate.exp().0))
+        id: &str,
+        cells: &[&MeasuredCell],
+        run: &Run,
+    ) -> Result<Option<String>> {
+        let assets = run.subject(cells[0]).assets.clone();
+        let finding = self.outputs.cells.get(id).map(|entry| self.compare(entry, cells, run));
+        let change = match finding {
+            Some(finding) if finding.passed() => {
+                let entry = &mut self.outputs.cells[id];
+                let has_changed = entry.assets != assets;
+                entry.assets = assets;
+                let change = "kept the output, and noted the new sha256 of its files";
+                return Ok(has_changed.then(|| change.into()));
+            }
+            Some(finding) => {
+                let first_line = finding.message.lines().next().unwrap_or("");
+                format!("replaced the output ({first_line:.160})")
+            }
+            None => "added the output".into(),
         };
-        for cell in cells.filter(|_| !figures.is_empty()) {
+        let attachments = Attachments::beside(&self.outputs_path);
+        let entry = Entry {
+            assets,
+            features: run.machine.features.clone(),
+            versions: cells[0].runtime.versions.clone(),
+            output: self.task.store_golden(&cells[0].output, run.outputs.blobs, &attachments)?,
+        };
+        self.outputs.cells.insert(id.into(), entry);
+        Ok(Some(change))
+    }
+
+    /// Returns what it changed, a line each.
+    fn bless_figures(&mut self, works: &Works, run: &Run) -> Result<Vec<String>> {
+        let figures = self.figure_checks(run).into_iter().flat_map(|(_, figures)| figures);
+        let mut changes = Vec::new();
+        for (cell, figure) in works.values().flatten().cartesian_product(figures.collect_vec()) {
             let golden = self.platform.cells.entry(cell.label.id.clone()).or_default();
-            for figure in &figures {
-                let values = figure.measured(cell, evidence);
-                if figure
-                    .judge(golden, cell, evidence, run)
-                    .map_or(!values.is_empty(), |finding| !finding.passed())
-                {
-                    let was = typical(&figure.blessed(golden).unwrap_or_default());
-                    blessing.changes.push(format!(
-                        "{}: {} was {was}, and is now {}",
-                        cell.label.id,
-                        figure.name(),
-                        typical(&values)
-                    ));
-                    figure.store(golden, &values);
-                }
+            let values = figure.measured(cell, run);
+            let is_outdated = match figure.judge(golden, cell, run) {
+                Some(finding) => !finding.passed(),
+                None => !values.is_empty(),
+            };
+            if is_outdated {
+                let was = describe_typical(&figure.blessed(golden).unwrap_or_default());
+                let now = describe_typical(&values);
+                let id = &cell.label.id;
+                changes.push(format!("{id}: {} was {was}, and is now {now}", figure.name()));
+                figure.store(golden, &values);
             }
         }
-        if blessing.changes.len() > before {
+        if !changes.is_empty() {
             self.platform.cells.sort_keys();
-            files::write_atomically(
-                &self.platform_path,
-                files::to_json(&self.platform)?.as_bytes(),
-            )?;
-            blessing.changes.push(format!("wrote {}", self.platform_path.display()));
+            let json = files::to_json(&self.platform)?;
+            files::write_atomically(&self.platform_path, json.as_bytes())?;
+            changes.push(format!("wrote {}", self.platform_path.display()));
         }
-        Ok(())
+        Ok(changes)
     }
 }
 
-fn near_tie(output: &Output) -> Option<String> {
-    let Output::Generate(generation) = output else { return None };
-    let (at, margin) =
-        generation.margins.iter().enumerate().find(|(_, margin)| margin.0 < NEAR_TIE)?;
-    Some(format!(
-        "token {at} is a near tie (a margin of {}), so the output may fork there on another machine",
-        short(margin.0)
-    ))
+/// One golden output serves every thread count, so all must give the first's.
+fn check_agreement(cells: &[&MeasuredCell], run: &Run) -> Result<(), String> {
+    let first = cells[0];
+    for cell in cells {
+        let id = &cell.label.id;
+        if cell.deterministic == Some(false) {
+            return Err(format!("{id} is not deterministic"));
+        }
+        let rule = run.subject(first).rule;
+        let finding = rule.same_output(&first.output, &cell.output, run.outputs.blobs);
+        if finding.passed() {
+            continue;
+        }
+        if *id == first.label.id {
+            return Err(format!("it could never pass: {}", finding.message));
+        }
+        return Err(format!("{id} differs from {}: {}", first.label.id, finding.message));
+    }
+    Ok(())
+}
+
+fn describe_typical(values: &[f64]) -> String {
+    speed::typical(values).map_or("none".into(), |estimate| short(estimate.exp().0))
 }

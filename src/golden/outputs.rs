@@ -1,37 +1,30 @@
-//! The file of golden outputs, and the folder of large tensors beside it. Start at [`OutputFile`].
+//! The file of golden outputs, and the checks against it. Start at [`Goldens::output_checks`].
 
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use indexmap::IndexMap;
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::FORMAT;
-use crate::check::{self, Evidence, Finding, Load};
-use crate::files;
+use super::{FORMAT, Goldens, Run};
 use crate::machine::Machine;
-use crate::report::Cell;
-use crate::spec::{TaskName, Tolerance};
-use crate::value::{Dtype, Inference, Item, Output, Quantization, Real, Tensor, TensorDigest, npy};
-
-/// A tensor of up to this many elements stands in the file itself, where a diff shows it.
-const MOST_INLINE: usize = 256;
+use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Warning, warnings};
+use crate::spec::GoldenCheck;
+use crate::task::{AnyTask, Attachments};
+use crate::value::Output;
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(title = "runner golden outputs")]
 pub struct OutputFile {
     #[schemars(extend("const" = FORMAT))]
     format: u32,
-    task: TaskName,
+    task: String,
     /// By cell id, without `threads`.
     pub cells: IndexMap<String, Entry>,
-}
-
-impl OutputFile {
-    pub fn new(task: TaskName) -> Self {
-        Self { format: FORMAT, task, cells: IndexMap::new() }
-    }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -39,217 +32,127 @@ pub struct Entry {
     /// The sha256 of the model's and input's files, by the key that names them.
     pub assets: IndexMap<String, String>,
     /// The vector instructions of the CPU that gave it, on which rounding can depend.
-    features: Vec<String>,
-    versions: IndexMap<String, String>,
-    output: Stored,
+    pub features: Vec<String>,
+    pub versions: IndexMap<String, String>,
+    #[schemars(with = "Output")]
+    pub output: Value,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a task's output")]
-enum Stored {
-    Tensors { tensors: Vec<StoredTensor> },
-    Items { items: IndexMap<String, Vec<StoredTensor>> },
-    Whole(Output),
+impl OutputFile {
+    pub fn new(task: &str) -> Self {
+        Self { format: FORMAT, task: task.into(), cells: IndexMap::new() }
+    }
+
+    /// Reads the file, every output of which must be of the task's form.
+    pub fn read(path: &Path, task: &dyn AnyTask) -> Result<Self> {
+        let file: Self = super::read(path, task.info().name)?;
+        file.attachments(task)
+            .with_context(|| format!("{} is not a golden file", path.display()))?;
+        Ok(file)
+    }
+
+    /// The names of the files beside it that its outputs need.
+    pub fn attachments(&self, task: &dyn AnyTask) -> Result<HashSet<String>> {
+        let mut names = HashSet::new();
+        for (id, entry) in &self.cells {
+            let own = task.golden_attachments(&entry.output);
+            names.extend(own.with_context(|| format!("cells.{id}.output"))?);
+        }
+        Ok(names)
+    }
 }
 
-/// Has one of `values` and `file`.
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct StoredTensor {
-    name: String,
-    dtype: Dtype,
-    shape: Vec<usize>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    quantization: Option<Quantization>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    values: Option<Vec<Real>>,
-    /// In the folder `<golden's stem>.tensors`, named by the sha256 of its content.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    file: Option<String>,
-}
+impl Goldens {
+    /// One check for each cell, and warnings of what was passed over or has changed.
+    pub fn output_checks(&self, run: &Run, warnings: &mut Vec<String>) -> Vec<Check> {
+        if !self.has(GoldenCheck::Outputs) {
+            return Vec::new();
+        }
+        let idle = self.idle_entries(run).into_iter();
+        let mut remarks = idle.map(|id| (id, Warning::GoldenNotRun)).collect_vec();
+        let mut checks = Vec::new();
+        for label in run.cells().map(Cell::label) {
+            let finding = match run.evidence.measured(label) {
+                Ok(cell) => self.check_output(cell, run, &mut remarks),
+                Err(lack) => lack,
+            };
+            checks.push(finding.into_check(CheckKind::GoldenOutputs, &label.id));
+        }
+        warnings.extend(warnings::gather(remarks.into_iter().unique()));
+        checks
+    }
 
-pub fn tensor_folder(golden: &Path) -> PathBuf {
-    golden.with_extension("tensors")
+    /// The ids of the goldens that neither this run nor another shard has measured.
+    fn idle_entries(&self, run: &Run) -> Vec<&str> {
+        let measured = run.cells().filter_map(Cell::measured).map(|cell| &cell.label);
+        let labels = run.evidence.labels.iter().copied();
+        let in_other_shards = labels.filter(|label| run.is_sharded && !run.evidence.has(label));
+        let used: HashSet<String> =
+            measured.chain(in_other_shards).map(|label| label.id_without_threads()).collect();
+        self.outputs.cells.keys().filter(|id| !used.contains(*id)).map(String::as_str).collect()
+    }
+
+    fn check_output<'a>(
+        &'a self,
+        cell: &MeasuredCell,
+        run: &Run,
+        remarks: &mut Vec<(&'a str, Warning)>,
+    ) -> Finding {
+        let work = cell.label.id_without_threads();
+        let Some((id, entry)) = self.outputs.cells.get_key_value(&work) else {
+            return Finding::fail(format!(
+                "{} has no golden output for it: make one with `{}`",
+                self.outputs_path.display(),
+                run.bless_command
+            ));
+        };
+        let mut finding = self.compare(entry, &[cell], run);
+        let changed_files = entry.changed_files(&run.subject(cell).assets);
+        if finding.passed() {
+            remarks.extend(changed_files.into_iter().map(|change| (id.as_str(), change)));
+            return finding;
+        }
+        let changed_files = changed_files.iter().map(Warning::to_string);
+        for change in changed_files.chain(entry.changed_surroundings(cell, run.machine)) {
+            finding.message += &format!("\n{change}");
+        }
+        finding
+    }
+
+    /// Passes only if every output of every one of the cells agrees with the golden.
+    pub(super) fn compare(&self, entry: &Entry, cells: &[&MeasuredCell], run: &Run) -> Finding {
+        let blobs = run.outputs.blobs;
+        let attachments = Attachments::beside(&self.outputs_path);
+        let golden = match self.task.restore_golden(&entry.output, blobs, &attachments) {
+            Ok(golden) => golden,
+            Err(cause) => return Finding::fail(format!("{cause:#}")),
+        };
+        let rule = run.subject(cells[0]).rule;
+        let outputs = cells.iter().flat_map(|cell| run.outputs.by_cell[cell.label.id.as_str()]);
+        Finding::worst(outputs.map(|output| rule.same_output(&golden, output, blobs)))
+    }
 }
 
 impl Entry {
-    /// Writes the output's large tensors. They change nothing until the golden file names them.
-    pub fn record(
-        golden: &Path,
-        cell: &Cell,
-        output: &Output,
-        assets: &IndexMap<String, String>,
-        machine: &Machine,
-        load: Load,
-    ) -> Result<Self> {
-        let store = |tensors: &[TensorDigest]| {
-            tensors
-                .iter()
-                .map(|digest| StoredTensor::write(golden, digest, load))
-                .collect::<Result<_>>()
-        };
-        let output = match output {
-            Output::Infer(Inference { tensors, items, .. }) if items.is_empty() => {
-                Stored::Tensors { tensors: store(tensors)? }
+    fn changed_files(&self, now: &IndexMap<String, String>) -> Vec<Warning> {
+        let changed = now.iter().filter(|(key, sha256)| self.assets.get(*key) != Some(sha256));
+        changed.map(|(key, _)| Warning::FileChangedSinceBlessing { key: key.clone() }).collect()
+    }
+
+    fn changed_surroundings(&self, cell: &MeasuredCell, machine: &Machine) -> Vec<String> {
+        let mut changes = Vec::new();
+        for (name, now) in &cell.runtime.versions {
+            if let Some(then) = self.versions.get(name).filter(|then| *then != now) {
+                changes.push(format!("{name} was {then} when blessed, and is {now}"));
             }
-            Output::Infer(Inference { items, .. }) => Stored::Items {
-                items: items
-                    .iter()
-                    .map(|item| Ok((item.name.clone(), store(&item.tensors)?)))
-                    .collect::<Result<_>>()?,
-            },
-            other => Stored::Whole(other.clone()),
-        };
-        Ok(Self {
-            assets: assets.clone(),
-            features: machine.features.clone(),
-            versions: cell.runtime.versions.clone(),
-            output,
-        })
-    }
-
-    /// Passes only if each of `outputs` agrees with the golden.
-    pub fn compare(
-        &self,
-        golden: &Path,
-        outputs: &[Output],
-        evidence: &Evidence,
-        tolerance: Tolerance,
-    ) -> Finding {
-        // Checks ask for a tensor's bytes by hash; here its position in the entry stands for that.
-        let tensors = self.tensors();
-        let load = |position: &str| {
-            let tensor = position
-                .parse()
-                .ok()
-                .and_then(|at: usize| tensors.get(at))
-                .context("the golden keeps only its hash")?;
-            Ok(tensor.read(golden)?.into_bytes())
-        };
-        let mut positions = 0_usize..;
-        let mut digests = |stored: &[StoredTensor]| {
-            stored
-                .iter()
-                .zip(&mut positions)
-                .map(|(tensor, at)| tensor.digest(at.to_string()))
-                .collect()
-        };
-        let expected = match &self.output {
-            Stored::Tensors { tensors } => Output::Infer(Inference {
-                tensors: digests(tensors),
-                top: Vec::new(),
-                items: Vec::new(),
-            }),
-            Stored::Items { items } => {
-                let items = items.iter().map(|(name, tensors)| Item {
-                    name: name.clone(),
-                    tensors: digests(tensors),
-                    top: Vec::new(),
-                });
-                Output::Infer(Inference {
-                    tensors: Vec::new(),
-                    top: Vec::new(),
-                    items: items.collect(),
-                })
-            }
-            Stored::Whole(output) => output.clone(),
-        };
-        Finding::worst(outputs.iter().map(|actual| {
-            check::same_output((&expected, &load), (actual, evidence.load), tolerance)
-        }))
-    }
-
-    pub fn changed_assets(&self, now: &IndexMap<String, String>) -> Vec<String> {
-        let changed = now.iter().filter(|(name, sha256)| self.assets.get(*name) != Some(sha256));
-        changed
-            .map(|(name, _)| format!("the sha256 of `{name}` has changed since blessing"))
-            .collect()
-    }
-
-    pub fn changed_surroundings(&self, cell: &Cell, machine: &Machine) -> Vec<String> {
-        let versions = cell.runtime.versions.iter().filter_map(|(name, now)| {
-            let then = self.versions.get(name).filter(|then| *then != now)?;
-            Some(format!("{name} was {then} when blessed, and is {now}"))
-        });
-        let features = (self.features != machine.features).then(|| {
-            format!(
+        }
+        if self.features != machine.features {
+            changes.push(format!(
                 "the CPU's vector features were [{}] when blessed, and are [{}]",
                 self.features.join(" "),
                 machine.features.join(" ")
-            )
-        });
-        versions.chain(features).collect()
-    }
-
-    pub fn files(&self) -> impl Iterator<Item = &String> {
-        self.tensors().into_iter().filter_map(|tensor| tensor.file.as_ref())
-    }
-
-    fn tensors(&self) -> Vec<&StoredTensor> {
-        match &self.output {
-            Stored::Tensors { tensors } => tensors.iter().collect(),
-            Stored::Items { items } => items.values().flatten().collect(),
-            Stored::Whole(_) => Vec::new(),
+            ));
         }
+        changes
     }
-}
-
-impl StoredTensor {
-    fn write(golden: &Path, digest: &TensorDigest, load: Load) -> Result<Self> {
-        let TensorDigest { name, dtype, shape, sha256, quantization } = digest.clone();
-        let tensor = Tensor::new(dtype, shape.clone(), load(&sha256)?)?;
-        // A 64-bit integer may not survive as a JSON number.
-        let exact = || {
-            Tensor::from_values(dtype, shape.clone(), tensor.values())
-                .is_ok_and(|again| again == tensor)
-        };
-        if tensor.count() <= MOST_INLINE && exact() {
-            return Ok(Self {
-                name,
-                dtype,
-                shape,
-                quantization,
-                values: Some(tensor.values().map(Real).collect()),
-                file: None,
-            });
-        }
-        let bytes = npy::encode(&tensor);
-        let file = file_name(&bytes);
-        files::write_atomically(&tensor_folder(golden).join(&file), &bytes)?;
-        Ok(Self { name, dtype, shape, quantization, values: None, file: Some(file) })
-    }
-
-    fn read(&self, golden: &Path) -> Result<Tensor> {
-        match (&self.values, &self.file) {
-            (Some(values), None) => Tensor::from_exact_values(
-                self.dtype,
-                self.shape.clone(),
-                values.iter().map(|value| value.0),
-            ),
-            (None, Some(file)) => npy::read(&tensor_folder(golden).join(files::file_name(file))),
-            _ => bail!("the golden tensor needs one of `values` and `file`"),
-        }
-    }
-
-    fn digest(&self, sha256: String) -> TensorDigest {
-        TensorDigest {
-            name: self.name.clone(),
-            dtype: self.dtype,
-            shape: self.shape.clone(),
-            sha256,
-            quantization: self.quantization,
-        }
-    }
-}
-
-const NAME_DIGITS: usize = 24;
-
-fn file_name(content: &[u8]) -> String {
-    format!("{}.npy", &files::sha256(content)[..NAME_DIGITS])
-}
-
-/// Whether a file in the tensors' folder is one that blessing made.
-pub fn is_ours(name: &str) -> bool {
-    name.strip_suffix(".npy").is_some_and(|stem| {
-        stem.len() == NAME_DIGITS && stem.bytes().all(|byte| byte.is_ascii_hexdigit())
-    })
 }

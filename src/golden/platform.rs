@@ -6,26 +6,32 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Circumstances, FORMAT};
+use super::{FORMAT, Goldens, Run};
 use crate::check::speed::{self, Band};
-use crate::check::{Evidence, Finding, short};
-use crate::report::{Cell, Verdict};
-use crate::spec::TaskName;
+use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Verdict};
+use crate::spec::GoldenCheck;
+use crate::text::short;
+use crate::value::{Better, Metric};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(title = "runner golden speed and memory")]
 pub struct PlatformFile {
     #[schemars(extend("const" = FORMAT))]
     format: u32,
-    task: TaskName,
+    task: String,
     pub platform: String,
     /// By cell id.
     pub cells: IndexMap<String, Figures>,
 }
 
 impl PlatformFile {
-    pub fn new(task: TaskName, platform: &str) -> Self {
-        Self { format: FORMAT, task, platform: platform.into(), cells: IndexMap::new() }
+    pub fn new(task: &str, platform: &str) -> Self {
+        Self {
+            format: FORMAT,
+            task: task.into(),
+            platform: platform.into(),
+            cells: IndexMap::new(),
+        }
     }
 }
 
@@ -40,6 +46,62 @@ pub struct Figures {
     peak_rss_bytes: Option<Vec<u64>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     peak_device_bytes: Option<Vec<u64>>,
+}
+
+impl Goldens {
+    /// The checks of each cell's speed and memory.
+    pub fn platform_checks(&self, run: &Run) -> Vec<Check> {
+        let mut checks = Vec::new();
+        for label in run.cells().map(Cell::label) {
+            for (kind, figures) in self.figure_checks(run) {
+                let finding = match run.evidence.measured(label) {
+                    Ok(cell) => self.check_figures(cell, &kind, figures, run),
+                    Err(lack) => lack,
+                };
+                checks.push(finding.into_check(kind, &label.id));
+            }
+        }
+        checks
+    }
+
+    /// The kinds of check that are asked for, each with its figures.
+    pub(super) fn figure_checks(&self, run: &Run) -> Vec<(CheckKind, &'static [Figure])> {
+        let mut kinds: Vec<(_, &[_])> = Vec::new();
+        if run.is_timed && self.has(GoldenCheck::Speed) {
+            kinds.push((CheckKind::GoldenSpeed, &[Figure::Throughput]));
+        }
+        if run.is_timed && self.has(GoldenCheck::Memory) {
+            kinds.push((CheckKind::GoldenMemory, &[Figure::Memory, Figure::DeviceMemory]));
+        }
+        kinds
+    }
+
+    fn check_figures(
+        &self,
+        cell: &MeasuredCell,
+        kind: &CheckKind,
+        figures: &[Figure],
+        run: &Run,
+    ) -> Finding {
+        if run.ran_elsewhere(cell) {
+            return Finding::skipped(format!(
+                "it ran on a machine unlike {}",
+                run.machine.platform()
+            ));
+        }
+        let golden = self.platform.cells.get(&cell.label.id);
+        let findings: Vec<Finding> =
+            figures.iter().filter_map(|figure| figure.judge(golden?, cell, run)).collect();
+        if findings.is_empty() {
+            return Finding::skipped(format!(
+                "the platform {} has no golden {} for it: make one with `{}`",
+                self.platform.platform,
+                kind.name(),
+                run.bless_command
+            ));
+        }
+        Finding::joined(findings)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,9 +120,18 @@ impl Figure {
         }
     }
 
-    pub fn measured(self, cell: &Cell, evidence: &Evidence) -> Vec<f64> {
+    fn metric(self, run: &Run) -> Metric {
         match self {
-            Self::Throughput => evidence.throughputs(cell),
+            Self::Throughput => run.evidence.throughput_metric(),
+            Self::Memory => Metric::PEAK_MEMORY,
+            Self::DeviceMemory => Metric::PEAK_DEVICE_MEMORY,
+        }
+    }
+
+    /// Its value in each of the cell's processes.
+    pub fn measured(self, cell: &MeasuredCell, run: &Run) -> Vec<f64> {
+        match self {
+            Self::Throughput => run.evidence.throughputs(cell),
             Self::Memory => {
                 cell.processes.iter().map(|process| process.peak_rss_bytes as f64).collect()
             }
@@ -92,43 +163,34 @@ impl Figure {
     }
 
     /// `None` where the golden lacks this figure.
-    pub fn judge(
-        self,
-        golden: &Figures,
-        cell: &Cell,
-        evidence: &Evidence,
-        run: &Circumstances,
-    ) -> Option<Finding> {
+    pub fn judge(self, golden: &Figures, cell: &MeasuredCell, run: &Run) -> Option<Finding> {
         let name = self.name();
-        let Some(expected) = speed::typical(&self.blessed(golden)?) else {
-            return Some(Finding::fail(format!(
-                "the golden {name} is not a list of numbers above 0: bless again"
-            )));
+        let Some(reference) = speed::typical(&self.blessed(golden)?) else {
+            let message =
+                format!("the golden {name} is not a list of numbers above 0: bless again");
+            return Some(Finding::fail(message));
         };
-        let Some(actual) = speed::typical(&self.measured(cell, evidence)) else {
+        let Some(candidate) = speed::typical(&self.measured(cell, run)) else {
             return Some(Finding::fail(format!("the golden has a {name}, and the cell has none")));
         };
-        let band = if self == Self::Throughput {
-            Band::for_throughput(run.tolerance(cell))
-        } else {
-            Band::for_memory(run.tolerance(cell))
-        };
-        let ratio = actual - expected;
+        let metric = self.metric(run);
+        let band = Band::around_golden(metric.kind, run.subject(cell).bands);
+        let ratio = candidate - reference;
         let verdict = band.judge(ratio);
-        let advice = match (verdict, (ratio.value > 0.0) == (self == Self::Throughput)) {
-            (Verdict::Inconclusive, _) => ": too noisy to tell".into(),
-            (Verdict::Fail, true) => {
-                format!(": if that is a real gain, bless again with `{}`", run.bless_command)
-            }
-            _ => String::new(),
-        };
-        let (expected, actual) = (expected.exp().0, actual.exp().0);
-        let message = format!(
-            "{name} is {} against the golden {}; the ratio is {}, and must be {band}{advice}",
-            short(actual),
-            short(expected),
+        let [reference, candidate] = [reference, candidate].map(|logarithm| logarithm.exp().0);
+        let mut message = format!(
+            "{name} is {} against the golden {}; the ratio is {}, and must be {band}",
+            short(candidate),
+            short(reference),
             speed::describe(ratio)
         );
-        Some(Finding::new(verdict, message).values(expected, actual))
+        let is_gain = (ratio.value > 0.0) == (metric.better == Better::Higher);
+        if verdict == Verdict::Inconclusive {
+            message += ": too noisy to tell";
+        } else if verdict == Verdict::Fail && is_gain {
+            message +=
+                &format!(": if that is a real gain, bless again with `{}`", run.bless_command);
+        }
+        Some(Finding::new(verdict, message).values(reference, candidate))
     }
 }

@@ -1,136 +1,160 @@
 //! `runner compare`: what changed between two reports, as Markdown for a pull request.
 
 use anyhow::Result;
+use itertools::Itertools;
 use minijinja::value::Serde;
 use minijinja::{Value, context};
 
-use super::Template;
-use super::format::{self, count};
-use super::table::{Builder, Table};
-use crate::report::difference::{self, Change};
-use crate::report::{Cell, Report, speedup};
+use super::{Template, view};
+use crate::report::difference::{self, Change, Facts};
+use crate::report::{MeasuredCell, Report, speedup};
 use crate::stats::Interval;
+use crate::table::{Builder, Role, Table};
+use crate::task::AnyTask;
+use crate::text::{self, count};
+use crate::value::Metric;
 
 /// GitHub takes 65,536 characters in a comment.
 const MOST_ROWS: usize = 100;
 
-struct Pair<'a> {
-    cells: [&'a Cell; 2],
-    ratio: f64,
-    ends: Option<Interval>,
+/// One cell's speed in both reports.
+struct SpeedChange<'a> {
+    before: &'a MeasuredCell,
+    after: &'a MeasuredCell,
+    speedup: f64,
+    interval: Option<Interval>,
 }
 
-impl Pair<'_> {
-    fn is_clear(&self) -> bool {
-        self.ends.is_some() && !format::includes_one(self.ends)
+/// In the order in which a reviewer needs them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Direction {
+    Slower,
+    Faster,
+    Unclear,
+    NoInterval,
+}
+
+impl<'a> SpeedChange<'a> {
+    fn of([before, after]: [&'a MeasuredCell; 2]) -> Option<Self> {
+        let (speedup, interval) = speedup::of(&[after], &[before])?.exp();
+        Some(Self { before, after, speedup, interval })
+    }
+
+    fn direction(&self) -> Direction {
+        match self.interval {
+            None => Direction::NoInterval,
+            Some(_) if text::includes_one(self.interval) => Direction::Unclear,
+            Some(_) if self.speedup < 1.0 => Direction::Slower,
+            Some(_) => Direction::Faster,
+        }
+    }
+
+    /// Clear changes sort first, with the slowest at the top.
+    fn rank(&self) -> f64 {
+        if self.direction() < Direction::Unclear { self.speedup } else { f64::INFINITY }
+    }
+
+    fn memory(&self) -> Option<String> {
+        let before = text::mebibytes(self.before.metric(Metric::PEAK_MEMORY)?);
+        let after = text::mebibytes(self.after.metric(Metric::PEAK_MEMORY)?);
+        Some(format!("{before} → {after}"))
     }
 }
 
-pub fn comparison(old: &Report, new: &Report) -> Result<String> {
+/// Both reports are of `task`.
+pub fn comparison(old: &Report, new: &Report, task: &dyn AnyTask) -> Result<String> {
     let both = difference::measured_in_both(old, new);
-    let timed = both.iter().filter(|_| !old.verify && !new.verify);
-    let pairs = timed.filter_map(|&(before, after)| {
-        let (ratio, ends) = speedup::of(&[after], &[before])?.exp();
-        Some(Pair { cells: [before, after], ratio, ends })
-    });
-    let mut pairs: Vec<Pair> = pairs.collect();
-    // What a reviewer needs comes first: clear changes, the slowest at the top.
-    pairs.sort_by(|a, b| {
-        b.is_clear().cmp(&a.is_clear()).then(if a.is_clear() {
-            a.ratio.total_cmp(&b.ratio)
-        } else {
-            std::cmp::Ordering::Equal
-        })
-    });
-
-    let platform =
-        |cell: &Cell, report: &Report| cell.machine.as_ref().unwrap_or(&report.machine).platform();
-    let unlike =
-        pairs.iter().any(|pair| platform(pair.cells[0], old) != platform(pair.cells[1], new));
-    let cautions = [
-        (unlike, "These runs were on unlike machines, so a change in speed may be the machine's."),
-        (
-            old.verify || new.verify,
-            "One of these runs checked outputs only, so speeds are not compared.",
-        ),
-        (!old.complete || !new.complete, "One of these runs is incomplete."),
-    ];
-    let machine = [old, new].map(|report| {
-        let facts = super::view::facts(report)
-            .into_iter()
-            .filter(|(name, _)| !["Load at start", "Versions"].contains(name));
-        facts.map(|(name, value)| (name.into(), value)).collect()
-    });
+    let timed = both.iter().copied().filter(|_| !old.verify && !new.verify);
+    let mut speeds = timed.filter_map(SpeedChange::of).collect_vec();
+    speeds.sort_by(|one, other| one.rank().total_cmp(&other.rank()));
     let tables = [
         changes("Verdicts", &difference::verdicts(old, new)),
-        speed(&pairs),
-        changes("Outputs", &difference::outputs(old, new)),
+        speed(&speeds),
+        changes("Outputs", &difference::outputs(old, new, |output| task.summarise(output))),
         changes("Files", &difference::assets(old, new)),
         changes("Spec", &difference::spec(old, new)),
         changes("Versions", &difference::versions(old, new)),
-        changes("Machine", &difference::between(machine)),
+        changes("Machine", &difference::between([old, new].map(lasting_facts))),
     ];
     let variables = context! {
         name => new.name.as_str(),
-        headline => headline(&pairs, &both),
-        cautions => cautions.iter().filter(|(holds, _)| *holds).map(|(_, text)| *text).collect::<Vec<_>>(),
-        tables => Value::from(Serde(tables.into_iter().flatten().collect::<Vec<_>>())),
+        headline => headline(&speeds, &both),
+        cautions => cautions(old, new, &speeds),
+        tables => Value::from(Serde(tables.into_iter().flatten().collect_vec())),
     };
     Template::built_in("md", include_str!("../../templates/compare.md.j2")).render(&variables)
 }
 
-fn headline(pairs: &[Pair], both: &[(&Cell, &Cell)]) -> String {
+fn lasting_facts(report: &Report) -> Facts {
+    let facts = view::hardware_facts(&report.machine).into_iter().chain(view::method_fact(report));
+    facts.map(|(name, value)| (name.into(), value)).collect()
+}
+
+fn cautions(old: &Report, new: &Report, speeds: &[SpeedChange]) -> Vec<&'static str> {
+    let mut cautions = Vec::new();
+    if speeds.iter().any(|change| platform(change.before, old) != platform(change.after, new)) {
+        cautions
+            .push("These runs were on unlike machines, so a change in speed may be the machine's.");
+    }
+    if old.verify || new.verify {
+        cautions.push("One of these runs checked outputs only, so speeds are not compared.");
+    }
+    if !old.complete || !new.complete {
+        cautions.push("One of these runs is incomplete.");
+    }
+    cautions
+}
+
+fn platform(cell: &MeasuredCell, report: &Report) -> String {
+    cell.machine.as_ref().unwrap_or(&report.machine).platform()
+}
+
+fn headline(speeds: &[SpeedChange], both: &[[&MeasuredCell; 2]]) -> String {
     if both.is_empty() {
         return "No cell was measured in both reports.".into();
     }
-    let counted = |test: fn(&Pair) -> bool| pairs.iter().filter(|pair| test(pair)).count();
-    let tallies = [
-        (counted(|pair| pair.is_clear() && pair.ratio < 1.0), "slower"),
-        (counted(|pair| pair.is_clear() && pair.ratio > 1.0), "faster"),
-        (counted(|pair| format::includes_one(pair.ends)), "with no clear difference"),
-        (counted(|pair| pair.ends.is_none()), "with no interval to tell by"),
-    ];
-    let speeds: Vec<String> = tallies
-        .iter()
-        .filter(|(number, _)| *number > 0)
-        .map(|(number, what)| format!("{number} {what}"))
-        .collect();
-    let outputs = match both.iter().filter(|(old, new)| old.output != new.output).count() {
+    let directions = speeds.iter().map(SpeedChange::direction).sorted().dedup_with_count();
+    let mut tallies = directions.map(|(number, direction)| match direction {
+        Direction::Slower => format!("{number} slower"),
+        Direction::Faster => format!("{number} faster"),
+        Direction::Unclear => format!("{number} with no clear difference"),
+        Direction::NoInterval => format!("{number} with no interval to tell by"),
+    });
+    let outputs = match both.iter().filter(|[old, new]| old.output != new.output).count() {
         0 => "the same outputs".into(),
         changed => format!("outputs changed in {changed}"),
     };
-    let parts = [speeds.join(", "), outputs].into_iter().filter(|part| !part.is_empty());
-    format!("Of {}: {}.", count(both.len(), "cell"), parts.collect::<Vec<_>>().join("; "))
+    let parts =
+        [tallies.join(", "), outputs].into_iter().filter(|part| !part.is_empty()).join("; ");
+    format!("Of {}: {parts}.", count(both.len(), "cell"))
 }
 
-fn speed(pairs: &[Pair]) -> Option<Table> {
-    let mean = |cell: &Cell| Some(cell.latency_ms.as_ref()?.mean);
-    let memory = |cell: &Cell| cell.metric("peak_rss_bytes").map(format::mebibytes);
-    shortened("Speed", pairs)
-        .text("Cell", |pair| Some(pair.cells[1].label.id.clone()))
-        .number("Before ms", |pair| mean(pair.cells[0]))
-        .number("After ms", |pair| mean(pair.cells[1]))
-        .column("Speed-up", true, |pair| Some(format::speedup(pair.ratio, pair.ends)))
-        .column("Memory MiB", true, |pair| Some(format!("{} → {}", memory(pair.cells[0])?, memory(pair.cells[1])?)))
-        .note("Speed-up is throughput after ÷ before, with the 95 % interval. It does not count a machine's drift between two runs.")
+fn speed(speeds: &[SpeedChange]) -> Option<Table> {
+    shortened("Speed", speeds)
+        .text("Cell", |change| Some(change.after.label.id.clone()))
+        .number("Before ms", |change| Some(change.before.latency_ms.mean))
+        .number("After ms", |change| Some(change.after.latency_ms.mean))
+        .figure("Speed-up", |change| Some(text::speedup(change.speedup, change.interval)))
+        .figure("Memory MiB", SpeedChange::memory)
+        .note("Speed-up is throughput after ÷ before, with the 95 % interval.")
+        .note("It does not count a machine's drift between two runs.")
         .finish()
 }
 
 fn changes(title: &str, changes: &[Change]) -> Option<Table> {
-    let shown = |value: &Option<String>| {
-        Some(value.as_deref().map_or("absent".into(), |text| format::clipped(text, 200)))
-    };
     shortened(title, changes)
         .text("What", |change| Some(change.subject.clone()))
-        .text("Before", |change| shown(&change.before))
-        .text("After", |change| shown(&change.after))
+        .text("Before", |change| Some(shown(change.before.as_deref())))
+        .text("After", |change| Some(shown(change.after.as_deref())))
         .finish()
 }
 
+fn shown(value: Option<&str>) -> String {
+    value.map_or("absent".into(), |value| text::clipped(value, 200))
+}
+
 fn shortened<'a, T>(title: &str, rows: &'a [T]) -> Builder<'a, T> {
-    match rows.split_at_checked(MOST_ROWS) {
-        Some((shown, rest @ [_, ..])) => Builder::new(title, shown)
-            .note(&format!("{} not shown.", count(rest.len(), "further row"))),
-        _ => Builder::new(title, rows),
-    }
+    let (shown, rest) = rows.split_at(rows.len().min(MOST_ROWS));
+    let note = format!("{} not shown.", count(rest.len(), "further row"));
+    Builder::new(title, Role::Detail, shown).note_if(!rest.is_empty(), &note)
 }

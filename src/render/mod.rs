@@ -4,19 +4,19 @@
 
 mod charts;
 mod comparison;
-pub mod format;
 mod headline;
 mod sheet;
-mod table;
-mod tables;
 mod template;
 mod view;
 
 use anyhow::Result;
+use itertools::Itertools;
 use minijinja::value::Serde;
 use minijinja::{Value, context};
 
-use crate::report::{Report, Verdict};
+use crate::report::{Check, Report};
+use crate::table::{Role, Table};
+use crate::text;
 use charts::Chart;
 pub use comparison::comparison;
 pub use template::{Faulty, Template};
@@ -91,33 +91,36 @@ impl<'a> Renderer<'a> {
 
 /// The answer, the main table, whatever did not pass, and the verdict.
 pub fn terminal(report: &Report) -> String {
+    /// With more checks than this, those that passed are left to the report's files.
+    const MOST_CHECKS: usize = 12;
+
     let view = View::of(report);
     let mut parts = vec![view.headline];
-    let outputs = view
-        .tables
-        .iter()
-        .skip(1)
-        .filter(|table| table.title == "Outputs" && table.rows.len() <= 4);
-    parts.extend(
-        view.tables
-            .first()
-            .into_iter()
-            .chain(outputs)
-            .map(|table| format!("{}\n{}", table.plain(), table.note).trim_end().into()),
-    );
-    let indented = |text: &str| text.replace('\n', "\n  ");
-    parts.extend(view.problems.iter().map(|problem| {
-        format!("{} {}: {}", problem.status, problem.cells.join(", "), indented(&problem.reason))
-    }));
-    let shown = report
-        .checks
-        .iter()
-        .filter(|check| check.verdict != Verdict::Pass || report.checks.len() <= 12);
-    let checks = shown.map(|check| {
-        format!("{} {} {}: {}", check.verdict, check.kind, check.cell, indented(&check.message))
-    });
-    parts.push(checks.collect::<Vec<_>>().join("\n"));
+    for (index, table) in view.tables.iter().enumerate() {
+        if index == 0 || is_brief(table) {
+            parts.push(format!("{}\n{}", table.plain(), table.note).trim_end().into());
+        }
+    }
+    for problem in &view.problems {
+        let cells = problem.cells.join(", ");
+        parts.push(format!("{} {cells}: {}", problem.status, indented(&problem.reason)));
+    }
+    let shows_all = report.checks.len() <= MOST_CHECKS;
+    let shown = report.checks.iter().filter(|check| shows_all || !check.finding.passed());
+    parts.push(shown.map(check_line).join("\n"));
     parts.push(view.outcome);
     parts.retain(|part| !part.is_empty());
-    format::printable(&parts.join("\n\n")) + "\n"
+    text::printable(&parts.join("\n\n")) + "\n"
+}
+
+fn is_brief(table: &Table) -> bool {
+    table.role == Role::Outputs && table.rows.len() <= 4
+}
+
+fn check_line(Check { kind, cell, finding }: &Check) -> String {
+    format!("{} {} {cell}: {}", finding.verdict, kind.name(), indented(&finding.message))
+}
+
+fn indented(message: &str) -> String {
+    message.replace('\n', "\n  ")
 }

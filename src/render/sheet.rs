@@ -1,62 +1,65 @@
 //! The cells as a spreadsheet, with whole precision: a row of titles, then a row for each.
 
-use std::collections::HashMap;
-
-use indexmap::IndexSet;
+use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::report::{Cell, Report, Verdict, speedup};
+use crate::check::limit::LATENCY_FIGURES;
+use crate::report::{Cell, Report, speedup};
 use crate::value::axis_text;
 
 pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
-    let axes: IndexSet<&String> =
-        report.cells.iter().flat_map(|cell| cell.label.axes.keys()).collect();
-    let metrics: IndexSet<&String> =
-        report.cells.iter().flat_map(|cell| cell.metrics.keys()).collect();
-    let speedups = speedup::least(&report.comparisons);
-    let mut verdicts: HashMap<&str, Verdict> = HashMap::new();
-    for check in &report.checks {
-        let worst = verdicts.entry(&check.cell).or_insert(check.verdict);
-        *worst = check.verdict.max(*worst);
+    if report.cells.is_empty() {
+        return Vec::new();
     }
-    let row = |cell: &Cell| {
-        let (label, latency) = (&cell.label, json!(cell.latency_ms));
-        let compared = json!(speedups.get(label.id.as_str()));
-        let mut row: Vec<(String, Value)> = vec![
-            ("id".into(), json!(label.id)),
-            ("model".into(), json!(label.model)),
-            ("input".into(), json!(label.input)),
-        ];
-        let plain =
-            |value: &Value| if value.is_number() { value.clone() } else { axis_text(value).into() };
-        row.extend(axes.iter().map(|&axis| (axis.clone(), label.axes.get(axis).map(plain).into())));
-        row.extend([
-            ("status".into(), json!(cell.status)),
-            ("processes".into(), cell.processes.len().into()),
-        ]);
-        row.extend(
-            ["mean", "median", "p95", "p99", "min", "max", "stddev"]
-                .map(|figure| (format!("{figure}_ms"), latency[figure].clone())),
-        );
-        row.extend(
-            [("mean_low_ms", 0), ("mean_high_ms", 1)]
-                .map(|(name, end)| (name.into(), latency["ci95"][end].clone())),
-        );
-        row.extend(metrics.iter().map(|&name| (name.clone(), json!(cell.metrics.get(name)))));
-        let last = [
-            ("speedup", compared["speedup"].clone()),
-            ("speedup_low", compared["ci95"][0].clone()),
-            ("speedup_high", compared["ci95"][1].clone()),
-            ("checks", json!(verdicts.get(label.id.as_str()))),
-            ("platform", cell.machine.as_ref().unwrap_or(&report.machine).platform().into()),
-            ("reason", json!(cell.reason)),
-        ];
-        row.into_iter().chain(last.map(|(name, value)| (name.into(), value)))
-    };
-    let titles =
-        report.cells.first().map(|cell| row(cell).map(|(title, _)| title.into()).collect());
-    titles
-        .into_iter()
-        .chain(report.cells.iter().map(|cell| row(cell).map(|(_, value)| value).collect()))
-        .collect()
+    let mut sheet = Sheet { cells: &report.cells, rows: vec![Vec::new(); report.cells.len() + 1] };
+    sheet.add("id", |cell| json!(cell.label().id));
+    sheet.add("model", |cell| json!(cell.label().model));
+    sheet.add("input", |cell| json!(cell.label().input));
+    for axis in report.cells.iter().flat_map(|cell| cell.label().axes.keys()).unique() {
+        sheet.add(axis, |cell| cell.label().axes.get(axis).map(number_or_text).into());
+    }
+    sheet.add("status", |cell| json!(cell.status()));
+    sheet.add("processes", |cell| cell.measured().map_or(0, |cell| cell.processes.len()).into());
+    for figure in LATENCY_FIGURES {
+        sheet.add(&format!("{figure}_ms"), |cell| latency(cell)[figure].clone());
+    }
+    sheet.add("mean_low_ms", |cell| latency(cell)["ci95"][0].clone());
+    sheet.add("mean_high_ms", |cell| latency(cell)["ci95"][1].clone());
+    for metric in report.measured().iter().flat_map(|cell| cell.metrics.keys()).unique() {
+        sheet.add(metric, |cell| json!(cell.measured().and_then(|cell| cell.metrics.get(metric))));
+    }
+    let speedups = speedup::least(&report.comparisons);
+    let comparison = |cell: &Cell| json!(speedups.get(cell.label().id.as_str()));
+    sheet.add("speedup", |cell| comparison(cell)["speedup"].clone());
+    sheet.add("speedup_low", |cell| comparison(cell)["ci95"][0].clone());
+    sheet.add("speedup_high", |cell| comparison(cell)["ci95"][1].clone());
+    let verdicts = report.checks.iter().map(|check| (&check.cell, check.finding.verdict));
+    let worst_verdicts = verdicts.into_grouping_map().max();
+    sheet.add("checks", |cell| json!(worst_verdicts.get(&cell.label().id)));
+    sheet.add("platform", |cell| cell.machine().unwrap_or(&report.machine).platform().into());
+    sheet.add("reason", |cell| json!(cell.reason()));
+    sheet.rows
+}
+
+struct Sheet<'a> {
+    cells: &'a [Cell],
+    rows: Vec<Vec<Value>>,
+}
+
+impl Sheet<'_> {
+    /// Adds a column.
+    fn add(&mut self, title: &str, entry: impl Fn(&Cell) -> Value) {
+        self.rows[0].push(title.into());
+        for (row, cell) in self.rows[1..].iter_mut().zip(self.cells) {
+            row.push(entry(cell));
+        }
+    }
+}
+
+fn latency(cell: &Cell) -> Value {
+    json!(cell.measured().map(|cell| &cell.latency_ms))
+}
+
+fn number_or_text(value: &Value) -> Value {
+    if value.is_number() { value.clone() } else { axis_text(value).into() }
 }

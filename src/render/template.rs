@@ -6,8 +6,8 @@ use anyhow::{Result, anyhow};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, Error, ErrorKind, UndefinedBehavior, Value};
 
-use super::format;
 use crate::files;
+use crate::text;
 
 const MAX_SOURCE_BYTES: u64 = 1 << 20;
 /// Each 64 bytes made counts as a step too, so this bounds memory as well as time.
@@ -73,7 +73,9 @@ impl Template {
         };
         let number = cause.line().unwrap_or(1);
         let line = self.source.lines().nth(number.saturating_sub(1)).unwrap_or("");
-        Faulty(format!("{path}:{number}: {what}\n{number:>4} | {line:.160}\nhelp: docs/reports.md lists the variables; `runner render` tries a template on a saved report")).into()
+        let help = "help: docs/reports.md lists the variables; \
+                    `runner render` tries a template on a saved report";
+        Faulty(format!("{path}:{number}: {what}\n{number:>4} | {line:.160}\n{help}")).into()
     }
 
     fn environment(&self) -> Result<Environment<'static>> {
@@ -89,10 +91,10 @@ impl Template {
         environment.set_fuel(self.path.as_ref().map(|_| MAX_STEPS));
         environment.set_auto_escape_callback(|_| AutoEscape::None);
         let escape: fn(&str) -> String = match self.ending.to_lowercase().rsplit('.').next() {
-            Some("md" | "markdown") => format::markdown,
-            Some("html" | "htm" | "xml" | "svg") => format::xml,
-            Some("csv") => format::csv,
-            _ => format::printable,
+            Some("md" | "markdown") => text::markdown,
+            Some("html" | "htm" | "xml" | "svg") => text::xml,
+            Some("csv") => text::csv,
+            _ => text::printable,
         };
         // Whatever a template prints is escaped for its format, unless a filter vouched for it.
         environment.set_formatter(move |output, _, value| {
@@ -103,9 +105,8 @@ impl Template {
                 escape(&text)
             })?)
         });
-        environment.add_filter("number", format::number);
-        environment
-            .add_filter("fenced", |text: &str| Value::from_safe_string(format::fenced(text)));
+        environment.add_filter("number", text::number);
+        environment.add_filter("fenced", |text: &str| Value::from_safe_string(text::fenced(text)));
         environment.add_filter("json", |value: Value| {
             let json = files::to_json(&value)
                 .map_err(|cause| Error::new(ErrorKind::BadSerialization, cause.to_string()));

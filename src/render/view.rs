@@ -1,11 +1,15 @@
 //! What templates get beside the report itself: its sentences and tables. Start at [`View`].
 
-use indexmap::{IndexMap, IndexSet};
+use bytesize::ByteSize;
+use indexmap::IndexMap;
+use itertools::Itertools;
 use serde::Serialize;
 
-use super::format::{self, count};
-use super::table::{Builder, Table};
+use crate::machine::Machine;
 use crate::report::{Cell, Check, Report, Status, Verdict};
+use crate::table::{Builder, Role, Table};
+use crate::task;
+use crate::text::{self, count};
 
 #[derive(Serialize)]
 pub struct View {
@@ -18,8 +22,11 @@ pub struct View {
     pub problems: Vec<Problem>,
     pub notes: Vec<String>,
     /// The machine, as names and values.
-    pub facts: Vec<(&'static str, String)>,
+    pub facts: Vec<Fact>,
 }
+
+/// A name and its value.
+pub type Fact = (&'static str, String);
 
 #[derive(Serialize)]
 pub struct Problem {
@@ -33,134 +40,135 @@ impl View {
         Self {
             headline: super::headline::headline(report),
             outcome: outcome(report),
-            tables: super::tables::tables(report),
+            tables: tables(report),
             checks: checks(&report.checks),
             problems: problems(&report.cells),
-            notes: notes(&report.cells),
+            notes: notes(report),
             facts: facts(report),
         }
     }
 }
 
+fn tables(report: &Report) -> Vec<Table> {
+    let mut tables = task::find(&report.task).map(|task| task.tables(report)).unwrap_or_default();
+    if report.verify {
+        tables.retain(|table| table.role != Role::Speed);
+    }
+    tables
+}
+
 fn outcome(report: &Report) -> String {
-    let tally = |noun: &str, counts: &[(usize, &str)]| {
-        let parts = counts.iter().filter(|(number, _)| *number > 0).enumerate();
-        let parts = parts.map(|(at, (number, state))| {
-            format!("{} {state}", if at == 0 { count(*number, noun) } else { number.to_string() })
-        });
-        parts.collect::<Vec<_>>().join(", ")
-    };
-    let cells = |status| report.cells.iter().filter(|cell| cell.status == status).count();
-    let checks = |verdict| report.checks.iter().filter(|check| check.verdict == verdict).count();
-    let parts = [
-        tally(
-            "cell",
-            &[
-                (cells(Status::Ok), "ok"),
-                (cells(Status::Failed), "failed"),
-                (cells(Status::Skipped), "skipped"),
-            ],
-        ),
-        tally(
-            "check",
-            &[
-                (checks(Verdict::Pass), "passed"),
-                (checks(Verdict::Fail), "failed"),
-                (checks(Verdict::Inconclusive), "inconclusive"),
-                (checks(Verdict::Skipped), "skipped"),
-            ],
-        ),
-        if report.complete { String::new() } else { "the run is incomplete".into() },
+    let statuses = report.cells.iter().map(Cell::status).collect_vec();
+    let verdicts = report.checks.iter().map(|check| check.finding.verdict).collect_vec();
+    let cell_words = [(Status::Ok, "ok"), (Status::Failed, "failed"), (Status::Skipped, "skipped")];
+    let check_words = [
+        (Verdict::Pass, "passed"),
+        (Verdict::Fail, "failed"),
+        (Verdict::Inconclusive, "inconclusive"),
+        (Verdict::Skipped, "skipped"),
     ];
-    format!(
-        "{}: {}",
-        report.verdict,
-        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ")
-    )
+    let mut parts =
+        vec![tally("cell", &statuses, &cell_words), tally("check", &verdicts, &check_words)];
+    if !report.complete {
+        parts.push("the run is incomplete".into());
+    }
+    parts.retain(|part| !part.is_empty());
+    format!("{}: {}", report.verdict, parts.join("; "))
+}
+
+/// Such as `3 cells ok, 1 failed`.
+fn tally<T: PartialEq>(noun: &str, states: &[T], words: &[(T, &str)]) -> String {
+    let mut parts = Vec::new();
+    for (state, word) in words {
+        match states.iter().filter(|other| *other == state).count() {
+            0 => {}
+            number if parts.is_empty() => parts.push(format!("{} {word}", count(number, noun))),
+            number => parts.push(format!("{number} {word}")),
+        }
+    }
+    parts.join(", ")
 }
 
 fn checks(checks: &[Check]) -> Option<Table> {
-    let mut checks: Vec<&Check> = checks.iter().collect();
-    checks.sort_by_key(|check| (check.verdict == Verdict::Pass, std::cmp::Reverse(check.verdict)));
-    Builder::new("Checks", &checks)
-        .text("Verdict", |check| Some(check.verdict.to_string()))
-        .text("Check", |check| Some(check.kind.clone()))
+    let mut checks = checks.iter().collect_vec();
+    checks.sort_by_key(|check| (check.finding.passed(), std::cmp::Reverse(check.finding.verdict)));
+    Builder::new("Checks", Role::Detail, &checks)
+        .verdict(|check| check.finding.verdict)
+        .text("Check", |check| Some(check.kind.name().into()))
         .text("Cell", |check| Some(check.cell.clone()))
-        .text("Finding", |check| Some(check.message.clone()))
+        .text("Finding", |check| Some(check.finding.message.clone()))
         .finish()
 }
 
 fn problems(cells: &[Cell]) -> Vec<Problem> {
     let mut problems: IndexMap<&str, Problem> = IndexMap::new();
-    for (cell, reason) in cells.iter().filter_map(|cell| Some((cell, cell.reason.as_deref()?))) {
-        let new = || Problem { status: cell.status, cells: Vec::new(), reason: reason.into() };
-        problems.entry(reason).or_insert_with(new).cells.push(cell.label.id.clone());
+    for cell in cells {
+        let Some(reason) = cell.reason() else { continue };
+        let problem = problems.entry(reason).or_insert_with(|| Problem {
+            status: cell.status(),
+            cells: Vec::new(),
+            reason: reason.into(),
+        });
+        problem.cells.push(cell.label().id.clone());
     }
     problems.into_values().collect()
 }
 
-fn notes(cells: &[Cell]) -> Vec<String> {
-    let notes = cells.iter().flat_map(|cell| {
-        let coverage = cell.runtime.coverage.iter();
-        let coverage = coverage.map(|share| {
-            format!(
-                "{} took {} of the graph's {}",
-                share.accelerator,
-                share.nodes,
-                count(share.total_nodes, "node")
-            )
-        });
-        coverage
-            .chain(cell.runtime.notes.iter().cloned())
-            .map(|note| format!("{}: {note}", cell.label.model))
-    });
-    notes.collect::<IndexSet<_>>().into_iter().collect()
+fn notes(report: &Report) -> Vec<String> {
+    let mut notes = Vec::new();
+    for cell in report.measured() {
+        let model = &cell.label.model;
+        if let Some(coverage) = &cell.runtime.coverage {
+            let all = count(coverage.total_nodes, "node");
+            let taken = coverage.nodes;
+            notes.push(format!(
+                "{model}: {} took {taken} of the graph's {all}",
+                coverage.accelerator
+            ));
+        }
+        notes.extend(cell.runtime.notes.iter().map(|note| format!("{model}: {note}")));
+    }
+    notes.into_iter().unique().collect()
 }
 
-pub fn facts(report: &Report) -> Vec<(&'static str, String)> {
+fn facts(report: &Report) -> Vec<Fact> {
     let machine = &report.machine;
-    let versions: Vec<String> =
-        machine.versions.iter().map(|(name, version)| format!("{name} {version}")).collect();
-    let span = |values: &mut dyn Iterator<Item = usize>, noun: &str| {
-        let (least, most) = values
-            .fold((usize::MAX, 0), |(least, most), value| (least.min(value), most.max(value)));
-        (most > 0).then(|| {
-            if least == most {
-                count(most, noun)
-            } else {
-                format!("{least} to {}", count(most, noun))
-            }
-        })
-    };
-    let processes = span(
-        &mut report.cells.iter().map(|cell| cell.processes.len()).filter(|&count| count > 0),
-        "process",
-    );
-    let calls = span(
-        &mut report
-            .cells
-            .iter()
-            .flat_map(|cell| &cell.processes)
-            .map(|process| process.samples_ms.len()),
-        "timed call",
-    );
-    let facts = [
-        ("CPU", Some(format!("{}, {}", machine.cpu, count(machine.cores, "usable core")))),
-        (
-            "Vector features",
-            Some(machine.features.join(" ")).filter(|features| !features.is_empty()),
-        ),
-        ("Governor", machine.governor.clone()),
-        ("Memory", machine.memory_bytes.map(|bytes| bytesize::ByteSize(bytes).to_string())),
-        ("System", Some(format!("{}, {}", machine.os, machine.arch))),
-        ("Load at start", machine.load.map(format::number)),
-        ("Versions", Some(versions.join(", "))),
-        (
-            "Method",
-            processes.zip(calls).map(|(processes, calls)| {
-                format!("{processes} a cell, each with {calls}; intervals are between processes")
-            }),
-        ),
-    ];
-    facts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    let mut facts = hardware_facts(machine);
+    facts.extend(machine.load.map(|load| ("Load at start", text::number(load))));
+    let mut versions = machine.versions.iter().map(|(name, version)| format!("{name} {version}"));
+    facts.push(("Versions", versions.join(", ")));
+    facts.extend(method_fact(report));
+    facts
+}
+
+/// The facts that stay the same from one run to the next on one machine.
+pub fn hardware_facts(machine: &Machine) -> Vec<Fact> {
+    let mut facts =
+        vec![("CPU", format!("{}, {}", machine.cpu, count(machine.cores, "usable core")))];
+    if !machine.features.is_empty() {
+        facts.push(("Vector features", machine.features.join(" ")));
+    }
+    facts.extend(machine.governor.clone().map(|governor| ("Governor", governor)));
+    facts.extend(machine.memory_bytes.map(|bytes| ("Memory", ByteSize(bytes).to_string())));
+    facts.push(("System", format!("{}, {}", machine.os, machine.arch)));
+    facts
+}
+
+/// How much was measured.
+pub fn method_fact(report: &Report) -> Option<Fact> {
+    let cells = report.measured();
+    let processes = span(cells.iter().map(|cell| cell.processes.len()), "process")?;
+    let calls = span(cells.iter().flat_map(|cell| cell.samples()).map(<[f64]>::len), "timed call")?;
+    let method = format!("{processes} a cell, each with {calls}; intervals are between processes");
+    Some(("Method", method))
+}
+
+/// Such as `5 processes` or `5 to 20 processes`.
+fn span(counts: impl Iterator<Item = usize>, noun: &str) -> Option<String> {
+    let (least, most) = counts.minmax().into_option()?;
+    Some(if least == most {
+        count(most, noun)
+    } else {
+        format!("{least} to {}", count(most, noun))
+    })
 }

@@ -2,12 +2,16 @@
 
 use std::collections::HashMap;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
+use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Cell, Report, Status};
+use super::{Check, CheckKind, MeasuredCell, Report};
 use crate::files;
 use crate::value::{Output, axis_text};
+
+/// Short texts by the name of what each tells of.
+pub type Facts = IndexMap<String, String>;
 
 pub struct Change {
     pub subject: String,
@@ -16,150 +20,111 @@ pub struct Change {
     pub after: Option<String>,
 }
 
-pub fn measured_in_both<'a>(old: &'a Report, new: &'a Report) -> Vec<(&'a Cell, &'a Cell)> {
-    let measured =
-        |report: &'a Report| report.cells.iter().filter(|cell| cell.status == Status::Ok);
-    let known: HashMap<&str, &Cell> =
-        measured(old).map(|cell| (cell.label.id.as_str(), cell)).collect();
-    measured(new).filter_map(|cell| Some((*known.get(cell.label.id.as_str())?, cell))).collect()
+/// A list of ids as a fact: how many there are, and their hash.
+pub fn describe_ids(ids: &[u32]) -> String {
+    format!("{} tokens, sha256 {:.12}", ids.len(), files::sha256(format!("{ids:?}").as_bytes()))
 }
 
-/// Of the run, of each cell, and of each check.
+/// Each cell that both reports measured, the old one first.
+pub fn measured_in_both<'a>(old: &'a Report, new: &'a Report) -> Vec<[&'a MeasuredCell; 2]> {
+    let old_cells: HashMap<&str, &MeasuredCell> =
+        old.measured().into_iter().map(|cell| (cell.label.id.as_str(), cell)).collect();
+    let new_cells = new.measured().into_iter();
+    new_cells.filter_map(|cell| Some([*old_cells.get(cell.label.id.as_str())?, cell])).collect()
+}
+
+/// Changes in the verdict of the run, of each cell, and of each check.
 pub fn verdicts(old: &Report, new: &Report) -> Vec<Change> {
-    between([old, new].map(|report| {
-        let cells =
-            report.cells.iter().map(|cell| (cell.label.id.clone(), cell.status.to_string()));
-        let mut facts: IndexMap<_, _> =
-            [("the run".into(), report.verdict.to_string())].into_iter().chain(cells).collect();
-        for check in &report.checks {
-            let metric = check
-                .details
-                .get("metric")
-                .map_or(String::new(), |metric| format!(" on {}", axis_text(metric)));
-            let against =
-                check.reference.as_ref().map_or(String::new(), |other| format!(" against {other}"));
-            // Two limits can be on one figure of one cell.
-            let known: &mut String = facts
-                .entry(format!("{}{metric} of {}{against}", check.kind, check.cell))
-                .or_default();
-            *known = format!("{known} {}", check.verdict).trim().into();
+    between([old, new].map(verdict_facts))
+}
+
+fn verdict_facts(report: &Report) -> Facts {
+    let mut facts = Facts::from([("the run".into(), report.verdict.to_string())]);
+    for cell in &report.cells {
+        facts.insert(cell.label().id.clone(), cell.status().to_string());
+    }
+    for check in &report.checks {
+        let verdict = check.finding.verdict;
+        // Two limits can be on one figure of one cell.
+        facts
+            .entry(check_name(check))
+            .and_modify(|known| *known += &format!(" {verdict}"))
+            .or_insert_with(|| verdict.to_string());
+    }
+    facts
+}
+
+fn check_name(check: &Check) -> String {
+    let mut name = check.kind.name().to_owned();
+    if let CheckKind::Limit { metric: Some(metric), .. } = &check.kind {
+        name += &format!(" on {metric}");
+    }
+    name += &format!(" of {}", check.cell);
+    if let Some(reference) = check.kind.reference() {
+        name += &format!(" against {reference}");
+    }
+    name
+}
+
+/// Changes in the cells' outputs, as the task's `summarise` tells of each.
+pub fn outputs(old: &Report, new: &Report, summarise: impl Fn(&Output) -> Facts) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for [old, new] in measured_in_both(old, new) {
+        if old.output == new.output {
+            continue;
         }
+        for change in between([&old.output, &new.output].map(&summarise)) {
+            let subject = format!("{}: {}", new.label.id, change.subject);
+            changes.push(Change { subject, ..change });
+        }
+    }
+    changes
+}
+
+/// Changes in the files that the runs read.
+pub fn assets(old: &Report, new: &Report) -> Vec<Change> {
+    between([old, new].map(|report| {
+        let facts = report.assets.iter().map(|asset| {
+            (asset.path.clone(), format!("{} bytes, sha256 {:.12}", asset.size, asset.sha256))
+        });
+        facts.collect()
+    }))
+}
+
+/// Changes in the spec, as each report shows it.
+pub fn spec(old: &Report, new: &Report) -> Vec<Change> {
+    between([old, new].map(|report| {
+        let mut facts = Facts::new();
+        add_leaves("", &report.spec, &mut facts);
         facts
     }))
 }
 
-pub fn outputs(old: &Report, new: &Report) -> Vec<Change> {
-    let changed =
-        measured_in_both(old, new).into_iter().filter(|(old, new)| old.output != new.output);
-    let changes = changed.flat_map(|(old, new)| {
-        let parts =
-            between([old, new].map(|cell| cell.output.as_ref().map(parts).unwrap_or_default()));
-        parts.into_iter().map(|change| Change {
-            subject: format!("{}: {}", new.label.id, change.subject),
-            ..change
-        })
-    });
-    changes.collect()
-}
-
-pub fn assets(old: &Report, new: &Report) -> Vec<Change> {
-    between([old, new].map(|report| {
-        report
-            .assets
-            .iter()
-            .map(|asset| {
-                (asset.path.clone(), format!("{} bytes, sha256 {:.12}", asset.size, asset.sha256))
-            })
-            .collect()
-    }))
-}
-
-pub fn spec(old: &Report, new: &Report) -> Vec<Change> {
-    fn leaves(key: String, value: &Value, found: &mut IndexMap<String, String>) {
-        match value.as_object() {
-            Some(table) => {
-                table.iter().for_each(|(name, value)| leaves(format!("{key}.{name}"), value, found))
-            }
-            None => drop(found.insert(key.trim_start_matches('.').into(), axis_text(value))),
-        }
+fn add_leaves(key: &str, value: &Value, facts: &mut Facts) {
+    let Some(table) = value.as_object() else {
+        facts.insert(key.trim_start_matches('.').into(), axis_text(value));
+        return;
+    };
+    for (name, member) in table {
+        add_leaves(&format!("{key}.{name}"), member, facts);
     }
-    between([old, new].map(|report| {
-        let mut found = IndexMap::new();
-        leaves(String::new(), &report.spec, &mut found);
-        found
-    }))
 }
 
+/// Changes in the versions of `runner` and the runtimes.
 pub fn versions(old: &Report, new: &Report) -> Vec<Change> {
     between([old, new].map(|report| report.machine.versions.clone()))
 }
 
 /// The names whose values differ.
-pub fn between([old, new]: [IndexMap<String, String>; 2]) -> Vec<Change> {
-    let names: IndexSet<&String> = new.keys().chain(old.keys()).collect();
-    let changed = names.into_iter().filter(|&name| old.get(name) != new.get(name));
-    changed
+pub fn between([old, new]: [Facts; 2]) -> Vec<Change> {
+    new.keys()
+        .chain(old.keys())
+        .unique()
+        .filter(|&name| old.get(name) != new.get(name))
         .map(|name| Change {
             subject: name.clone(),
             before: old.get(name).cloned(),
             after: new.get(name).cloned(),
         })
         .collect()
-}
-
-/// An output as a few short texts, of which one at least differs if the output does.
-fn parts(output: &Output) -> IndexMap<String, String> {
-    let hash = |text: String| format!("sha256 {:.12}", files::sha256(text.as_bytes()));
-    let ids = |ids: &[u32]| format!("{} tokens, {}", ids.len(), hash(format!("{ids:?}")));
-    match output {
-        Output::Infer(inference) => {
-            let tensors = inference.tensors.iter().map(|tensor| {
-                let scale = tensor.quantization.map_or(String::new(), |q| {
-                    format!(", scale {} about {}", q.scale, q.zero_point)
-                });
-                (
-                    tensor.name.clone(),
-                    format!(
-                        "{} {:?}{scale}, sha256 {:.12}",
-                        tensor.dtype, tensor.shape, tensor.sha256
-                    ),
-                )
-            });
-            let top = inference.top.first().map(|class| {
-                ("top class".into(), class.label.clone().unwrap_or(class.index.to_string()))
-            });
-            let items = (!inference.items.is_empty()).then(|| {
-                (
-                    "all items".into(),
-                    format!(
-                        "{}, {}",
-                        inference.items.len(),
-                        hash(format!("{:?}", inference.items))
-                    ),
-                )
-            });
-            tensors.chain(top).chain(items).collect()
-        }
-        Output::Tokenize(encoded) => IndexMap::from([
-            ("ids".into(), format!("{} tokens, sha256 {:.12}", encoded.tokens, encoded.sha256)),
-            (
-                "documents".into(),
-                format!("{}, lengths' sha256 {:.12}", encoded.documents, encoded.lengths_sha256),
-            ),
-        ]),
-        Output::Generate(generation) => IndexMap::from([
-            ("prompt".into(), ids(&generation.prompt_tokens)),
-            ("tokens".into(), ids(&generation.generated_tokens)),
-            ("text".into(), generation.generated_text.clone()),
-            (
-                "log-probabilities".into(),
-                format!(
-                    "sum {:.4}, {}",
-                    generation.logprobs.iter().map(|real| real.0).sum::<f64>(),
-                    hash(format!("{:?}", generation.logprobs))
-                ),
-            ),
-        ]),
-        Output::Speech(speech) => IndexMap::from([("tokens".into(), ids(&speech.tokens))]),
-    }
 }

@@ -1,19 +1,23 @@
 //! The report's types. Start at [`Report`]; `schema/report.schema.json` is made from them.
 
+mod cell;
+mod check;
 pub mod difference;
-mod read;
 pub mod speedup;
 pub mod warnings;
 
-use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::machine::Machine;
+use crate::spec::{Bands, Limit, ReportKeys};
 use crate::stats::{Interval, Latency};
-use crate::value::TaskName;
-use crate::value::{Axes, Label, Output, Process, Runtime};
+use crate::value::Axes;
+pub use cell::{Cell, MeasuredCell, Status};
+pub use check::{Check, CheckKind, Finding, Verdict};
+pub use warnings::Warning;
 
 pub const FORMAT: u32 = 1;
 
@@ -23,7 +27,7 @@ pub struct Report {
     #[schemars(extend("const" = FORMAT))]
     pub format: u32,
     pub name: String,
-    pub task: TaskName,
+    pub task: String,
     #[schemars(extend("not" = { "const": "skipped" }))]
     pub verdict: Verdict,
     /// Whether every cell of the spec was run to its end.
@@ -35,8 +39,11 @@ pub struct Report {
     #[serde(default)]
     pub verify: bool,
     pub baseline: String,
-    /// The spec as it ran, without the values of `env`.
+    /// The spec as it ran, without the values of `env`. It is there to be shown.
     pub spec: Value,
+    /// What `runner merge` and `runner render` need of the spec.
+    #[serde(default)]
+    pub rules: Rules,
     /// Under a launcher, one that it started workers on; in a merged report, the first part's.
     pub machine: Machine,
     /// `--platform`, or else the machine's class.
@@ -64,22 +71,13 @@ pub struct Part {
     pub strict: bool,
 }
 
-/// In order of how much each matters to the whole.
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum Verdict {
-    Skipped,
-    Pass,
-    Inconclusive,
-    Fail,
-}
-
-impl std::fmt::Display for Verdict {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.serialize(f)
-    }
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Rules {
+    /// The spec's `[report]`.
+    pub files: ReportKeys,
+    /// How far speed and memory may move before `update = "on-change"` writes the files again.
+    pub bands: Bands,
+    pub limits: Vec<Limit>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -88,78 +86,6 @@ pub struct Asset {
     pub path: String,
     pub size: u64,
     pub sha256: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Status {
-    Ok,
-    Failed,
-    Skipped,
-}
-
-impl std::fmt::Display for Status {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// A cell that is not `ok` has a reason, and no figures or output.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Cell {
-    #[serde(flatten)]
-    pub label: Label,
-    pub status: Status,
-    pub reason: Option<String>,
-    pub processes: Vec<Process>,
-    pub latency_ms: Option<Latency>,
-    /// The first is the task's throughput.
-    pub metrics: IndexMap<String, serde_json::Number>,
-    /// Of the first process.
-    pub output: Option<Output>,
-    /// Whether every process gave the same output; null with fewer than two.
-    pub deterministic: Option<bool>,
-    /// More threads than the worker had usable cores.
-    pub oversubscribed: bool,
-    /// Where it ran, under a launcher or in a merged report.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub machine: Option<Machine>,
-    #[serde(flatten)]
-    pub runtime: Runtime,
-}
-
-impl Cell {
-    pub fn without_result(label: Label, status: Status, reason: String) -> Self {
-        Self {
-            label,
-            status,
-            reason: Some(reason),
-            processes: Vec::new(),
-            latency_ms: None,
-            metrics: IndexMap::new(),
-            output: None,
-            deterministic: None,
-            oversubscribed: false,
-            machine: None,
-            runtime: Runtime::default(),
-        }
-    }
-
-    pub fn metric(&self, name: &str) -> Option<f64> {
-        self.metrics.get(name)?.as_f64()
-    }
-
-    /// Whether the two ran on machines of different classes, whose speeds differ by themselves.
-    pub fn ran_unlike(&self, other: &Self) -> bool {
-        self.machine
-            .as_ref()
-            .zip(other.machine.as_ref())
-            .is_some_and(|(own, theirs)| own.platform() != theirs.platform())
-    }
-
-    pub fn samples(&self) -> Vec<&[f64]> {
-        self.processes.iter().map(|process| &process.samples_ms[..]).collect()
-    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -186,29 +112,13 @@ pub struct Summary {
     pub improvement_percent: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Check {
-    pub kind: String,
-    pub cell: String,
-    pub verdict: Verdict,
-    pub expected: Value,
-    pub actual: Value,
-    pub message: String,
-    /// The other cell, where the check compares two.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub reference: Option<String>,
-    /// Further figures, by name.
-    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
-    pub details: IndexMap<String, Value>,
-}
-
 impl Report {
     /// A report of nothing, which has therefore not passed.
-    pub fn new(name: &str, task: TaskName, machine: Machine) -> Self {
+    pub fn new(name: &str, task: &str, machine: Machine) -> Self {
         Self {
             format: FORMAT,
             name: name.into(),
-            task,
+            task: task.into(),
             verdict: Verdict::Fail,
             complete: true,
             part: None,
@@ -216,6 +126,7 @@ impl Report {
             verify: false,
             baseline: String::new(),
             spec: Value::Null,
+            rules: Rules::default(),
             machine,
             assets: Vec::new(),
             warnings: Vec::new(),
@@ -227,29 +138,45 @@ impl Report {
         }
     }
 
-    /// Fills in what follows from the cells and checks: versions, comparisons and verdict.
-    pub fn conclude(&mut self, interrupted: bool) {
-        self.comparisons = speedup::comparisons(&self.cells, &self.baseline);
-        self.scaling = speedup::scaling(&self.cells);
-        self.summary = speedup::summary(&self.cells, &self.baseline);
-        for (name, version) in self.cells.iter().flat_map(|cell| &cell.runtime.versions) {
+    /// The cells that have figures.
+    pub fn measured(&self) -> Vec<&MeasuredCell> {
+        self.cells.iter().filter_map(Cell::measured).collect()
+    }
+
+    /// Whether the run was stopped before its end.
+    pub fn is_interrupted(&self) -> bool {
+        self.part.as_ref().is_some_and(|part| part.interrupted)
+    }
+
+    /// Fills in what follows from the cells and checks: comparisons, versions and the verdict.
+    pub fn conclude(&mut self) {
+        let measured = self.cells.iter().filter_map(Cell::measured).collect_vec();
+        self.comparisons = speedup::comparisons(&measured, &self.baseline);
+        self.scaling = speedup::scaling(&measured);
+        self.summary = speedup::summary(&measured, &self.baseline);
+        for (name, version) in measured.iter().flat_map(|cell| &cell.runtime.versions) {
             let known =
                 self.machine.versions.entry(name.clone()).or_insert_with(|| version.clone());
-            if !known.split(" and ").any(|other| other == version) {
+            if !known.split(" and ").contains(version.as_str()) {
                 *known += &format!(" and {version}");
             }
         }
-        let warnings: IndexSet<String> =
-            self.warnings.drain(..).chain(warnings::unlike(&self.cells)).collect();
-        self.warnings = warnings.into_iter().collect();
-        let has = |status| self.cells.iter().any(|cell| cell.status == status);
-        let cells = if has(Status::Failed) || !(interrupted || has(Status::Ok)) {
+        self.warnings.extend(warnings::of_machines(&measured).as_ref().map(Warning::to_string));
+        self.warnings = self.warnings.drain(..).unique().collect();
+        let of_checks = self.checks.iter().map(|check| check.finding.verdict);
+        self.verdict = of_checks.fold(self.verdict_of_cells(), Verdict::max);
+    }
+
+    fn verdict_of_cells(&self) -> Verdict {
+        let has = |status| self.cells.iter().any(|cell| cell.status() == status);
+        if has(Status::Failed) {
             Verdict::Fail
-        } else if interrupted {
+        } else if self.is_interrupted() {
             Verdict::Inconclusive
-        } else {
+        } else if has(Status::Ok) {
             Verdict::Pass
-        };
-        self.verdict = self.checks.iter().map(|check| check.verdict).fold(cells, Verdict::max);
+        } else {
+            Verdict::Fail
+        }
     }
 }

@@ -1,120 +1,163 @@
-//! What could make a reader draw a wrong conclusion from a cell's figures.
+//! What could make a reader draw a wrong conclusion from a run. Start at [`Warning`].
 
-use indexmap::{IndexMap, IndexSet};
+use std::fmt;
+use std::hash::Hash;
 
-use super::{Cell, Status};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::MeasuredCell;
 use crate::machine::{Machine, Neighbours};
 use crate::stats::median;
-use crate::value::Output;
+use crate::value::Metric;
 
 /// A change in latency of this factor is worth a warning.
 const NOTABLE: f64 = 1.1;
 
-/// Each warning once, naming the cells that it is about.
-pub fn gather<'a>(warnings: impl IntoIterator<Item = (&'a str, String)>) -> Vec<String> {
-    const NAMED: usize = 4;
-    let mut cells: IndexMap<String, Vec<&str>> = IndexMap::new();
-    for (id, warning) in warnings {
-        cells.entry(warning).or_default().push(id);
-    }
-    let line = |(warning, ids): (String, Vec<&str>)| match ids.split_at_checked(NAMED) {
-        Some((named, rest @ [_, ..])) => {
-            format!("{} and {} more: {warning}", named.join(", "), rest.len())
-        }
-        _ => format!("{}: {warning}", ids.join(", ")),
-    };
-    cells.into_iter().map(line).collect()
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
+pub enum Warning {
+    #[error("not deterministic: its processes gave different outputs")]
+    NotDeterministic,
+    #[error(
+        "more threads than the worker's usable cores ({cores}), so the figure shows contention; \
+         under a launcher, ask for more, as with `srun --cpus-per-task`"
+    )]
+    Oversubscribed { cores: usize },
+    #[error("used about one core's CPU time, although it was given several threads")]
+    UsedOneCore,
+    #[error("still speeding up after warm-up, so the figure is too slow; raise `warmup`")]
+    SpeedingUp,
+    #[error(
+        "slowing down as it runs, as when a CPU throttles; set `cooldown`, or cool the machine"
+    )]
+    SlowingDown,
+    #[error(
+        "wide spread between processes, whose medians differ by over 10 %; \
+         add `processes`, or set `pin`"
+    )]
+    WideSpread,
+    #[error(
+        "its processes ran on unlike machines, so its figures mix them; \
+         hold the launcher to one kind, as with `srun --constraint`"
+    )]
+    ProcessesOnUnlikeMachines,
+    #[error(
+        "the cells ran on unlike machines ({}), so a speed-up between them may be the machines'",
+        platforms.join(", ")
+    )]
+    CellsOnUnlikeMachines { platforms: Vec<String> },
+    #[error(
+        "the machine was busy: other programs took {percent} % of its CPU time during the run; \
+         stop them, and run again"
+    )]
+    BusyMachine { percent: u32 },
+    #[error(
+        "this is a debug build of runner, whose own code is many times slower; \
+         build it with --release"
+    )]
+    DebugBuild,
+    #[error("in the golden file, but not run")]
+    GoldenNotRun,
+    #[error("the sha256 of `{key}` has changed since blessing")]
+    FileChangedSinceBlessing { key: String },
+    /// A task's own remark on an input or an output.
+    #[error("{0}")]
+    OfTask(String),
 }
 
-pub fn of_cell(cell: &Cell) -> Vec<String> {
-    if cell.status != Status::Ok {
-        return Vec::new();
+/// Each remark once, as a line that names the cells which it is about.
+pub fn gather<'a, T: fmt::Display + Eq + Hash>(
+    remarks: impl IntoIterator<Item = (&'a str, T)>,
+) -> Vec<String> {
+    let mut cells: IndexMap<T, Vec<&str>> = IndexMap::new();
+    for (id, remark) in remarks {
+        cells.entry(remark).or_default().push(id);
     }
+    cells.iter().map(|(remark, ids)| format!("{}: {remark}", name_some(ids))).collect()
+}
+
+fn name_some(ids: &[&str]) -> String {
+    const NAMED: usize = 4;
+    if ids.len() <= NAMED {
+        return ids.join(", ");
+    }
+    format!("{} and {} more", ids[..NAMED].join(", "), ids.len() - NAMED)
+}
+
+/// What is doubtful in a cell's figures. Where `calls_differ`, a trend in them means nothing.
+pub fn of_cell(cell: &MeasuredCell, calls_differ: bool) -> Vec<Warning> {
     let mut warnings = Vec::new();
     if cell.deterministic == Some(false) {
-        warnings.push("not deterministic: its processes gave different outputs".into());
+        warnings.push(Warning::NotDeterministic);
     }
     if cell.oversubscribed {
         let cores = cell.processes.iter().filter_map(|process| process.cores).min().unwrap_or(1);
-        warnings.push(format!(
-            "more threads than the worker's usable cores ({cores}), so the figure shows contention; \
-             under a launcher, ask for more, as with `srun --cpus-per-task`"
-        ));
+        warnings.push(Warning::Oversubscribed { cores });
     } else if used_one_core(cell) {
-        warnings
-            .push("used about one core's CPU time, although it was given several threads".into());
+        warnings.push(Warning::UsedOneCore);
     }
-    warnings.extend(unsteady(cell).into_iter().map(String::from));
+    let processes = cell.samples();
+    let medians = processes.iter().map(|samples| median(samples.iter().copied())).collect_vec();
+    let trends = processes.iter().filter(|_| !calls_differ).filter_map(|samples| trend(samples));
+    let trends = trends.collect_vec();
+    if nearly_all(&trends, |trend| trend < NOTABLE.recip()) {
+        warnings.push(Warning::SpeedingUp);
+    }
+    if nearly_all(&trends, |trend| trend > NOTABLE) || each_is_slower(&medians) {
+        warnings.push(Warning::SlowingDown);
+    }
+    if is_widely_spread(&medians) {
+        warnings.push(Warning::WideSpread);
+    }
     warnings
 }
 
-/// `share` is that of the machine's CPU time which other programs took.
-pub fn busy(share: f64) -> Option<String> {
-    (share > Neighbours::BUSY).then(|| format!("the machine was busy: other programs took {:.0} % of its CPU time during the run; stop them, and run again", 100.0 * share))
+/// Warns if other programs took much of the machine while `neighbours` watched.
+pub fn of_neighbours(neighbours: &Neighbours) -> Option<Warning> {
+    let share = neighbours.share().filter(|&share| share > Neighbours::BUSY)?;
+    Some(Warning::BusyMachine { percent: (100.0 * share).round() as u32 })
 }
 
-pub fn unlike(cells: &[Cell]) -> Option<String> {
-    let platforms: IndexSet<String> = cells
-        .iter()
-        .filter(|cell| cell.status == Status::Ok)
-        .filter_map(|cell| cell.machine.as_ref())
-        .map(Machine::platform)
-        .collect();
-    let names: Vec<&str> = platforms.iter().map(String::as_str).collect();
-    (names.len() > 1).then(|| format!("the cells ran on unlike machines ({}), so a speed-up between them may be the machines'", names.join(", ")))
-}
-
-fn unsteady(cell: &Cell) -> Vec<&'static str> {
-    let processes = cell.samples();
-    let medians: Vec<f64> =
-        processes.iter().map(|samples| median(samples.iter().copied())).collect();
-    // Calls on different items differ by themselves.
-    let one_item =
-        !matches!(&cell.output, Some(Output::Infer(inference)) if inference.items.len() > 1);
-    let trends: Vec<f64> =
-        processes.iter().filter(|_| one_item).filter_map(|samples| trend(samples)).collect();
-    // One process can be disturbed; a trend counts when nearly all show it.
-    let most = |shows: fn(f64) -> bool| {
-        !trends.is_empty()
-            && 5 * trends.iter().filter(|&&trend| shows(trend)).count() >= 4 * trends.len()
-    };
-    let each_slower = medians.len() >= 5
-        && medians.is_sorted()
-        && medians[medians.len() - 1] > NOTABLE * medians[0];
-    let middle = median(medians.iter().copied());
-    let far = medians.iter().filter(|&&own| own.max(middle) > NOTABLE * own.min(middle)).count();
-    let found = [
-        (
-            most(|trend| trend < NOTABLE.recip()),
-            "still speeding up after warm-up, so the figure is too slow; raise `warmup`",
-        ),
-        (
-            most(|trend| trend > NOTABLE) || each_slower,
-            "slowing down as it runs, as when a CPU throttles; set `cooldown`, or cool the machine",
-        ),
-        (
-            far > 0 && 4 * far >= medians.len(),
-            "wide spread between processes, whose medians differ by over 10 %; add `processes`, or set `pin`",
-        ),
-    ];
-    found.into_iter().filter_map(|(holds, warning)| holds.then_some(warning)).collect()
+/// Warns if the cells ran on more than one class of machine.
+pub fn of_machines(cells: &[&MeasuredCell]) -> Option<Warning> {
+    let machines = cells.iter().filter_map(|cell| cell.machine.as_ref());
+    let platforms = machines.map(Machine::platform).unique().collect_vec();
+    (platforms.len() > 1).then_some(Warning::CellsOnUnlikeMachines { platforms })
 }
 
 /// The median of the last quarter of the samples, over that of the first.
 fn trend(samples: &[f64]) -> Option<f64> {
-    let quarter = Some(samples.len().div_ceil(4)).filter(|_| samples.len() >= 3)?;
-    Some(
-        median(samples[samples.len() - quarter..].iter().copied())
-            / median(samples[..quarter].iter().copied()),
-    )
+    if samples.len() < 3 {
+        return None;
+    }
+    let quarter = samples.len().div_ceil(4);
+    let first = median(samples[..quarter].iter().copied());
+    let last = median(samples[samples.len() - quarter..].iter().copied());
+    Some(last / first)
 }
 
-fn used_one_core(cell: &Cell) -> bool {
-    let wall: f64 = cell.processes.iter().flat_map(|process| &process.samples_ms).sum();
-    let cpu: f64 = cell.processes.iter().map(|process| process.cpu_ms).sum();
+/// One process can be disturbed, so a trend counts when four in five show it.
+fn nearly_all(trends: &[f64], shows: impl Fn(f64) -> bool) -> bool {
+    let showing = trends.iter().filter(|&&trend| shows(trend)).count();
+    showing > 0 && 5 * showing >= 4 * trends.len()
+}
+
+fn each_is_slower(medians: &[f64]) -> bool {
+    medians.len() >= 5 && medians.is_sorted() && medians[medians.len() - 1] > NOTABLE * medians[0]
+}
+
+fn is_widely_spread(medians: &[f64]) -> bool {
+    let middle = median(medians.iter().copied());
+    let far = medians.iter().filter(|&&own| own.max(middle) > NOTABLE * own.min(middle)).count();
+    far > 0 && 4 * far >= medians.len()
+}
+
+fn used_one_core(cell: &MeasuredCell) -> bool {
+    let wall_ms: f64 = cell.processes.iter().flat_map(|process| &process.samples_ms).sum();
+    let cpu_ms: f64 = cell.processes.iter().map(|process| process.cpu_ms).sum();
     // The kernel counts other threads' time in ticks, so short cells cannot tell.
     cell.label.threads() > 1
-        && wall > 50.0
-        && cpu < 1.1 * wall
-        && cell.metric("peak_device_bytes").is_none()
+        && wall_ms > 50.0
+        && cpu_ms < 1.1 * wall_ms
+        && cell.metric(Metric::PEAK_DEVICE_MEMORY).is_none()
 }

@@ -1,161 +1,227 @@
-//! Hands the trials' results to the checks and the goldens.
+//! Hands the cells' results to the checks and the goldens. Start at [`Judge`].
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::Options;
-use super::job::Plan;
-use super::resolve::{Files, Resolved};
-use super::score::ScoreTable;
-use super::scratch::Scratch;
-use super::trial::Trial;
-use crate::check::{self, Evidence};
-use crate::golden::{Circumstances, Goldens, Subject};
+use super::measure::{CellRun, Goals, Questions};
+use super::prepare::{Files, Plan, Setting};
+use crate::check::parity::{self, WholeOutputs};
+use crate::check::{Evidence, limit};
+use crate::exec::signals;
+use crate::golden::{self, Goldens, Subject};
 use crate::machine::Machine;
-use crate::report::{Cell, Check, Report, Verdict};
+use crate::report::{Check, CheckKind, Finding, MeasuredCell, Report, Verdict};
 use crate::spec::{GoldenCheck, Invalid, Key, expand};
-use crate::task::Timing;
-use crate::value::{Label, Process, TaskName};
-use crate::{files, stats, task};
+use crate::task::{AnyTask, Timing};
+use crate::value::Process;
+use crate::{files, stats};
 
-/// Reads the spec's goldens, so that a damaged one stops the run before it starts.
+/// Reads the spec's goldens, if the run uses any.
 pub fn open_goldens(
     plan: &Plan,
     options: &Options,
-    platform: &str,
+    machine: &Machine,
 ) -> Result<Option<Goldens>, Invalid> {
-    let (spec, key) = (&plan.spec, Key::of(&["golden", "path"]));
-    let Some(keys) = spec.golden.as_ref().filter(|_| !options.no_golden) else {
-        let problem = Key::default()
-            .problem("--bless needs a [golden] table")
-            .help("add `[golden]` with `path = \"golden/name.json\"`");
-        return if options.bless { Err(plan.document.invalid([problem])) } else { Ok(None) };
-    };
+    let Plan { spec, document, .. } = plan;
+    if spec.golden.is_none() && options.bless {
+        let problem = Key::default().problem("--bless needs a [golden] table");
+        let help = "add `[golden]` with `path = \"golden/name.json\"`";
+        return Err(document.invalid([problem.help(help)]));
+    }
+    let Some(keys) = spec.golden.as_ref().filter(|_| !options.no_golden) else { return Ok(None) };
+    let key = Key::of(&["golden", "path"]);
     let path: PathBuf = match &keys.path {
-        Some(path) => expand(path)
-            .map_err(|cause| plan.document.invalid([key.problem(cause.to_string())]))?
-            .into(),
+        Some(path) => {
+            expand(path).map_err(|cause| document.invalid([key.problem(cause.to_string())]))?.into()
+        }
         None => format!("golden/{}.json", files::file_name(&spec.name)).into(),
     };
-    Goldens::open(plan.document.base(&key).join(path), keys, spec.task, platform, options.bless)
-        .map(Some)
+    let path = document.base(&key).join(path);
+    Goldens::open(path, keys, plan.task, &options.platform(machine), options.bless).map(Some)
 }
 
 /// A task's metric for one process alone, from its median call.
-pub fn rate(task: TaskName) -> impl Fn(&Cell, &Process, &str) -> Option<f64> {
+pub fn process_rate(
+    task: &'static dyn AnyTask,
+) -> impl Fn(&MeasuredCell, &Process, &str) -> Option<f64> {
     move |cell, process, name| {
         let timing =
             Timing::of(std::slice::from_ref(process), |times| stats::median(times.iter().copied()));
-        let rates = task::get(task).rates(cell.output.as_ref()?, timing);
-        rates.into_iter().find(|(known, _)| *known == name).map(|(_, rate)| rate)
+        let rates = task.rates(&cell.output, timing);
+        rates.into_iter().find(|(metric, _)| metric.name == name).map(|(_, rate)| rate)
     }
 }
 
 pub struct Judge<'a> {
-    pub plan: &'a Plan,
-    pub options: &'a Options,
-    pub resolved: &'a Resolved,
-    pub scratch: &'a Scratch,
-    pub machine: &'a Machine,
-    pub goldens: Option<Goldens>,
-    pub scores: ScoreTable,
+    setting: &'a Setting<'a>,
+    goldens: Option<Goldens>,
 }
 
-impl Judge<'_> {
-    /// The processes that a cell gets before any check is looked at.
-    pub fn first_goal(&self, trial: &Trial) -> usize {
-        let blessing_speed = self.options.bless
-            && self.goldens.as_ref().is_some_and(|goldens| goldens.has(GoldenCheck::Speed));
-        if blessing_speed { trial.job.cell.run.max_processes } else { trial.job.cell.run.processes }
+impl Goals for Judge<'_> {
+    fn first_goal(&self, cell: &CellRun) -> usize {
+        let has_speed_golden =
+            self.goldens.as_ref().is_some_and(|goldens| goldens.has(GoldenCheck::Speed));
+        let run = &cell.job.cell.run;
+        if self.setting.options.bless && has_speed_golden {
+            run.max_processes
+        } else {
+            run.processes
+        }
     }
 
-    /// The ids of the cells on which a check is too noisy to decide.
-    pub fn in_doubt(&self, trials: &[Trial]) -> HashSet<String> {
-        let checks = self.look(trials, |evidence, run| self.speed_checks(evidence, run));
-        let doubtful = checks.into_iter().filter(|check| check.verdict == Verdict::Inconclusive);
-        doubtful.flat_map(|check| check.reference.into_iter().chain([check.cell])).collect()
+    fn in_doubt(&self, cells: &[CellRun]) -> HashSet<String> {
+        let checks = with_results(self.setting, cells, |run| self.speed_checks(run));
+        let mut doubtful = HashSet::new();
+        for check in
+            checks.into_iter().filter(|check| check.finding.verdict == Verdict::Inconclusive)
+        {
+            doubtful.extend(check.kind.reference().map(String::from));
+            doubtful.insert(check.cell);
+        }
+        doubtful
+    }
+}
+
+impl<'a> Judge<'a> {
+    pub fn new(setting: &'a Setting, goldens: Option<Goldens>) -> Self {
+        Self { setting, goldens }
     }
 
-    pub fn check(&self, trials: &[Trial], report: &mut Report) {
-        self.look(trials, |evidence, run| {
-            report.checks.extend(check::outputs(&self.plan.spec, evidence));
-            report.checks.extend(
-                self.gating()
-                    .into_iter()
-                    .flat_map(|goldens| goldens.output_checks(evidence, run, &mut report.warnings)),
-            );
-            report.checks.extend(self.speed_checks(evidence, run));
+    /// Adds every check to the report.
+    pub fn check(&self, cells: &[CellRun], report: &mut Report) {
+        with_results(self.setting, cells, |run| {
+            report.checks.extend(self.parity_checks(run));
+            report.checks.extend(self.unknown_outputs(run));
+            if let Some(goldens) = self.gating_goldens() {
+                report.checks.extend(goldens.output_checks(run, &mut report.warnings));
+            }
+            report.checks.extend(self.speed_checks(run));
         });
     }
 
-    /// Returns what it changed, a line each.
-    pub fn bless(mut self, trials: &[Trial], report: &mut Report) -> Result<Vec<String>> {
-        let Some(mut goldens) = self.goldens.take() else { return Ok(Vec::new()) };
-        let blessing = self.look(trials, |evidence, run| goldens.bless(evidence, run))?;
-        report.checks.extend(blessing.refusals);
-        report.warnings.extend(blessing.warnings);
-        Ok(if blessing.changes.is_empty() {
-            vec!["nothing to change".into()]
-        } else {
-            blessing.changes
-        })
+    /// Under `--bless`, writes the goldens. Returns what that changed, a line each.
+    pub fn bless(&mut self, cells: &[CellRun], report: &mut Report) -> Vec<String> {
+        let is_asked = self.setting.options.bless && signals::check().is_ok();
+        let Some(goldens) = self.goldens.as_mut().filter(|_| is_asked) else { return Vec::new() };
+        match with_results(self.setting, cells, |run| goldens.bless(run)) {
+            Ok(mut blessing) => {
+                report.checks.extend(blessing.refusals);
+                report.warnings.extend(blessing.warnings);
+                if blessing.changes.is_empty() {
+                    blessing.changes.push("nothing to change".into());
+                }
+                blessing.changes
+            }
+            // The measurements are worth a report even so.
+            Err(error) => {
+                let finding = Finding::fail(format!("{error:#}"));
+                report.checks.push(finding.into_check(CheckKind::Bless, ""));
+                Vec::new()
+            }
+        }
     }
 
-    fn gating(&self) -> Option<&Goldens> {
-        self.goldens.as_ref().filter(|_| !self.options.bless)
+    fn gating_goldens(&self) -> Option<&Goldens> {
+        self.goldens.as_ref().filter(|_| !self.setting.options.bless)
     }
 
-    fn speed_checks(&self, evidence: &Evidence, run: &Circumstances) -> Vec<Check> {
+    fn parity_checks(&self, run: &golden::Run) -> Vec<Check> {
+        let plan = self.setting.plan;
+        let mut all = Vec::new();
+        for (keys, rule) in plan.spec.parity.iter().zip(&plan.parity_rules) {
+            let mut checks = parity::checks(keys, rule.as_ref(), run.evidence, run.outputs);
+            if rule.asks_workers() && signals::check().is_err() {
+                for check in &mut checks {
+                    check.finding = Finding::skipped("the run was interrupted before it was made");
+                }
+            }
+            all.extend(checks);
+        }
+        all
+    }
+
+    /// A tolerance for an output that nothing gives is a typo, and would leave the real output
+    /// under a rule that its author did not mean.
+    fn unknown_outputs(&self, run: &golden::Run) -> Vec<Check> {
+        let plan = self.setting.plan;
+        let outputs = &run.outputs.by_cell;
+        if outputs.len() < plan.jobs.len() {
+            // A cell without a result might have given it.
+            return Vec::new();
+        }
+        let given: HashSet<&str> =
+            outputs.values().flat_map(|outputs| plan.task.output_names(&outputs[0])).collect();
+        let of_parities = plan.spec.parity.iter().map(|parity| &parity.tolerance);
+        let of_models = plan.jobs.iter().map(|job| &job.cell.model.tolerance);
+        let tables = [&plan.spec.tolerance].into_iter().chain(of_parities).chain(of_models);
+        let names = tables.flat_map(|table| table.output_names()).unique();
+        let findings = names.filter(|name| !given.contains(name.as_str())).map(|name| {
+            Finding::fail(format!("`tolerance.outputs` names {name}, which no model gives"))
+        });
+        findings.map(|finding| finding.into_check(CheckKind::Tolerance, "")).collect()
+    }
+
+    /// The checks that more processes can change.
+    fn speed_checks(&self, run: &golden::Run) -> Vec<Check> {
+        let spec = &self.setting.plan.spec;
         let mut checks =
-            self.gating().map_or_else(Vec::new, |goldens| goldens.platform_checks(evidence, run));
-        if run.timed {
-            let limits =
-                check::limit::checks(&self.plan.spec.limit, &self.plan.spec.baseline, evidence);
-            // A speed-up over a cell of another shard is left to `runner merge`.
-            let is_here = |check: &Check| {
-                check.reference.as_deref().is_none_or(|id| evidence.cells.contains_key(id))
-            };
-            checks.extend(limits.into_iter().filter(|check| !run.sharded || is_here(check)));
+            self.gating_goldens().map(|goldens| goldens.platform_checks(run)).unwrap_or_default();
+        if run.is_timed {
+            let mut limits = limit::checks(&spec.limit, &spec.baseline, run.evidence);
+            if run.is_sharded {
+                // A speed-up over a cell of another shard is left to `runner merge`.
+                limits.retain(|check| {
+                    check.kind.reference().is_none_or(|id| run.evidence.cell(id).is_some())
+                });
+            }
+            checks.extend(limits);
         }
         checks
     }
+}
 
-    fn look<T>(&self, trials: &[Trial], look: impl FnOnce(&Evidence, &Circumstances) -> T) -> T {
-        let Self { plan, options, .. } = self;
-        let labels: Vec<&Label> = plan.jobs.iter().map(|job| &job.cell.label).collect();
-        let cells: Vec<Cell> = trials.iter().map(Trial::to_cell).collect();
-        let outputs = trials.iter().filter_map(|trial| {
-            Some((trial.job.cell.label.id.as_str(), &trial.state.as_ref().ok()?.outputs[..]))
-        });
-        let evidence = Evidence {
-            labels: &labels,
-            cells: cells.iter().map(|cell| (cell.label.id.as_str(), cell)).collect(),
-            outputs: outputs.collect(),
-            load: &|sha256| self.scratch.blobs.get(sha256),
-            scores: &self.scores,
-            rate: &rate(plan.spec.task),
-        };
-        let subjects =
-            self.resolved.jobs.iter().map(|(&index, files)| (&plan.jobs[index].cell, files));
-        let subjects =
-            subjects.filter(|(cell, _)| cell.model.golden != Some(false)).map(|(cell, files)| {
-                let assets = files.as_ref().map(Files::hashes).unwrap_or_default();
-                (
-                    cell.label.id.as_str(),
-                    Subject { tolerances: [&cell.model.tolerance, &plan.spec.tolerance], assets },
-                )
-            });
-        let platform =
-            options.platform.iter().map(|name| format!(" --platform {name}")).collect::<String>();
-        let run = Circumstances {
-            machine: self.machine,
-            cells: subjects.collect(),
-            bless_command: format!("runner {} --bless{platform}", plan.document.path.display()),
-            timed: !options.verify,
-            sharded: plan.shard.is_some(),
-        };
-        look(&evidence, &run)
+/// Lays out the results so far as checks and goldens take them, and hands them to `consumer`.
+fn with_results<T>(
+    setting: &Setting,
+    cells: &[CellRun],
+    consumer: impl FnOnce(&golden::Run) -> T,
+) -> T {
+    let Setting { plan, options, scratch, .. } = setting;
+    let results = cells.iter().map(|cell| cell.to_cell(plan.task)).collect_vec();
+    let rate = process_rate(plan.task);
+    let with_outputs = cells.iter().filter(|cell| !cell.outputs().is_empty());
+    let mut bless_command = format!("runner {} --bless", plan.document.path.display());
+    if let Some(platform) = &options.platform {
+        bless_command += &format!(" --platform {platform}");
     }
+    consumer(&golden::Run {
+        evidence: &Evidence::new(plan.labels(), &results, plan.task.info().throughput, &rate),
+        outputs: &WholeOutputs {
+            by_cell: with_outputs.map(|cell| (cell.id(), cell.outputs())).collect(),
+            blobs: &scratch.blobs,
+            workers: &Questions::new(cells, scratch),
+        },
+        machine: &setting.machine,
+        subjects: golden_subjects(setting),
+        bless_command,
+        is_timed: !options.verify,
+        is_sharded: plan.shard.is_some(),
+    })
+}
+
+fn golden_subjects<'a>(setting: &Setting<'a>) -> HashMap<&'a str, Subject<'a>> {
+    let mut subjects = HashMap::new();
+    for (&index, files) in &setting.resolved.jobs {
+        let job = &setting.plan.jobs[index];
+        if job.cell.model.golden != Some(false) {
+            let assets = files.as_ref().map(Files::hashes).unwrap_or_default();
+            let subject = Subject { rule: job.golden_rule.as_ref(), bands: job.bands, assets };
+            subjects.insert(job.cell.label.id.as_str(), subject);
+        }
+    }
+    subjects
 }

@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
 use super::{Key, Problem, Table, placeholder};
@@ -32,10 +32,12 @@ impl Keys {
         }
     }
 
+    /// Whether any value has a placeholder for this axis.
     pub fn uses(&self, axis: &str) -> bool {
         self.table.values().any(|value| placeholder::uses(value, axis))
     }
 
+    /// The same keys, with their placeholders filled.
     pub fn fill(&self, axes: &Axes) -> Self {
         let table =
             self.table.iter().map(|(name, value)| (name.clone(), placeholder::fill(value, axes)));
@@ -64,14 +66,15 @@ impl Keys {
         if given == 1 { Ok(()) } else { Err(problem.at_name()) }
     }
 
+    /// Reads the keys that `T` has.
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         parse(&self.table, |path| self.key(path))
     }
 }
 
 /// Reads a typed value; `locate` turns a path within `table` into its key in the spec.
-pub fn parse<T: DeserializeOwned>(
-    table: &Table,
+pub fn parse<'de, T: DeserializeOwned>(
+    table: impl Deserializer<'de>,
     locate: impl Fn(&[&str]) -> Key,
 ) -> Result<T, Problem> {
     use serde_path_to_error::Segment;
@@ -88,7 +91,7 @@ pub fn parse<T: DeserializeOwned>(
 }
 
 /// A string, number or boolean that its reader takes as text.
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(from = "Value")]
 #[schemars(inline, extend("type" = ["string", "number", "boolean"]))]
 pub struct Text(pub String);

@@ -5,32 +5,36 @@
 
 mod checks;
 mod document;
+mod excerpt;
 mod key;
 mod keys;
+mod overrides;
 pub mod placeholder;
 mod references;
 mod report;
 mod run;
 mod source;
+mod tolerance;
 mod validate;
 
 use std::num::NonZeroUsize;
-use std::path::Path;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-pub use checks::{GoldenCheck, GoldenKeys, Limit, Parity, TensorRule, Tolerance, ToleranceKeys};
-pub use document::{Document, Invalid, Override};
+pub use checks::{GoldenCheck, GoldenKeys, Limit, Parity};
+pub use document::{Document, Invalid};
 pub use key::{Key, Problem};
 pub use keys::{ByName, Keys, Text};
+pub use overrides::Override;
 pub use report::{ReportKeys, Update};
-pub use run::{Pin, Run, RunKeys, Timed};
+pub use run::{Counts, Pin, Run, RunKeys, Timed};
 pub use source::{Form, NativeLibrary, Source, Want, expand};
+pub use tolerance::{Bands, ToleranceKeys};
 
-pub use crate::value::{Table, TaskName};
+pub use crate::value::Table;
 
 pub const MAX_THREADS: usize = 4096;
 
@@ -49,7 +53,7 @@ pub struct Spec {
     #[serde(rename = "description")]
     _description: Option<String>,
     /// what is measured, such as "infer"
-    pub task: TaskName,
+    pub task: String,
     /// the model that others are compared with; by default the first
     #[serde(default)]
     pub baseline: String,
@@ -111,7 +115,7 @@ pub enum ThreadRule {
 pub struct ModelKeys {
     /// what does the work, such as "tflite"
     pub backend: String,
-    /// pins this model: the `threads` axis passes it by
+    /// the model always runs with this many, whatever the matrix lists
     #[schemars(range(max = MAX_THREADS))]
     pub threads: Option<NonZeroUsize>,
     /// environment variables for its workers; their values never reach a report
@@ -137,28 +141,21 @@ pub struct ModelKeys {
 }
 
 impl Spec {
-    pub fn load(path: &Path, overrides: &[Override]) -> Result<(Self, Document), Invalid> {
-        let mut document = Document::read(path)?;
-        for change in overrides {
-            document.apply(change)?;
-            yield_to(&change.key, &mut document.root);
-        }
-        Ok((Self::from_document(&document)?, document))
-    }
-
-    pub fn from_document(document: &Document) -> Result<Self, Invalid> {
+    /// Holds a document against the spec's `schema`, which the tasks and backends decide, and
+    /// reads it.
+    pub fn from_document(document: &Document, schema: &Value) -> Result<Self, Invalid> {
         let root = &document.root;
         if root["format"].as_u64().is_some_and(|format| format > 1) {
             let problem =
                 Key::of(&["format"]).problem(format!("this spec is of format {}", root["format"]));
             return Err(document.invalid([problem.help("this runner reads format 1: upgrade it")]));
         }
-        let problems = [validate::problems(root), references::problems(root)].concat();
-        let (Some(table), true) = (root.as_object(), problems.is_empty()) else {
+        let problems = [validate::problems(root, schema), references::problems(root)].concat();
+        if !problems.is_empty() {
             return Err(document.invalid(problems));
-        };
+        }
         let mut spec: Self =
-            keys::parse(table, Key::of).map_err(|problem| document.invalid([problem]))?;
+            keys::parse(root, Key::of).map_err(|problem| document.invalid([problem]))?;
         if spec.name.is_empty() {
             spec.name = document.path.file_stem().unwrap_or_default().to_string_lossy().into();
         }
@@ -166,63 +163,5 @@ impl Spec {
             spec.baseline = spec.models.keys().next().cloned().unwrap_or_default();
         }
         Ok(spec)
-    }
-}
-
-/// Removes what would outrank or contradict a `[run]` key that the command line has just set.
-fn yield_to(key: &Key, root: &mut Value) {
-    let [table @ .., run, name] = &key.0[..] else { return };
-    if run != "run" || !(table.is_empty() || (table.len() == 2 && table[0] == "models")) {
-        return;
-    }
-    let rival = match name.as_str() {
-        "timed" => "duration",
-        "duration" => "timed",
-        _ => "",
-    };
-    let remove = |holder: &mut Value, name: &str| {
-        holder.get_mut("run").and_then(Value::as_object_mut).and_then(|run| run.shift_remove(name));
-    };
-    for (model, keys) in root.get_mut("models").and_then(Value::as_object_mut).into_iter().flatten()
-    {
-        if table.is_empty() {
-            remove(keys, name);
-        }
-        if table.last().is_none_or(|named| named == model) {
-            remove(keys, rival);
-        }
-    }
-    if table.is_empty() {
-        remove(root, rival);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use rand::rngs::ChaCha8Rng;
-    use rand::seq::IndexedRandom;
-    use rand::{RngExt, SeedableRng};
-
-    use super::*;
-
-    #[test]
-    fn a_damaged_spec_is_read_or_refused_with_a_place() {
-        let clean: Vec<char> = include_str!("../../specs/coral.toml").chars().collect();
-        let scraps =
-            ["\"", "[", "]", "{{ x }}", "\n", "=", "é", "0", "-", "\r", "nan", ".", "\u{2028}", ""];
-        let mut rng = ChaCha8Rng::seed_from_u64(4);
-        let mut refused = 0;
-        for _ in 0..300 {
-            let mut text = clean.clone();
-            let at = rng.random_range(0..text.len() - 4);
-            text.splice(at..at + rng.random_range(0..4), scraps.choose(&mut rng).unwrap().chars());
-            let document = Document::parse(Path::new("s.toml"), text.into_iter().collect());
-
-            if let Err(invalid) = document.and_then(|document| Spec::from_document(&document)) {
-                assert!(invalid.to_string().starts_with("s.toml:"), "{invalid}");
-                refused += 1;
-            }
-        }
-        assert!(refused > 50);
     }
 }

@@ -1,11 +1,11 @@
 //! The `[report]` table: what a report's files are called, and when they are rewritten.
 
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::placeholder;
 
-#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ReportKeys {
     /// names the files, with "{{ name }}" and "{{ platform }}" filled in; by default the spec's name
@@ -16,7 +16,7 @@ pub struct ReportKeys {
     pub update: Update,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Update {
     #[default]
@@ -27,13 +27,11 @@ pub enum Update {
 impl ReportKeys {
     pub const PLACEHOLDERS: [&str; 2] = ["name", "platform"];
 
-    pub fn name(&self, spec: &str, platform: &str) -> String {
-        let values = Self::PLACEHOLDERS
-            .into_iter()
-            .zip([spec, platform])
-            .map(|(name, value)| (name.into(), value.into()));
-        self.name
-            .as_ref()
-            .map_or(spec.into(), |name| placeholder::fill_text(name, &values.collect()))
+    /// What the report's files are called, for a spec of this name.
+    pub fn name(&self, spec_name: &str, platform: &str) -> String {
+        let Some(pattern) = &self.name else { return spec_name.into() };
+        let names = Self::PLACEHOLDERS.map(String::from);
+        let values = names.into_iter().zip([spec_name.into(), platform.into()]).collect();
+        placeholder::fill_text(pattern, &values)
     }
 }

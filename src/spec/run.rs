@@ -6,7 +6,7 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::value::{MAX_SAMPLES, TaskName};
+use crate::value::MAX_SAMPLES;
 
 /// `[run]` as written, in the spec or in one model.
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -101,25 +101,31 @@ pub struct Run {
     pub pin: Pin,
 }
 
+/// How often a task's cells are measured where the spec does not say.
+#[derive(Clone, Copy, Debug)]
+pub struct Counts {
+    pub warmup: usize,
+    pub timed: usize,
+    pub processes: usize,
+}
+
+impl Counts {
+    /// For calls that take milliseconds.
+    pub const MANY: Self = Self { warmup: 10, timed: 100, processes: 5 };
+    /// For calls that take seconds.
+    pub const FEW: Self = Self { warmup: 1, timed: 3, processes: 3 };
+}
+
 impl Run {
-    pub fn new(task: TaskName, spec: &RunKeys, model: &RunKeys) -> Self {
-        let (warmup, timed, processes) =
-            if task == TaskName::Infer { (10, 100, 5) } else { (1, 3, 3) };
-        let timing = |keys: &RunKeys| {
-            keys.timed
-                .map(|calls| Timed::Calls(calls.get()))
-                .or(keys.duration.map(|span| Timed::For(span.0)))
-        };
-        let processes = model.processes.or(spec.processes).map_or(processes, Into::into);
+    /// Takes each setting from the model, or else from the spec, or else its default.
+    pub fn new(defaults: Counts, spec: &RunKeys, model: &RunKeys) -> Self {
+        let processes = model.processes.or(spec.processes).map_or(defaults.processes, usize::from);
+        let max_processes = model.max_processes.or(spec.max_processes).map_or(20, usize::from);
         Self {
-            warmup: model.warmup.or(spec.warmup).unwrap_or(warmup),
-            timed: timing(model).or(timing(spec)).unwrap_or(Timed::Calls(timed)),
+            warmup: model.warmup.or(spec.warmup).unwrap_or(defaults.warmup),
+            timed: model.timing().or(spec.timing()).unwrap_or(Timed::Calls(defaults.timed)),
             processes,
-            max_processes: model
-                .max_processes
-                .or(spec.max_processes)
-                .map_or(20, usize::from)
-                .max(processes),
+            max_processes: max_processes.max(processes),
             timeout: model.timeout.or(spec.timeout).map_or(Duration::from_mins(10), |span| span.0),
             cooldown: model.cooldown.or(spec.cooldown).map_or(Duration::ZERO, |span| span.0),
             memory_limit: model.memory_limit.or(spec.memory_limit).map(|size| size.0),
@@ -144,5 +150,10 @@ impl Run {
 impl RunKeys {
     pub fn seed(&self) -> u64 {
         self.seed.unwrap_or(0)
+    }
+
+    fn timing(&self) -> Option<Timed> {
+        let calls = self.timed.map(|calls| Timed::Calls(calls.get()));
+        calls.or(self.duration.map(|span| Timed::For(span.0)))
     }
 }

@@ -1,5 +1,12 @@
-//! What is measured. Each task implements [`Task`] for the parent, and turns its backends'
-//! trait into a [`Workload`] for the worker.
+//! What is measured. Each task is one folder that implements [`Task`], and one line in [`ALL`].
+//!
+//! The rest of the program sees a task as an [`AnyTask`], and so names none of its types.
+
+mod any;
+mod engine;
+mod golden;
+mod starter;
+mod timing;
 
 pub mod generate;
 pub mod infer;
@@ -8,166 +15,204 @@ pub mod tokenize;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use indexmap::IndexMap;
-use schemars::{Schema, SchemaGenerator};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
 
-use crate::spec::{Keys, Problem, TaskName, Want};
-use crate::value::{Blobs, Output, Payload, Process, Signature};
+use crate::check::parity::Pair;
+use crate::report::difference::Facts;
+use crate::report::{Finding, MeasuredCell, Report};
+use crate::spec::{Counts, Keys, Problem, Want};
+use crate::table::Table;
+use crate::value::{Blobs, Metric, Signature, Tensor};
+pub use any::{AnyCase, AnyTask, MakeSchema, TaskSchemas};
+pub use engine::{Engine, Workload};
+pub use golden::{Attachments, GoldenForm, Whole};
+pub use starter::{Starter, StarterModel};
+pub use timing::Timing;
 
-pub const ALL: [TaskName; 4] =
-    [TaskName::Infer, TaskName::Tokenize, TaskName::Generate, TaskName::SpeechTokens];
+/// The registry.
+#[rustfmt::skip]
+pub const ALL: &[&dyn AnyTask] = &[
+    &infer::Infer,
+    &tokenize::Tokenize,
+    &generate::Generate,
+    &speech::SpeechTokens,
+];
 
-pub fn get(name: TaskName) -> &'static dyn Task {
-    match name {
-        TaskName::Infer => &infer::Infer,
-        TaskName::Tokenize => &tokenize::Tokenize,
-        TaskName::Generate => &generate::Generate,
-        TaskName::SpeechTokens => &speech::SpeechTask,
-    }
+/// The task that specs and reports call `name`.
+pub fn find(name: &str) -> Option<&'static dyn AnyTask> {
+    ALL.iter().copied().find(|task| task.info().name == name)
 }
 
-/// The parent's side of a task.
-pub trait Task {
-    /// The schemas of an input's keys and of the task's settings.
-    fn schemas(&self, generator: &mut SchemaGenerator) -> [Schema; 2];
+/// What is known of a task without looking at any cell.
+#[derive(Clone, Copy)]
+pub struct TaskInfo {
+    pub name: &'static str,
+    /// The metric that speed-ups compare.
+    pub throughput: Metric,
+    pub other_metrics: &'static [Metric],
+    pub default_counts: Counts,
+    /// Whether preparing an input needs to know the model's tensors.
+    pub needs_signature: bool,
+}
 
-    /// The names of its metrics. The first is its throughput.
-    fn metrics(&self) -> &'static [&'static str];
+/// All that the parent process knows of one task. The worker's side is an [`Engine`].
+pub trait Task: Sized + 'static {
+    const INFO: TaskInfo;
 
-    /// Validates a cell's keys, and lists the files that they name. Opens nothing.
-    fn wants(&self, keys: &Keys) -> Result<Vec<Want>, Problem>;
+    /// The keys that say where an input comes from.
+    type InputKeys: DeserializeOwned + JsonSchema;
+    /// The keys that the task's table, an input or a model may set.
+    type Settings: DeserializeOwned + JsonSchema;
+    /// Its keys in a `tolerance` table.
+    type Tolerance: DeserializeOwned + JsonSchema;
+    /// What a worker is given.
+    type Payload: Serialize + DeserializeOwned + JsonSchema;
+    /// What a worker gives back.
+    type RawOutput: DeserializeOwned;
+    /// That output, as reports hold it.
+    type Output: Serialize + DeserializeOwned + JsonSchema + 'static;
+    /// That output, as golden files hold it. For most tasks this is [`Whole`].
+    type Golden: GoldenForm<Self::Output>;
 
-    /// Whether [`Self::prepare`] needs to know the model's inputs.
-    fn needs_signature(&self) -> bool {
+    /// Validates a cell's keys, and lists the files that they name. It opens nothing.
+    fn wants(case: &Case<Self>, keys: &Keys) -> Result<Vec<Want>, Problem>;
+
+    /// Turns the input into what workers are given.
+    fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Self::Payload>;
+
+    /// Checks a worker's output, and moves its bulk into the blobs.
+    fn digest(
+        payload: &Self::Payload,
+        raw: Self::RawOutput,
+        context: &mut Digestion,
+    ) -> Result<Self::Output>;
+
+    /// Its metrics, the throughput first. One that is undefined is left out.
+    fn rates(output: &Self::Output, timing: Timing) -> Vec<(Metric, f64)>;
+
+    /// The rule for goldens. `tolerances` has each table that applies, the most specific first.
+    fn same_output(
+        reference: &Self::Output,
+        candidate: &Self::Output,
+        tolerances: &[Self::Tolerance],
+        blobs: &Blobs,
+    ) -> Finding;
+
+    /// Its tables. The first is the one that answers the question.
+    fn tables(report: &Report) -> Vec<Option<Table>>;
+
+    /// An output as a few short texts, of which one at least differs if the output does.
+    fn summarise(output: &Self::Output) -> Facts;
+
+    /// The rule for two models, where it is not the one for goldens.
+    fn parity(pair: &Pair<Self::Output>, tolerances: &[Self::Tolerance]) -> Finding {
+        pair.compare_each(|reference, candidate| {
+            Self::same_output(reference, candidate, tolerances, pair.blobs)
+        })
+    }
+
+    /// The arguments of each untimed question that [`Self::parity`] asks of workers.
+    fn question_schemas(_: &mut SchemaGenerator) -> Vec<Schema> {
+        Vec::new()
+    }
+
+    /// The sha256 of each piece of an output's bulk.
+    fn bulk(_: &Self::Output) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// The names that `tolerance.outputs` may use.
+    fn output_names(_: &Self::Output) -> Vec<&str> {
+        Vec::new()
+    }
+
+    /// Whether one call does other work than the next, so that their times differ by themselves.
+    fn calls_differ(_: &Self::Output) -> bool {
         false
     }
 
-    /// Turns the input into what workers are given.
-    fn prepare(
-        &self,
-        case: &Case,
-        signature: &Signature,
-        folder: &Path,
-        warnings: &mut Vec<String>,
-    ) -> Result<Payload>;
+    /// What makes an output a fragile golden.
+    fn blessing_warning(_: &Self::Output) -> Option<String> {
+        None
+    }
 
-    /// Checks a worker's output, moves its bulk into `blobs`, and returns it as reports hold it.
-    fn digest(
-        &self,
-        case: &Case,
-        payload: &Payload,
-        raw: Value,
-        blobs: &Blobs,
-        warnings: &mut Vec<String>,
-    ) -> Result<Output>;
+    /// For `--save-outputs`: hands over each tensor of an input.
+    fn export_input(_: &Self::Payload, _: SaveTensor) -> Result<()> {
+        Ok(())
+    }
 
-    /// Its metrics, leaving out any that is undefined.
-    fn rates(&self, output: &Output, timing: Timing) -> Vec<(&'static str, f64)>;
-}
+    /// For `--save-outputs`: hands over each tensor of an output.
+    fn export_output(_: &Self::Output, _: &Blobs, _: SaveTensor) -> Result<()> {
+        Ok(())
+    }
 
-/// A typical call's times, in seconds.
-#[derive(Clone, Copy)]
-pub struct Timing {
-    call: f64,
-    /// A process's very first call.
-    first_call: Option<f64>,
-    first_token: Option<f64>,
-}
+    /// What `runner init` writes for it.
+    fn starter() -> Option<Starter> {
+        None
+    }
 
-impl Timing {
-    /// `average` is the mean for a report's figures, and the median for a check's.
-    pub fn of(processes: &[Process], average: fn(&[f64]) -> f64) -> Self {
-        let seconds = |times: fn(&Process) -> &[f64]| {
-            let all: Vec<f64> = processes.iter().flat_map(times).copied().collect();
-            (!all.is_empty()).then(|| average(&all) / 1e3)
-        };
-        Self {
-            call: seconds(|process| &process.samples_ms).unwrap_or(f64::NAN),
-            first_call: seconds(|process| process.first_call_ms.as_slice()),
-            first_token: seconds(|process| &process.first_token_ms),
-        }
+    /// A cell's output, as this task's type.
+    fn output(cell: &MeasuredCell) -> Option<&Self::Output> {
+        cell.output.get().ok()
     }
 }
 
-/// One cell, as its task sees it.
-pub struct Case<'a> {
-    pub keys: &'a Keys,
-    /// What each of [`Task::wants`] was found to be, by its name.
-    pub sources: &'a IndexMap<String, Found>,
-    pub seed: u64,
+/// One cell's keys, as its task reads them.
+pub struct Case<T: Task> {
+    pub input: T::InputKeys,
+    pub settings: T::Settings,
+}
+
+/// The keys of a task that has none of some kind.
+#[derive(Deserialize, JsonSchema)]
+pub struct NoKeys {}
+
+/// What each of [`Task::wants`] was found to be, by its name.
+#[derive(Clone, Debug, Default)]
+pub struct Sources(pub IndexMap<String, Found>);
+
+impl Sources {
+    /// The path of a source that is one file, if the cell has that source.
+    pub fn file(&self, name: &str) -> Option<&Path> {
+        Some(&self.0.get(name)?.files.first()?.path)
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Found {
     /// Whether it was a folder or glob.
     pub many: bool,
-    /// Each file's name within it, and its path.
-    pub files: Vec<(String, PathBuf)>,
+    pub files: Vec<FoundFile>,
 }
 
-/// The worker's side of a task: something to time.
-pub trait Workload {
-    /// Gets ready for the `call`th call, so that no call changes the next. Not timed.
-    fn reset(&mut self, call: usize) -> Result<()>;
-
-    fn call(&mut self) -> Result<()>;
-
-    /// The output after the last call, with its bulk in files under `folder`.
-    fn output(&mut self, folder: &Path) -> Result<Value>;
-
-    /// When the last call had its first token.
-    fn first_token(&self) -> Option<std::time::Instant> {
-        None
-    }
-
-    fn peak_device_bytes(&self) -> Option<u64> {
-        None
-    }
+#[derive(Clone, Debug)]
+pub struct FoundFile {
+    /// Its name within the folder or glob.
+    pub name: String,
+    pub path: PathBuf,
 }
 
-fn parse_output<T: DeserializeOwned>(raw: Value) -> Result<T> {
-    serde_path_to_error::deserialize(raw).context("the worker's output is not of this task's form")
+/// What [`Task::prepare`] works with.
+pub struct Preparation<'a> {
+    pub sources: &'a Sources,
+    /// This is empty unless the task needs it and the worker describes its model.
+    pub signature: &'a Signature,
+    pub seed: u64,
+    /// An empty folder for the payload's files.
+    pub folder: &'a Path,
+    pub warnings: Vec<String>,
 }
 
-/// A loaded model, as its task's trait.
-pub enum Engine {
-    Infer(Box<dyn infer::Model>),
-    Tokenize(Box<dyn tokenize::Tokenizer>),
-    Generate(Box<dyn generate::LanguageModel>),
-    Speech(Box<dyn speech::SpeechModel>),
+/// What [`Task::digest`] works with.
+pub struct Digestion<'a> {
+    pub sources: &'a Sources,
+    pub blobs: &'a Blobs,
+    pub warnings: Vec<String>,
 }
 
-impl Engine {
-    pub fn signature(&self) -> Signature {
-        match self {
-            Self::Infer(model) => model.signature().clone(),
-            _ => Signature::default(),
-        }
-    }
-
-    pub fn into_workload(
-        self,
-        payload: Payload,
-        threads: usize,
-        seed: u64,
-    ) -> Result<Box<dyn Workload>> {
-        match (self, payload) {
-            (Self::Generate(model), Payload::Generate(prompt)) => {
-                Ok(Box::new(generate::Generating::new(model, prompt, seed)?))
-            }
-            (Self::Tokenize(tokenizer), Payload::Tokenize(corpus)) => {
-                Ok(Box::new(tokenize::Tokenizing::new(tokenizer, &corpus, threads)?))
-            }
-            (Self::Infer(model), Payload::Infer { items }) => {
-                Ok(Box::new(infer::Inferring::new(model, items)))
-            }
-            (Self::Speech(model), Payload::Speech(speech)) => {
-                Ok(Box::new(speech::Listening::new(model, speech)?))
-            }
-            _ => anyhow::bail!("the request's data is not for its task"),
-        }
-    }
-}
+/// Takes an item's name (empty for a lone one), a tensor's name, and the tensor.
+pub type SaveTensor<'a> = &'a mut dyn FnMut(&str, &str, Tensor) -> Result<()>;

@@ -4,9 +4,23 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::{Tensor, TensorDigest};
+use super::{Dtype, Quantization, Tensor};
 use crate::files;
+
+/// A tensor whose bytes are in [`Blobs`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct TensorDigest {
+    pub name: String,
+    pub dtype: Dtype,
+    pub shape: Vec<usize>,
+    /// Of the raw bytes, row-major, as the model gave them.
+    pub sha256: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantization: Option<Quantization>,
+}
 
 pub struct Blobs {
     folder: PathBuf,
@@ -46,9 +60,8 @@ impl Blobs {
 
     /// After a power cut, a file may not hold what its name says.
     pub fn remove_damaged(&self) {
-        for path in
-            fs::read_dir(&self.folder).into_iter().flatten().flatten().map(|entry| entry.path())
-        {
+        for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+            let path = entry.path();
             if !files::sha256_of_file(&path).is_ok_and(|sha256| path.ends_with(sha256)) {
                 let _ = fs::remove_file(path);
             }
@@ -56,14 +69,17 @@ impl Blobs {
     }
 
     fn path(&self, sha256: &str) -> PathBuf {
-        self.folder.join(sha256)
+        // A golden file, which anyone can edit, may be what gives the hash.
+        self.folder.join(files::file_name(sha256))
     }
 
+    /// The bytes that have this sha256.
     pub fn get(&self, sha256: &str) -> Result<Vec<u8>> {
         let path = self.path(sha256);
         fs::read(&path).with_context(|| format!("cannot read {}", path.display()))
     }
 
+    /// The tensor that a digest stands for.
     pub fn tensor(&self, digest: &TensorDigest) -> Result<Tensor> {
         Tensor::new(digest.dtype, digest.shape.clone(), self.get(&digest.sha256)?)
     }

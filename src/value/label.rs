@@ -19,7 +19,7 @@ pub struct Label {
     pub model: String,
     pub input: String,
     pub axes: Axes,
-    /// The model sets its own `threads`, so that axis passes it by.
+    /// The model sets its own `threads`, and runs with that many whatever the matrix lists.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub pinned: bool,
 }

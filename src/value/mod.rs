@@ -1,26 +1,24 @@
-//! What models take and give, and the other plain data that several modules share.
+//! Plain data that several modules share, and that is the same for every task.
 
 mod blobs;
+mod data;
 mod label;
 mod measurement;
+mod metric;
 pub mod npy;
-mod output;
-mod payload;
+mod raw;
 mod real;
 mod setup;
-mod speech;
 mod tensor;
 
-pub use blobs::Blobs;
+pub use blobs::{Blobs, TensorDigest};
+pub use data::{Output, Payload};
 pub use label::{Axes, Label, axis_text};
 pub use measurement::{Coverage, MAX_SAMPLES, POSSIBLE_MS, Process, Runtime};
-pub use output::{Class, Generation, Inference, Item, Output, TensorDigest, Tokenization};
-pub use payload::{
-    Corpus, InputItem, Payload, Prompt, RawInference, RawScores, RawTensor, RawTokenization, words,
-};
+pub use metric::{Better, Metric, MetricKind};
+pub use raw::RawTensor;
 pub use real::Real;
-pub use setup::{Setup, Table, TaskName};
-pub use speech::{Speech, SpeechTokens, Tail, Variant};
+pub use setup::{Setup, Table};
 pub use tensor::{Dim, Dtype, Quantization, Signature, Tensor, TensorInfo, best};
 
 /// A library or device that this machine lacks: it skips an optional model, and fails any other.

@@ -83,25 +83,34 @@ pub fn encode(tensor: &Tensor) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
-    use rand::rngs::ChaCha8Rng;
-    use rand::{RngExt, SeedableRng};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
 
     use super::*;
 
-    #[test]
-    fn any_tensor_comes_back_whole_and_any_cut_of_it_is_refused() {
-        let mut rng = ChaCha8Rng::seed_from_u64(1);
-        for (_, dtype) in CODES.into_iter().cycle().take(300) {
-            let shape: Vec<usize> =
-                (0..rng.random_range(0..5)).map(|_| rng.random_range(0..4)).collect();
-            let bytes = (0..dtype.bytes_for(&shape).unwrap()).map(|_| rng.random()).collect();
-            let tensor = Tensor::new(dtype, shape, bytes).unwrap();
+    fn any_tensor() -> impl Strategy<Value = Tensor> {
+        (select(CODES.to_vec()), vec(0..4_usize, 0..5)).prop_flat_map(|((_, dtype), shape)| {
+            let bytes = vec(any::<u8>(), dtype.bytes_for(&shape).unwrap());
+            bytes.prop_map(move |bytes| Tensor::new(dtype, shape.clone(), bytes).unwrap())
+        })
+    }
+
+    proptest! {
+        #![proptest_config(crate::seeded(300))]
+
+        #[test]
+        fn any_tensor_comes_back_whole_and_any_cut_of_it_is_refused(
+            tensor in any_tensor(),
+            place: Index,
+            stray_byte: u8,
+        ) {
             let mut file = encode(&tensor);
+            let at = place.index(file.len());
 
             assert_eq!(decode(&file[..]).unwrap(), tensor);
-            assert!(decode(&file[..rng.random_range(0..file.len())]).is_err());
-            let at = rng.random_range(0..file.len());
-            file[at] = rng.random();
+            assert!(decode(&file[..at]).is_err());
+            file[at] = stray_byte;
             let _ = decode(&file[..]);
         }
     }

@@ -1,6 +1,5 @@
-//! The tasks by name, and what a worker needs to load a model for one.
+//! What a worker needs to load a model.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -11,37 +10,10 @@ use serde::{Deserialize, Serialize};
 
 pub type Table = serde_json::Map<String, serde_json::Value>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum TaskName {
-    Infer,
-    Tokenize,
-    Generate,
-    SpeechTokens,
-}
-
-impl TaskName {
-    /// The metric that speed-ups compare.
-    pub fn throughput(self) -> &'static str {
-        match self {
-            Self::Infer => "fps",
-            Self::Tokenize => "mb_per_s",
-            Self::Generate => "tokens_per_s",
-            Self::SpeechTokens => "audio_s_per_s",
-        }
-    }
-}
-
-impl fmt::Display for TaskName {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
 /// What a worker needs to load a model.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Setup {
-    pub task: TaskName,
+    pub task: String,
     pub backend: String,
     pub threads: usize,
     /// For the `worker` backend, the model's `options`.
@@ -54,6 +26,7 @@ pub struct Setup {
 }
 
 impl Setup {
+    /// The path of a file that the backend asked for.
     pub fn file(&self, name: &str) -> Result<&Path> {
         self.files
             .get(name)
@@ -61,6 +34,7 @@ impl Setup {
             .with_context(|| format!("the request has no file `{name}`"))
     }
 
+    /// Reads `options` as the backend's own type.
     pub fn options<T: DeserializeOwned>(&self) -> Result<T> {
         Ok(T::deserialize(&self.options)?)
     }

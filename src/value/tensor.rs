@@ -149,10 +149,6 @@ impl Tensor {
         &self.bytes
     }
 
-    pub fn into_bytes(self) -> Vec<u8> {
-        self.bytes
-    }
-
     /// The number of elements.
     pub fn count(&self) -> usize {
         self.bytes.len() / self.dtype.size()

@@ -137,7 +137,8 @@ fn imports_follow_the_table_of_modules() {
             above.contains(&name)
                 && (also.contains("all above")
                     || also.contains(name)
-                    || [module, "files", "machine", "value"].contains(&name))
+                    || [module, "files", "machine", "value", "stats", "text", "console"]
+                        .contains(&name))
         };
         let sources = walkdir::WalkDir::new(root(&format!("src/{module}")))
             .into_iter()

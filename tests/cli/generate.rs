@@ -12,12 +12,22 @@ const SMOLLM2: &str =
     "hf://HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac";
 const HEAD: &str = "task = 'generate'\n[run]\nprocesses = 1\nwarmup = 1\ntimed = 1\n";
 
+/// `rounded.json`'s cases differ by over 1e-3, so no float type can pass for another.
+const FLOAT_TOLERANCE: f64 = 2e-4;
+/// A quantised product rounds its activations to 8 bits too, which the reference does not.
+const QUANTISED_TOLERANCE: f64 = 0.1;
+
 fn fixture(name: &str) -> Value {
     serde_json::from_slice(&fs::read(root(FIXTURES).join(name)).unwrap()).unwrap()
 }
 
 fn tiny(name: &str) -> Value {
     fixture("expected.json")[name].take()
+}
+
+/// What `transformers` generates once every matrix of an f32 model is rounded to `kind`.
+fn rounded(kind: &str) -> Value {
+    fixture("rounded.json")[kind].take()
 }
 
 fn model(name: &str, path: &str, keys: &str) -> String {
@@ -37,10 +47,11 @@ fn copy(project: &Project, from: &str, to: &str) {
     }
 }
 
-/// A case as the model `m` and the input `x`, with its own copy of `model/` or `model.gguf`, and of
-/// `adapter/`. `more` follows the model's keys.
+/// Makes a project that has a case as the model `m` and the input `x`, with its own copy of
+/// `model/` or `model.gguf`, and of `adapter/`. `more` follows the model's keys.
 fn project(case: &Value, more: &str) -> Project {
-    let (project, source) = (Project::new(""), text(&case["model"]));
+    let project = Project::new("");
+    let source = text(&case["model"]);
     let path = if source.ends_with(".gguf") {
         project.write("model.gguf", fs::read(root(FIXTURES).join(source)).unwrap());
         "model.gguf"
@@ -52,10 +63,11 @@ fn project(case: &Value, more: &str) -> Project {
     if case["config"].is_object() {
         project.write("model/config.json", case["config"].to_string());
     }
-    let lora = case["lora"].as_str().map_or("", |folder| {
+    let mut lora = "";
+    if let Some(folder) = case["lora"].as_str() {
         copy(&project, folder, "adapter");
-        "lora = 'adapter'"
-    });
+        lora = "lora = 'adapter'";
+    }
     let model = model("m", path, &format!("{lora}\n{more}"));
     project.write("spec.toml", format!("{HEAD}{model}{}", input("x", case)));
     project
@@ -72,6 +84,15 @@ fn output(project: &Project, flags: &str) -> Value {
     cell(&project.run(flags, 0), "m")["output"].clone()
 }
 
+/// The output with our kernels switched off, as they are on a CPU that is not x86-64.
+#[track_caller]
+fn output_on_candles_kernels(project: &Project) -> Value {
+    Ran::of(project.command("spec.toml").env("RUNNER_KERNELS", "candle")).code(0);
+    let report = project.report("spec");
+    has(&text(&cell(&report, "m")["notes"]), &["candle's own kernels"]);
+    cell(&report, "m")["output"].clone()
+}
+
 /// Whether it is found before running or while loading, the run fails and says why.
 #[track_caller]
 fn refused(project: &Project, flags: &str, parts: &[&str]) {
@@ -79,21 +100,44 @@ fn refused(project: &Project, flags: &str, parts: &[&str]) {
     has(&format!("{}{}", ran.stdout, ran.stderr), parts);
 }
 
+fn distance(candidate: &Value, reference: &Value) -> f64 {
+    (candidate.as_f64().unwrap() - reference.as_f64().unwrap()).abs()
+}
+
 #[track_caller]
-fn near(what: &str, actual: &Value, expected: &Value, tolerance: f64) {
-    let difference = (actual.as_f64().unwrap() - expected.as_f64().unwrap()).abs();
-    assert!(difference <= tolerance, "{what}: {actual} is not within {tolerance} of {expected}");
+fn near(what: &str, candidate: &Value, reference: &Value, tolerance: f64) {
+    assert!(
+        distance(candidate, reference) <= tolerance,
+        "{what}: {candidate} is not within {tolerance} of {reference}"
+    );
 }
 
 #[track_caller]
 fn agrees(what: &str, output: &Value, case: &Value) {
+    agrees_within(what, output, case, 1e-3);
+}
+
+#[track_caller]
+fn agrees_within(what: &str, output: &Value, case: &Value, tolerance: f64) {
     for field in ["prompt_tokens", "generated_tokens", "generated_text"] {
         assert_eq!(output[field], case[field], "{what}: {field}");
     }
     assert_eq!(list(&output["logprobs"]).len(), list(&case["logprobs"]).len(), "{what}");
-    for (actual, expected) in list(&output["logprobs"]).iter().zip(list(&case["logprobs"])) {
-        near(what, actual, expected, 1e-3);
+    for (candidate, reference) in list(&output["logprobs"]).iter().zip(list(&case["logprobs"])) {
+        near(what, candidate, reference, tolerance);
     }
+}
+
+/// Eight-bit weights are so near f32 that the tolerance alone would let f32 pass for them.
+#[track_caller]
+fn agrees_when_quantised(kind: &str, output: &Value) {
+    agrees_within(kind, output, &rounded(kind), QUANTISED_TOLERANCE);
+    let unrounded = rounded("f32");
+    let differs = list(&output["logprobs"])
+        .iter()
+        .zip(list(&unrounded["logprobs"]))
+        .any(|(candidate, reference)| distance(candidate, reference) > 10.0 * FLOAT_TOLERANCE);
+    assert!(differs, "{kind} gave the log-probabilities of f32");
 }
 
 /// Rounded weights may fork the tokens later on, so only the first is compared.
@@ -125,6 +169,34 @@ fn narrower_weights_stay_close_to_f32() {
     for keys in ["dtype = 'f32'", "dtype = 'f16'", "dtype = 'bf16'", "quantize = 'q8_0'"] {
         starts_alike(keys, &output(&project(&case, keys), ""), &case);
     }
+    // That alone would hold if `dtype` were ignored, so each type must also give its own rounding.
+    for dtype in ["f32", "f16", "bf16"] {
+        let case = rounded(dtype);
+        let project = project(&case, &format!("dtype = '{dtype}'"));
+
+        agrees_within(dtype, &output(&project, ""), &case, FLOAT_TOLERANCE);
+        agrees_within(dtype, &output_on_candles_kernels(&project), &case, FLOAT_TOLERANCE);
+    }
+}
+
+#[test]
+fn quantising_gives_transformers_tokens_for_weights_that_gguf_rounded() {
+    for kind in ["q8_0", "q4_0"] {
+        let project = project(&rounded(kind), &format!("quantize = '{kind}'"));
+
+        agrees_when_quantised(kind, &output(&project, ""));
+    }
+}
+
+#[test]
+fn candles_own_quantised_kernels_give_those_tokens_too() {
+    for kind in ["q8_0", "q4_0"] {
+        let project = project(&rounded(kind), &format!("quantize = '{kind}'"));
+
+        agrees_when_quantised(kind, &output_on_candles_kernels(&project));
+    }
+    let case = tiny("gguf-q8_0");
+    starts_alike("a GGUF file", &output_on_candles_kernels(&project(&case, "")), &case);
 }
 
 #[test]
@@ -164,7 +236,8 @@ fn eight_bit_weights_take_under_half_the_memory_of_f32() {
 #[test]
 fn max_length_counts_the_prompt_and_the_tighter_limit_wins() {
     let case = tiny("llama");
-    let (project, tokens) = (project(&case, ""), list(&case["generated_tokens"]));
+    let project = project(&case, "");
+    let tokens = list(&case["generated_tokens"]);
 
     for (room, count) in [(5, 5), (100, 24)] {
         let length = list(&case["prompt_tokens"]).len() + room;
@@ -176,7 +249,8 @@ fn max_length_counts_the_prompt_and_the_tighter_limit_wins() {
 #[test]
 fn any_of_the_end_tokens_stops_and_is_counted_unless_they_are_ignored() {
     let case = tiny("llama");
-    let (project, tokens) = (project(&case, ""), list(&case["generated_tokens"]));
+    let project = project(&case, "");
+    let tokens = list(&case["generated_tokens"]);
     let end = (3..20).find(|&index| !tokens[..index].contains(&tokens[index])).unwrap();
     let unused = (0..300).find(|id| !tokens.contains(&json!(id))).unwrap();
     let config = json!({ "eos_token_id": [unused, tokens[end]] });
@@ -225,10 +299,9 @@ fn one_new_token_has_no_decode_rate() {
         let [call, first] =
             ["samples_ms", "first_token_ms"].map(|name| process[name][0].as_f64().unwrap() / 1e3);
         close(&metrics["tokens_per_s"], f64::from(count) / call);
-        metrics
-            .get("decode_tokens_per_s")
-            .into_iter()
-            .for_each(|rate| close(rate, f64::from(count - 1) / (call - first)));
+        if let Some(rate) = metrics.get("decode_tokens_per_s") {
+            close(rate, f64::from(count - 1) / (call - first));
+        }
     }
 }
 
@@ -283,7 +356,8 @@ fn a_prompt_that_is_empty_or_longer_than_the_context_is_refused() {
 
 #[test]
 fn a_missing_shard_is_named_before_anything_runs() {
-    let (project, shard) = (project(&tiny("sharded"), ""), "model-00002-of-00002.safetensors");
+    let project = project(&tiny("sharded"), "");
+    let shard = "model-00002-of-00002.safetensors";
     fs::remove_file(project.path("model").join(shard)).unwrap();
 
     project.runner("spec.toml").code(1).complains(&[shard]);
@@ -314,7 +388,8 @@ fn an_adapter_for_another_model_is_refused() {
 
 #[test]
 fn what_is_not_implemented_is_refused_by_name() {
-    let (config, adapter) = ("model/config.json", "adapter/adapter_config.json");
+    let config = "model/config.json";
+    let adapter = "adapter/adapter_config.json";
     let longrope = json!({ "rope_type": "longrope", "factor": 4.0, "rope_theta": 500.0 });
 
     for (file, key, value, named) in [
@@ -363,14 +438,8 @@ fn candles_own_kernels_which_serve_other_cpus_give_the_same_tokens() {
     let case = tiny("llama");
     let project = project(&case, "");
 
-    Ran::of(project.command("spec.toml").env("RUNNER_KERNELS", "candle")).code(0);
-    let report = project.report("spec");
-    has(&text(&cell(&report, "m")["notes"]), &["candle's own kernels"]);
-    assert_eq!(cell(&report, "m")["output"]["generated_tokens"], case["generated_tokens"]);
-    Ran::of(
-        project
-            .command("${ROOT}/specs/s3-tiny.toml --verify --set matrix.seconds=[3]")
-            .env("RUNNER_KERNELS", "candle"),
-    )
-    .code(0);
+    assert_eq!(output_on_candles_kernels(&project)["generated_tokens"], case["generated_tokens"]);
+    let mut speech =
+        project.command("${ROOT}/specs/s3-tiny.toml --verify --set matrix.seconds=[3]");
+    Ran::of(speech.env("RUNNER_KERNELS", "candle")).code(0);
 }

@@ -168,6 +168,23 @@ fn blessing_replaces_the_file_whole_so_that_a_kill_leaves_the_old_or_the_new() {
 }
 
 #[test]
+fn a_kill_in_the_middle_of_writing_a_golden_leaves_the_old_one_whole() {
+    let project = blessed("", "");
+    let mut golden = project.valid("golden/g.json", "golden");
+    for other in 0..2000 {
+        golden["cells"][format!("other-{other}/x")] = golden["cells"]["m/x"].clone();
+    }
+    project.write("golden/g.json", golden.to_string());
+
+    // Only the golden is over this size, so the kernel kills runner partway through writing it.
+    let bless = "spec.toml --bless --set 'models.m.options.values=[5]'";
+    let ran = crate::support::in_shell(&project, &format!("ulimit -f 200; exec \"$0\" {bless}"));
+
+    assert_eq!(ran.status, None, "{}", ran.stderr);
+    assert_eq!(project.read("golden/g.json"), golden.to_string());
+}
+
+#[test]
 fn numbers_come_back_from_a_golden_exactly() {
     let project = blessed(
         "[tolerance]\natol = 0\nrtol = 0",

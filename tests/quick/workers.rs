@@ -102,13 +102,30 @@ class load:
 #[test]
 fn duration_times_for_that_long() {
     let project = python_worker(
-        "run.duration = '300ms'",
+        "run.duration = '1s'",
         "random = true",
         "def load(cell):\n    return lambda: time.sleep(0.1) or 1",
     );
 
     let report = project.run("--warmup 0", 0);
-    assert!((1..=3).contains(&list(&cell(&report, "m")["processes"][0]["samples_ms"]).len()));
+    let samples = list(&cell(&report, "m")["processes"][0]["samples_ms"]);
+    let total_ms: f64 = samples.iter().map(|ms| ms.as_f64().unwrap()).sum();
+    assert!(total_ms > 700.0, "it stopped early: {samples:?}");
+    assert!(samples.len() <= 10, "it went on too long: {samples:?}");
+}
+
+#[test]
+fn verbose_logs_each_workers_command_request_and_stderr_but_no_secret() {
+    let keys = "options.stderr = 'a remark'\nenv.TOKEN = 'hush-hush'";
+    let project = Project::scripted("run.processes = 1", &[("m", keys)]);
+    let logged =
+        ["scripted.py", r#"request: {"protocol":1,"action":"measure""#, "stderr: a remark"];
+
+    for flags in ["--verbose", "--verbose --launcher env"] {
+        let ran = project.runner(&format!("spec.toml {flags}")).code(0).complains(&logged);
+        assert!(!ran.stderr.contains("hush-hush"));
+    }
+    assert!(!project.runner("spec.toml").code(0).stderr.contains("a remark"));
 }
 
 #[test]

@@ -7,11 +7,15 @@ use candle_core::Device;
 
 use crate::value::Unavailable;
 
+/// Opens the first CUDA device. The error is [`Unavailable`], so an optional model is skipped.
 pub fn device() -> Result<Device> {
     Device::new_cuda(0).map_err(|cause| {
-        let reason = match cfg!(feature = "cuda") {
-            true => format!("`device = \"cuda\"` found no usable GPU: {cause}"),
-            false => "`device = \"cuda\"` needs a GPU, and a runner built for one\nhelp: build it with `--features cuda`".into(),
+        let reason = if cfg!(feature = "cuda") {
+            format!("`device = \"cuda\"` found no usable GPU: {cause}")
+        } else {
+            "`device = \"cuda\"` needs a GPU, and a runner built for one\n\
+             help: build it with `--features cuda`"
+                .into()
         };
         Unavailable(reason).into()
     })
@@ -19,22 +23,22 @@ pub fn device() -> Result<Device> {
 
 /// The high-water mark of the device's default memory pool, from which candle allocates.
 pub fn peak_bytes() -> Option<u64> {
+    const SUCCESS: c_int = 0;
     const USED_MEM_HIGH: c_int = 8;
     type GetPool = unsafe extern "C" fn(*mut *mut c_void, c_int) -> c_int;
     type GetAttribute = unsafe extern "C" fn(*mut c_void, c_int, *mut u64) -> c_int;
-    let (mut pool, mut bytes) = (std::ptr::null_mut(), 0);
+    let mut pool = std::ptr::null_mut();
+    let mut bytes = 0;
     // SAFETY: the driver is loaded and initialised, since a device is open. The signatures are
     // those of its API, and this attribute is a 64-bit integer.
     let status = unsafe {
         let driver = libloading::Library::new("libcuda.so.1").ok()?;
-        match driver.get::<GetPool>("cuDeviceGetDefaultMemPool").ok()?(&mut pool, 0) {
-            0 => driver.get::<GetAttribute>("cuMemPoolGetAttribute").ok()?(
-                pool,
-                USED_MEM_HIGH,
-                &mut bytes,
-            ),
-            failure => failure,
+        let get_pool = driver.get::<GetPool>("cuDeviceGetDefaultMemPool").ok()?;
+        let get_attribute = driver.get::<GetAttribute>("cuMemPoolGetAttribute").ok()?;
+        if get_pool(&mut pool, 0) != SUCCESS {
+            return None;
         }
+        get_attribute(pool, USED_MEM_HIGH, &mut bytes)
     };
-    (status == 0 && bytes > 0).then_some(bytes)
+    (status == SUCCESS && bytes > 0).then_some(bytes)
 }

@@ -16,22 +16,31 @@ pub struct Raw {
     pub bytes: Vec<u8>,
 }
 
+/// A change to a matrix, given as the product `up · down`.
+pub struct LowRankUpdate {
+    pub up: Tensor,
+    pub down: Tensor,
+}
+
 impl Raw {
+    /// The size of one row in bytes.
     pub fn row_bytes(&self) -> usize {
         self.columns / self.kind.block_size() * self.kind.type_size()
     }
 
+    /// The values as an `f32` tensor on the CPU.
     pub fn tensor(&self) -> Result<Tensor> {
         dequantize(self.kind, &self.bytes, self.rows, self.columns)
     }
 
+    /// The values as `f32`, row after row.
     pub fn floats(&self) -> Result<Vec<f32>> {
         floats(&self.tensor()?)
     }
 
-    /// Adds the product `up · down` if given, and stores the sum as `kind`. It goes a few rows
-    /// at a time, so that a model's peak memory is not that of a float copy.
-    pub fn convert(self, kind: Kind, update: Option<(Tensor, Tensor)>) -> Result<Self> {
+    /// Adds the update, if there is one, and stores the sum as `kind`. It goes a few rows at a
+    /// time, so that a model's peak memory is not that of a float copy.
+    pub fn convert(self, kind: Kind, update: Option<LowRankUpdate>) -> Result<Self> {
         const ROWS: usize = 256;
         if kind == self.kind && update.is_none() {
             return Ok(self);
@@ -41,7 +50,7 @@ impl Raw {
         for (index, part) in self.bytes.chunks(ROWS * self.row_bytes()).enumerate() {
             let rows = part.len() / self.row_bytes();
             let mut values = dequantize(self.kind, part, rows, self.columns)?;
-            if let Some((up, down)) = &update {
+            if let Some(LowRankUpdate { up, down }) = &update {
                 values = (values + up.narrow(0, index * ROWS, rows)?.matmul(down)?)?;
             }
             converted.bytes.extend_from_slice(&QTensor::quantize(&values, kind)?.data()?);
@@ -51,26 +60,29 @@ impl Raw {
 }
 
 fn float_type(kind: Kind) -> Option<DType> {
-    [(Kind::F32, DType::F32), (Kind::F16, DType::F16), (Kind::BF16, DType::BF16)]
-        .into_iter()
-        .find(|(known, _)| *known == kind)
-        .map(|(_, dtype)| dtype)
+    match kind {
+        Kind::F32 => Some(DType::F32),
+        Kind::F16 => Some(DType::F16),
+        Kind::BF16 => Some(DType::BF16),
+        _ => None,
+    }
 }
 
 fn dequantize(kind: Kind, bytes: &[u8], rows: usize, columns: usize) -> Result<Tensor> {
-    Ok(match float_type(kind) {
-        Some(dtype) => Tensor::from_raw_buffer(bytes, dtype, &[rows, columns], &Device::Cpu)?
-            .to_dtype(DType::F32)?,
-        None => qtensor_from_ggml(kind, bytes, vec![rows, columns], &Device::Cpu)?
-            .dequantize(&Device::Cpu)?,
-    })
+    if let Some(dtype) = float_type(kind) {
+        let stored = Tensor::from_raw_buffer(bytes, dtype, &[rows, columns], &Device::Cpu)?;
+        return Ok(stored.to_dtype(DType::F32)?);
+    }
+    let blocks = qtensor_from_ggml(kind, bytes, vec![rows, columns], &Device::Cpu)?;
+    Ok(blocks.dequantize(&Device::Cpu)?)
 }
 
+/// Copies an `f32` tensor's values into main memory, row after row.
 pub fn floats(tensor: &Tensor) -> Result<Vec<f32>> {
     Ok(tensor.flatten_all()?.to_vec1()?)
 }
 
-/// What does a matrix's products.
+/// The device and the kernels that compute a matrix's products.
 #[derive(Clone, Debug)]
 pub enum Place {
     /// The CPU, with the project's own kernels.
@@ -80,10 +92,12 @@ pub enum Place {
 }
 
 impl Place {
+    /// The CPU, with our kernels if it can run them and with candle's if not.
     pub fn cpu() -> Self {
         Isa::best().map_or(Self::Stock(Device::Cpu), Self::Tuned)
     }
 
+    /// The device that holds the weights.
     pub fn device(&self) -> &Device {
         match self {
             Self::Tuned(_) => &Device::Cpu,
@@ -92,14 +106,15 @@ impl Place {
     }
 }
 
-/// Activations are always `f32`; the kind is how the weights are stored.
+/// Weights that are ready to multiply. Activations are always `f32`, however these are stored.
 pub enum Matrix {
     Packed(Packed),
     Float(Tensor),
-    Quantised(QMatMul, Device, usize),
+    Quantised { weights: QMatMul, device: Device, columns: usize },
 }
 
 impl Matrix {
+    /// Copies the weights to their place. A kind that our kernels lack goes to candle's.
     pub fn new(raw: &Raw, place: &Place) -> Result<Self> {
         let Raw { kind, rows, columns, ref bytes } = *raw;
         ensure!(
@@ -115,24 +130,20 @@ impl Matrix {
             (_, Some(dtype)) => {
                 Self::Float(Tensor::from_raw_buffer(bytes, dtype, &[rows, columns], device)?)
             }
-            (_, None) => Self::Quantised(
-                QMatMul::from_qtensor(qtensor_from_ggml(
-                    kind,
-                    bytes,
-                    vec![rows, columns],
-                    device,
-                )?)?,
-                device.clone(),
-                columns,
-            ),
+            (_, None) => {
+                let blocks = qtensor_from_ggml(kind, bytes, vec![rows, columns], device)?;
+                let weights = QMatMul::from_qtensor(blocks)?;
+                Self::Quantised { weights, device: device.clone(), columns }
+            }
         })
     }
 
-    /// `x · selfᵀ`, for `x` on the matrix's device.
+    /// Computes `x · selfᵀ`, for `x` on the matrix's device.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         Ok(match self {
             Self::Packed(packed) => {
-                Tensor::from_vec(packed.apply(&floats(x)?), (x.dim(0)?, packed.rows), &Device::Cpu)?
+                let y = packed.apply(&floats(x)?);
+                Tensor::from_vec(y, (x.dim(0)?, packed.rows), &Device::Cpu)?
             }
             // candle has no bf16 product on the CPU, and its f16 one sums in f16.
             Self::Float(weights) if weights.device().is_cpu() => {
@@ -141,7 +152,7 @@ impl Matrix {
             Self::Float(weights) => {
                 x.to_dtype(weights.dtype())?.matmul(&weights.t()?)?.to_dtype(DType::F32)?
             }
-            Self::Quantised(weights, ..) => weights.forward(&x.contiguous()?)?,
+            Self::Quantised { weights, .. } => weights.forward(&x.contiguous()?)?,
         })
     }
 
@@ -150,25 +161,28 @@ impl Matrix {
         let (device, columns) = match self {
             Self::Packed(packed) => return Ok(packed.apply(x)),
             Self::Float(weights) => (weights.device(), weights.dim(1)?),
-            Self::Quantised(_, device, columns) => (device, *columns),
+            Self::Quantised { device, columns, .. } => (device, *columns),
         };
-        floats(&self.forward(&Tensor::from_slice(x, (x.len() / columns, columns), device)?)?)
+        let x = Tensor::from_slice(x, (x.len() / columns, columns), device)?;
+        floats(&self.forward(&x)?)
     }
 
-    /// The rows at `indices`, as an embedding.
+    /// Looks up the rows at `indices`, as an embedding does.
     pub fn rows(&self, indices: &[u32]) -> Result<Vec<f32>> {
-        floats(&match self {
+        let rows = match self {
             Self::Packed(packed) => {
                 let bytes: Vec<u8> =
                     indices.iter().flat_map(|&row| packed.row(row as usize)).collect();
                 dequantize(packed.kind(), &bytes, indices.len(), packed.columns)?
             }
-            Self::Float(weights) => weights
-                .index_select(&Tensor::new(indices, weights.device())?, 0)?
-                .to_dtype(DType::F32)?,
-            Self::Quantised(weights, device, _) => {
+            Self::Float(weights) => {
+                let indices = Tensor::new(indices, weights.device())?;
+                weights.index_select(&indices, 0)?.to_dtype(DType::F32)?
+            }
+            Self::Quantised { weights, device, .. } => {
                 weights.embedding(&Tensor::new(indices, device)?)?
             }
-        })
+        };
+        floats(&rows)
     }
 }

@@ -19,14 +19,15 @@ use std::num::NonZeroUsize;
 
 use anyhow::{Result, bail};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Backend, Loader, Needs};
-use crate::spec::{Form, Keys, Problem, Source, TaskName, Want};
+use crate::spec::{Form, Keys, Problem, Source, Want};
+use crate::task::{generate, speech};
 
 pub const FOR_GENERATE: Backend = Backend {
     name: "candle",
-    tasks: &[TaskName::Generate],
+    tasks: &[generate::NAME],
     schema: LlmKeys::json_schema,
     needs: llm_needs,
     loader: cfg_select! {
@@ -37,7 +38,7 @@ pub const FOR_GENERATE: Backend = Backend {
 
 pub const FOR_SPEECH: Backend = Backend {
     name: "candle",
-    tasks: &[TaskName::SpeechTokens],
+    tasks: &[speech::NAME],
     schema: SpeechKeys::json_schema,
     needs: speech_needs,
     loader: cfg_select! {
@@ -70,7 +71,7 @@ struct LlmKeys {
     variant: Variant,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 struct Variant {
     /// how unquantised matrices are stored; by default "f32", or as a GGUF file has them
     dtype: Option<FloatType>,
@@ -82,7 +83,7 @@ struct Variant {
     gpu_layers: Option<NonZeroUsize>,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(extend("enum" = ["f32", "f16", "bf16", "float32", "float16", "bfloat16"]))]
 enum FloatType {
@@ -94,14 +95,14 @@ enum FloatType {
     Bf16,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Quantize {
     Q8_0,
     Q4_0,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum DeviceName {
     #[default]
@@ -121,11 +122,7 @@ fn llm_needs(keys: &Keys) -> Result<Needs, Problem> {
     wants
         .extend(lora.map(|source| Want::new(keys, &["lora"], source, Form::Bundle(adapter_files))));
     wants.extend(tokenizer.map(|source| Want::new(keys, &["tokenizer"], source, Form::File)));
-    Ok(Needs {
-        wants,
-        options: super::options(keys, &["dtype", "quantize", "device", "gpu_layers"]),
-        ..Needs::default()
-    })
+    Ok(Needs { wants, options: super::options(&variant), ..Needs::default() })
 }
 
 #[cfg(feature = "candle")]

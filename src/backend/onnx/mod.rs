@@ -10,14 +10,15 @@ mod session;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Backend, Loader, Needs};
-use crate::spec::{Form, Keys, NativeLibrary, Problem, Source, TaskName, Text, Want};
+use crate::spec::{Form, Keys, NativeLibrary, Problem, Source, Text, Want};
+use crate::task::{infer, speech};
 
 pub const BACKEND: Backend = Backend {
     name: "onnx",
-    tasks: &[TaskName::Infer, TaskName::SpeechTokens],
+    tasks: &[infer::NAME, speech::NAME],
     schema: OnnxKeys::json_schema,
     needs,
     loader: cfg_select! {
@@ -51,7 +52,7 @@ struct OnnxKeys {
     options: Options,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 struct Options {
     /// an execution provider, such as "cuda" or "CUDAExecutionProvider"; by default the CPU
     provider: Option<String>,
@@ -63,7 +64,7 @@ struct Options {
     optimization: Optimization,
 }
 
-#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Optimization {
     None,
@@ -103,6 +104,6 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
     }
     let mut wants = vec![Want::new(keys, &["path"], path, Form::FileWith(proto::external_files))];
     wants.extend(library.map(|source| Want::new(keys, &["library"], source, Form::File)));
-    let options = super::options(keys, &["provider", "provider_options", "optimization"]);
+    let options = super::options(&options);
     Ok(Needs { wants, library: Some(&ONNX_RUNTIME), options, ..Needs::default() })
 }

@@ -8,6 +8,14 @@ use indexmap::IndexSet;
 use prost::Message;
 use prost::bytes::Bytes;
 
+// These are the codes of `TensorProto.DataType` that `Tensor::element` is compared with.
+pub const FLOAT: i32 = 1;
+const INT32: i32 = 6;
+const INT64: i32 = 7;
+const BOOL: i32 = 9;
+pub const FLOAT16: i32 = 10;
+pub const BFLOAT16: i32 = 16;
+
 #[derive(Message)]
 pub struct Model {
     #[prost(message, optional, tag = "7")]
@@ -96,33 +104,36 @@ struct Entry {
 }
 
 impl Node {
-    /// The first of an attribute's integers.
+    /// The first integer of the attribute that has this name.
     pub fn integer(&self, name: &str) -> Option<i64> {
-        self.attributes.iter().find(|attribute| attribute.name == name)?.integers.first().copied()
+        let attribute = self.attributes.iter().find(|attribute| attribute.name == name)?;
+        attribute.integers.first().copied()
     }
 }
 
 impl Tensor {
-    /// Anything but a lone number, or a shape or mask: int32, int64 or bool.
+    /// Whether this is a weight. A lone number is not, and nor is a shape or a mask, which is known
+    /// by its type.
     pub fn is_weight(&self) -> bool {
-        self.dims.iter().any(|&size| size > 1) && ![6, 7, 9].contains(&self.element)
+        self.dims.iter().any(|&size| size > 1) && ![INT32, INT64, BOOL].contains(&self.element)
     }
 
-    /// `location`, `offset` or `length` of data that is kept in another file.
+    /// The `location`, `offset` or `length` of data that is kept in another file.
     pub fn external(&self, key: &str) -> Option<&str> {
         self.external_data.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str())
     }
 }
 
+/// Reads and decodes a model file.
 pub fn read(path: &Path) -> Result<Model> {
     Ok(read_with_bytes(path)?.0)
 }
 
-/// The model's tensors are slices of the bytes, not copies.
+/// Like [`read`], and also returns the file's bytes. The model's tensors are slices of those, not
+/// copies.
 pub fn read_with_bytes(path: &Path) -> Result<(Model, Bytes)> {
-    let bytes = Bytes::from(
-        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?,
-    );
+    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let bytes = Bytes::from(bytes);
     let model = Model::decode(bytes.clone())
         .with_context(|| format!("{} is not an ONNX model, or is truncated", path.display()))?;
     Ok((model, bytes))
@@ -140,12 +151,10 @@ pub fn external_files(path: &Path) -> Result<Vec<String>> {
         for graph in graphs.drain(..) {
             nodes.extend(&graph.nodes);
             tensors.extend(&graph.initializers);
-            tensors.extend(
-                graph
-                    .sparse_initializers
-                    .iter()
-                    .flat_map(|sparse| sparse.values.iter().chain(&sparse.indices)),
-            );
+            for sparse in &graph.sparse_initializers {
+                tensors.extend(&sparse.values);
+                tensors.extend(&sparse.indices);
+            }
         }
         for attribute in nodes.drain(..).flat_map(|node| &node.attributes) {
             tensors.extend(attribute.tensor.iter().chain(&attribute.tensors));

@@ -12,35 +12,41 @@ use ort::session::builder::SessionBuilder;
 use super::Options;
 use crate::value::{Coverage, Unavailable};
 
-/// Adds the provider to the session, and returns its full name; `None` for the CPU.
+/// Adds the provider to the session, and returns its full name. The CPU needs no adding, and gives
+/// `None`.
 pub fn register(options: &Options, builder: &mut SessionBuilder) -> Result<Option<&'static str>> {
     let register = match options.provider().as_str() {
         "cpu" => return Ok(None),
-        "cuda" => strictly::<ep::CUDA>,
-        "tensorrt" => strictly::<ep::TensorRT>,
-        "openvino" => strictly::<ep::OpenVINO>,
-        "xnnpack" => strictly::<ep::XNNPACK>,
-        "coreml" => strictly::<ep::CoreML>,
-        "dnnl" => strictly::<ep::OneDNN>,
-        "qnn" => strictly::<ep::QNN>,
-        "azure" => strictly::<ep::Azure>,
+        "cuda" => register_or_fail::<ep::CUDA>,
+        "tensorrt" => register_or_fail::<ep::TensorRT>,
+        "openvino" => register_or_fail::<ep::OpenVINO>,
+        "xnnpack" => register_or_fail::<ep::XNNPACK>,
+        "coreml" => register_or_fail::<ep::CoreML>,
+        "dnnl" => register_or_fail::<ep::OneDNN>,
+        "qnn" => register_or_fail::<ep::QNN>,
+        "azure" => register_or_fail::<ep::Azure>,
         other => bail!("there is no provider `{other}`"),
     };
     register(options, builder).map(Some)
 }
 
-fn strictly<P: ExecutionProvider + Configurable + Default>(
+/// Adds a provider. One that cannot start is an error, so that the CPU never stands in for it.
+fn register_or_fail<P: ExecutionProvider + Configurable + Default>(
     options: &Options,
     builder: &mut SessionBuilder,
 ) -> Result<&'static str> {
     if !P::is_available()? {
-        let help = "help: set `library` or ORT_DYLIB_PATH to a build that has it, such as onnxruntime-gpu's";
-        bail!(Unavailable(format!("this ONNX Runtime has no {}\n{help}", P::NAME)));
+        bail!(Unavailable(format!(
+            "this ONNX Runtime has no {}\n\
+             help: set `library` or ORT_DYLIB_PATH to a build that has it, \
+             such as onnxruntime-gpu's",
+            P::NAME
+        )));
     }
-    let settings = options.provider_options.iter();
-    let provider = settings.fold(P::default(), |provider, (name, value)| {
-        provider.with_arbitrary_config(name, &value.0)
-    });
+    let mut provider = P::default();
+    for (name, value) in &options.provider_options {
+        provider = provider.with_arbitrary_config(name, &value.0);
+    }
     provider.register(builder).map_err(|cause| match cause.code() {
         ort::ErrorCode::InvalidArgument => {
             anyhow!("{} refused its `provider_options`: {cause}", P::NAME)
@@ -50,35 +56,37 @@ fn strictly<P: ExecutionProvider + Configurable + Default>(
     Ok(P::NAME)
 }
 
-/// Makes a session remember what [`coverage`] reads.
+/// This setting makes a session remember what [`coverage`] reads.
 pub const RECORD_ASSIGNMENT: &str = "session.record_ep_graph_assignment_info";
 
-/// A provider that took nothing is an error: the time would be the CPU's under another name.
+/// Counts the nodes that the provider took. A provider that took none is an error: the time would
+/// be the CPU's under another name.
 pub fn coverage(session: &Session, provider: &str) -> Result<Coverage> {
     let api = ort::api();
     let mut coverage = Coverage { accelerator: provider.into(), nodes: 0, total_nodes: 0 };
-    let (mut subgraphs, mut count) = (ptr::null(), 0);
+    let mut subgraphs = ptr::null();
+    let mut count = 0;
     // SAFETY: the session is alive, and owns the array of `count` subgraphs and their names.
     // Each status comes straight from the call that made it.
     unsafe {
-        ort::Error::result_from_status((api.Session_GetEpGraphAssignmentInfo)(
-            session.ptr(),
-            &mut subgraphs,
-            &mut count,
-        ))?;
-        for subgraph in (0..count).map(|index| *subgraphs.add(index)) {
-            let (mut name, mut nodes, mut node_count) = (ptr::null(), ptr::null(), 0);
-            ort::Error::result_from_status((api.EpAssignedSubgraph_GetEpName)(
-                subgraph, &mut name,
-            ))?;
-            ort::Error::result_from_status((api.EpAssignedSubgraph_GetNodes)(
-                subgraph,
-                &mut nodes,
-                &mut node_count,
-            ))?;
+        let status =
+            (api.Session_GetEpGraphAssignmentInfo)(session.ptr(), &mut subgraphs, &mut count);
+        ort::Error::result_from_status(status)?;
+        for index in 0..count {
+            let subgraph = *subgraphs.add(index);
+            let mut name = ptr::null();
+            let status = (api.EpAssignedSubgraph_GetEpName)(subgraph, &mut name);
+            ort::Error::result_from_status(status)?;
+
+            let mut nodes = ptr::null();
+            let mut node_count = 0;
+            let status = (api.EpAssignedSubgraph_GetNodes)(subgraph, &mut nodes, &mut node_count);
+            ort::Error::result_from_status(status)?;
+
             coverage.total_nodes += node_count;
-            coverage.nodes +=
-                if CStr::from_ptr(name).to_bytes() == provider.as_bytes() { node_count } else { 0 };
+            if CStr::from_ptr(name).to_bytes() == provider.as_bytes() {
+                coverage.nodes += node_count;
+            }
         }
     }
     if coverage.nodes == 0 {

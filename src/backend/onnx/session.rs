@@ -5,8 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use indexmap::IndexMap;
+use ort::environment::Environment;
 use ort::memory::Allocator;
-use ort::session::builder::GraphOptimizationLevel;
+use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
 use ort::session::{Session, SessionInputValue};
 use ort::value::{
     DynTensor, DynTensorValueType, DynValue, Outlet, TensorElementType as Element, ValueType,
@@ -14,11 +15,11 @@ use ort::value::{
 use smallvec::SmallVec;
 
 use super::{Optimization, Options, provider};
-use crate::spec::{TaskName, Text};
-use crate::task::infer::Model;
-use crate::task::{Engine, speech};
-use crate::value::Setup;
-use crate::value::{Dim, Dtype, Runtime, Signature, Tensor, TensorInfo, Unavailable};
+use crate::backend::Loaded;
+use crate::spec::Text;
+use crate::task::infer::{self, Model};
+use crate::task::speech;
+use crate::value::{Dim, Dtype, Runtime, Setup, Signature, Tensor, TensorInfo, Unavailable};
 
 const ELEMENTS: [(Element, Dtype); 13] = [
     (Element::Bool, Dtype::Bool),
@@ -36,11 +37,13 @@ const ELEMENTS: [(Element, Dtype); 13] = [
     (Element::Float64, Dtype::Float64),
 ];
 
-pub fn load(setup: &Setup) -> Result<(Engine, Runtime)> {
+/// Opens a session on the model that `setup` names, and fits it to the task.
+pub fn load(setup: &Setup) -> Result<Loaded> {
     let (model, runtime) = Onnx::open(setup)?;
-    let engine = match setup.task {
-        TaskName::SpeechTokens => Engine::Speech(Box::new(speech::Graph::new(Box::new(model))?)),
-        _ => Engine::Infer(Box::new(model)),
+    let engine = if setup.task == speech::NAME {
+        speech::engine(speech::Graph::new(Box::new(model))?)
+    } else {
+        infer::engine(model)
     };
     Ok((engine, runtime))
 }
@@ -54,66 +57,42 @@ struct Onnx {
 
 impl Onnx {
     fn open(setup: &Setup) -> Result<(Self, Runtime)> {
-        let (mut options, library, path): (Options, _, _) =
-            (setup.options()?, setup.file("library")?, setup.file("path")?);
+        let mut options: Options = setup.options()?;
+        let library = setup.file("library")?;
+        let path = setup.file("path")?;
         let environment = ort::init_from(library).map_err(|cause| {
             Unavailable(format!(
-                "cannot use {} as ONNX Runtime: {cause}\nhelp: it must be version 1.24 or later",
+                "cannot use {} as ONNX Runtime: {cause}\n\
+                 help: it must be version 1.24 or later",
                 library.display()
             ))
         })?;
         let environment = environment.with_telemetry(false).build()?;
-        let level = match options.optimization {
-            Optimization::None | Optimization::Disable => GraphOptimizationLevel::Disable,
-            Optimization::Basic => GraphOptimizationLevel::Level1,
-            Optimization::Extended => GraphOptimizationLevel::Level2,
-            Optimization::All => GraphOptimizationLevel::All,
-        };
-        let record = if options.provider() == "cpu" { "0" } else { "1" };
-        let refused = |cause| anyhow!("{cause}");
-        let mut builder = Session::builder(&environment)?
-            .with_intra_threads(setup.threads)
-            .map_err(refused)?
-            .with_optimization_level(level)
-            .map_err(refused)?
-            .with_config_entry(provider::RECORD_ASSIGNMENT, record)
-            .map_err(refused)?;
-        // These two have pools of their own, which must be the cell's threads and the only busy ones.
-        match options.provider().as_str() {
-            "openvino" => {
-                options
-                    .provider_options
-                    .entry("num_of_threads".into())
-                    .or_insert(Text(setup.threads.to_string()));
-            }
-            "xnnpack" => builder = builder.with_intra_op_spinning(false).map_err(refused)?,
-            _ => {}
+        let mut builder = session_builder(&environment, &options, setup.threads)?;
+        // OpenVINO has a pool of its own, which must have the cell's number of threads.
+        if options.provider() == "openvino" {
+            let threads = Text(setup.threads.to_string());
+            options.provider_options.entry("num_of_threads".into()).or_insert(threads);
         }
         let provider = provider::register(&options, &mut builder)?;
         let session = builder.commit_from_file(path).map_err(|cause| {
-            anyhow!("ONNX Runtime cannot load {}: {cause}\nhelp: check that it is a whole ONNX model, not a truncated one", path.display())
+            anyhow!(
+                "ONNX Runtime cannot load {}: {cause}\n\
+                 help: check that it is a whole ONNX model, not a truncated one",
+                path.display()
+            )
         })?;
 
-        let input = |outlet: &Outlet| {
-            info(outlet).with_context(|| {
-                format!(
-                    "the input `{}` is {}, not a numeric tensor\nhelp: feed it from a worker",
-                    outlet.name(),
-                    outlet.dtype()
-                )
-            })
+        let signature = Signature {
+            inputs: session.inputs().iter().map(input_info).collect::<Result<_>>()?,
+            outputs: session.outputs().iter().filter_map(tensor_info).collect(),
         };
-        let inputs = session.inputs().iter().map(input).collect::<Result<_>>()?;
-        let signature =
-            Signature { inputs, outputs: session.outputs().iter().filter_map(info).collect() };
-        let others = session.outputs().iter().filter(|outlet| info(outlet).is_none());
-        let notes = others.map(|outlet| format!("the output `{}` is {}, not a numeric tensor: it is timed, but neither reported nor checked", outlet.name(), outlet.dtype()));
         let runtime = Runtime {
             versions: IndexMap::from([("onnxruntime".into(), version(library)?)]),
             coverage: provider
                 .map(|provider| provider::coverage(&session, provider))
                 .transpose()?,
-            notes: notes.collect(),
+            notes: session.outputs().iter().filter_map(unchecked_output_note).collect(),
         };
         if signature.outputs.is_empty() {
             bail!(
@@ -132,29 +111,20 @@ impl Model for Onnx {
 
     fn set_inputs(&mut self, inputs: &[Tensor]) -> Result<()> {
         self.outputs.clear();
-        let mut held = std::mem::take(&mut self.inputs).into_iter();
+        // A value of the last call is used again if it has the same type and shape.
+        let mut previous = std::mem::take(&mut self.inputs).into_iter();
         for tensor in inputs {
-            let (element, _) = ELEMENTS
-                .into_iter()
-                .find(|(_, dtype)| *dtype == tensor.dtype())
-                .context("an unknown dtype")?;
-            let fits = |value: &DynTensor| {
-                layout(value.dtype()).is_some_and(|(dtype, shape)| {
-                    dtype == tensor.dtype() && shape == tensor.shape()
-                })
-            };
-            let mut value = match held.next().filter(fits) {
+            let element = element(tensor.dtype()).context("an unknown dtype")?;
+            let mut value = match previous.next().filter(|value| has_layout_of(value, tensor)) {
                 Some(value) => value,
                 None => DynTensor::new(&Allocator::default(), element, tensor.shape().to_vec())?,
             };
-            if !tensor.bytes().is_empty() {
-                // SAFETY: `value` is in CPU memory, and has the dtype and shape, so the size, of `tensor`.
-                unsafe {
-                    value
-                        .data_ptr_mut()
-                        .cast::<u8>()
-                        .copy_from_nonoverlapping(tensor.bytes().as_ptr(), tensor.bytes().len())
-                };
+            let bytes = tensor.bytes();
+            if !bytes.is_empty() {
+                let target = value.data_ptr_mut().cast::<u8>();
+                // SAFETY: `value` is in CPU memory. It has the type and shape of `tensor`, and so
+                // its size.
+                unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
             }
             self.inputs.push(value);
         }
@@ -168,66 +138,125 @@ impl Model for Onnx {
     }
 
     fn outputs(&mut self) -> Result<Vec<Tensor>> {
-        let numeric = self
-            .outputs
-            .drain(..)
-            .zip(self.session.outputs())
-            .filter(|(_, outlet)| info(outlet).is_some());
-        let copy = |(value, outlet): (DynValue, &Outlet)| {
-            let (dtype, shape) = layout(value.dtype())
-                .with_context(|| format!("the output `{}` has no value", outlet.name()))?;
-            let (length, value) =
-                (dtype.bytes_for(&shape)?, value.downcast::<DynTensorValueType>()?);
-            let bytes = if length == 0 {
-                &[]
-            } else {
-                // SAFETY: `Run` returns outputs in CPU memory, and this one holds `length` bytes.
-                unsafe { std::slice::from_raw_parts(value.data_ptr().cast::<u8>(), length) }
-            };
-            Tensor::new(dtype, shape, bytes.to_vec())
-        };
-        numeric.map(copy).collect()
+        let mut tensors = Vec::new();
+        for (value, outlet) in self.outputs.drain(..).zip(self.session.outputs()) {
+            if tensor_info(outlet).is_some() {
+                tensors.push(copy_output(value, outlet)?);
+            }
+        }
+        Ok(tensors)
     }
+}
+
+fn session_builder(
+    environment: &Environment,
+    options: &Options,
+    threads: usize,
+) -> Result<SessionBuilder> {
+    let level = match options.optimization {
+        Optimization::None | Optimization::Disable => GraphOptimizationLevel::Disable,
+        Optimization::Basic => GraphOptimizationLevel::Level1,
+        Optimization::Extended => GraphOptimizationLevel::Level2,
+        Optimization::All => GraphOptimizationLevel::All,
+    };
+    let record_assignment = if options.provider() == "cpu" { "0" } else { "1" };
+    let message_only = |cause| anyhow!("{cause}");
+    let builder = Session::builder(environment)?
+        .with_intra_threads(threads)
+        .map_err(message_only)?
+        .with_optimization_level(level)
+        .map_err(message_only)?
+        .with_config_entry(provider::RECORD_ASSIGNMENT, record_assignment)
+        .map_err(message_only)?;
+    // XNNPACK has a pool of its own, whose threads must be the only busy ones.
+    if options.provider() == "xnnpack" {
+        return builder.with_intra_op_spinning(false).map_err(message_only);
+    }
+    Ok(builder)
+}
+
+fn copy_output(value: DynValue, outlet: &Outlet) -> Result<Tensor> {
+    let (dtype, shape) = layout(value.dtype())
+        .with_context(|| format!("the output `{}` has no value", outlet.name()))?;
+    let length = dtype.bytes_for(&shape)?;
+    let value = value.downcast::<DynTensorValueType>()?;
+    let bytes = if length == 0 {
+        &[]
+    } else {
+        // SAFETY: `Run` returns outputs in CPU memory, and this one holds `length` bytes.
+        unsafe { std::slice::from_raw_parts(value.data_ptr().cast::<u8>(), length) }
+    };
+    Tensor::new(dtype, shape, bytes.to_vec())
+}
+
+fn element(dtype: Dtype) -> Option<Element> {
+    ELEMENTS.into_iter().find(|(_, known)| *known == dtype).map(|(element, _)| element)
 }
 
 fn dtype(element: Element) -> Option<Dtype> {
     ELEMENTS.into_iter().find(|(known, _)| *known == element).map(|(_, dtype)| dtype)
 }
 
-/// Of a value that exists, so has no open dimension.
+/// The type and shape of a value. A value that exists has no open dimension.
 fn layout(kind: &ValueType) -> Option<(Dtype, Vec<usize>)> {
     let ValueType::Tensor { ty, shape, .. } = kind else { return None };
-    Some((dtype(*ty)?, shape.iter().map(|&size| size.try_into().ok()).collect::<Option<_>>()?))
+    let shape = shape.iter().map(|&size| size.try_into().ok()).collect::<Option<_>>()?;
+    Some((dtype(*ty)?, shape))
 }
 
-fn info(outlet: &Outlet) -> Option<TensorInfo> {
+fn has_layout_of(value: &DynTensor, tensor: &Tensor) -> bool {
+    layout(value.dtype())
+        .is_some_and(|(dtype, shape)| dtype == tensor.dtype() && shape == tensor.shape())
+}
+
+fn input_info(outlet: &Outlet) -> Result<TensorInfo> {
+    tensor_info(outlet).with_context(|| {
+        format!(
+            "the input `{}` is {}, not a numeric tensor\nhelp: feed it from a worker",
+            outlet.name(),
+            outlet.dtype()
+        )
+    })
+}
+
+fn unchecked_output_note(outlet: &Outlet) -> Option<String> {
+    if tensor_info(outlet).is_some() {
+        return None;
+    }
+    Some(format!(
+        "the output `{}` is {}, not a numeric tensor: \
+         it is timed, but neither reported nor checked",
+        outlet.name(),
+        outlet.dtype()
+    ))
+}
+
+/// Describes an input or an output, if it is a numeric tensor.
+fn tensor_info(outlet: &Outlet) -> Option<TensorInfo> {
     let kind = if let ValueType::Optional(inner) = outlet.dtype() { inner } else { outlet.dtype() };
     let ValueType::Tensor { ty, shape, dimension_symbols } = kind else { return None };
-    let dim = |(axis, &size): (usize, &i64)| {
-        size.try_into().map_or_else(
-            |_| Dim::Open(dimension_symbols.get(axis).cloned().unwrap_or_default()),
-            Dim::Fixed,
-        )
-    };
-    let shape = shape.iter().enumerate().map(dim).collect();
+    let dims = shape.iter().enumerate().map(|(axis, &size)| match size.try_into() {
+        Ok(size) => Dim::Fixed(size),
+        Err(_) => Dim::Open(dimension_symbols.get(axis).cloned().unwrap_or_default()),
+    });
     Some(TensorInfo {
         name: outlet.name().into(),
         alias: None,
         dtype: dtype(*ty)?,
-        shape,
+        shape: dims.collect(),
         quantization: None,
     })
 }
 
 /// `ort` checks the library's version, but does not pass it on.
 fn version(library: &Path) -> Result<String> {
+    type GetApiBase = unsafe extern "C" fn() -> *const ort::sys::OrtApiBase;
     // SAFETY: `ort` has loaded this library already. The function has this signature in every
     // version, and returns a static table whose version string is static too.
     unsafe {
         let library = libloading::Library::new(library)?;
-        let base = library
-            .get::<unsafe extern "C" fn() -> *const ort::sys::OrtApiBase>("OrtGetApiBase")?(
-        );
-        Ok(CStr::from_ptr(((*base).GetVersionString)()).to_string_lossy().into())
+        let get_api_base = library.get::<GetApiBase>("OrtGetApiBase")?;
+        let version = ((*get_api_base()).GetVersionString)();
+        Ok(CStr::from_ptr(version).to_string_lossy().into())
     }
 }

@@ -23,7 +23,7 @@ pub type Destructor = unsafe extern "C" fn(Handle);
 
 pub const OK: Status = 0;
 pub const UNSUPPORTED: Status = 5;
-/// The CPU, in a set of hardware.
+/// The bit that stands for the CPU in a set of hardware.
 pub const CPU: c_int = 1;
 
 /// A call that did not return [`OK`].
@@ -179,6 +179,7 @@ api! {
 }
 
 impl Api {
+    /// Opens the library and finds its functions. A version that was not tested is refused.
     pub fn load(path: &Path) -> Result<&'static Self> {
         let name = path.display();
         let library = open(path.as_os_str()).map_err(|cause| {
@@ -220,6 +221,8 @@ pub fn open(name: &OsStr) -> Result<&'static Library, String> {
     }
 }
 
+/// Looks up a function or a variable by its name.
+///
 /// # Safety
 /// `T` is the type of the function, or a pointer to the variable, of that name.
 pub unsafe fn symbol<T: Copy>(library: &'static Library, name: &str) -> Result<T> {
@@ -228,13 +231,15 @@ pub unsafe fn symbol<T: Copy>(library: &'static Library, name: &str) -> Result<T
     Ok(*found.ok().with_context(|| format!("it has no symbol `{name}`"))?)
 }
 
+/// Copies a C string. A null pointer gives an empty string.
+///
 /// # Safety
 /// `string` is null or NUL-terminated.
 pub unsafe fn text(string: *const c_char) -> String {
     if string.is_null() {
         return String::new();
     }
-    // SAFETY: not null, so NUL-terminated.
+    // SAFETY: it is not null, so the caller vouches that it is NUL-terminated.
     unsafe { CStr::from_ptr(string) }.to_string_lossy().into_owned()
 }
 
@@ -245,12 +250,15 @@ pub struct Owned {
 }
 
 impl Owned {
+    /// Takes over a C object.
+    ///
     /// # Safety
     /// `destroy` frees `handle`, and nothing else will.
     pub unsafe fn new(handle: Handle, destroy: Destructor) -> Self {
         Self { handle, destroy }
     }
 
+    /// The object's pointer, which is valid until `self` is dropped.
     pub fn handle(&self) -> Handle {
         self.handle
     }
@@ -299,12 +307,14 @@ impl EnvOption {
     }
 }
 
+/// The operator that computes a tensor.
 #[repr(C)]
 pub struct DefiningOp {
     pub op: Handle,
     output_index: usize,
 }
 
+/// One scale and one zero point for all the elements of a tensor.
 #[repr(C)]
 pub struct PerTensorQuantization {
     pub scale: f32,
@@ -322,6 +332,7 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Makes the layout of a dense tensor. LiteRT takes at most eight dimensions.
     pub fn new(shape: &[usize]) -> Result<Self> {
         let mut layout = Self { rank: shape.len() as u32, ..Self::default() };
         for (axis, &size) in shape.iter().enumerate() {
@@ -333,6 +344,7 @@ impl Layout {
         Ok(layout)
     }
 
+    /// The size of each dimension, with -1 for an open one.
     pub fn sizes(&self) -> &[c_int] {
         &self.sizes[..self.sizes.len().min(self.rank as usize & 0x7f)]
     }
@@ -351,7 +363,7 @@ pub struct TensorType {
 }
 
 impl TensorType {
-    /// Our type for the elements, or else what they are.
+    /// Our type for the elements. If we have none, the error says in words what they are.
     pub fn dtype(&self) -> Result<Dtype, &'static str> {
         Ok(match self.element {
             1 => Dtype::Float32,

@@ -24,6 +24,7 @@ const EDGE_TPU_OPERATOR: &str = "edgetpu-custom-op";
 /// call, and XNNPACK writes before LiteRT checks the size. Untouched pages cost no memory.
 const OPEN_OUTPUT_BYTES: usize = 256 << 20;
 
+/// What to load, and how to run it.
 pub struct Options<'a> {
     pub library: &'a Path,
     pub model: &'a Path,
@@ -32,6 +33,7 @@ pub struct Options<'a> {
     pub delegate: Option<(&'a OsStr, &'a [(String, String)])>,
 }
 
+/// A compiled model, with the buffers for its inputs and outputs.
 pub struct Interpreter {
     // These four are dropped in this order, each before what it points into.
     compiled: Option<Owned>,
@@ -47,6 +49,7 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
+    /// Loads and compiles the model. A delegate that takes none of its nodes is an error.
     pub fn load(options: &Options) -> Result<Self> {
         let api = Api::load(options.library)?;
         let accelerators = Accelerators::new(api, options.delegate)?;
@@ -87,15 +90,17 @@ impl Interpreter {
         Ok(this)
     }
 
+    /// The version of the library's C interface.
     pub fn abi_version(&self) -> &str {
         &self.api.abi_version
     }
 
-    /// Inputs and outputs under their signature's names, in the order of the graph.
+    /// The inputs and outputs under their signature's names, in the order of the graph.
     pub fn signature(&self) -> &Signature {
         &self.model.signature
     }
 
+    /// How many of the model's nodes each accelerator took.
     pub fn coverage(&self) -> Coverage {
         self.coverage
     }
@@ -112,9 +117,9 @@ impl Interpreter {
         if self.model.stateful && self.has_run {
             self.compile()?;
         }
-        let shapes = || inputs.iter().map(Tensor::shape);
-        if !self.buffers.as_ref().is_some_and(|buffers| shapes().eq(&buffers.input_shapes)) {
-            self.allocate(shapes().map(Vec::from).collect())?;
+        let shapes = inputs.iter().map(Tensor::shape);
+        if !self.buffers.as_ref().is_some_and(|buffers| shapes.clone().eq(&buffers.input_shapes)) {
+            self.allocate(shapes.map(Vec::from).collect())?;
         }
         for (&buffer, input) in self.buffers()?.inputs.iter().zip(inputs) {
             // SAFETY: the buffer was made for this type and shape, and no call is running.
@@ -126,10 +131,11 @@ impl Interpreter {
         Ok(())
     }
 
-    /// The call to time.
+    /// Runs the model on the inputs that were set. This is the call to time.
     pub fn run(&mut self) -> Result<()> {
         self.has_run = true;
-        let (compiled, Buffers { inputs, outputs, .. }) = (self.compiled()?, self.buffers()?);
+        let compiled = self.compiled()?;
+        let Buffers { inputs, outputs, .. } = self.buffers()?;
         // SAFETY: there is one live buffer for each input and output, and LiteRT checks sizes.
         let result = unsafe {
             self.api.RunCompiledModel(
@@ -144,23 +150,23 @@ impl Interpreter {
         result.map_err(|failure| self.explain(failure))
     }
 
-    /// What the last call gave.
+    /// Copies out what the last call gave.
     pub fn outputs(&mut self) -> Result<Vec<Tensor>> {
-        let read = |((port, &buffer), shape): ((&Port, &Handle), Vec<usize>)| {
-            let dtype = port.info.dtype;
-            let length = dtype.bytes_for(&shape)?;
+        let buffers = &self.buffers()?.outputs;
+        let shapes = self.output_shapes()?;
+        let mut tensors = Vec::with_capacity(buffers.len());
+        for ((port, &buffer), shape) in self.model.outputs.iter().zip(buffers).zip(shapes) {
+            let length = port.info.dtype.bytes_for(&shape)?;
             // SAFETY: the bytes are inside the buffer, and no call is running.
             let bytes = unsafe {
-                ensure!(
-                    length <= self.api.GetTensorBufferSize(buffer)?,
-                    self.model.varying_output()
-                );
+                if length > self.api.GetTensorBufferSize(buffer)? {
+                    return Err(self.model.varying_output());
+                }
                 slice::from_raw_parts(self.api.GetTensorBufferHostMemory(buffer)?, length)
             };
-            Tensor::new(dtype, shape, bytes.to_vec())
-        };
-        let outputs = self.model.outputs.iter().zip(&self.buffers()?.outputs);
-        outputs.zip(self.output_shapes()?).map(read).collect()
+            tensors.push(Tensor::new(port.info.dtype, shape, bytes.to_vec())?);
+        }
+        Ok(tensors)
     }
 
     fn compiled(&self) -> Result<Handle> {
@@ -175,30 +181,34 @@ impl Interpreter {
         // The old model goes first, or its memory and threads would count on top of the new.
         self.compiled = None;
         self.buffers = None;
-        let compile = |errors| -> Result<Owned> {
-            let options = compile_options(self.api, self.threads, errors)?;
-            // SAFETY: the order of the fields drops the result first.
-            Ok(unsafe { self.accelerators.compile(&self.model.object, &options) }?)
-        };
         // Kept errors are lost with a model that fails to compile: a second try prints them.
-        let compiled = compile(Errors::Keep).or_else(|_| compile(Errors::Print));
+        let compiled = self.try_compile(Errors::Keep).or_else(|_| self.try_compile(Errors::Print));
         let compiled = compiled.map_err(|cause| self.explain_compiling(cause))?;
-        // SAFETY: it was just compiled there.
+        // SAFETY: these accelerators have just compiled it.
         self.coverage = unsafe { self.accelerators.coverage(&compiled) }?;
         self.compiled = Some(compiled);
         self.has_run = false;
         Ok(())
     }
 
+    fn try_compile(&self, errors: Errors) -> Result<Owned> {
+        let options = compile_options(self.api, self.threads, errors)?;
+        // SAFETY: the result is kept in `self.compiled`, which the order of the fields drops first.
+        Ok(unsafe { self.accelerators.compile(&self.model.object, &options) }?)
+    }
+
     /// Sizes the model for these inputs, and makes its buffers.
     fn allocate(&mut self, input_shapes: Vec<Vec<usize>>) -> Result<()> {
         // LiteRT points into the old buffers until it has resized.
         let _old = self.buffers.take();
-        let (api, compiled, model) = (self.api, self.compiled()?, &self.model);
+        let api = self.api;
+        let compiled = self.compiled()?;
+        let model = &self.model;
         for (index, (port, shape)) in model.inputs.iter().zip(&input_shapes).enumerate() {
             if port.is_open() {
                 let layout = Layout::new(shape)?;
-                let (sizes, rank) = (layout.sizes().as_ptr(), shape.len());
+                let sizes = layout.sizes().as_ptr();
+                let rank = shape.len();
                 // SAFETY: `sizes` has `rank` elements.
                 unsafe {
                     api.CompiledModelResizeInputTensor(compiled, SIGNATURE, index, sizes, rank)
@@ -208,7 +218,8 @@ impl Interpreter {
         }
         let output_shapes = self.output_shapes()?;
 
-        let (mut owned, mut handles) = (Vec::<Buffer>::new(), Vec::new());
+        let mut owned: Vec<Buffer> = Vec::new();
+        let mut handles = Vec::new();
         let ports = model.inputs.iter().chain(&model.outputs);
         for (port, shape) in ports.zip(input_shapes.iter().chain(&output_shapes)) {
             // A tensor has one place in memory. An output that is also an input, or another
@@ -226,12 +237,13 @@ impl Interpreter {
         Ok(())
     }
 
-    /// Also has LiteRT allocate, which keeps that work out of the timed call. After a call,
-    /// that is what notices an output which has moved out of our buffer.
+    /// Asks for the outputs' shapes. That also has LiteRT allocate, which keeps that work out of
+    /// the timed call. After a call, it is what notices an output that has moved out of our buffer.
     fn output_shapes(&self) -> Result<Vec<Vec<usize>>> {
         let compiled = self.compiled()?;
         let mut layouts = vec![Layout::default(); self.model.outputs.len()];
-        let (count, first) = (layouts.len(), layouts.as_mut_ptr());
+        let count = layouts.len();
+        let first = layouts.as_mut_ptr();
         // SAFETY: there is room for `count` layouts.
         unsafe {
             self.api.GetCompiledModelOutputTensorLayouts(compiled, SIGNATURE, count, first, true)
@@ -370,11 +382,13 @@ impl Buffer {
         // LiteRT fills the whole stated size from an output that it has folded to a constant.
         let stated = if may_grow && model.follows_input_values(api, port)? { room } else { bytes };
 
-        let of = TensorType { element: port.declared.element, layout: Layout::new(shape)? };
+        let tensor_type =
+            TensorType { element: port.declared.element, layout: Layout::new(shape)? };
         let mut memory = vec![0u8; ALIGNMENT + room + PADDING];
         let start = memory.as_mut_ptr().map_addr(|address| address.next_multiple_of(ALIGNMENT));
         // SAFETY: `stated` bytes from `start` are inside `memory`, which outlives the object.
-        let object = unsafe { api.CreateTensorBufferFromHostMemory(&of, start, stated, None) }?;
+        let object =
+            unsafe { api.CreateTensorBufferFromHostMemory(&tensor_type, start, stated, None) }?;
         Ok(Self { tensor: port.tensor, object, _memory: memory })
     }
 }
@@ -411,7 +425,8 @@ impl Model {
             ),
         };
 
-        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut outputs = Vec::new();
         // SAFETY: every handle and name belongs to `object`; the indices are below their counts.
         let stateful = unsafe {
             let signature = api.GetModelSignature(object.handle(), SIGNATURE)?;
@@ -433,17 +448,12 @@ impl Model {
     }
 
     fn check(&self, inputs: &[Tensor]) -> Result<()> {
-        let (path, count) = (self.path.display(), self.inputs.len());
+        let path = self.path.display();
+        let count = self.inputs.len();
         ensure!(inputs.len() == count, "`{path}` takes {count} inputs, not {}", inputs.len());
         for (Port { info, declared, .. }, input) in self.inputs.iter().zip(inputs) {
-            let fits = |(dim, size): (&Dim, &usize)| match dim {
-                Dim::Fixed(fixed) => size == fixed,
-                Dim::Open(_) => *size > 0,
-            };
             ensure!(
-                input.dtype() == info.dtype
-                    && input.shape().len() == info.shape.len()
-                    && info.shape.iter().zip(input.shape()).all(fits),
+                input.dtype() == info.dtype && shape_fits(input.shape(), &info.shape),
                 "input `{}` of `{path}` takes {} {:?}, not {} {:?}\n\
                  help: give it that type and shape, where -1 is any size above zero",
                 info.name,
@@ -463,7 +473,8 @@ impl Model {
     /// Whether an output depends on more than constants and the inputs' shapes.
     fn follows_input_values(&self, api: &Api, output: &Port) -> Result<bool> {
         const SHAPE: c_int = 77;
-        let (mut pending, mut seen) = (vec![output.tensor], HashSet::new());
+        let mut pending = vec![output.tensor];
+        let mut seen = HashSet::new();
         while let Some(tensor) = pending.pop() {
             if self.is_input(tensor) {
                 return Ok(true);
@@ -490,6 +501,15 @@ impl Model {
             self.path.display()
         )
     }
+}
+
+/// Whether a shape is one that the model declares. An open dimension takes any size above zero.
+fn shape_fits(shape: &[usize], declared: &[Dim]) -> bool {
+    shape.len() == declared.len()
+        && declared.iter().zip(shape).all(|(dim, size)| match dim {
+            Dim::Fixed(fixed) => size == fixed,
+            Dim::Open(_) => *size > 0,
+        })
 }
 
 /// Whether a call may write to a resource variable.
@@ -527,17 +547,14 @@ impl Port {
     /// # Safety
     /// `tensor` is a live tensor, and `name` a C string.
     unsafe fn read(api: &Api, tensor: Handle, name: *const c_char, model: &Path) -> Result<Self> {
-        const PER_TENSOR: c_int = 1;
-        // SAFETY: the caller vouches for both, and the tensor's own name is a C string too.
-        let (name, own_name, declared, quantization) = unsafe {
-            let quantized = api.GetQuantizationTypeId(tensor)? == PER_TENSOR;
-            (
-                api::text(name),
-                api::text(api.GetTensorName(tensor)?),
-                api.GetRankedTensorType(tensor)?,
-                quantized.then(|| api.GetPerTensorQuantization(tensor)).transpose()?,
-            )
-        };
+        // SAFETY: the caller vouches for the name.
+        let name = unsafe { api::text(name) };
+        // SAFETY: the caller vouches for the tensor, whose own name is a C string.
+        let own_name = unsafe { api::text(api.GetTensorName(tensor)?) };
+        // SAFETY: the caller vouches for the tensor.
+        let declared = unsafe { api.GetRankedTensorType(tensor) }?;
+        // SAFETY: the caller vouches for the tensor.
+        let quantization = unsafe { read_quantization(api, tensor) }?;
         let dtype = declared.dtype().map_err(|elements| {
             anyhow!(
                 "tensor `{name}` of `{}` holds {elements}, which are not supported\n\
@@ -551,10 +568,7 @@ impl Port {
             name,
             dtype,
             shape: declared.layout.sizes().iter().map(dim).collect(),
-            // A scale of zero is how older converters say "not quantised".
-            quantization: quantization.filter(|steps| steps.scale > 0.0).map(|steps| {
-                Quantization { scale: steps.scale.into(), zero_point: steps.zero_point }
-            }),
+            quantization,
         };
         Ok(Self { tensor, declared, info })
     }
@@ -562,4 +576,22 @@ impl Port {
     fn is_open(&self) -> bool {
         self.declared.layout.shape().is_none()
     }
+}
+
+/// A tensor's scale and zero point, if it has one of each for all its elements.
+///
+/// # Safety
+/// `tensor` is a live tensor.
+unsafe fn read_quantization(api: &Api, tensor: Handle) -> Result<Option<Quantization>> {
+    const PER_TENSOR: c_int = 1;
+    // SAFETY: the caller vouches for the tensor.
+    let stored = unsafe {
+        if api.GetQuantizationTypeId(tensor)? != PER_TENSOR {
+            return Ok(None);
+        }
+        api.GetPerTensorQuantization(tensor)?
+    };
+    let quantization = Quantization { scale: stored.scale.into(), zero_point: stored.zero_point };
+    // A scale of zero is how older converters say "not quantised".
+    Ok((stored.scale > 0.0).then_some(quantization))
 }

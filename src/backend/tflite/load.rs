@@ -2,22 +2,14 @@
 
 use anyhow::Result;
 use indexmap::IndexMap;
-use serde::Deserialize;
 
+use super::Options;
 use super::interpreter::{self, Interpreter};
-use crate::spec::Text;
-use crate::task::Engine;
-use crate::task::infer::Model;
-use crate::value::Setup;
-use crate::value::{Coverage, Runtime, Signature, Tensor};
+use crate::backend::Loaded;
+use crate::task::infer::{self, Model};
+use crate::value::{Coverage, Runtime, Setup, Signature, Tensor};
 
-#[derive(Deserialize)]
-struct Options {
-    #[serde(default)]
-    delegate_options: IndexMap<String, Text>,
-}
-
-pub fn load(setup: &Setup) -> Result<(Engine, Runtime)> {
+pub fn load(setup: &Setup) -> Result<Loaded> {
     let options: Vec<_> = setup
         .options::<Options>()?
         .delegate_options
@@ -45,9 +37,11 @@ pub fn load(setup: &Setup) -> Result<(Engine, Runtime)> {
         notes: Vec::new(),
     };
     if interpreter.resets_by_recompiling() {
-        runtime.notes.push("the model keeps state, so it is compiled again before each call, off the clock: every timed call is a first call".into());
+        let note = "the model keeps state, so it is compiled again before each call, \
+                    off the clock: every timed call is a first call";
+        runtime.notes.push(note.into());
     }
-    Ok((Engine::Infer(Box::new(interpreter)), runtime))
+    Ok((infer::engine(interpreter), runtime))
 }
 
 impl Model for Interpreter {

@@ -14,15 +14,16 @@ mod load;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Backend, Loader, Needs};
-use crate::spec::{Form, Keys, NativeLibrary, Problem, Source, TaskName, Text, Want};
+use crate::spec::{Form, Keys, NativeLibrary, Problem, Source, Text, Want};
+use crate::task::infer;
 
 pub const BACKEND: Backend = Backend {
     name: "tflite",
-    tasks: &[TaskName::Infer],
+    tasks: &[infer::NAME],
     schema: TfliteKeys::json_schema,
     needs,
     loader: cfg_select! {
@@ -49,16 +50,22 @@ struct TfliteKeys {
     path: Source,
     /// an external delegate: a file, or a library's name such as "libedgetpu.so.1.0"
     delegate: Option<Source>,
-    /// passed to the delegate as text
-    #[serde(default)]
-    delegate_options: IndexMap<String, Text>,
+    #[serde(flatten)]
+    options: Options,
     /// a libLiteRt.so to use in place of the pinned one
     library: Option<Source>,
 }
 
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Options {
+    /// passed to the delegate as text
+    #[serde(default)]
+    delegate_options: IndexMap<String, Text>,
+}
+
 fn needs(keys: &Keys) -> Result<Needs, Problem> {
-    let TfliteKeys { path, delegate, delegate_options, library } = keys.parse()?;
-    if delegate.is_none() && !delegate_options.is_empty() {
+    let TfliteKeys { path, delegate, options, library } = keys.parse()?;
+    if delegate.is_none() && !options.delegate_options.is_empty() {
         return Err(keys
             .key(&["delegate_options"])
             .problem("`delegate_options` needs a `delegate`")
@@ -70,7 +77,7 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
     Ok(Needs {
         wants,
         library: Some(&LITERT),
-        options: super::options(keys, &["delegate_options"]),
+        options: super::options(&options),
         crash_help: crash_help(keys.table().get("delegate")),
         ..Needs::default()
     })

@@ -11,6 +11,7 @@ use std::path::Path;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
+use symphonia::core::codecs::audio::AudioCodecParameters;
 use symphonia::core::codecs::audio::well_known::CODEC_ID_MP3;
 use symphonia::core::errors::Error;
 use symphonia::core::formats::TrackType;
@@ -18,29 +19,41 @@ use symphonia::core::io::MediaSourceStream;
 
 use resample::Resampler;
 
+/// Samples per second, after resampling.
 pub const RATE: usize = 16_000;
 
-/// Four hours, whose samples take 0.9 GB.
+/// A recording may last four hours, whose samples take 0.9 GB.
 pub const MAX_SECONDS: usize = 4 * 3600;
 
-/// Two tones and seeded Gaussian noise.
+/// Makes a sound of two tones and seeded Gaussian noise.
 pub fn synthetic(seconds: f64, seed: u64) -> Vec<f32> {
     let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    let sample = |index: usize| {
-        let tone = |hertz: f64| (TAU * hertz * index as f64 / RATE as f64).sin();
-        // Box and Muller's transform.
-        let radius = (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt();
-        let noise = radius * (TAU * rng.random::<f64>()).cos();
-        (0.5 * tone(440.0) + 0.3 * tone(880.0) + 0.1 * noise) as f32
-    };
-    (0..(seconds * RATE as f64).round() as usize).map(sample).collect()
+    let length = (seconds * RATE as f64).round() as usize;
+    let samples = (0..length).map(|index| {
+        0.5 * tone(440.0, index) + 0.3 * tone(880.0, index) + 0.1 * gaussian(&mut rng)
+    });
+    samples.map(|sample| sample as f32).collect()
 }
 
-/// The file's first channel, as `s3tokenizer` takes it: not the mean of all.
+fn tone(hertz: f64, index: usize) -> f64 {
+    (TAU * hertz * index as f64 / RATE as f64).sin()
+}
+
+/// Draws a standard normal value by Box and Muller's transform.
+fn gaussian(rng: &mut ChaCha8Rng) -> f64 {
+    let radius = (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt();
+    radius * (TAU * rng.random::<f64>()).cos()
+}
+
+/// Decodes and resamples a file. Like `s3tokenizer`, it takes the first channel, not the mean.
 pub fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     super::guarded("it is damaged", || decode(file, warnings)).map_err(|cause| {
-        anyhow!("{} is not usable audio: {cause:#}\nhelp: give a whole WAV, FLAC, MP3 or Ogg Vorbis file", path.display())
+        anyhow!(
+            "{} is not usable audio: {cause:#}\n\
+             help: give a whole WAV, FLAC, MP3 or Ogg Vorbis file",
+            path.display()
+        )
     })
 }
 
@@ -54,16 +67,14 @@ fn decode(file: File, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
         Default::default(),
     )?;
     let track = reader.default_track(TrackType::Audio).context("it has no sound")?.clone();
-    let codec = track
-        .codec_params
-        .as_ref()
-        .and_then(|codec| codec.audio())
-        .context("its codec is unknown")?;
+    let codec = track.codec_params.as_ref().and_then(|codec| codec.audio());
+    let codec = codec.context("its codec is unknown")?;
     let rate = codec.sample_rate.context("it has no sample rate")? as usize;
     let mut resampler = Resampler::new(rate)?;
     let mut decoder =
         symphonia::default::get_codecs().make_audio_decoder(codec, &Default::default())?;
-    let (mut channels, mut frames) = (Vec::<Vec<f32>>::new(), 0);
+    let mut channels: Vec<Vec<f32>> = Vec::new();
+    let mut frames = 0;
     loop {
         let packet = match reader.next_packet() {
             Ok(Some(packet)) if packet.track_id != track.id => continue,
@@ -83,21 +94,38 @@ fn decode(file: File, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
         );
         resampler.push(first);
     }
-    // A WAV written to a pipe gives the greatest size that its header can hold.
-    let piped = |stated: u64| {
-        let frame_bytes = channels.len() as u64 * u64::from(codec.bits_per_sample.unwrap_or(0)) / 8;
-        stated.saturating_mul(frame_bytes) >= 0x7FFF_0000
-    };
-    if let Some(stated) =
-        track.num_frames.filter(|&stated| stated > frames as u64 && !piped(stated))
+    if let Some(stated) = track.num_frames
+        && !was_piped(codec, channels.len(), stated)
     {
-        let lack = format!("it is truncated, with {frames} of its {stated} samples");
-        match codec.codec {
-            // Without a Xing header, an MP3's length is only a guess from its first frames.
-            CODEC_ID_MP3 if stated > frames as u64 * 21 / 20 => warnings.push(format!("the MP3 has {frames} samples, and its header suggests {stated}: it may be truncated")),
-            CODEC_ID_MP3 => {}
-            _ => bail!(lack),
-        }
+        check_length(codec, frames as u64, stated, warnings)?;
     }
     Ok(resampler.finish())
+}
+
+/// A WAV that was written to a pipe states the greatest size that its header can hold.
+fn was_piped(codec: &AudioCodecParameters, channels: usize, stated_frames: u64) -> bool {
+    let frame_bytes = channels as u64 * u64::from(codec.bits_per_sample.unwrap_or(0)) / 8;
+    stated_frames.saturating_mul(frame_bytes) >= 0x7FFF_0000
+}
+
+/// Refuses a file that has fewer frames than its header states.
+fn check_length(
+    codec: &AudioCodecParameters,
+    frames: u64,
+    stated: u64,
+    warnings: &mut Vec<String>,
+) -> Result<()> {
+    if stated <= frames {
+        return Ok(());
+    }
+    if codec.codec != CODEC_ID_MP3 {
+        bail!("it is truncated, with {frames} of its {stated} samples");
+    }
+    // Without a Xing header, an MP3's length is only a guess from its first frames.
+    if stated > frames * 21 / 20 {
+        warnings.push(format!(
+            "the MP3 has {frames} samples, and its header suggests {stated}: it may be truncated"
+        ));
+    }
+    Ok(())
 }

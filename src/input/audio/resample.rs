@@ -12,53 +12,52 @@ use super::RATE;
 const CROSSINGS: f64 = 6.0;
 const ROLLOFF: f64 = 0.99;
 
+/// Converts a stream of samples to [`RATE`].
 pub struct Resampler {
-    /// Input samples for each `filters.len()` of output.
+    /// So many samples of input give one sample of output for each filter.
     step: usize,
-    /// One for each phase of the output.
+    /// There is one filter for each phase of the output.
     filters: Vec<Vec<f32>>,
-    /// The input not yet used up, behind half a filter of silence.
+    /// The input that is still needed. At first this is half a filter of silence.
     pending: Vec<f32>,
-    /// What has been drained from `pending`.
-    used: usize,
-    taken: usize,
+    /// How many samples have been drained from `pending`.
+    drained: usize,
+    /// How many samples have been pushed.
+    received: usize,
     output: Vec<f32>,
 }
 
 impl Resampler {
+    /// Makes the filters for input at `rate` samples per second.
     pub fn new(rate: usize) -> Result<Self> {
         ensure!((100..=1_000_000).contains(&rate), "its sample rate is {rate} Hz");
-        let common =
+        let common_divisor =
             (1..=RATE).rfind(|&n| rate.is_multiple_of(n) && RATE.is_multiple_of(n)).unwrap_or(1);
-        let (step, phases) = (rate / common, RATE / common);
-        let cutoff = step.min(phases) as f64 * ROLLOFF;
-        let half =
-            if rate == RATE { 0 } else { (CROSSINGS * step as f64 / cutoff).ceil() as usize };
-        let filter = |phase: usize| {
-            // torchaudio rounds each phase to single precision.
-            let centre = f64::from(phase as f32 / phases as f32);
-            let tap = |at: usize| {
-                let sample = (phase * step / phases + at) as f64 - half as f64;
-                let angle =
-                    ((sample / step as f64 - centre) * cutoff).clamp(-CROSSINGS, CROSSINGS) * PI;
-                let sinc = if angle == 0.0 { 1.0 } else { angle.sin() / angle };
-                (sinc * (angle / CROSSINGS / 2.0).cos().powi(2) * cutoff / step as f64) as f32
-            };
-            if rate == RATE { vec![1.0] } else { (0..2 * half + 2).map(tap).collect() }
-        };
-        let filters = (0..phases).map(filter).collect();
-        Ok(Self { step, filters, pending: vec![0.0; half], used: 0, taken: 0, output: Vec::new() })
+        let step = rate / common_divisor;
+        let phases = RATE / common_divisor;
+        let mut filters = vec![vec![1.0]];
+        let mut pending = Vec::new();
+        if rate != RATE {
+            let sinc = WindowedSinc::new(step, phases);
+            filters = (0..phases).map(|phase| sinc.filter(phase)).collect();
+            pending = vec![0.0; sinc.half_length];
+        }
+        Ok(Self { step, filters, pending, drained: 0, received: 0, output: Vec::new() })
     }
 
+    /// Takes the next piece of input, and computes all the output that it completes.
     pub fn push(&mut self, samples: &[f32]) {
-        self.taken += samples.len();
+        self.received += samples.len();
         self.pending.extend_from_slice(samples);
+        let phases = self.filters.len();
         loop {
-            let (index, phases) = (self.output.len(), self.filters.len());
-            let (start, filter) =
-                (index * self.step / phases - self.used, &self.filters[index % phases]);
+            let index = self.output.len();
+            let start = index * self.step / phases - self.drained;
+            let filter = &self.filters[index % phases];
             let Some(input) = self.pending.get(start..start + filter.len()) else {
-                self.used += self.pending.drain(..start.min(self.pending.len())).len();
+                let unneeded = start.min(self.pending.len());
+                self.pending.drain(..unneeded);
+                self.drained += unneeded;
                 return;
             };
             let terms =
@@ -67,11 +66,44 @@ impl Resampler {
         }
     }
 
+    /// Ends the input with silence, and returns all the output.
     pub fn finish(mut self) -> Vec<f32> {
-        let length = (self.taken * self.filters.len()).div_ceil(self.step);
+        let length = (self.received * self.filters.len()).div_ceil(self.step);
         self.push(&vec![0.0; self.filters[0].len()]);
         self.output.truncate(length);
         self.output
+    }
+}
+
+/// The low-pass filter that turns `step` samples of input into `phases` samples of output.
+struct WindowedSinc {
+    step: usize,
+    phases: usize,
+    cutoff: f64,
+    /// How many samples of input the filter reaches to each side.
+    half_length: usize,
+}
+
+impl WindowedSinc {
+    fn new(step: usize, phases: usize) -> Self {
+        let cutoff = step.min(phases) as f64 * ROLLOFF;
+        let half_length = (CROSSINGS * step as f64 / cutoff).ceil() as usize;
+        Self { step, phases, cutoff, half_length }
+    }
+
+    fn filter(&self, phase: usize) -> Vec<f32> {
+        (0..2 * self.half_length + 2).map(|index| self.tap(phase, index)).collect()
+    }
+
+    fn tap(&self, phase: usize, index: usize) -> f32 {
+        let Self { step, phases, cutoff, half_length } = *self;
+        // torchaudio rounds each phase to single precision.
+        let centre = f64::from(phase as f32 / phases as f32);
+        let sample = (phase * step / phases + index) as f64 - half_length as f64;
+        let angle = ((sample / step as f64 - centre) * cutoff).clamp(-CROSSINGS, CROSSINGS) * PI;
+        let sinc = if angle == 0.0 { 1.0 } else { angle.sin() / angle };
+        let window = (angle / CROSSINGS / 2.0).cos().powi(2);
+        (sinc * window * cutoff / step as f64) as f32
     }
 }
 
@@ -79,16 +111,19 @@ impl Resampler {
 mod tests {
     use super::*;
 
+    fn tone(index: usize, rate: usize) -> f32 {
+        (2.0 * PI * 300.0 * index as f64 / rate as f64).sin() as f32
+    }
+
     #[test]
     fn a_tone_stays_that_tone_from_any_rate_in_pieces_of_any_size() {
-        let tone = |index: usize, rate: usize| {
-            (2.0 * PI * 300.0 * index as f64 / rate as f64).sin() as f32
-        };
         for (rate, piece) in [(8000, 1), (11_025, 77), (16_000, 5), (44_101, 1152), (192_000, 9999)]
         {
             let mut resampler = Resampler::new(rate).unwrap();
             let input: Vec<f32> = (0..rate / 5).map(|index| tone(index, rate)).collect();
-            input.chunks(piece).for_each(|piece| resampler.push(piece));
+            for samples in input.chunks(piece) {
+                resampler.push(samples);
+            }
             let output = resampler.finish();
 
             assert_eq!(output.len(), 3200);

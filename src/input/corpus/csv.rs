@@ -1,99 +1,137 @@
 //! CSV as spreadsheets save it: any usual separator, blank rows, and a `sep=` line.
 
+use std::borrow::Cow;
 use std::io::{BufRead, Read};
 
 use anyhow::{Context, Result, bail};
-use csv::{ByteRecord, Reader, ReaderBuilder};
+use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
+use itertools::Itertools;
 
-use super::{Sink, find_column, no_column, utf8};
+use super::{Sink, find_column, no_column};
+use crate::files::utf8;
 
 const SEPARATORS: &str = ",;\t|";
+
+/// A byte that UTF-8 never has. With one column, a row is whole whichever marks it holds.
+const NO_SEPARATOR: u8 = 0xFF;
 
 /// A last row of our own. The parser lets an open quote swallow the rest of the file in
 /// silence, and then this row arrives inside a field.
 const END: &str = "\0end\0";
 
+/// Hands the column's text in each row to `sink`.
 pub fn read(mut reader: impl BufRead, column: &str, sink: Sink) -> Result<()> {
-    let (mut start, mut skipped, mut declared) = (Vec::new(), 0, None);
-    let header = loop {
-        start.clear();
-        if reader.read_until(b'\n', &mut start)? == 0 {
-            return Ok(());
-        }
-        let line = utf8(&start, skipped + 1)?.split(['\r', '\n']).next().unwrap_or("");
-        match line.trim_matches('"').strip_prefix("sep=") {
-            Some(separator) if separator.len() == 1 => declared = separator.bytes().next(),
-            _ if line.chars().all(|c| c == ' ' || SEPARATORS.contains(c)) => {}
-            _ => break line.to_owned(),
-        }
-        skipped += 1;
-    };
-    let (separator, width, at) = layout(&header, declared, column)?;
-    // A tool that turned row ends into CRLF did so inside quoted fields too.
-    let windows = start.ends_with(b"\r\n");
+    let Some(header) = Header::read(&mut reader)? else { return Ok(()) };
+    let layout = header.layout(column)?;
+    let has_crlf = header.bytes.ends_with(b"\r\n");
 
     let end = format!("\n{END}");
-    let mut rows = parser(separator, start.as_slice().chain(reader).chain(end.as_bytes()));
+    let whole_file = header.bytes.as_slice().chain(reader).chain(end.as_bytes());
+    let mut rows = parser(layout.separator, whole_file);
     let mut row = ByteRecord::new();
     rows.read_byte_record(&mut row)?;
-    let mut line = skipped + 1;
-    while rows
-        .read_byte_record(&mut row)
-        .with_context(|| format!("it is damaged or cut short after line {line}"))?
-    {
-        line = skipped + row.position().map_or(0, |position| position.line() + u64::from(windows));
-        if row.as_slice() == END.as_bytes() {
-            break;
-        } else if row.as_slice().ends_with(END.as_bytes()) {
+    let mut line = header.lines_before + 1;
+    loop {
+        let has_row = rows
+            .read_byte_record(&mut row)
+            .with_context(|| format!("it is damaged or cut short after line {line}"))?;
+        if !has_row || row.as_slice() == END.as_bytes() {
+            return Ok(());
+        }
+        // The parser ends a row at its CR, and so has not yet counted the LF before this one.
+        let counted = row.position().map_or(0, |position| position.line() + u64::from(has_crlf));
+        line = header.lines_before + counted;
+        let mut text = Cow::from(layout.text(&row, line)?);
+        // A tool that turned row ends into CRLF did so inside quoted fields too.
+        if has_crlf && text.contains('\r') {
+            text = text.replace("\r\n", "\n").into();
+        }
+        if sink(&text)?.is_break() {
+            return Ok(());
+        }
+    }
+}
+
+/// The first line that is neither blank nor a `sep=` line.
+struct Header {
+    /// All that was read of it, up to and with the first LF.
+    bytes: Vec<u8>,
+    text: String,
+    lines_before: u64,
+    declared_separator: Option<u8>,
+}
+
+impl Header {
+    /// Returns `None` for a file that has no such line.
+    fn read(reader: &mut impl BufRead) -> Result<Option<Self>> {
+        let mut declared_separator = None;
+        let mut lines_before = 0;
+        loop {
+            let mut bytes = Vec::new();
+            if reader.read_until(b'\n', &mut bytes)? == 0 {
+                return Ok(None);
+            }
+            let line = utf8(&bytes, lines_before + 1)?.split(['\r', '\n']).next().unwrap_or("");
+            let is_blank = line.chars().all(|c| c == ' ' || SEPARATORS.contains(c));
+            if let Some(&[separator]) = line.trim_matches('"').as_bytes().strip_prefix(b"sep=") {
+                declared_separator = Some(separator);
+            } else if !is_blank {
+                let text = line.to_owned();
+                return Ok(Some(Self { bytes, text, lines_before, declared_separator }));
+            }
+            lines_before += 1;
+        }
+    }
+
+    /// Finds the separator under which the header has the column.
+    fn layout(&self, column: &str) -> Result<Layout> {
+        let separators = match self.declared_separator {
+            Some(declared) => vec![declared],
+            None => SEPARATORS.bytes().chain([NO_SEPARATOR]).collect(),
+        };
+        let mut widest = StringRecord::new();
+        for (index, &separator) in separators.iter().enumerate() {
+            let mut names = StringRecord::new();
+            parser(separator, self.text.as_bytes()).read_record(&mut names)?;
+            // A separator that splits nothing is not the file's, unless no other is left to try.
+            let is_plausible = names.len() > 1 || index + 1 == separators.len();
+            match find_column(&names.iter().collect_vec(), column)? {
+                Some(column) if is_plausible => {
+                    return Ok(Layout { separator, width: names.len(), column });
+                }
+                _ if names.len() > widest.len() => widest = names,
+                _ => {}
+            }
+        }
+        Err(no_column(&widest.iter().collect_vec(), column))
+    }
+}
+
+struct Layout {
+    separator: u8,
+    /// How many fields the header has.
+    width: usize,
+    /// Which of them holds the documents.
+    column: usize,
+}
+
+impl Layout {
+    fn text<'a>(&self, row: &'a ByteRecord, line: u64) -> Result<&'a str> {
+        if row.as_slice().ends_with(END.as_bytes()) {
             bail!(
                 "the quote that opens on line {line} never closes\nhelp: the file may be cut short"
             );
-        } else if row.iter().skip(width).any(|field| !field.is_empty()) {
+        }
+        if row.iter().skip(self.width).any(|field| !field.is_empty()) {
             bail!(
-                "line {line} has {} fields, and the header {width}\nhelp: put quotes around text that holds the separator",
-                row.len()
+                "line {line} has {} fields, and the header {}\n\
+                 help: put quotes around text that holds the separator",
+                row.len(),
+                self.width
             );
         }
-        let text = utf8(row.get(at).unwrap_or_default(), line)?;
-        if if windows && text.contains('\r') {
-            sink(&text.replace("\r\n", "\n"))
-        } else {
-            sink(text)
-        }?
-        .is_break()
-        {
-            break;
-        }
+        Ok(utf8(row.get(self.column).unwrap_or_default(), line)?)
     }
-    Ok(())
-}
-
-/// The separator under which the header has the column, the header's width, and the column's place.
-fn layout(header: &str, declared: Option<u8>, column: &str) -> Result<(u8, usize, usize)> {
-    // With one column nothing separates, so a row is whole whichever marks it holds.
-    const NONE: u8 = 0xFF;
-    let mut widest = Vec::new();
-    for separator in declared
-        .map_or_else(|| SEPARATORS.bytes().chain([NONE]).collect(), |separator| vec![separator])
-    {
-        let fields: Vec<String> = parser(separator, header.as_bytes())
-            .records()
-            .next()
-            .transpose()?
-            .iter()
-            .flatten()
-            .map(Into::into)
-            .collect();
-        let found = find_column(&fields.iter().map(String::as_str).collect::<Vec<_>>(), column)?;
-        match found {
-            Some(at) if fields.len() > 1 || separator == NONE || declared.is_some() => {
-                return Ok((separator, fields.len(), at));
-            }
-            _ if fields.len() > widest.len() => widest = fields,
-            _ => {}
-        }
-    }
-    Err(no_column(&widest.iter().map(String::as_str).collect::<Vec<_>>(), column))
 }
 
 fn parser<R: Read>(separator: u8, reader: R) -> Reader<R> {

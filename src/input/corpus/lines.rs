@@ -7,7 +7,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use indexmap::{IndexMap, IndexSet};
 use serde_json::value::RawValue;
 
-use super::{Sink, find_column, no_column, utf8};
+use super::{Sink, find_column, no_column};
+use crate::files::utf8;
 
 const MAX_LINE_BYTES: u64 = 1 << 30;
 
@@ -17,7 +18,8 @@ pub fn text(reader: impl BufRead, sink: Sink) -> Result<()> {
 
 /// A record without the column counts as null, unless no record has it.
 pub fn json(reader: impl BufRead, column: &str, sink: Sink) -> Result<()> {
-    let (mut others, mut found) = (IndexSet::new(), false);
+    let mut others = IndexSet::new();
+    let mut found = false;
     each_line(reader, |number, line| {
         if line.trim().is_empty() {
             return Ok(ControlFlow::Continue(()));
@@ -49,16 +51,18 @@ fn each_line(
     mut reader: impl BufRead,
     mut take: impl FnMut(u64, &str) -> Result<ControlFlow<()>>,
 ) -> Result<()> {
-    let (mut bytes, mut number) = (Vec::new(), 0);
+    let mut bytes = Vec::new();
+    let mut number = 0;
     loop {
         bytes.clear();
         let read = reader.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes);
-        match read.with_context(|| format!("it is damaged or cut short after line {number}"))?
-            as u64
-        {
-            0 => return Ok(()),
-            MAX_LINE_BYTES => bail!("line {} is over the limit of 1 GiB", number + 1),
-            _ => {}
+        let length =
+            read.with_context(|| format!("it is damaged or cut short after line {number}"))?;
+        if length == 0 {
+            return Ok(());
+        }
+        if length as u64 == MAX_LINE_BYTES {
+            bail!("line {} is over the limit of 1 GiB", number + 1);
         }
         let lines = bytes.strip_suffix(b"\n").unwrap_or(&bytes);
         for line in utf8(lines.strip_suffix(b"\r").unwrap_or(lines), number + 1)?.split('\r') {

@@ -12,6 +12,9 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+
+use crate::files;
 
 /// What a folder is searched for. A bare `.json` there is usually a description of the data.
 pub const ENDINGS: &[&str] = &[
@@ -81,29 +84,16 @@ fn decoded(file: File) -> Result<impl BufRead> {
         }
         _ => Box::new(file),
     };
-    let mut decoder = encoding_rs_io::DecodeReaderBytesBuilder::new();
-    Ok(BufReader::with_capacity(1 << 16, decoder.utf8_passthru(true).strip_bom(true).build(plain)))
-}
-
-/// A NUL means a binary file, or UTF-16 without its mark, although it is valid UTF-8.
-fn utf8(bytes: &[u8], line: u64) -> Result<&str> {
-    match std::str::from_utf8(bytes) {
-        Ok(text) if line > 1 || !bytes.contains(&0) => Ok(text),
-        _ => bail!("line {line} is not UTF-8 text\nhelp: save the file as UTF-8"),
-    }
+    Ok(BufReader::with_capacity(1 << 16, files::decoder(plain)))
 }
 
 /// The column's position: by its exact name, or else ignoring case and spaces around it.
 fn find_column(names: &[&str], column: &str) -> Result<Option<usize>> {
-    let matching = |same: &dyn Fn(&str) -> bool| {
-        (0..names.len()).filter(|&at| same(names[at])).collect::<Vec<_>>()
-    };
-    let exact = matching(&|name| name == column);
-    let found = if exact.is_empty() {
-        matching(&|name| name.trim().to_lowercase() == column.trim().to_lowercase())
-    } else {
-        exact
-    };
+    let mut found = names.iter().positions(|name| *name == column).collect_vec();
+    if found.is_empty() {
+        let loose = column.trim().to_lowercase();
+        found = names.iter().positions(|name| name.trim().to_lowercase() == loose).collect();
+    }
     if let [first, second, ..] = found[..] {
         bail!(
             "both `{}` and `{}` could be the column `{column}`\nhelp: rename one",
@@ -125,48 +115,44 @@ fn no_column(names: &[&str], column: &str) -> anyhow::Error {
 
 #[cfg(test)]
 mod tests {
-    use rand::rngs::ChaCha8Rng;
-    use rand::seq::IndexedRandom;
-    use rand::{RngExt, SeedableRng};
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+    use proptest::sample::{Index, select};
 
     use super::*;
 
-    #[test]
-    fn any_documents_come_back_from_csv_and_json_lines_and_any_cut_is_survived() {
-        let mut rng = ChaCha8Rng::seed_from_u64(5);
-        let scraps = ["a", "é", ",", ";", "\t", "\"", "\n", " ", "\\", "text", "😀"];
-        for _ in 0..300 {
-            let documents: Vec<String> = (0..rng.random_range(1..6))
-                .map(|_| {
-                    (0..rng.random_range(1..8)).map(|_| *scraps.choose(&mut rng).unwrap()).collect()
-                })
-                .collect();
-            let (id, end) = (
-                *["", "n,", "n;", "n\t"].choose(&mut rng).unwrap(),
-                *["\n", "\r\n"].choose(&mut rng).unwrap(),
-            );
-            let rows =
-                documents.iter().map(|text| format!("{id}\"{}\"\n", text.replace('"', "\"\"")));
-            let table = format!("{id}text\n{}", rows.collect::<String>()).replace('\n', end);
-            let json: String = documents
-                .iter()
-                .map(|text| serde_json::json!({ "text": text }).to_string() + end)
-                .collect();
-            let cut = rng.random_range(0..table.len().min(json.len()));
+    fn collect(read: impl FnOnce(Sink) -> Result<()>) -> Result<Vec<String>> {
+        let mut documents = Vec::new();
+        read(&mut |text| {
+            documents.push(text.to_owned());
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(documents)
+    }
 
-            let mut seen = Vec::new();
-            let mut keep = |text: &str| {
-                seen.push(text.to_owned());
-                Ok(ControlFlow::Continue(()))
-            };
-            csv::read(table.as_bytes(), "text", &mut keep).unwrap();
-            lines::json(json.as_bytes(), "text", &mut keep).unwrap();
-            assert_eq!(seen, [&documents[..], &documents].concat(), "{table:?}");
-            let _ =
-                csv::read(&table.as_bytes()[..cut], "text", &mut |_| Ok(ControlFlow::Continue(())));
-            let _ = lines::json(&json.as_bytes()[..cut], "text", &mut |_| {
-                Ok(ControlFlow::Continue(()))
-            });
+    proptest! {
+        #![proptest_config(crate::seeded(300))]
+
+        #[test]
+        fn any_documents_come_back_from_csv_and_json_lines_and_any_cut_is_survived(
+            documents in vec("([aé,;\t\"\n \\\\😀]|text){1,7}", 1..6),
+            first_column in select(&["", "n,", "n;", "n\t"][..]),
+            line_end in select(&["\n", "\r\n"][..]),
+            cut: Index,
+        ) {
+            let mut table = format!("{first_column}text\n");
+            let mut json = String::new();
+            for text in &documents {
+                table += &format!("{first_column}\"{}\"\n", text.replace('"', "\"\""));
+                json += &format!("{}{line_end}", serde_json::json!({ "text": text }));
+            }
+            let table = table.replace('\n', line_end).into_bytes();
+            let json = json.into_bytes();
+
+            assert_eq!(collect(|sink| csv::read(&table[..], "text", sink)).unwrap(), documents);
+            assert_eq!(collect(|sink| lines::json(&json[..], "text", sink)).unwrap(), documents);
+            let _ = collect(|sink| csv::read(&table[..cut.index(table.len())], "text", sink));
+            let _ = collect(|sink| lines::json(&json[..cut.index(json.len())], "text", sink));
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use super::Cells;
 use super::svg::{Axis, CHARACTER, Point, Svg};
-use crate::render::format::{self, clipped};
-use crate::report::Cell;
+use crate::report::MeasuredCell;
+use crate::text::{self, clipped};
 
 const WIDTH: f64 = 840.0;
 const ROW: f64 = 22.0;
@@ -13,7 +13,7 @@ const ROWS_AN_AXIS: usize = 25;
 pub fn distributions(cells: &Cells) -> String {
     const TITLE: &str =
         "Latency in ms, on a logarithmic scale: thicker is more often, and the mark is the median";
-    let name = |cell: &Cell| clipped(&cell.label.id, 52);
+    let name = |cell: &MeasuredCell| clipped(&cell.label.id, 52);
     let longest = cells.all.iter().map(|cell| name(cell).chars().count()).max().unwrap_or(0);
     let left = 20.0 + CHARACTER * longest as f64;
     let [least, most] = range(cells.all.iter().flat_map(|cell| cell.samples()).flatten());
@@ -32,11 +32,10 @@ pub fn distributions(cells: &Cells) -> String {
             svg.text((left - 8.0, middle), "end", &name(cell));
             svg.stroke(colour, 1.0, &[(from, middle), (to, middle)]);
             svg.fill(colour, &outline(&places, [from, to], middle));
-            if let Some(latency) = &cell.latency_ms {
-                let x = axis.at(latency.median);
-                svg.lines("ink", &[[(x, middle - 9.0), (x, middle + 9.0)]]);
-                svg.text((WIDTH - 10.0, middle), "dim end", &format::number(latency.median));
-            }
+            let median = cell.latency_ms.median;
+            let x = axis.at(median);
+            svg.lines("ink", &[[(x, middle - 9.0), (x, middle + 9.0)]]);
+            svg.text((WIDTH - 10.0, middle), "dim end", &text::number(median));
             y += ROW;
         }
     }
@@ -63,7 +62,7 @@ fn outline(places: &[f64], [from, to]: [f64; 2], middle: f64) -> Vec<Point> {
 }
 
 /// The samples in order, a stretch for each process. Of many, each step keeps its extremes.
-pub fn timeline(cell: &Cell, colour: &str) -> String {
+pub fn timeline(cell: &MeasuredCell, colour: &str) -> String {
     const STEPS: usize = 120;
     let (size, left, bottom) = ((270.0, 104.0), 42.0, 94.0);
     let (processes, mut svg) = (cell.samples(), Svg::default());

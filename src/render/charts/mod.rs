@@ -8,7 +8,8 @@ use indexmap::IndexSet;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
-use crate::report::{Cell, Report, Status};
+use crate::report::{MeasuredCell, Report};
+use crate::task;
 
 #[derive(Serialize)]
 pub struct Chart {
@@ -28,15 +29,15 @@ pub struct Timeline {
 pub fn charts(report: &Report, stem: &str) -> Vec<Chart> {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
     let cells = Cells::of(report);
-    if cells.all.is_empty() {
+    let Some(task) = task::find(&report.task).filter(|_| !cells.all.is_empty()) else {
         return Vec::new();
-    }
+    };
     let chart = |title, name: &str, svg| {
         let file = format!("{stem}.{name}.svg");
         Chart { title, link: utf8_percent_encode(&file, RESERVED).to_string(), file, svg }
     };
     vec![
-        chart("Throughput", "throughput", throughput::chart(&cells)),
+        chart("Throughput", "throughput", throughput::chart(&cells, task.info().throughput.unit)),
         chart("Latency distribution", "latency", latency::distributions(&cells)),
     ]
 }
@@ -55,22 +56,18 @@ pub fn timelines(report: &Report) -> Vec<Timeline> {
 
 /// The cells that were timed.
 struct Cells<'a> {
-    all: Vec<&'a Cell>,
+    all: Vec<&'a MeasuredCell>,
     models: IndexSet<&'a str>,
 }
 
 impl<'a> Cells<'a> {
     fn of(report: &'a Report) -> Self {
-        let all: Vec<&Cell> = report
-            .cells
-            .iter()
-            .filter(|cell| cell.status == Status::Ok && !report.verify)
-            .collect();
+        let all = if report.verify { Vec::new() } else { report.measured() };
         Self { models: all.iter().map(|cell| cell.label.model.as_str()).collect(), all }
     }
 
     /// A model has one colour in every chart.
-    fn colour(&self, cell: &Cell) -> &'static str {
+    fn colour(&self, cell: &MeasuredCell) -> &'static str {
         svg::COLOURS
             [self.models.get_index_of(cell.label.model.as_str()).unwrap_or(0) % svg::COLOURS.len()]
     }

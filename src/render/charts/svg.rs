@@ -1,6 +1,6 @@
 //! The few shapes that charts are made of, and their axes. Start at [`Svg`].
 
-use crate::render::format::{self, xml};
+use crate::text::{self, xml};
 
 /// Mid-tones, which stand out on white and on black; the first four also suit colour-blind readers.
 pub const COLOURS: [&str; 8] =
@@ -155,7 +155,7 @@ fn tick_text(value: f64) -> String {
         1e4..1e6 => (value / 1e3, "k"),
         _ => (value, ""),
     };
-    let digits = format::number(scaled);
+    let digits = text::number(scaled);
     let plain = digits.contains('.') && !digits.contains('e');
     format!(
         "{}{unit}",

@@ -7,29 +7,27 @@ use indexmap::IndexMap;
 
 use super::Cells;
 use super::svg::{Axis, CHARACTER, COLOURS, Point, Svg};
-use crate::render::format::{self, clipped};
-use crate::report::{Cell, speedup};
+use crate::report::{MeasuredCell, speedup};
 use crate::stats::Interval;
+use crate::text::{self, clipped};
 
 const WIDTH: f64 = 840.0;
 const MARGIN: f64 = 16.0;
 
 struct Figure<'a> {
-    cell: &'a Cell,
+    cell: &'a MeasuredCell,
     colour: &'static str,
     rate: f64,
     ends: Option<Interval>,
 }
 
-pub fn chart(cells: &Cells) -> String {
+pub fn chart(cells: &Cells, unit: &str) -> String {
     let mut panels: IndexMap<String, Vec<Figure>> = IndexMap::new();
     for &cell in &cells.all {
         let Some((rate, ends)) = speedup::log_throughput(cell).map(|rate| rate.exp()) else {
             continue;
         };
-        let free = format::axes(
-            &cell.label.free_axes().map(|(name, value)| (name.clone(), value.clone())).collect(),
-        );
+        let free = text::axes(cell.label.free_axes());
         let work = format!("{}, {free}", cell.label.input).trim_end_matches(", ").into();
         panels.entry(work).or_default().push(Figure {
             cell,
@@ -46,9 +44,6 @@ pub fn chart(cells: &Cells) -> String {
         .into_iter()
         .collect();
     let by_threads = threads.len() > 1 && cells.models.len() <= COLOURS.len();
-    let unit = cells.all[0].metrics.keys().next().map_or(String::new(), |name| {
-        name.replace("_per_s", "/s").replace("mb/", "MB/").replace('_', " ")
-    });
     let title = format!(
         "Throughput in {unit}{}, with 95 % intervals",
         if by_threads { " by threads" } else { "" }
@@ -78,12 +73,14 @@ pub fn chart(cells: &Cells) -> String {
 
 /// Returns where there is room below it.
 fn legend(svg: &mut Svg, cells: &Cells) -> f64 {
-    let (mut x, mut y) = (MARGIN, 44.0);
+    let mut x = MARGIN;
+    let mut y = 44.0;
     for (model, colour) in cells.models.iter().zip(COLOURS) {
         let name = clipped(model, 40);
         let width = 30.0 + CHARACTER * name.chars().count() as f64;
         if x + width > WIDTH {
-            (x, y) = (MARGIN, y + 20.0);
+            x = MARGIN;
+            y += 20.0;
         }
         svg.dot(colour, (x + 4.0, y));
         svg.text((x + 13.0, y), "", &name);
@@ -160,9 +157,9 @@ fn bars(
     width: f64,
 ) -> f64 {
     const ROW: f64 = 22.0;
-    let name = |cell: &Cell| {
+    let name = |cell: &MeasuredCell| {
         let threads = if name_threads {
-            format!(", {}", format::count(cell.label.threads(), "thread"))
+            format!(", {}", text::count(cell.label.threads(), "thread"))
         } else {
             String::new()
         };
@@ -190,7 +187,7 @@ fn bars(
         svg.text(
             (axis.at(ends.map_or(*rate, |[_, high]| high)) + 6.0, y),
             "dim",
-            &format::number(*rate),
+            &text::number(*rate),
         );
     }
     bottom

@@ -6,11 +6,18 @@ use std::time::Instant;
 use anyhow::{Context, Result, bail};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
+use serde::Deserialize;
 use serde_json::Value;
 
-use crate::task::Workload;
-use crate::value::{Dtype, Generation, Prompt, RawScores, RawTensor, Real, Tensor};
+use super::output::Generation;
+use super::parity::{Score, Scores};
+use super::prompt::Prompt;
+use super::sampling::{best_two, sample};
+use crate::protocol::Question;
+use crate::task::{Engine, Workload};
+use crate::value::{Dtype, Payload, RawTensor, Real, Setup, Tensor};
 
+/// What a backend provides for `generate`.
 pub trait LanguageModel {
     fn encode(&self, prompt: &str, chat: bool) -> Result<Vec<u32>>;
 
@@ -30,7 +37,27 @@ pub trait LanguageModel {
     fn peak_device_bytes(&self) -> Option<u64>;
 }
 
-pub struct Generating {
+/// Makes a language model ready for `runner worker`.
+pub fn engine(model: impl LanguageModel + 'static) -> Box<dyn Engine> {
+    Box::new(Box::new(model) as Box<dyn LanguageModel>)
+}
+
+impl Engine for Box<dyn LanguageModel> {
+    fn into_workload(self: Box<Self>, data: &Payload, setup: &Setup) -> Result<Box<dyn Workload>> {
+        Ok(Box::new(GenerateWorkload::new(*self, data.parse()?, setup.seed)?))
+    }
+
+    fn answer(&mut self, question: &Question) -> Result<Value> {
+        if question.action != Score::ACTION {
+            bail!("`generate` has no action `{}`", question.action);
+        }
+        let logprobs = score(self.as_mut(), &Score::deserialize(&question.arguments)?)?;
+        let raw = RawTensor::write("logprobs", &logprobs, question.output_folder.join("logprobs"))?;
+        Ok(serde_json::to_value(Scores { logprobs: Some(raw) })?)
+    }
+}
+
+struct GenerateWorkload {
     model: Box<dyn LanguageModel>,
     prompt: Prompt,
     seed: u64,
@@ -40,9 +67,10 @@ pub struct Generating {
     generation: Generation,
 }
 
-impl Generating {
-    pub fn new(model: Box<dyn LanguageModel>, prompt: Prompt, seed: u64) -> Result<Self> {
-        let (tokens, context) = (encode(model.as_ref(), &prompt)?.len(), model.context());
+impl GenerateWorkload {
+    fn new(model: Box<dyn LanguageModel>, prompt: Prompt, seed: u64) -> Result<Self> {
+        let tokens = encode(model.as_ref(), &prompt)?.len();
+        let context = model.context();
         let length = tokens
             .saturating_add(prompt.max_new_tokens)
             .min(prompt.max_length.unwrap_or(usize::MAX))
@@ -51,11 +79,14 @@ impl Generating {
             bail!("the prompt is empty once tokenised\nhelp: give the model some text to continue");
         } else if tokens >= context {
             bail!(
-                "the prompt has {tokens} tokens, and the model's context only {context}\nhelp: shorten it, or set `truncate`"
+                "the prompt has {tokens} tokens, and the model's context only {context}\n\
+                 help: shorten it, or set `truncate`"
             );
         } else if tokens >= length {
             bail!(
-                "the prompt has {tokens} tokens, so `max_length` = {length} leaves room for no new one\nhelp: raise it, or set `truncate`"
+                "the prompt has {tokens} tokens, \
+                 so `max_length` = {length} leaves room for no new one\n\
+                 help: raise it, or set `truncate`"
             );
         }
         Ok(Self {
@@ -75,9 +106,10 @@ fn encode(model: &dyn LanguageModel, prompt: &Prompt) -> Result<Vec<u32>> {
     Ok(tokens)
 }
 
-impl Workload for Generating {
+impl Workload for GenerateWorkload {
     fn reset(&mut self, _: usize) -> Result<()> {
-        (self.first_token, self.generation) = (None, Generation::default());
+        self.first_token = None;
+        self.generation = Generation::default();
         self.model.restart(self.length)
     }
 
@@ -91,7 +123,11 @@ impl Workload for Generating {
                 "the model's log-probabilities are NaN\nhelp: check its weights, and `dtype`",
             )?;
             let greedy = prompt.temperature == 0.0;
-            let token = if greedy { best } else { sample(&logprobs, best, prompt, rng.random()) };
+            let token = if greedy {
+                best
+            } else {
+                sample(&logprobs, best, prompt.temperature, prompt.top_p, rng.random())
+            };
             self.first_token.get_or_insert_with(Instant::now);
             generation.generated_tokens.push(token as u32);
             generation.logprobs.push(Real(logprobs[token].into()));
@@ -121,97 +157,14 @@ impl Workload for Generating {
     }
 }
 
-/// The likeliest token, and its lead over the next. `None` if no token has a probability.
-fn best_two(logprobs: &[f32]) -> Option<(usize, f32)> {
-    let (mut best, mut first, mut second) = (None, f32::NEG_INFINITY, f32::NEG_INFINITY);
-    for (token, &logprob) in logprobs.iter().enumerate() {
-        if logprob > second {
-            (best, first, second) = if logprob > first {
-                (Some(token), logprob, first)
-            } else {
-                (best, first, logprob)
-            };
-        }
+/// The distribution from which each token would be drawn, after the prompt and those before it.
+fn score(model: &mut dyn LanguageModel, Score { prompt_tokens, tokens }: &Score) -> Result<Tensor> {
+    if tokens.is_empty() || prompt_tokens.is_empty() {
+        bail!("there are no tokens to score");
     }
-    best.map(|token| (token, first - second))
-}
-
-/// Draws a token, given a `draw` from 0 to 1.
-fn sample(logprobs: &[f32], best: usize, prompt: &Prompt, draw: f64) -> usize {
-    /// Tokens below e⁻³⁰ of the best have under a millionth of the weight between them, in any vocabulary.
-    const NEGLIGIBLE: f64 = 30.0;
-    let floor = logprobs[best] - (NEGLIGIBLE * prompt.temperature) as f32;
-    let weight = |logprob: f32| (f64::from(logprob - logprobs[best]) / prompt.temperature).exp();
-    let likely = logprobs.iter().enumerate().filter(|(_, logprob)| **logprob >= floor);
-    let mut weights: Vec<(usize, f64)> =
-        likely.map(|(token, &logprob)| (token, weight(logprob))).collect();
-    if prompt.top_p < 1.0 {
-        weights.sort_by(|a, b| b.1.total_cmp(&a.1));
-    }
-    let mut total = 0.0;
-    for (_, weight) in &mut weights {
-        total += *weight;
-        *weight = total;
-    }
-    let kept =
-        weights.iter().find(|(_, sum)| *sum >= prompt.top_p * total).map_or(total, |(_, sum)| *sum);
-    weights.iter().find(|(_, sum)| *sum > draw * kept).map_or(best, |(token, _)| *token)
-}
-
-/// The distribution from which each of `tokens` would be drawn, after the prompt and those before it.
-pub fn score(
-    model: &mut dyn LanguageModel,
-    prompt_tokens: &[u32],
-    tokens: &[u32],
-    folder: &Path,
-) -> Result<Value> {
-    let (Some((_, given)), false) = (tokens.split_last(), prompt_tokens.is_empty()) else {
-        bail!("there are no tokens to score")
-    };
     model.restart(prompt_tokens.len() + tokens.len())?;
-    let logprobs = model.predict(&[prompt_tokens, given].concat(), tokens.len())?;
-    let tensor = Tensor::from_values(
-        Dtype::Float32,
-        vec![tokens.len(), logprobs.len() / tokens.len()],
-        logprobs.into_iter().map(Into::into),
-    )?;
-    Ok(serde_json::to_value(RawScores {
-        logprobs: Some(RawTensor::write("logprobs", &tensor, folder.join("logprobs"))?),
-    })?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sampling_follows_the_tempered_probabilities_within_top_p() {
-        let shares = |temperature, top_p| {
-            let prompt = Prompt {
-                prompt: String::new(),
-                max_new_tokens: 1,
-                max_length: None,
-                truncate: None,
-                temperature,
-                top_p,
-                ignore_eos: false,
-                chat: false,
-            };
-            let mut counts = [0; 3];
-            (0..900).for_each(|step| {
-                counts[sample(
-                    &[0.1, 0.6, 0.3].map(f32::ln),
-                    1,
-                    &prompt,
-                    (f64::from(step) + 0.5) / 900.0,
-                )] += 1
-            });
-            counts
-        };
-
-        assert_eq!(shares(1.0, 1.0), [90, 540, 270]);
-        assert_eq!(shares(0.5, 1.0), [20, 704, 176], "1 : 36 : 9");
-        assert_eq!(shares(1.0, 0.7), [0, 600, 300]);
-        assert_eq!(shares(1.0, 0.5), [0, 900, 0]);
-    }
+    let given = [prompt_tokens, &tokens[..tokens.len() - 1]].concat();
+    let logprobs = model.predict(&given, tokens.len())?;
+    let shape = vec![tokens.len(), logprobs.len() / tokens.len()];
+    Tensor::from_values(Dtype::Float32, shape, logprobs.into_iter().map(f64::from))
 }

@@ -8,7 +8,7 @@ use image::RgbImage;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use super::{Layout, PerChannel, Settings};
+use super::keys::{Layout, PerChannel, Settings};
 use crate::spec::ByName;
 use crate::value::{Dim, Dtype, Tensor, TensorInfo};
 
@@ -54,7 +54,8 @@ impl<'a> Target<'a> {
     }
 
     pub fn picture(mut self, picture: RgbImage) -> Result<Tensor> {
-        let (name, declared) = (self.info.name.clone(), self.info.shape_text());
+        let name = self.info.name.clone();
+        let declared = self.info.shape_text();
         let rank = self.info.shape.len();
         if self.info.shape == vec![Dim::Open(String::new()); 4] {
             // Nothing is declared, so the picture keeps its size.
@@ -85,7 +86,8 @@ impl<'a> Target<'a> {
 
     pub fn array(&self, array: Tensor) -> Result<Tensor> {
         let array = self.arrange(array)?;
-        let (shape, dtype) = (array.shape().to_vec(), self.info.dtype);
+        let shape = array.shape().to_vec();
+        let dtype = self.info.dtype;
         let normalised = self.settings.mean.is_some() || self.settings.std.is_some();
         if array.dtype() == dtype {
             Ok(array)
@@ -145,7 +147,8 @@ impl<'a> Target<'a> {
 
     /// Adds a missing batch dimension and moves the channels, where only that makes it fit.
     fn arrange(&self, mut array: Tensor) -> Result<Tensor> {
-        let (wanted, given) = (&self.info.shape, array.shape().to_vec());
+        let wanted = &self.info.shape;
+        let given = array.shape().to_vec();
         if given.len() + 1 == wanted.len() {
             array = array.reshape([&[1], &given[..]].concat())?;
         }
@@ -166,8 +169,8 @@ impl<'a> Target<'a> {
 
     /// Converts pixels from 0 to 255 that are already in the model's layout.
     fn pixels(&self, pixels: &Tensor, layout: Option<Layout>) -> Result<Tensor> {
-        let (shape, TensorInfo { name, dtype, quantization, .. }) =
-            (pixels.shape().to_vec(), &self.info);
+        let shape = pixels.shape().to_vec();
+        let TensorInfo { name, dtype, quantization, .. } = &self.info;
         let Settings { mean, std, .. } = self.settings;
         if mean.is_none() && std.is_none() {
             let shift = if *dtype == Dtype::Int8 { 128.0 } else { 0.0 };
@@ -194,7 +197,8 @@ impl<'a> Target<'a> {
                 values.len()
             ),
         };
-        let (mean, std) = (spread("mean", mean, 0.0)?, spread("std", std, 1.0)?);
+        let mean = spread("mean", mean, 0.0)?;
+        let std = spread("std", std, 1.0)?;
         let channel_of_each =
             (0..channels).cycle().flat_map(|channel| std::iter::repeat_n(channel, run));
         self.reals(

@@ -3,119 +3,144 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use indexmap::IndexMap;
+use itertools::Itertools;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::convert::Target;
-use super::{InputKeys, Settings};
+use super::convert::{self, Target};
+use super::keys::{InputKeys, Settings};
 use crate::input::image;
 use crate::spec::ByName;
-use crate::task::{Case, Found};
-use crate::value::{Dim, Dtype, InputItem, RawTensor, Tensor, TensorInfo, npy};
+use crate::task::{Found, Preparation};
+use crate::value::{Dim, Dtype, RawTensor, Tensor, TensorInfo, npy};
 
-/// `declared` is empty for a worker that does not describe its inputs.
-pub fn items(case: &Case, declared: &[TensorInfo], folder: &Path) -> Result<Vec<InputItem>> {
-    let (input, settings): (InputKeys, Settings) = (case.keys.parse()?, case.keys.parse()?);
-    let write = |item: usize, position: usize, name: &str, tensor: Tensor| {
-        RawTensor::write(name, &tensor, folder.join(format!("{item}.{position}")))
-    };
+/// Timed calls cycle through the items.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct InputItems {
+    pub items: Vec<InputItem>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct InputItem {
+    /// The file's name within a folder or glob; empty for a lone input.
+    pub name: String,
+    pub tensors: Vec<RawTensor>,
+}
+
+/// Builds every item's tensors.
+pub fn items(input: &InputKeys, settings: &Settings, context: &Preparation) -> Result<InputItems> {
+    let declared = &context.signature.inputs[..];
     if !declared.is_empty() {
         known_names("npy", &input.npy, declared)?;
         known_names("shape", &settings.shape, declared)?;
         known_names("dtype", &settings.dtype, declared)?;
         known_names("range", &settings.range, declared)?;
     }
-    let names: Vec<&str> = match (declared, &input.npy, &settings.shape) {
+    let names = match (declared, &input.npy, &settings.shape) {
         ([], Some(ByName::Named(table)), _) => table.keys().map(String::as_str).collect(),
         ([], None, Some(ByName::Named(table))) => table.keys().map(String::as_str).collect(),
         ([], None, None) if input.random => Vec::new(),
         ([], ..) => vec!["input"],
         _ => declared.iter().map(|info| info.name.as_str()).collect(),
     };
-    // What the model does not declare comes from the spec, or else from the source itself.
-    let target = |position: usize, dtype: Dtype, rank: usize| match declared.get(position) {
-        Some(info) => Target::new(info.clone(), &settings),
-        None => {
-            let open = |rank| vec![Dim::Open(String::new()); rank];
-            let mut info = TensorInfo {
-                name: names[position].into(),
-                alias: None,
-                dtype,
-                shape: open(rank),
-                quantization: None,
-            };
-            info.dtype = super::convert::of(&settings.dtype, &info).copied().unwrap_or(dtype);
-            info.shape = open(super::convert::of(&settings.shape, &info).map_or(rank, Vec::len));
-            Target::new(info, &settings)
-        }
-    };
-
-    if input.random {
-        let tensors = names.iter().enumerate().map(|(position, name)| {
-            // By the name's rank, so that models which order their inputs differently agree.
-            let stream = names.iter().filter(|other| *other < name).count();
-            write(
-                0,
-                position,
-                name,
-                target(position, Dtype::Float32, 0)?.random(case.seed, stream)?,
-            )
-        });
-        return Ok(vec![InputItem {
-            name: String::new(),
-            tensors: tensors.collect::<Result<_>>()?,
-        }]);
-    }
-
-    let sources = sources(case.sources, &input, declared, &names)?;
-    let item = |(index, name): (usize, String)| {
-        let tensors = sources.iter().enumerate().map(|(position, found)| {
-            let path = &found.files[if found.many { index } else { 0 }].1;
-            let tensor = if input.image.is_some() {
-                let picture = image::read(path)?;
-                let normalised = settings.mean.is_some() || settings.std.is_some();
-                target(position, if normalised { Dtype::Float32 } else { Dtype::Uint8 }, 4)?
-                    .picture(picture)?
-            } else {
-                let array = npy::read(path)?;
-                target(position, array.dtype(), array.shape().len())?
-                    .array(array)
-                    .with_context(|| path.display().to_string())?
-            };
-            write(index, position, names[position], tensor)
-        });
-        Ok(InputItem { name, tensors: tensors.collect::<Result<_>>()? })
-    };
-    item_names(&sources)?.into_iter().enumerate().map(item).collect()
+    let feeder = Feeder { input, settings, context, declared, names };
+    let items = if input.random { vec![feeder.random_item()?] } else { feeder.file_items()? };
+    Ok(InputItems { items })
 }
 
-/// The source of each input tensor.
-fn sources<'a>(
-    found: &'a IndexMap<String, Found>,
-    input: &InputKeys,
-    declared: &[TensorInfo],
-    names: &[&str],
-) -> Result<Vec<&'a Found>> {
-    let table =
-        || names.iter().map(|name| format!("{name:?} = \"….npy\"")).collect::<Vec<_>>().join(", ");
-    if !matches!(input.npy, Some(ByName::Named(_))) {
-        if names.len() > 1 {
-            bail!(
-                "the model has {} inputs, and one file cannot feed them all\nhelp: write npy = {{ {} }}",
-                names.len(),
-                table()
-            );
+struct Feeder<'a> {
+    input: &'a InputKeys,
+    settings: &'a Settings,
+    context: &'a Preparation<'a>,
+    /// This is empty for a worker that does not describe its inputs.
+    declared: &'a [TensorInfo],
+    /// The name of each input tensor.
+    names: Vec<&'a str>,
+}
+
+impl Feeder<'_> {
+    fn random_item(&self) -> Result<InputItem> {
+        let mut tensors = Vec::new();
+        for (position, name) in self.names.iter().enumerate() {
+            // Streams go by the names' order, so that models which order their inputs
+            // differently get the same values.
+            let stream = self.names.iter().filter(|other| *other < name).count();
+            let target = self.target(position, Dtype::Float32, 0)?;
+            tensors.push(self.write(0, position, &target.random(self.context.seed, stream)?)?);
         }
-        return Ok(found.get("image").or(found.get("npy")).into_iter().collect());
+        Ok(InputItem { name: String::new(), tensors })
     }
-    let source = |(position, name): (usize, &&str)| {
-        let alias = declared.get(position).and_then(|info| info.alias.as_deref());
-        let source =
-            [*name].into_iter().chain(alias).find_map(|name| found.get(&format!("npy.{name}")));
-        source.with_context(|| {
-            format!("`npy` has no file for the input `{name}`\nhelp: write npy = {{ {} }}", table())
-        })
-    };
-    names.iter().enumerate().map(source).collect()
+
+    fn file_items(&self) -> Result<Vec<InputItem>> {
+        let sources = self.sources()?;
+        let mut items = Vec::new();
+        for (index, name) in item_names(&sources)?.into_iter().enumerate() {
+            let mut tensors = Vec::new();
+            for (position, found) in sources.iter().enumerate() {
+                let file = &found.files[if found.many { index } else { 0 }];
+                tensors.push(self.write(index, position, &self.read(position, &file.path)?)?);
+            }
+            items.push(InputItem { name, tensors });
+        }
+        Ok(items)
+    }
+
+    /// Reads a file as the input tensor at `position`.
+    fn read(&self, position: usize, path: &Path) -> Result<Tensor> {
+        if self.input.image.is_some() {
+            let picture = image::read(path)?;
+            let is_normalised = self.settings.mean.is_some() || self.settings.std.is_some();
+            let dtype = if is_normalised { Dtype::Float32 } else { Dtype::Uint8 };
+            return self.target(position, dtype, 4)?.picture(picture);
+        }
+        let array = npy::read(path)?;
+        let target = self.target(position, array.dtype(), array.shape().len())?;
+        target.array(array).with_context(|| path.display().to_string())
+    }
+
+    fn write(&self, item: usize, position: usize, tensor: &Tensor) -> Result<RawTensor> {
+        let path = self.context.folder.join(format!("{item}.{position}"));
+        RawTensor::write(self.names[position], tensor, path)
+    }
+
+    /// What the model does not declare comes from the spec, or else from the source's own
+    /// `dtype` and `rank`.
+    fn target(&self, position: usize, dtype: Dtype, rank: usize) -> Result<Target<'_>> {
+        if let Some(info) = self.declared.get(position) {
+            return Target::new(info.clone(), self.settings);
+        }
+        let name = self.names[position].into();
+        let mut info =
+            TensorInfo { name, alias: None, dtype, shape: Vec::new(), quantization: None };
+        let rank = convert::of(&self.settings.shape, &info).map_or(rank, Vec::len);
+        info.shape = vec![Dim::Open(String::new()); rank];
+        info.dtype = convert::of(&self.settings.dtype, &info).copied().unwrap_or(dtype);
+        Target::new(info, self.settings)
+    }
+
+    /// The source of each input tensor.
+    fn sources(&self) -> Result<Vec<&Found>> {
+        let found = &self.context.sources.0;
+        let table = self.names.iter().map(|name| format!("{name:?} = \"….npy\"")).join(", ");
+        let help = format!("help: write npy = {{ {table} }}");
+        if !matches!(self.input.npy, Some(ByName::Named(_))) {
+            let count = self.names.len();
+            if count > 1 {
+                bail!("the model has {count} inputs, and one file cannot feed them all\n{help}");
+            }
+            return Ok(found.get("image").or(found.get("npy")).into_iter().collect());
+        }
+        let mut sources = Vec::new();
+        for (position, &name) in self.names.iter().enumerate() {
+            let alias = self.declared.get(position).and_then(|info| info.alias.as_deref());
+            let mut names = [name].into_iter().chain(alias);
+            let Some(source) = names.find_map(|name| found.get(&format!("npy.{name}"))) else {
+                bail!("`npy` has no file for the input `{name}`\n{help}");
+            };
+            sources.push(source);
+        }
+        Ok(sources)
+    }
 }
 
 /// Folders and globs pair their files in sorted order; a single file serves every item.
@@ -129,7 +154,7 @@ fn item_names(sources: &[&Found]) -> Result<Vec<String>> {
             other.len()
         );
     }
-    Ok(first.iter().map(|(name, _)| name.clone()).collect())
+    Ok(first.iter().map(|file| file.name.clone()).collect())
 }
 
 fn known_names<T>(key: &str, setting: &Option<ByName<T>>, declared: &[TensorInfo]) -> Result<()> {

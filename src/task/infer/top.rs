@@ -1,7 +1,8 @@
 //! A classifier's five best classes.
 
+use super::output::Class;
 use crate::input::labels::Labels;
-use crate::value::{Class, Quantization, Real, Tensor};
+use crate::value::{Quantization, Real, Tensor};
 
 /// Ranks the first output that is one row of scores, preferring one that the labels fit.
 pub struct Ranking<'a> {
@@ -33,16 +34,20 @@ impl<'a> Ranking<'a> {
             score: Real(score(index)),
         };
         self.top = crate::value::best(5, 0..classes, score).into_iter().map(class).collect();
-        (self.classes, self.labelled) = (Some(classes), names.is_some());
+        self.classes = Some(classes);
+        self.labelled = names.is_some();
     }
 
     pub fn finish(self, warnings: &mut Vec<String>) -> Vec<Class> {
         match (self.labels, self.classes) {
             (Some(labels), Some(classes)) if !self.labelled => warnings.push(format!(
-                "the model has {classes} classes and its labels file {} labels, so classes are shown by index",
+                "the model has {classes} classes and its labels file {} labels, \
+                 so classes are shown by index",
                 labels.count()
             )),
-            (Some(_), None) => warnings.push("`labels` is unused: no output is one row of class scores".into()),
+            (Some(_), None) => {
+                warnings.push("`labels` is unused: no output is one row of class scores".into())
+            }
             _ => {}
         }
         self.top

@@ -5,9 +5,12 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::task::Workload;
-use crate::value::{InputItem, RawInference, RawTensor, Signature, Tensor};
+use super::feed::{InputItem, InputItems};
+use super::output::RawInference;
+use crate::task::{Engine, Workload};
+use crate::value::{Payload, RawTensor, Setup, Signature, Tensor};
 
+/// What a backend provides for `infer`.
 pub trait Model {
     fn signature(&self) -> &Signature;
 
@@ -20,20 +23,45 @@ pub trait Model {
     fn outputs(&mut self) -> Result<Vec<Tensor>>;
 }
 
-pub struct Inferring {
+/// Makes a model ready for `runner worker`.
+pub fn engine(model: impl Model + 'static) -> Box<dyn Engine> {
+    Box::new(Box::new(model) as Box<dyn Model>)
+}
+
+impl Engine for Box<dyn Model> {
+    fn into_workload(self: Box<Self>, data: &Payload, _: &Setup) -> Result<Box<dyn Workload>> {
+        let InputItems { items } = data.parse()?;
+        Ok(Box::new(InferWorkload { model: *self, items, loaded: None }))
+    }
+
+    fn signature(&self) -> Signature {
+        self.as_ref().signature().clone()
+    }
+}
+
+struct InferWorkload {
     model: Box<dyn Model>,
     items: Vec<InputItem>,
     /// Only one item is in memory, so that the memory figure is the model's, not the folder's.
     loaded: Option<(usize, Vec<Tensor>)>,
 }
 
-impl Inferring {
-    pub fn new(model: Box<dyn Model>, items: Vec<InputItem>) -> Self {
-        Self { model, items, loaded: None }
+impl InferWorkload {
+    /// Writes the last call's outputs, as those of the item `index`.
+    fn write_outputs(&mut self, index: usize, folder: &Path) -> Result<Vec<RawTensor>> {
+        let tensors = self.model.outputs()?;
+        let declared = &self.model.as_ref().signature().outputs;
+        let mut written = Vec::new();
+        for (position, (info, tensor)) in declared.iter().zip(tensors).enumerate() {
+            let path = folder.join(format!("{index}.{position}"));
+            let raw = RawTensor::write(&info.name, &tensor, path)?;
+            written.push(RawTensor { quantization: info.quantization, ..raw });
+        }
+        Ok(written)
     }
 }
 
-impl Workload for Inferring {
+impl Workload for InferWorkload {
     fn reset(&mut self, call: usize) -> Result<()> {
         let index = call.checked_rem(self.items.len()).context("the request has no items")?;
         let tensors = match self.loaded.take() {
@@ -54,18 +82,7 @@ impl Workload for Inferring {
                 self.reset(index)?;
                 self.call().with_context(|| self.items[index].name.clone())?;
             }
-            let tensors = self.model.outputs()?;
-            let written = self.model.signature().outputs.iter().zip(tensors).enumerate().map(
-                |(position, (info, tensor))| {
-                    let raw = RawTensor::write(
-                        &info.name,
-                        &tensor,
-                        folder.join(format!("{index}.{position}")),
-                    )?;
-                    Ok(RawTensor { quantization: info.quantization, ..raw })
-                },
-            );
-            items.push(written.collect::<Result<_>>()?);
+            items.push(self.write_outputs(index, folder)?);
         }
         Ok(serde_json::to_value(RawInference { items })?)
     }

@@ -1,163 +1,146 @@
 //! The task `speech-tokens`: one call turns a recording's log-mel into tokens.
 
+mod compare;
+mod keys;
+mod recording;
+mod tables;
 mod workload;
 
-use std::path::Path;
-
 use anyhow::{Context, Result, bail};
-use schemars::{JsonSchema, Schema, SchemaGenerator};
-use serde::Deserialize;
-use serde_json::Value;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-use super::{Case, Task, Timing};
-use crate::input::audio::{self, MAX_SECONDS, mel};
-use crate::spec::{Form, Keys, Problem, Source, Want};
-use crate::value::{
-    Blobs, Dtype, Output, Payload, RawTensor, Signature, Speech, SpeechTokens, Tail, Tensor,
-    Variant,
-};
-
+use super::{Case, Digestion, Preparation, SaveTensor, Starter, Task, TaskInfo, Timing, Whole};
+use crate::check::parity::Pair;
+use crate::input::audio::{self, mel};
+use crate::report::difference::{Facts, describe_ids};
+use crate::report::{Finding, Report};
+use crate::spec::{Counts, Keys, Problem, Want};
+use crate::table::{Table, overall};
+use crate::value::{Blobs, Dtype, Metric, RawTensor, Tensor};
+use keys::Tolerance;
 pub use mel::BINS;
-pub use workload::{Graph, Listening, SpeechModel};
+use recording::Recording;
+pub use recording::Variant;
+pub use workload::{Graph, SpeechModel, engine};
 
-#[derive(Deserialize, JsonSchema)]
-struct InputKeys {
-    /// a WAV, FLAC, MP3 or Ogg Vorbis file
-    audio: Option<Source>,
-    /// this many seconds of two tones and seeded noise
-    synthetic_seconds: Option<f64>,
+pub const NAME: &str = "speech-tokens";
+
+const AUDIO_PER_S: Metric = Metric::rate("audio_s_per_s", "audio s/s");
+
+/// A worker's output.
+#[derive(Serialize, Deserialize)]
+pub struct RawTokens {
+    tokens: Vec<u32>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-struct Settings {
-    /// which model it is; by default, what its file says
-    variant: Option<Variant>,
-    /// the seconds that the model is given at once; by default 30
-    window: Option<f64>,
-    /// the seconds that windows share; by default 4
-    overlap: Option<f64>,
-    /// "drop" leaves out the last partial window, and the last overlap with it
-    #[serde(default)]
-    tail: Tail,
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "SpeechTokens")]
+pub struct Tokens {
+    tokens: Vec<u32>,
+    /// The recording's length, at 100 frames a second.
+    frames: usize,
+    /// How many of them `tail` keeps.
+    kept_frames: usize,
 }
 
-impl Settings {
-    /// The window and the overlap, in frames. Every cut must fall between two tokens.
-    fn frames(&self, keys: &Keys) -> Result<(usize, usize), Problem> {
-        let frames = |name: &str, seconds: f64, unit: f64| {
-            if (0.0..=30.0).contains(&seconds)
-                && (seconds / unit - (seconds / unit).round()).abs() < 1e-6
-            {
-                return Ok((seconds * mel::FRAMES_PER_SECOND as f64).round() as usize);
+pub struct SpeechTokens;
+
+impl Task for SpeechTokens {
+    const INFO: TaskInfo = TaskInfo {
+        name: NAME,
+        throughput: AUDIO_PER_S,
+        other_metrics: &[],
+        default_counts: Counts::FEW,
+        needs_signature: false,
+    };
+
+    type InputKeys = keys::InputKeys;
+    type Settings = keys::Settings;
+    type Tolerance = Tolerance;
+    type Payload = Recording;
+    type RawOutput = RawTokens;
+    type Output = Tokens;
+    type Golden = Whole<Tokens>;
+
+    fn wants(case: &Case<Self>, keys: &Keys) -> Result<Vec<Want>, Problem> {
+        keys::wants(&case.input, &case.settings, keys)
+    }
+
+    fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Recording> {
+        let mel = match context.sources.file("audio") {
+            Some(path) => {
+                let sound = audio::read(path, &mut context.warnings)?;
+                mel::log_mel(&sound).with_context(|| path.display().to_string())?
             }
-            Err(keys
-                .key(&[name])
-                .problem(format!("`{name}` must be a multiple of {unit} seconds, from 0 to 30")))
-        };
-        let window = frames("window", self.window.unwrap_or(30.0), 0.04)?;
-        let overlap = frames("overlap", self.overlap.unwrap_or(4.0), 0.08)?;
-        if overlap >= window {
-            let written = if self.overlap.is_some() { "overlap" } else { "window" };
-            return Err(keys
-                .key(&[written])
-                .problem("`window` must be longer than `overlap`, which is 4 by default"));
-        }
-        Ok((window, overlap))
-    }
-}
-
-pub struct SpeechTask;
-
-impl Task for SpeechTask {
-    fn schemas(&self, generator: &mut SchemaGenerator) -> [Schema; 2] {
-        [InputKeys::json_schema(generator), Settings::json_schema(generator)]
-    }
-
-    fn metrics(&self) -> &'static [&'static str] {
-        &["audio_s_per_s"]
-    }
-
-    fn wants(&self, keys: &Keys) -> Result<Vec<Want>, Problem> {
-        let (input, settings): (InputKeys, Settings) = (keys.parse()?, keys.parse()?);
-        keys.one_of(&[
-            ("audio", input.audio.is_some()),
-            ("synthetic_seconds", input.synthetic_seconds.is_some()),
-        ])?;
-        if input
-            .synthetic_seconds
-            .is_some_and(|seconds| seconds <= 0.0 || seconds > MAX_SECONDS as f64)
-        {
-            let rule = format!("`synthetic_seconds` must be above 0 and at most {MAX_SECONDS}");
-            return Err(keys.key(&["synthetic_seconds"]).problem(rule));
-        }
-        settings.frames(keys)?;
-        Ok(input
-            .audio
-            .map(|source| Want::new(keys, &["audio"], source, Form::File))
-            .into_iter()
-            .collect())
-    }
-
-    fn prepare(
-        &self,
-        case: &Case,
-        _: &Signature,
-        folder: &Path,
-        warnings: &mut Vec<String>,
-    ) -> Result<Payload> {
-        let (input, settings): (InputKeys, Settings) = (case.keys.parse()?, case.keys.parse()?);
-        let mel = match case.sources.get("audio").map(|found| &found.files[0].1) {
-            Some(path) => mel::log_mel(&audio::read(path, warnings)?)
-                .with_context(|| path.display().to_string())?,
             None => {
-                mel::log_mel(&audio::synthetic(input.synthetic_seconds.unwrap_or(0.0), case.seed))
-                    .context("`synthetic_seconds`")?
+                let seconds = case.input.synthetic_seconds.unwrap_or(0.0);
+                let sound = audio::synthetic(seconds, context.seed);
+                mel::log_mel(&sound).context("`synthetic_seconds`")?
             }
         };
-        let (frames, (window_frames, overlap_frames)) =
-            (mel.len() / mel::BINS, settings.frames(case.keys)?);
+        let frames = mel.len() / BINS;
         let bytes = mel.into_iter().flat_map(f32::to_le_bytes).collect();
-        let tensor = Tensor::new(Dtype::Float32, vec![mel::BINS, frames], bytes)?;
-        let (mel, Settings { variant, tail, .. }) =
-            (RawTensor::write("mel", &tensor, folder.join("mel"))?, settings);
-        Ok(Payload::Speech(Speech { mel, frames, window_frames, overlap_frames, tail, variant }))
+        let tensor = Tensor::new(Dtype::Float32, vec![BINS, frames], bytes)?;
+        Ok(Recording {
+            mel: RawTensor::write("mel", &tensor, context.folder.join("mel"))?,
+            frames,
+            window_frames: case.settings.window_frames(),
+            overlap_frames: case.settings.overlap_frames(),
+            tail: case.settings.tail,
+            variant: case.settings.variant,
+        })
     }
 
-    fn digest(
-        &self,
-        _: &Case,
-        payload: &Payload,
-        raw: Value,
-        _: &Blobs,
-        warnings: &mut Vec<String>,
-    ) -> Result<Output> {
-        #[derive(Deserialize)]
-        struct Raw {
-            tokens: Vec<u32>,
-        }
-        let Payload::Speech(speech) = payload else { bail!("the input is not a recording") };
-        let (Raw { tokens }, kept_frames) = (super::parse_output(raw)?, speech.kept_frames());
-        if tokens.is_empty() {
+    fn digest(recording: &Recording, raw: RawTokens, context: &mut Digestion) -> Result<Tokens> {
+        let count = raw.tokens.len();
+        if count == 0 {
             bail!("the worker gave no token\nhelp: return the list of ids");
         }
-        let possible = Variant::ALL
-            .into_iter()
-            .filter(|&variant| speech.variant.is_none_or(|given| given == variant));
-        if !possible
-            .map(|variant| kept_frames.div_ceil(variant.frames_per_token()))
-            .any(|count| count == tokens.len())
-        {
-            warnings.push(format!("{} tokens do not cover its {kept_frames} frames once each: audio was lost or repeated", tokens.len()));
+        let kept_frames = recording.kept_frames();
+        let variants = recording.variant.as_ref().map_or(&Variant::ALL[..], std::slice::from_ref);
+        if !variants.iter().any(|variant| variant.tokens_for(kept_frames) == count) {
+            context.warnings.push(format!(
+                "{count} tokens do not cover its {kept_frames} frames once each: \
+                 audio was lost or repeated"
+            ));
         }
-        Ok(Output::Speech(SpeechTokens { tokens, frames: speech.frames, kept_frames }))
+        Ok(Tokens { tokens: raw.tokens, frames: recording.frames, kept_frames })
     }
 
     /// Counts only the audio that got tokens, so that dropping the tail is no speed-up.
-    fn rates(&self, output: &Output, timing: Timing) -> Vec<(&'static str, f64)> {
-        let Output::Speech(speech) = output else { return Vec::new() };
-        vec![(
-            "audio_s_per_s",
-            speech.kept_frames as f64 / mel::FRAMES_PER_SECOND as f64 / timing.call,
-        )]
+    fn rates(output: &Tokens, timing: Timing) -> Vec<(Metric, f64)> {
+        let seconds = output.kept_frames as f64 / mel::FRAMES_PER_SECOND as f64;
+        vec![(AUDIO_PER_S, seconds / timing.call)]
+    }
+
+    fn same_output(reference: &Tokens, candidate: &Tokens, _: &[Tolerance], _: &Blobs) -> Finding {
+        compare::compare(reference, candidate, 0.0)
+    }
+
+    fn parity(pair: &Pair<Tokens>, tolerances: &[Tolerance]) -> Finding {
+        let allowed = tolerances.iter().find_map(|table| table.token_miss_rate).unwrap_or(0.005);
+        pair.compare_each(|reference, candidate| compare::compare(reference, candidate, allowed))
+    }
+
+    fn tables(report: &Report) -> Vec<Option<Table>> {
+        vec![
+            tables::parity(report),
+            tables::speed(report),
+            overall::summary(report, |table| table),
+            overall::pinned(report),
+        ]
+    }
+
+    fn summarise(output: &Tokens) -> Facts {
+        Facts::from([("tokens".into(), describe_ids(&output.tokens))])
+    }
+
+    fn export_input(recording: &Recording, save: SaveTensor) -> Result<()> {
+        save("", "mel", recording.mel.read()?)
+    }
+
+    fn starter() -> Option<Starter> {
+        Some(Starter::plain(include_str!("../../../templates/init/speech-tokens.toml.j2")))
     }
 }

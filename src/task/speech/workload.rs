@@ -1,15 +1,18 @@
 //! The worker's side of `speech-tokens`: what a backend provides, and the loop over windows.
 
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::input::audio::mel::BINS;
-use crate::task::Workload;
+use super::recording::{Recording, Variant};
+use super::{BINS, RawTokens};
 use crate::task::infer::Model;
-use crate::value::{Dtype, Speech, Tensor, Variant};
+use crate::task::{Engine, Workload};
+use crate::value::{Dtype, Payload, Setup, Tensor};
 
+/// What a backend provides for `speech-tokens`.
 pub trait SpeechModel {
     /// The tokens of one window, which is float32 of shape `[1, 128, frames]`.
     fn tokenize(&mut self, mel: Tensor) -> Result<Vec<u32>>;
@@ -24,11 +27,12 @@ pub struct Graph {
 
 impl Graph {
     pub fn new(model: Box<dyn Model>) -> Result<Self> {
-        let (mel_first, length_type) = match &model.signature().inputs[..] {
+        let (mel_first, length_type) = match &model.as_ref().signature().inputs[..] {
             [mel, length] if mel.shape.len() == 3 => (true, length.dtype),
             [length, mel] if mel.shape.len() == 3 => (false, length.dtype),
             _ => bail!(
-                "the model is no speech tokenizer: its inputs must be a mel of shape [1, 128, frames] and its length"
+                "the model is no speech tokenizer: \
+                 its inputs must be a mel of shape [1, 128, frames] and its length"
             ),
         };
         Ok(Self { model, mel_first, length_type })
@@ -55,58 +59,65 @@ impl SpeechModel for Graph {
     }
 }
 
-pub struct Listening {
+/// Makes a speech tokenizer ready for `runner worker`.
+pub fn engine(model: impl SpeechModel + 'static) -> Box<dyn Engine> {
+    Box::new(Box::new(model) as Box<dyn SpeechModel>)
+}
+
+impl Engine for Box<dyn SpeechModel> {
+    fn into_workload(self: Box<Self>, data: &Payload, _: &Setup) -> Result<Box<dyn Workload>> {
+        let recording: Recording = data.parse()?;
+        let mel = recording.mel.read()?;
+        Ok(Box::new(SpeechWorkload { model: *self, recording, mel, tokens: Vec::new() }))
+    }
+}
+
+struct SpeechWorkload {
     model: Box<dyn SpeechModel>,
-    speech: Speech,
+    recording: Recording,
     mel: Tensor,
     tokens: Vec<u32>,
 }
 
-impl Listening {
-    pub fn new(model: Box<dyn SpeechModel>, speech: Speech) -> Result<Self> {
-        Ok(Self { model, mel: speech.mel.read()?, speech, tokens: Vec::new() })
+impl SpeechWorkload {
+    /// Some of the mel's frames, as a batch of one.
+    fn cut(&self, frames: &Range<usize>) -> Result<Tensor> {
+        let mut bytes = Vec::with_capacity(4 * BINS * frames.len());
+        for row in self.mel.bytes().chunks_exact(4 * self.recording.frames) {
+            bytes.extend(&row[4 * frames.start..4 * frames.end]);
+        }
+        Tensor::new(Dtype::Float32, vec![1, BINS, frames.len()], bytes)
     }
 }
 
-impl Workload for Listening {
+impl Workload for SpeechWorkload {
     fn reset(&mut self, _: usize) -> Result<()> {
         self.tokens.clear();
         Ok(())
     }
 
     fn call(&mut self) -> Result<()> {
-        let mut variant = self.speech.variant;
-        for window in self.speech.windows() {
-            let (given, rows) =
-                (window.given, self.mel.bytes().chunks_exact(4 * self.speech.frames));
-            let bytes =
-                rows.map(|row| &row[4 * given.start..4 * given.end]).collect::<Vec<_>>().concat();
-            let tokens = self.model.tokenize(Tensor::new(
-                Dtype::Float32,
-                vec![1, BINS, given.len()],
-                bytes,
-            )?)?;
-            let fits = |variant: &Variant| {
-                given.len().div_ceil(variant.frames_per_token()) == tokens.len()
-            };
-            variant = variant
-                .map_or(Variant::ALL.into_iter().find(fits), |known| Some(known).filter(fits));
-            let Some(step) = variant.map(Variant::frames_per_token) else {
+        // Where the spec names no variant, the first window's number of tokens tells.
+        let mut variants = self.recording.variant.map_or(Variant::ALL.into(), |known| vec![known]);
+        for window in self.recording.windows() {
+            let frames = window.given.len();
+            let tokens = self.model.tokenize(self.cut(&window.given)?)?;
+            variants.retain(|variant| variant.tokens_for(frames) == tokens.len());
+            let Some(variant) = variants.first() else {
                 bail!(
-                    "the model gave {} tokens for {} frames, which is not its variant's rate\nhelp: check `variant`",
-                    tokens.len(),
-                    given.len()
+                    "the model gave {} tokens for {frames} frames, \
+                     which is not its variant's rate\nhelp: check `variant`",
+                    tokens.len()
                 )
             };
-            self.tokens.extend(
-                &tokens[(window.kept.start - given.start) / step
-                    ..(window.kept.end - given.start).div_ceil(step)],
-            );
+            let first = (window.kept.start - window.given.start) / variant.frames_per_token();
+            let end = variant.tokens_for(window.kept.end - window.given.start);
+            self.tokens.extend(&tokens[first..end]);
         }
         Ok(())
     }
 
     fn output(&mut self, _: &Path) -> Result<Value> {
-        Ok(json!({ "tokens": self.tokens }))
+        Ok(serde_json::to_value(RawTokens { tokens: self.tokens.clone() })?)
     }
 }

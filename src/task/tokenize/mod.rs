@@ -1,35 +1,46 @@
 //! The task `tokenize`: one call encodes a whole corpus to ids.
 
+mod compare;
+mod corpus;
+mod output;
+mod tables;
 mod workload;
 
-use std::fs::{self, File};
-use std::io::{BufWriter, Write};
 use std::num::NonZeroUsize;
-use std::ops::ControlFlow;
-use std::path::Path;
 
-use anyhow::{Context, Result, bail};
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use anyhow::Result;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::{Case, Task, Timing};
-use crate::input::corpus::{self, Kind};
-use crate::spec::{Form, Keys, Problem, Source, Want};
-use crate::value::{
-    self, Blobs, Corpus, Output, Payload, RawTokenization, Signature, Tokenization,
+use super::{
+    Case, Digestion, NoKeys, Preparation, SaveTensor, Starter, Task, TaskInfo, Timing, Whole,
 };
+use crate::input::corpus::ENDINGS;
+use crate::report::difference::Facts;
+use crate::report::{Finding, Report};
+use crate::spec::{Counts, Form, Keys, Problem, Source, Want};
+use crate::table::{Table, overall};
+use crate::value::{Blobs, Dtype, Metric, Tensor};
+use corpus::Corpus;
+use output::{RawTokenization, Tokenization};
+pub use workload::{Tokenizer, engine};
 
-pub use workload::{Tokenizer, Tokenizing};
+pub const NAME: &str = "tokenize";
+
+const MB_PER_S: Metric = Metric::rate("mb_per_s", "MB/s");
+const TEXTS_PER_S: Metric = Metric::rate("texts_per_s", "texts/s");
+const TOKENS_PER_S: Metric = Metric::rate("tokens_per_s", "tokens/s");
+const BYTES_PER_TOKEN: Metric = Metric::quality("bytes_per_token", "bytes/token");
+const FIRST_PASS: Metric = Metric::rate("first_pass_mb_per_s", "MB/s");
 
 #[derive(Deserialize, JsonSchema)]
-struct InputKeys {
+pub struct InputKeys {
     /// a file, folder or glob of Parquet, JSON lines, CSV or plain text
     corpus: Source,
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Settings {
+pub struct Settings {
     /// the column that holds the documents; by default "text"
     column: Option<String>,
     /// stop after this many documents
@@ -39,136 +50,94 @@ struct Settings {
 pub struct Tokenize;
 
 impl Task for Tokenize {
-    fn schemas(&self, generator: &mut SchemaGenerator) -> [Schema; 2] {
-        [InputKeys::json_schema(generator), Settings::json_schema(generator)]
+    const INFO: TaskInfo = TaskInfo {
+        name: NAME,
+        throughput: MB_PER_S,
+        other_metrics: &[TEXTS_PER_S, TOKENS_PER_S, BYTES_PER_TOKEN, FIRST_PASS],
+        default_counts: Counts::FEW,
+        needs_signature: false,
+    };
+
+    type InputKeys = InputKeys;
+    type Settings = Settings;
+    type Tolerance = NoKeys;
+    type Payload = Corpus;
+    type RawOutput = RawTokenization;
+    type Output = Tokenization;
+    type Golden = Whole<Tokenization>;
+
+    fn wants(case: &Case<Self>, keys: &Keys) -> Result<Vec<Want>, Problem> {
+        Ok(vec![Want::new(keys, &["corpus"], case.input.corpus.clone(), Form::Items(ENDINGS))])
     }
 
-    fn metrics(&self) -> &'static [&'static str] {
-        &["mb_per_s", "texts_per_s", "tokens_per_s", "bytes_per_token", "first_pass_mb_per_s"]
-    }
-
-    fn wants(&self, keys: &Keys) -> Result<Vec<Want>, Problem> {
-        let (InputKeys { corpus }, Settings { .. }) = (keys.parse()?, keys.parse()?);
-        Ok(vec![Want::new(keys, &["corpus"], corpus, Form::Items(corpus::ENDINGS))])
-    }
-
-    fn prepare(
-        &self,
-        case: &Case,
-        _: &Signature,
-        folder: &Path,
-        warnings: &mut Vec<String>,
-    ) -> Result<Payload> {
-        let Settings { column, samples } = case.keys.parse()?;
-        let (wanted, files) =
-            (samples.map_or(usize::MAX, Into::into), &case.sources["corpus"].files);
-        let mut corpus = Corpus {
-            text: folder.join("text"),
-            ends: folder.join("ends"),
-            documents: 0,
-            bytes: 0,
-            skipped: 0,
-        };
-        let unwritable = || format!("cannot write in {}", folder.display());
-        let create = |path| File::create(path).map(BufWriter::new).with_context(unwritable);
-        let (mut text, mut ends) = (create(&corpus.text)?, create(&corpus.ends)?);
-        for (name, path) in files {
-            if corpus.documents == wanted {
-                break;
-            }
-            if Kind::of(path) != Kind::of(&files[0].1) {
-                warnings.push(format!(
-                    "the corpus mixes formats, as in {} and {name}: use a glob to leave some out",
-                    files[0].0
-                ));
-            }
-            corpus::read(path, column.as_deref().unwrap_or("text"), &mut |document| {
-                if document.is_empty() {
-                    corpus.skipped += 1;
-                } else {
-                    corpus.documents += 1;
-                    corpus.bytes += document.len() as u64;
-                    text.write_all(document.as_bytes())
-                        .and_then(|()| ends.write_all(&corpus.bytes.to_le_bytes()))
-                        .with_context(unwritable)?;
-                }
-                Ok(if corpus.documents == wanted {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                })
-            })?;
-        }
-        warnings.truncate(1);
-        text.flush().and_then(|()| ends.flush()).with_context(unwritable)?;
-        if corpus.documents == 0 {
-            bail!(
-                "{} has no documents ({} null or empty)\nhelp: check the file, and `column`",
-                files[0].1.display(),
-                corpus.skipped
-            );
-        }
-        if samples.is_some() && corpus.documents < wanted {
-            warnings.push(format!(
-                "`samples` is {wanted}, but the corpus has only {} documents",
-                corpus.documents
-            ));
-        }
-        Ok(Payload::Tokenize(corpus))
+    fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Corpus> {
+        Corpus::gather(&case.settings, context)
     }
 
     fn digest(
-        &self,
-        _: &Case,
-        payload: &Payload,
-        raw: Value,
-        blobs: &Blobs,
-        _: &mut Vec<String>,
-    ) -> Result<Output> {
-        let Payload::Tokenize(Corpus { documents, bytes, skipped, .. }) = *payload else {
-            bail!("the input is no corpus")
-        };
-        let RawTokenization { ids, lengths } = super::parse_output(raw)?;
-        let lengths =
-            fs::read(&lengths).with_context(|| format!("cannot read {}", lengths.display()))?;
-        if lengths.len() != 4 * documents {
-            bail!(
-                "the worker gave ids for {} documents, not {documents}\nhelp: return one list of ids per document",
-                lengths.len() / 4
-            );
-        }
-        let tokens: u64 = value::words(&lengths).map(u64::from).sum();
-        let size =
-            fs::metadata(&ids).with_context(|| format!("cannot read {}", ids.display()))?.len();
-        if tokens == 0 || size != 4 * tokens {
-            bail!(
-                "the worker gave {} ids, and its documents' lengths add up to {tokens}",
-                size / 4
-            );
-        }
-        let (sha256, lengths_sha256) = (blobs.put_file(&ids)?, blobs.put(&lengths)?);
-        Ok(Output::Tokenize(Tokenization {
-            documents,
-            bytes,
-            tokens,
-            skipped,
-            sha256,
-            lengths_sha256,
-        }))
+        corpus: &Corpus,
+        raw: RawTokenization,
+        context: &mut Digestion,
+    ) -> Result<Tokenization> {
+        Tokenization::digest(corpus, &raw, context.blobs)
     }
 
-    fn rates(&self, output: &Output, timing: Timing) -> Vec<(&'static str, f64)> {
-        let Output::Tokenize(Tokenization { documents, bytes, tokens, .. }) = *output else {
-            return Vec::new();
-        };
-        let megabytes = bytes as f64 / f64::from(1 << 20);
+    fn rates(output: &Tokenization, timing: Timing) -> Vec<(Metric, f64)> {
+        let megabytes = output.bytes as f64 / f64::from(1 << 20);
         let mut rates = vec![
-            ("mb_per_s", megabytes / timing.call),
-            ("texts_per_s", documents as f64 / timing.call),
-            ("tokens_per_s", tokens as f64 / timing.call),
-            ("bytes_per_token", bytes as f64 / tokens as f64),
+            (MB_PER_S, megabytes / timing.call),
+            (TEXTS_PER_S, output.documents as f64 / timing.call),
+            (TOKENS_PER_S, output.tokens as f64 / timing.call),
+            (BYTES_PER_TOKEN, output.bytes as f64 / output.tokens as f64),
         ];
-        rates.extend(timing.first_call.map(|first| ("first_pass_mb_per_s", megabytes / first)));
+        if let Some(first_call) = timing.first_call {
+            rates.push((FIRST_PASS, megabytes / first_call));
+        }
         rates
+    }
+
+    fn same_output(
+        reference: &Tokenization,
+        candidate: &Tokenization,
+        _: &[NoKeys],
+        blobs: &Blobs,
+    ) -> Finding {
+        compare::compare(reference, candidate, blobs)
+    }
+
+    fn tables(report: &Report) -> Vec<Option<Table>> {
+        vec![
+            tables::by_threads(report),
+            tables::rates(report),
+            overall::summary(report, |table| table),
+            overall::pinned(report),
+            tables::outputs(report),
+        ]
+    }
+
+    fn summarise(output: &Tokenization) -> Facts {
+        let Tokenization { documents, tokens, sha256, lengths_sha256, .. } = output;
+        Facts::from([
+            ("ids".into(), format!("{tokens} tokens, sha256 {sha256:.12}")),
+            ("documents".into(), format!("{documents}, lengths' sha256 {lengths_sha256:.12}")),
+        ])
+    }
+
+    fn bulk(output: &Tokenization) -> Vec<&str> {
+        vec![&output.sha256, &output.lengths_sha256]
+    }
+
+    fn export_output(output: &Tokenization, blobs: &Blobs, save: SaveTensor) -> Result<()> {
+        for (name, sha256) in [("ids", &output.sha256), ("lengths", &output.lengths_sha256)] {
+            let bytes = blobs.get(sha256)?;
+            save("", name, Tensor::new(Dtype::Uint32, vec![bytes.len() / 4], bytes)?)?;
+        }
+        Ok(())
+    }
+
+    fn starter() -> Option<Starter> {
+        let sample = ("corpus.txt", include_str!("../../../templates/init/corpus.txt"));
+        let template = include_str!("../../../templates/init/tokenize.toml.j2");
+        Some(Starter { sample: Some(sample), ..Starter::plain(template) })
     }
 }

@@ -11,12 +11,15 @@ use anyhow::{Context, Result, anyhow};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde_json::Value;
 
-use crate::task::Workload;
-use crate::value::{Corpus, RawTokenization};
+use super::corpus::Corpus;
+use super::output::RawTokenization;
+use crate::task::{Engine, Workload};
+use crate::value::{Payload, Setup};
 
 /// Small enough that threads end together, and large enough that taking one costs nothing.
 const CHUNK_BYTES: usize = 32 << 10;
 
+/// What a backend provides for `tokenize`.
 pub trait Tokenizer: Sync {
     /// Empties every cache of words, so that the next call meets the corpus anew. Not timed.
     fn forget(&mut self) -> Result<()>;
@@ -26,7 +29,18 @@ pub trait Tokenizer: Sync {
     fn encode(&self, thread: usize, document: &str, ids: &mut Vec<u32>) -> Result<()>;
 }
 
-pub struct Tokenizing {
+/// Makes a tokenizer ready for `runner worker`.
+pub fn engine(tokenizer: impl Tokenizer + 'static) -> Box<dyn Engine> {
+    Box::new(Box::new(tokenizer) as Box<dyn Tokenizer>)
+}
+
+impl Engine for Box<dyn Tokenizer> {
+    fn into_workload(self: Box<Self>, data: &Payload, setup: &Setup) -> Result<Box<dyn Workload>> {
+        Ok(Box::new(TokenizeWorkload::new(*self, &data.parse()?, setup.threads)?))
+    }
+}
+
+struct TokenizeWorkload {
     tokenizer: Box<dyn Tokenizer>,
     pool: ThreadPool,
     text: String,
@@ -43,8 +57,8 @@ struct Encoded {
     lengths: Vec<u32>,
 }
 
-impl Tokenizing {
-    pub fn new(tokenizer: Box<dyn Tokenizer>, corpus: &Corpus, threads: usize) -> Result<Self> {
+impl TokenizeWorkload {
+    fn new(tokenizer: Box<dyn Tokenizer>, corpus: &Corpus, threads: usize) -> Result<Self> {
         let text = fs::read_to_string(&corpus.text).context("cannot read the corpus")?;
         let ends = fs::read(&corpus.ends).context("cannot read the corpus")?;
         let starts: Vec<usize> = [0]
@@ -52,7 +66,8 @@ impl Tokenizing {
             .chain(ends.as_chunks().0.iter().map(|&end| u64::from_le_bytes(end) as usize))
             .collect();
         let size = CHUNK_BYTES.min(text.len() / (8 * threads)).max(1);
-        let (mut chunks, mut first) = (Vec::new(), 0);
+        let mut chunks = Vec::new();
+        let mut first = 0;
         for end in 1..starts.len() {
             if starts[end] - starts[first] >= size || end + 1 == starts.len() {
                 chunks.push(first..end);
@@ -68,20 +83,14 @@ impl Tokenizing {
     }
 
     fn encode_chunks(&self, thread: usize, next: &AtomicUsize) -> Result<Vec<Encoded>> {
-        let (mut done, mut ids) = (Vec::new(), Vec::new());
+        let mut done = Vec::new();
+        let mut ids = Vec::new();
         while let Some(chunk) = self.chunks.get(next.fetch_add(1, Relaxed)) {
             let mut lengths = Vec::with_capacity(chunk.len());
             ids.clear();
             for index in chunk.clone() {
-                let (document, before) =
-                    (&self.text[self.starts[index]..self.starts[index + 1]], ids.len());
-                let encoded = catch_unwind(AssertUnwindSafe(|| {
-                    self.tokenizer.encode(thread, document, &mut ids)
-                }));
-                encoded.unwrap_or_else(|_| Err(anyhow!("the tokenizer panicked"))).with_context(|| {
-                    let start = &document[..document.floor_char_boundary(40)];
-                    format!("cannot encode document {index} (counting from 0), of {} bytes, which starts {start:?}", document.len())
-                })?;
+                let before = ids.len();
+                self.encode_document(thread, index, &mut ids)?;
                 lengths.push((ids.len() - before) as u32);
             }
             // A copy has no spare capacity, so the ids take four bytes each and no more.
@@ -89,9 +98,22 @@ impl Tokenizing {
         }
         Ok(done)
     }
+
+    fn encode_document(&self, thread: usize, index: usize, ids: &mut Vec<u32>) -> Result<()> {
+        let document = &self.text[self.starts[index]..self.starts[index + 1]];
+        let outcome =
+            catch_unwind(AssertUnwindSafe(|| self.tokenizer.encode(thread, document, ids)));
+        outcome.unwrap_or_else(|_| Err(anyhow!("the tokenizer panicked"))).with_context(|| {
+            format!(
+                "cannot encode document {index} (counting from 0), of {} bytes, which starts {:?}",
+                document.len(),
+                &document[..document.floor_char_boundary(40)]
+            )
+        })
+    }
 }
 
-impl Workload for Tokenizing {
+impl Workload for TokenizeWorkload {
     fn reset(&mut self, _: usize) -> Result<()> {
         self.encoded.clear();
         self.tokenizer.forget()
@@ -107,22 +129,19 @@ impl Workload for Tokenizing {
 
     fn output(&mut self, folder: &Path) -> Result<Value> {
         self.encoded.sort_by_key(|chunk| chunk.first_document);
-        let write = |name: &str, part: fn(&Encoded) -> &[u32]| {
-            let path = folder.join(name);
-            let written = File::create(&path).map(BufWriter::new).and_then(|mut file| {
-                self.encoded
-                    .iter()
-                    .flat_map(part)
-                    .try_for_each(|word| file.write_all(&word.to_le_bytes()))?;
-                file.flush()
-            });
-            written.with_context(|| format!("cannot write {}", path.display())).map(|()| path)
-        };
-        Ok(serde_json::to_value(RawTokenization {
-            ids: write("ids", |chunk| &chunk.ids)?,
-            lengths: write("lengths", |chunk| &chunk.lengths)?,
-        })?)
+        let raw = RawTokenization { ids: folder.join("ids"), lengths: folder.join("lengths") };
+        write_words(&raw.ids, self.encoded.iter().flat_map(|chunk| &chunk.ids))?;
+        write_words(&raw.lengths, self.encoded.iter().flat_map(|chunk| &chunk.lengths))?;
+        Ok(serde_json::to_value(raw)?)
     }
+}
+
+fn write_words<'a>(path: &Path, mut words: impl Iterator<Item = &'a u32>) -> Result<()> {
+    let written = File::create(path).map(BufWriter::new).and_then(|mut file| {
+        words.try_for_each(|word| file.write_all(&word.to_le_bytes()))?;
+        file.flush()
+    });
+    written.with_context(|| format!("cannot write {}", path.display()))
 }
 
 #[cfg(test)]
@@ -153,7 +172,7 @@ mod tests {
             .unwrap();
         let corpus = Corpus { text, ends, documents: 2, bytes: 2, skipped: 0 };
         let mut workload =
-            Tokenizing::new(Box::new(Remembering(AtomicUsize::new(9))), &corpus, 1).unwrap();
+            TokenizeWorkload::new(Box::new(Remembering(AtomicUsize::new(9))), &corpus, 1).unwrap();
 
         for call in 0..2 {
             workload.reset(call).and_then(|()| workload.call()).unwrap();

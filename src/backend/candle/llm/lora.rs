@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use candle_core::Tensor;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
-use super::config::{is_set, refuse};
+use super::super::matrix::LowRankUpdate;
+use super::config::{is_set, not_implemented, set_keys};
 use super::source::read_json;
 use crate::backend::candle::ADAPTER_FILES;
 use crate::backend::candle::archive::Archive;
@@ -29,6 +29,7 @@ const NOT_IMPLEMENTED: [&str; 14] = [
     "arrow_config",
 ];
 
+/// An adapter's settings, and those of its tensors that have not been merged yet.
 pub struct Adapter {
     folder: PathBuf,
     config: Value,
@@ -38,82 +39,83 @@ pub struct Adapter {
 }
 
 impl Adapter {
+    /// Opens a folder that PEFT saved, and refuses any setting that is not implemented.
     pub fn open(folder: &Path) -> Result<Self> {
         let [config_path, weights_path] = ADAPTER_FILES.map(|name| folder.join(name));
         let config = read_json(&config_path)?;
-        let (rank, scale) =
-            rank_and_scale(&config).with_context(|| config_path.display().to_string())?;
+        let (rank, scale) = check_implemented(&config)
+            .and_then(|()| rank_and_scale(&config))
+            .with_context(|| config_path.display().to_string())?;
         let mut weights = Archive::default();
         weights.add_safetensors(&weights_path)?;
-        ensure!(
-            weights.remaining().next().is_some(),
-            "the adapter {} has no tensors",
-            folder.display()
-        );
+        if weights.remaining().next().is_none() {
+            bail!("the adapter {} has no tensors", folder.display());
+        }
         Ok(Self { folder: folder.into(), config, rank, scale, weights })
     }
 
+    /// Whether the adapter has an update for this module that has not been taken.
     pub fn updates(&self, module: &str) -> bool {
         self.weights.entry(&tensor_name(module, 'A')).is_some()
     }
 
-    /// The two factors of the module's update, the scale in the first.
-    pub fn take(
+    /// Takes the update for a module's matrix of this shape, if there is one. It is already scaled.
+    pub fn take(&mut self, module: &str, shape: [usize; 2]) -> Result<Option<LowRankUpdate>> {
+        self.read_update(module, shape).map_err(|cause| self.does_not_fit(cause))
+    }
+
+    /// Makes sure that every tensor was taken.
+    pub fn finish(self) -> Result<()> {
+        if let Some(name) = self.weights.remaining().next() {
+            return Err(self.does_not_fit(format!("its tensor {name} matches no matrix")));
+        }
+        Ok(())
+    }
+
+    fn read_update(
         &mut self,
         module: &str,
         [rows, columns]: [usize; 2],
-    ) -> Result<Option<(Tensor, Tensor)>> {
+    ) -> Result<Option<LowRankUpdate>> {
         match (self.updates(module), self.targets(module)) {
-            (false, Some(true)) => {
-                return Err(self.misfit(format!("it targets {module}, and has no tensor for it")));
-            }
-            (true, Some(false)) => {
-                return Err(
-                    self.misfit(format!("it has a tensor for {module}, and does not target it"))
-                );
-            }
+            (false, Some(true)) => bail!("it targets {module}, and has no tensor for it"),
+            (true, Some(false)) => bail!("it has a tensor for {module}, and does not target it"),
             (false, _) => return Ok(None),
             (true, _) => {}
         }
-        let mut factor = |side, shape: [usize; 2]| {
-            self.weights.take(&tensor_name(module, side), &shape)?.tensor()
-        };
-        let factors = factor('B', [rows, self.rank])
-            .and_then(|up| Ok((up, factor('A', [self.rank, columns])?)));
-        let (up, down) = factors.map_err(|cause| self.misfit(cause))?;
-        Ok(Some(((up * self.scale)?, down)))
+        let up = self.weights.take(&tensor_name(module, 'B'), &[rows, self.rank])?.tensor()?;
+        let down = self.weights.take(&tensor_name(module, 'A'), &[self.rank, columns])?.tensor()?;
+        Ok(Some(LowRankUpdate { up: (up * self.scale)?, down }))
     }
 
-    pub fn finish(self) -> Result<()> {
-        self.weights
-            .remaining()
-            .next()
-            .map_or(Ok(()), |name| Err(self.misfit(format!("its tensor {name} matches no matrix"))))
-    }
-
-    /// Whether the config targets a module; `None` where it uses patterns, and the tensors decide.
+    /// Whether the config targets a module. Where it uses patterns or picks layers, the answer is
+    /// `None`, and the tensors decide.
     fn targets(&self, module: &str) -> Option<bool> {
-        let names = self.config["target_modules"]
-            .as_array()
-            .filter(|_| !is_set(&self.config["exclude_modules"]))?;
-        let named = names
+        let names = self.config["target_modules"].as_array()?;
+        if is_set(&self.config["exclude_modules"]) {
+            return None;
+        }
+        let is_named = names
             .iter()
             .filter_map(Value::as_str)
             .any(|name| module == name || module.ends_with(&format!(".{name}")));
-        (!named || !is_set(&self.config["layers_to_transform"])).then_some(named)
+        if is_named && is_set(&self.config["layers_to_transform"]) {
+            return None;
+        }
+        Some(is_named)
     }
 
-    fn misfit(&self, cause: impl std::fmt::Display) -> anyhow::Error {
+    fn does_not_fit(&self, cause: impl std::fmt::Display) -> anyhow::Error {
         anyhow!(
-            "the adapter {} does not fit this model: {cause}\nhelp: use it with the model that it was trained on",
+            "the adapter {} does not fit this model: {cause}\n\
+             help: use it with the model that it was trained on",
             self.folder.display()
         )
     }
 }
 
-fn rank_and_scale(config: &Value) -> Result<(usize, f64)> {
-    for (key, value) in config.as_object().into_iter().flatten().filter(|(_, value)| is_set(value))
-    {
+fn check_implemented(config: &Value) -> Result<()> {
+    for (key, value) in set_keys(config) {
         let implemented = match key.as_str() {
             "peft_type" => value == "LORA",
             "bias" => value == "none",
@@ -123,17 +125,17 @@ fn rank_and_scale(config: &Value) -> Result<(usize, f64)> {
             }
             key => !NOT_IMPLEMENTED.contains(&key),
         };
-        ensure!(implemented, refuse(key, value));
+        ensure!(implemented, not_implemented(key, value));
     }
-    let (rank, alpha) = config["r"]
-        .as_u64()
-        .filter(|&rank| rank > 0)
-        .zip(config["lora_alpha"].as_f64())
-        .context("it needs `r` and `lora_alpha`")?;
-    Ok((
-        rank as usize,
-        alpha / if config["use_rslora"] == true { (rank as f64).sqrt() } else { rank as f64 },
-    ))
+    Ok(())
+}
+
+fn rank_and_scale(config: &Value) -> Result<(usize, f64)> {
+    const MISSING: &str = "it needs `r` and `lora_alpha`";
+    let rank = config["r"].as_u64().filter(|&rank| rank > 0).context(MISSING)?;
+    let alpha = config["lora_alpha"].as_f64().context(MISSING)?;
+    let divisor = if config["use_rslora"] == true { (rank as f64).sqrt() } else { rank as f64 };
+    Ok((rank as usize, alpha / divisor))
 }
 
 fn tensor_name(module: &str, side: char) -> String {

@@ -3,6 +3,7 @@
 mod config;
 mod gguf;
 mod lora;
+mod rope;
 mod source;
 mod stock;
 mod text;
@@ -18,31 +19,29 @@ use candle_core::{Device, Tensor};
 use super::kernels::{Isa, rows};
 use super::matrix::{Matrix, Place, floats};
 use super::{DeviceName, FloatType, Quantize, Variant, cuda};
-use crate::task::Engine;
-use crate::task::generate::LanguageModel;
-use crate::value::Runtime;
-use crate::value::Setup;
+use crate::backend::Loaded;
+use crate::task::generate::{self, LanguageModel};
+use crate::value::{Runtime, Setup};
 use config::Config;
 use source::Source;
+use weights::{Reader, Storage};
 
 /// A long prompt goes through in parts of this many tokens, which bounds its activations.
 const PREFILL_TOKENS: usize = 512;
 
-pub fn load(setup: &Setup) -> Result<(Engine, Runtime)> {
+/// Loads the language model that `setup` names, for the task `generate`.
+pub fn load(setup: &Setup) -> Result<Loaded> {
     let variant: Variant = setup.options()?;
     let gpu = (variant.device == DeviceName::Cuda).then(cuda::device).transpose()?;
     let file = |name: &str| setup.files.get(name).map(|path| path.as_path());
     let (model, notes) =
         Llm::open(setup.file("path")?, file("tokenizer"), file("lora"), &variant, gpu)?;
-    Ok((
-        Engine::Generate(Box::new(model)),
-        Runtime { notes, ..Runtime::of("candle", super::CANDLE_VERSION) },
-    ))
+    Ok((generate::engine(model), Runtime { notes, ..Runtime::of("candle", super::CANDLE_VERSION) }))
 }
 
 /// The tokens that one pass through the layers adds.
 struct Step {
-    /// The first one's position.
+    /// The position of the first token.
     start: usize,
     tokens: usize,
     cos: Vec<f32>,
@@ -58,12 +57,14 @@ struct Llm {
     tuned: Vec<tuned::Layer>,
     stock: Vec<stock::Layer>,
     norm: Vec<f32>,
-    /// `None` where it is the embedding.
+    /// The output matrix, or `None` where the embedding serves as that too.
     head: Option<Matrix>,
+    /// The position of the next token.
     position: usize,
 }
 
 impl Llm {
+    /// Reads the model, and returns it with the notes for its report.
     fn open(
         path: &Path,
         tokenizer: Option<&Path>,
@@ -72,43 +73,32 @@ impl Llm {
         gpu: Option<Device>,
     ) -> Result<(Self, Vec<String>)> {
         let Source { config, weights, text, interleaved } = if path.is_dir() {
-            source::folder(path, tokenizer)?
+            source::read_folder(path, tokenizer)?
         } else {
             gguf::read(path, tokenizer)?
         };
-        let dtype =
-            variant.dtype.or(path.is_dir().then_some(FloatType::F32)).map(|dtype| match dtype {
-                FloatType::F32 => Kind::F32,
-                FloatType::F16 => Kind::F16,
-                FloatType::Bf16 => Kind::BF16,
-            });
-        let quantize = variant.quantize.map(|kind| match kind {
-            Quantize::Q8_0 => Kind::Q8_0,
-            Quantize::Q4_0 => Kind::Q4_0,
-        });
-        let adapter = lora.map(lora::Adapter::open).transpose()?;
-        let mut reader = weights::Reader {
-            config: &config,
-            archive: weights,
-            adapter,
-            interleaved,
-            dtype,
-            quantize,
-            misfits: Default::default(),
-            quantised: 0,
+        // A GGUF file keeps its own types unless `dtype` is set.
+        let dtype = variant.dtype.or(path.is_dir().then_some(FloatType::F32));
+        let storage = Storage {
+            dtype: dtype.map(float_kind),
+            quantize: variant.quantize.map(quantised_kind),
         };
+        let adapter = lora.map(lora::Adapter::open).transpose()?;
+        let mut reader = Reader::new(&config, weights, adapter, interleaved, storage);
 
-        let offloaded = gpu.as_ref().map_or(0, |_| {
-            variant.gpu_layers.map_or(config.layers, usize::from).min(config.layers)
-        });
-        let place = |layer: usize| {
-            gpu.clone()
-                .filter(|_| layer + offloaded >= config.layers)
-                .map_or_else(Place::cpu, Place::Stock)
+        let gpu_layers = match gpu {
+            Some(_) => variant.gpu_layers.map_or(config.layers, usize::from).min(config.layers),
+            None => 0,
+        };
+        let cpu_layers = config.layers - gpu_layers;
+        let place = |layer: usize| match &gpu {
+            Some(device) if layer >= cpu_layers => Place::Stock(device.clone()),
+            _ => Place::cpu(),
         };
         // The output matrix goes to the GPU when the first layer does.
-        let (embedding, head) = reader.ends(&place(0))?;
-        let (mut tuned, mut stock) = (Vec::new(), Vec::new());
+        let (embedding, head) = reader.embedding_and_head(&place(0))?;
+        let mut tuned = Vec::new();
+        let mut stock = Vec::new();
         for index in 0..config.layers {
             let weights = reader.layer(index, &place(index))?;
             match place(index) {
@@ -117,19 +107,18 @@ impl Llm {
             }
         }
         let norm = reader.norm("model.norm")?;
+
         let mut notes = reader.finish()?;
-        notes.extend(
-            (offloaded < config.layers)
-                .then(|| format!("the CPU's work ran on {}", Isa::describe(Isa::best()))),
-        );
-        notes.extend(
-            gpu.is_some()
-                .then(|| format!("{offloaded} of {} layers ran on the GPU", config.layers)),
-        );
+        if cpu_layers > 0 {
+            notes.push(format!("the CPU's work ran on {}", Isa::describe(Isa::best())));
+        }
+        if gpu.is_some() {
+            notes.push(format!("{gpu_layers} of {} layers ran on the GPU", config.layers));
+        }
         Ok((Self { config, text, embedding, tuned, stock, norm, head, position: 0 }, notes))
     }
 
-    /// The last layer's output for each token.
+    /// Runs the tokens through every layer, and returns the last layer's output for each.
     fn hidden(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
         let (cos, sin) = self.config.rope.angles(self.position..self.position + tokens.len());
         let step = Step { start: self.position, tokens: tokens.len(), cos, sin };
@@ -141,15 +130,29 @@ impl Llm {
         for layers in self.stock.chunk_by(|a, b| a.device().same_device(b.device())) {
             let device = layers[0].device();
             let positions = stock::Positions::new(&step, &self.config, device)?;
-            let input = Tensor::from_vec(x, (tokens.len(), self.config.width), device)?;
+            let mut on_device = Tensor::from_vec(x, (tokens.len(), self.config.width), device)?;
+            for layer in layers {
+                on_device = layer.forward(&on_device, &positions, &self.config)?;
+            }
             // Copying the result back waits for the device.
-            x = floats(
-                &layers
-                    .iter()
-                    .try_fold(input, |x, layer| layer.forward(&x, &positions, &self.config))?,
-            )?;
+            x = floats(&on_device)?;
         }
         Ok(x)
+    }
+}
+
+fn float_kind(dtype: FloatType) -> Kind {
+    match dtype {
+        FloatType::F32 => Kind::F32,
+        FloatType::F16 => Kind::F16,
+        FloatType::Bf16 => Kind::BF16,
+    }
+}
+
+fn quantised_kind(quantize: Quantize) -> Kind {
+    match quantize {
+        Quantize::Q8_0 => Kind::Q8_0,
+        Quantize::Q4_0 => Kind::Q4_0,
     }
 }
 
@@ -172,15 +175,21 @@ impl LanguageModel for Llm {
 
     fn restart(&mut self, positions: usize) -> Result<()> {
         self.position = 0;
-        self.tuned.iter_mut().for_each(|layer| layer.reserve(&self.config, positions));
-        self.stock.iter_mut().try_for_each(|layer| layer.reserve(&self.config, positions))
+        for layer in &mut self.tuned {
+            layer.reserve(&self.config, positions);
+        }
+        for layer in &mut self.stock {
+            layer.reserve(&self.config, positions)?;
+        }
+        Ok(())
     }
 
     fn predict(&mut self, tokens: &[u32], last: usize) -> Result<Vec<f32>> {
         let Config { vocabulary, width, epsilon, .. } = self.config;
         if let Some(token) = tokens.iter().find(|&&token| token as usize >= vocabulary) {
             bail!(
-                "the token {token} is outside the model's vocabulary of {vocabulary}\nhelp: use the model's own tokenizer"
+                "the token {token} is outside the model's vocabulary of {vocabulary}\n\
+                 help: use the model's own tokenizer"
             );
         }
         let mut hidden = Vec::new();
@@ -188,17 +197,17 @@ impl LanguageModel for Llm {
             hidden.extend(self.hidden(part)?);
             hidden.drain(..hidden.len().saturating_sub(last * width));
         }
-        let mut logits = self
-            .head
-            .as_ref()
-            .unwrap_or(&self.embedding)
-            .apply(&rows::rms_norm(&hidden, &self.norm, epsilon))?;
-        logits.chunks_exact_mut(vocabulary).for_each(rows::log_softmax);
+        let head = self.head.as_ref().unwrap_or(&self.embedding);
+        let mut logits = head.apply(&rows::rms_norm(&hidden, &self.norm, epsilon))?;
+        for row in logits.chunks_exact_mut(vocabulary) {
+            rows::log_softmax(row);
+        }
         Ok(logits)
     }
 
     fn peak_device_bytes(&self) -> Option<u64> {
-        self.stock.last().filter(|layer| layer.device().is_cuda()).and_then(|_| cuda::peak_bytes())
+        let uses_gpu = self.stock.last().is_some_and(|layer| layer.device().is_cuda());
+        if uses_gpu { cuda::peak_bytes() } else { None }
     }
 }
 
@@ -212,14 +221,10 @@ mod tests {
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/llm");
         let cases = source::read_json(&fixtures.join("expected.json")).unwrap();
         for (name, layers) in [("llama", 1), ("llama", 2), ("qwen2", 1), ("qwen2", 9)] {
-            let (case, variant) = (
-                &cases[name],
-                Variant { gpu_layers: layers.try_into().ok(), ..Variant::default() },
-            );
-            let (path, tokenizer) = (
-                fixtures.join(case["model"].as_str().unwrap()),
-                fixtures.join("tokenizer/tokenizer.json"),
-            );
+            let case = &cases[name];
+            let variant = Variant { gpu_layers: layers.try_into().ok(), ..Variant::default() };
+            let path = fixtures.join(case["model"].as_str().unwrap());
+            let tokenizer = fixtures.join("tokenizer/tokenizer.json");
             let (mut model, notes) =
                 Llm::open(&path, Some(&tokenizer), None, &variant, Some(Device::Cpu)).unwrap();
             let ids = |key: &str| serde_json::from_value::<Vec<u32>>(case[key].clone()).unwrap();
@@ -229,10 +234,9 @@ mod tests {
             model.restart(256).unwrap();
             let mut next = ids("prompt_tokens");
             for (step, token) in ids("generated_tokens").into_iter().enumerate() {
-                let logprob = model.predict(&next, 1).unwrap()[token as usize];
-                assert!(
-                    (f64::from(logprob) - case["logprobs"][step].as_f64().unwrap()).abs() < 1e-3
-                );
+                let candidate = f64::from(model.predict(&next, 1).unwrap()[token as usize]);
+                let reference = case["logprobs"][step].as_f64().unwrap();
+                assert!((candidate - reference).abs() < 1e-3);
                 next = vec![token];
             }
         }

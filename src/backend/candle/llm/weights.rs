@@ -4,7 +4,7 @@
 use anyhow::{Result, bail};
 use candle_core::quantized::GgmlDType as Kind;
 use candle_core::{Device, Tensor};
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 
 use super::config::Config;
 use super::lora::Adapter;
@@ -19,36 +19,40 @@ const HEAD: &str = "lm_head";
 pub struct Linear {
     parts: Vec<Matrix>,
     bias: Option<Vec<f32>>,
-    /// The bias on the matrices' device.
+    /// A copy of the bias on the matrices' device.
     device_bias: Option<Tensor>,
     columns: usize,
 }
 
 impl Linear {
+    /// Like [`Self::forward`], for rows in main memory.
     pub fn apply(&self, x: &[f32]) -> Result<Vec<f32>> {
         let [matrix] = &self.parts[..] else {
-            return floats(&self.forward(&Tensor::from_slice(
-                x,
-                (x.len() / self.columns, self.columns),
-                &Device::Cpu,
-            )?)?);
+            let x = Tensor::from_slice(x, (x.len() / self.columns, self.columns), &Device::Cpu)?;
+            return floats(&self.forward(&x)?);
         };
         let mut y = matrix.apply(x)?;
         if let Some(bias) = &self.bias {
-            y.chunks_exact_mut(bias.len()).for_each(|row| rows::add(row, bias));
+            for row in y.chunks_exact_mut(bias.len()) {
+                rows::add(row, bias);
+            }
         }
         Ok(y)
     }
 
+    /// Projects each row of `x`, which is on the matrices' device, and adds the bias.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let y = Tensor::cat(
-            &self.parts.iter().map(|matrix| matrix.forward(x)).collect::<Result<Vec<_>>>()?,
-            1,
-        )?;
-        Ok(self.device_bias.as_ref().map_or(Ok(y.clone()), |bias| y.broadcast_add(bias))?)
+        let parts: Vec<Tensor> =
+            self.parts.iter().map(|matrix| matrix.forward(x)).collect::<Result<_>>()?;
+        let y = Tensor::cat(&parts, 1)?;
+        match &self.device_bias {
+            Some(bias) => Ok(y.broadcast_add(bias)?),
+            None => Ok(y),
+        }
     }
 }
 
+/// The weights of one decoder layer.
 pub struct LayerWeights {
     pub attention_norm: Vec<f32>,
     pub query_key_value: Linear,
@@ -58,93 +62,108 @@ pub struct LayerWeights {
     pub down: Linear,
 }
 
-pub struct Reader<'a> {
-    pub config: &'a Config,
-    pub archive: Archive,
-    pub adapter: Option<Adapter>,
-    pub interleaved: bool,
-    /// How float matrices are stored; `None` leaves them as the file has them.
+/// How the matrices are to be held in memory.
+pub struct Storage {
+    /// The type of those that are not quantised. `None` leaves them as the file has them.
     pub dtype: Option<Kind>,
+    /// The type of every matrix whose rows are whole blocks of it.
     pub quantize: Option<Kind>,
-    /// The matrices that `quantize` does not fit, by their width.
-    pub misfits: IndexMap<usize, Vec<String>>,
-    pub quantised: usize,
 }
 
-impl Reader<'_> {
-    /// The embedding, and the output matrix unless that is the same one.
-    pub fn ends(&mut self, head_place: &Place) -> Result<(Matrix, Option<Matrix>)> {
-        let (shape, head_name) =
-            ([self.config.vocabulary, self.config.width], format!("{HEAD}.weight"));
+/// Takes a model's tensors out of its archive, one module at a time.
+pub struct Reader<'a> {
+    config: &'a Config,
+    archive: Archive,
+    adapter: Option<Adapter>,
+    /// Whether the rows of queries and keys are ordered for rotating neighbours, not halves.
+    interleaved: bool,
+    storage: Storage,
+    /// The modules that `quantize` does not fit, by their width.
+    unquantised: IndexMap<usize, Vec<String>>,
+    any_quantised: bool,
+}
+
+impl<'a> Reader<'a> {
+    /// Makes a reader that has taken nothing yet. Call [`Self::finish`] after the last module.
+    pub fn new(
+        config: &'a Config,
+        archive: Archive,
+        adapter: Option<Adapter>,
+        interleaved: bool,
+        storage: Storage,
+    ) -> Self {
+        let unquantised = IndexMap::new();
+        Self { config, archive, adapter, interleaved, storage, unquantised, any_quantised: false }
+    }
+
+    /// Reads the embedding, and the output matrix unless that is the same one.
+    pub fn embedding_and_head(&mut self, head_place: &Place) -> Result<(Matrix, Option<Matrix>)> {
+        let shape = [self.config.vocabulary, self.config.width];
         let adapted = self.adapter.as_ref().is_some_and(|adapter| adapter.updates(HEAD));
         let shared = self.config.tied && !adapted && head_place.device().is_cpu();
+        // A tied head that has an update or a device of its own reads the embedding's bytes again.
         if self.config.tied
             && !shared
             && let Some(entry) = self.archive.entry(&format!("{EMBEDDING}.weight")).cloned()
         {
-            self.archive.add(head_name, entry)?;
+            self.archive.add(format!("{HEAD}.weight"), entry)?;
         }
         let embedding = Matrix::new(&self.matrix(EMBEDDING, shape)?, &Place::cpu())?;
-        Ok((
-            embedding,
-            if shared { None } else { Some(Matrix::new(&self.matrix(HEAD, shape)?, head_place)?) },
-        ))
+        if shared {
+            return Ok((embedding, None));
+        }
+        let head = Matrix::new(&self.matrix(HEAD, shape)?, head_place)?;
+        Ok((embedding, Some(head)))
     }
 
+    /// Reads the weight of a normalisation.
     pub fn norm(&mut self, module: &str) -> Result<Vec<f32>> {
         self.archive.take(&format!("{module}.weight"), &[self.config.width])?.floats()
     }
 
+    /// Reads one decoder layer, and puts its matrices at `place`.
     pub fn layer(&mut self, index: usize, place: &Place) -> Result<LayerWeights> {
         let Config { width, inner_width, heads, kv_heads, head_width, .. } = *self.config;
-        let (queries, keys) = (heads * head_width, kv_heads * head_width);
+        let query_width = heads * head_width;
+        let key_width = kv_heads * head_width;
         let prefix = format!("model.layers.{index}");
-        let (attention_norm, mlp_norm) = (
-            self.norm(&format!("{prefix}.input_layernorm"))?,
-            self.norm(&format!("{prefix}.post_attention_layernorm"))?,
-        );
-        let mut linear =
-            |modules: &[(&str, usize)], columns| self.linear(&prefix, modules, columns, place);
+        let query_key_value = [
+            ("self_attn.q_proj", query_width),
+            ("self_attn.k_proj", key_width),
+            ("self_attn.v_proj", key_width),
+        ];
+        let gate_up = [("mlp.gate_proj", inner_width), ("mlp.up_proj", inner_width)];
         Ok(LayerWeights {
-            attention_norm,
-            query_key_value: linear(
-                &[
-                    ("self_attn.q_proj", queries),
-                    ("self_attn.k_proj", keys),
-                    ("self_attn.v_proj", keys),
-                ],
-                width,
-            )?,
-            output: linear(&[("self_attn.o_proj", width)], queries)?,
-            mlp_norm,
-            gate_up: linear(
-                &[("mlp.gate_proj", inner_width), ("mlp.up_proj", inner_width)],
-                width,
-            )?,
-            down: linear(&[("mlp.down_proj", width)], inner_width)?,
+            attention_norm: self.norm(&format!("{prefix}.input_layernorm"))?,
+            mlp_norm: self.norm(&format!("{prefix}.post_attention_layernorm"))?,
+            query_key_value: self.linear(&prefix, &query_key_value, width, place)?,
+            output: self.linear(&prefix, &[("self_attn.o_proj", width)], query_width, place)?,
+            gate_up: self.linear(&prefix, &gate_up, width, place)?,
+            down: self.linear(&prefix, &[("mlp.down_proj", width)], inner_width, place)?,
         })
     }
 
-    /// Makes sure that every tensor found its place, and returns what a reader should know.
+    /// Makes sure that every tensor was used, and returns the notes for the report.
     pub fn finish(self) -> Result<Vec<String>> {
-        if let Some(name) =
-            self.archive.remaining().find(|name| !name.ends_with("rotary_emb.inv_freq"))
-        {
+        let unused = self.archive.remaining().find(|name| !name.ends_with("rotary_emb.inv_freq"));
+        if let Some(name) = unused {
             bail!("the weights have a tensor {name}, which this architecture has no place for");
         }
-        self.adapter.map(Adapter::finish).transpose()?;
-        let notes = self.misfits.iter().map(|(width, modules)| {
-            let kinds: indexmap::IndexSet<&str> = modules.iter().filter_map(|module| module.rsplit('.').next()).collect();
-            let kinds = kinds.into_iter().collect::<Vec<_>>().join(", ");
-            format!("{} matrices ({kinds}) are not quantised: their width, {width}, is no multiple of 32, as q8_0 and q4_0 need", modules.len())
-        });
-        let notes: Vec<String> = notes.collect();
-        if self.quantize.is_some() && self.quantised == 0 {
+        if let Some(adapter) = self.adapter {
+            adapter.finish()?;
+        }
+        let notes: Vec<String> = self
+            .unquantised
+            .iter()
+            .map(|(&width, modules)| unquantised_note(width, modules))
+            .collect();
+        if self.storage.quantize.is_some() && !self.any_quantised {
             bail!("`quantize` fits no matrix of this model: {}", notes.join("; "));
         }
         Ok(notes)
     }
 
+    /// Joins modules that share an input. Each is given as its name and its number of rows.
     fn linear(
         &mut self,
         prefix: &str,
@@ -152,68 +171,81 @@ impl Reader<'_> {
         columns: usize,
         place: &Place,
     ) -> Result<Linear> {
-        let (mut parts, mut bias, mut biased) = (Vec::<Raw>::new(), Vec::new(), false);
+        let mut parts: Vec<Raw> = Vec::new();
+        let mut bias = Vec::new();
+        let mut has_bias = false;
         for &(module, rows) in modules {
             let module = format!("{prefix}.{module}");
             let raw = self.matrix(&module, [rows, columns])?;
-            match parts.last_mut().filter(|last| last.kind == raw.kind) {
-                Some(last) => {
+            match parts.last_mut() {
+                Some(last) if last.kind == raw.kind => {
                     last.rows += rows;
                     last.bytes.extend(raw.bytes);
                 }
-                None => parts.push(raw),
+                _ => parts.push(raw),
             }
-            let name = format!("{module}.bias");
-            let own = self
-                .archive
-                .entry(&name)
-                .is_some()
-                .then(|| self.archive.take(&name, &[rows])?.floats())
-                .transpose()?;
-            biased |= own.is_some();
-            bias.extend(self.in_halves(&module, own.unwrap_or_else(|| vec![0.0; rows]), 1));
+            let bias_name = format!("{module}.bias");
+            if self.archive.entry(&bias_name).is_some() {
+                let values = self.archive.take(&bias_name, &[rows])?.floats()?;
+                bias.extend(self.deinterleave(&module, values, 1));
+                has_bias = true;
+            } else {
+                bias.resize(bias.len() + rows, 0.0);
+            }
         }
-        let bias = biased.then_some(bias);
+        let bias = has_bias.then_some(bias);
         let device_bias =
             bias.as_deref().map(|bias| Tensor::new(bias, place.device())).transpose()?;
-        Ok(Linear {
-            parts: parts.iter().map(|raw| Matrix::new(raw, place)).collect::<Result<_>>()?,
-            bias,
-            device_bias,
-            columns,
-        })
+        let parts = parts.iter().map(|raw| Matrix::new(raw, place)).collect::<Result<_>>()?;
+        Ok(Linear { parts, bias, device_bias, columns })
     }
 
+    /// Reads a module's matrix, merges the adapter into it, and converts it for storage.
     fn matrix(&mut self, module: &str, shape: [usize; 2]) -> Result<Raw> {
         let mut raw = self.archive.take(&format!("{module}.weight"), &shape)?;
         let row_bytes = raw.row_bytes();
-        raw.bytes = self.in_halves(module, std::mem::take(&mut raw.bytes), row_bytes);
-        let update =
-            self.adapter.as_mut().map(|adapter| adapter.take(module, shape)).transpose()?.flatten();
-        let fitting = self.quantize.filter(|kind| raw.columns.is_multiple_of(kind.block_size()));
-        match fitting {
-            Some(_) => self.quantised += 1,
-            None if self.quantize.is_some() => {
-                self.misfits.entry(raw.columns).or_default().push(module.into())
+        raw.bytes = self.deinterleave(module, raw.bytes, row_bytes);
+        let update = match &mut self.adapter {
+            Some(adapter) => adapter.take(module, shape)?,
+            None => None,
+        };
+        let mut kind = self.storage.dtype.unwrap_or(raw.kind);
+        if let Some(quantised) = self.storage.quantize {
+            if raw.columns.is_multiple_of(quantised.block_size()) {
+                kind = quantised;
+                self.any_quantised = true;
+            } else {
+                self.unquantised.entry(raw.columns).or_default().push(module.into());
             }
-            None => {}
         }
-        let kind = fitting.or(self.dtype).unwrap_or(raw.kind);
         raw.convert(kind, update)
     }
 
     /// Orders the rows of queries and keys for rotating each head's halves, as adapters expect.
-    fn in_halves<T: Copy>(&self, module: &str, values: Vec<T>, row_length: usize) -> Vec<T> {
-        if !self.interleaved || !(module.ends_with("q_proj") || module.ends_with("k_proj")) {
+    fn deinterleave<T: Copy>(&self, module: &str, values: Vec<T>, row_length: usize) -> Vec<T> {
+        let is_rotated = module.ends_with("q_proj") || module.ends_with("k_proj");
+        if !self.interleaved || !is_rotated {
             return values;
         }
-        let heads = values.chunks_exact(self.config.head_width * row_length);
-        heads
-            .flat_map(|head| {
-                (0..2).flat_map(move |parity| head.chunks_exact(row_length).skip(parity).step_by(2))
-            })
-            .flatten()
-            .copied()
-            .collect()
+        let mut ordered = Vec::with_capacity(values.len());
+        for head in values.chunks_exact(self.config.head_width * row_length) {
+            for parity in 0..2 {
+                for row in head.chunks_exact(row_length).skip(parity).step_by(2) {
+                    ordered.extend_from_slice(row);
+                }
+            }
+        }
+        ordered
     }
+}
+
+fn unquantised_note(width: usize, modules: &[String]) -> String {
+    let short_names: IndexSet<&str> =
+        modules.iter().filter_map(|module| module.rsplit('.').next()).collect();
+    format!(
+        "{} matrices ({}) are not quantised: their width, {width}, is no multiple of 32, \
+         as q8_0 and q4_0 need",
+        modules.len(),
+        Vec::from_iter(short_names).join(", ")
+    )
 }

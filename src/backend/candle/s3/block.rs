@@ -9,6 +9,7 @@ use super::weights::Weights;
 use crate::backend::candle::kernels::{Isa, Packed, parallel, rows};
 use crate::backend::candle::matrix::floats;
 
+/// The width of an attention head.
 pub const HEAD: usize = 64;
 
 const EPSILON: f32 = 1e-5;
@@ -17,25 +18,47 @@ const EPSILON: f32 = 1e-5;
 pub struct Rotation(Vec<[[f32; HEAD / 2]; 2]>);
 
 impl Rotation {
+    /// Computes the angles for a window of so many frames.
     pub fn new(frames: usize) -> Self {
         let rates: [f32; HEAD / 2] =
-            std::array::from_fn(|at| 10_000_f32.powf(2.0 * at as f32 / HEAD as f32).recip());
-        Self(
-            (0..frames)
-                .map(|frame| {
-                    [f32::cos, f32::sin].map(|wave| rates.map(|rate| wave(frame as f32 * rate)))
-                })
-                .collect(),
-        )
+            std::array::from_fn(|pair| 10_000_f32.powf(2.0 * pair as f32 / HEAD as f32).recip());
+        let by_frame = (0..frames).map(|frame| {
+            let angles = rates.map(|rate| frame as f32 * rate);
+            [angles.map(f32::cos), angles.map(f32::sin)]
+        });
+        Self(by_frame.collect())
     }
 }
 
+struct LayerNorm {
+    weight: Vec<f32>,
+    bias: Vec<f32>,
+}
+
+impl LayerNorm {
+    fn read(weights: &mut Weights, name: &str, width: usize) -> Result<Self> {
+        Ok(Self {
+            weight: weights.take(&format!("{name}.weight"), &[width])?,
+            bias: weights.take(&format!("{name}.bias"), &[width])?,
+        })
+    }
+
+    fn apply(&self, x: &[f32]) -> Vec<f32> {
+        let mut normed = x.to_vec();
+        parallel::rows(&mut normed, self.weight.len(), |_, row| {
+            rows::layer_norm(row, &self.weight, &self.bias, EPSILON)
+        });
+        normed
+    }
+}
+
+/// Self-attention and then a feed-forward network, each added to its input.
 pub struct Block {
     width: usize,
-    /// Each a weight and a bias.
-    norms: [[Vec<f32>; 2]; 2],
+    attention_norm: LayerNorm,
+    mlp_norm: LayerNorm,
     query_key_value: Linear,
-    /// v2's depthwise convolution of the values, a row for each tap.
+    /// The weights of v2's depthwise convolution of the values, with a row for each tap.
     memory: Option<Vec<f32>>,
     output: Linear,
     up: Linear,
@@ -43,70 +66,75 @@ pub struct Block {
 }
 
 impl Block {
+    /// Takes the weights whose names start with `name`. Only v2's blocks have a memory.
     pub fn read(weights: &mut Weights, name: &str, width: usize, has_memory: bool) -> Result<Self> {
         let inner = weights.shape(&format!("{name}.mlp.0.weight"))?[0];
-        let memory = has_memory.then(|| {
-            let name = format!("{name}.attn.fsmn_block.weight");
-            let taps = weights.shape(&name)?.pop().unwrap_or(1);
-            let by_channel = weights.take(&name, &[width, 1, taps])?;
-            anyhow::Ok(
-                (0..taps).flat_map(|tap| by_channel[tap..].iter().step_by(taps).copied()).collect(),
-            )
-        });
-        let mut vector = |part: &str| weights.take(&format!("{name}.{part}"), &[width]);
-        let norms = [
-            [vector("attn_ln.weight")?, vector("attn_ln.bias")?],
-            [vector("mlp_ln.weight")?, vector("mlp_ln.bias")?],
-        ];
-        let biases = [vector("attn.query.bias")?, vec![0.0; width], vector("attn.value.bias")?];
-        let mut square =
-            |part: &str| weights.take(&format!("{name}.attn.{part}.weight"), &[width, width]);
         Ok(Self {
             width,
-            norms,
-            query_key_value: Linear::new(
-                &[square("query")?, square("key")?, square("value")?].concat(),
-                biases.concat(),
-            )?,
-            memory: memory.transpose()?,
+            attention_norm: LayerNorm::read(weights, &format!("{name}.attn_ln"), width)?,
+            mlp_norm: LayerNorm::read(weights, &format!("{name}.mlp_ln"), width)?,
+            query_key_value: read_query_key_value(weights, name, width)?,
+            memory: if has_memory { Some(read_memory(weights, name, width)?) } else { None },
             output: Linear::read(weights, &format!("{name}.attn.out"), &[width, width])?,
             up: Linear::read(weights, &format!("{name}.mlp.0"), &[inner, width])?,
             down: Linear::read(weights, &format!("{name}.mlp.2"), &[width, inner])?,
         })
     }
 
+    /// Runs the block on `x`, in place. Only v2 gives a rotation.
     pub fn forward(&self, x: &mut [f32], rotation: Option<&Rotation>) -> Result<()> {
         let width = self.width;
-        let mut projected = self.query_key_value.apply(&self.normed(x, 0), |_| {})?;
+        let mut projected = self.query_key_value.apply(&self.attention_norm.apply(x))?;
         parallel::rows(&mut projected, 3 * width, |frame, row| {
-            if let Some([cos, sin]) = rotation.map(|rotation| &rotation.0[frame]) {
+            if let Some(rotation) = rotation {
+                let [cos, sin] = &rotation.0[frame];
                 rows::rotate(&mut row[..2 * width], cos, sin);
             }
-            row[..width].iter_mut().for_each(|query| *query /= (HEAD as f32).sqrt());
-        });
-        let attended = self.output.apply(&attend(&projected, width)?, |_| {})?;
-        let values = |frame: usize| projected.get((3 * frame + 2) * width..(3 * frame + 3) * width);
-        parallel::rows(x, width, |frame, row| {
-            rows::add(row, &attended[frame * width..]);
-            let Some(taps) = &self.memory else { return };
-            rows::add(row, values(frame).unwrap_or_default());
-            let before = (taps.len() / width - 1) / 2;
-            for (at, tap) in taps.chunks(width).enumerate() {
-                let neighbour = (frame + at).checked_sub(before).and_then(values);
-                rows::add_product(row, tap, neighbour.unwrap_or_default());
+            for query in &mut row[..width] {
+                *query /= (HEAD as f32).sqrt();
             }
         });
-        let changes = self.down.apply(&self.up.apply(&self.normed(x, 1), rows::gelu)?, |_| {})?;
+        let attended = self.output.apply(&attend(&projected, width)?)?;
+        parallel::rows(x, width, |frame, row| {
+            rows::add(row, &attended[frame * width..]);
+            if let Some(taps) = &self.memory {
+                add_memory(row, frame, &projected, taps);
+            }
+        });
+        let changes = self.down.apply(&self.up.apply_then(&self.mlp_norm.apply(x), rows::gelu)?)?;
         parallel::rows(x, width, |frame, row| rows::add(row, &changes[frame * width..]));
         Ok(())
     }
+}
 
-    fn normed(&self, x: &[f32], which: usize) -> Vec<f32> {
-        let (mut normed, [weight, bias]) = (x.to_vec(), &self.norms[which]);
-        parallel::rows(&mut normed, self.width, |_, row| {
-            rows::layer_norm(row, weight, bias, EPSILON)
-        });
-        normed
+/// Joins a block's three projections into one. The keys have no bias.
+fn read_query_key_value(weights: &mut Weights, block: &str, width: usize) -> Result<Linear> {
+    let query_bias = weights.take(&format!("{block}.attn.query.bias"), &[width])?;
+    let value_bias = weights.take(&format!("{block}.attn.value.bias"), &[width])?;
+    let mut matrices = Vec::new();
+    for part in ["query", "key", "value"] {
+        matrices.push(weights.take(&format!("{block}.attn.{part}.weight"), &[width, width])?);
+    }
+    Linear::new(&matrices.concat(), [query_bias, vec![0.0; width], value_bias].concat())
+}
+
+/// The file has a row for each channel, and the result has one for each tap.
+fn read_memory(weights: &mut Weights, block: &str, width: usize) -> Result<Vec<f32>> {
+    let name = format!("{block}.attn.fsmn_block.weight");
+    let taps = weights.shape(&name)?.pop().unwrap_or(1);
+    let by_channel = weights.take(&name, &[width, 1, taps])?;
+    Ok((0..taps).flat_map(|tap| by_channel[tap..].iter().step_by(taps).copied()).collect())
+}
+
+/// Adds to a frame's row its own values, and their convolution with those of its neighbours.
+fn add_memory(row: &mut [f32], frame: usize, projected: &[f32], taps: &[f32]) {
+    let width = row.len();
+    let values = |frame: usize| projected.get((3 * frame + 2) * width..(3 * frame + 3) * width);
+    rows::add(row, values(frame).unwrap_or_default());
+    let taps_before = (taps.len() / width - 1) / 2;
+    for (index, tap) in taps.chunks(width).enumerate() {
+        let neighbour = (frame + index).checked_sub(taps_before).and_then(values);
+        rows::add_product(row, tap, neighbour.unwrap_or_default());
     }
 }
 
@@ -121,55 +149,57 @@ fn attend(projected: &[f32], width: usize) -> Result<Vec<f32>> {
     };
     let mut attended = vec![0.0; frames * width];
     parallel::rows(&mut attended, width, |frame, row| {
-        row.chunks_mut(HEAD)
-            .zip(&heads)
-            .for_each(|(slot, head)| slot.copy_from_slice(&head[frame * HEAD..][..HEAD]));
+        for (slot, head) in row.chunks_mut(HEAD).zip(&heads) {
+            slot.copy_from_slice(&head[frame * HEAD..][..HEAD]);
+        }
     });
     Ok(attended)
 }
 
-/// One head's queries, keys or values, a slice for each frame.
-fn part(
+/// One head's queries, keys and values, each as a slice for every frame.
+fn queries_keys_values(
     projected: &[f32],
     width: usize,
     head: usize,
-    which: usize,
-) -> impl ExactSizeIterator<Item = &[f32]> {
-    projected.chunks(3 * width).map(move |row| &row[which * width + head * HEAD..][..HEAD])
+) -> [impl ExactSizeIterator<Item = &[f32]>; 3] {
+    [0, 1, 2].map(|part| {
+        let start = part * width + head * HEAD;
+        projected.chunks(3 * width).map(move |row| &row[start..][..HEAD])
+    })
 }
 
-/// Takes a few queries at a time, so that their scores never leave the cache.
+/// One head's attention on our kernels. It takes a few queries at a time, so that their scores
+/// never leave the cache.
 fn tuned_head(isa: Isa, projected: &[f32], width: usize, head: usize) -> Vec<f32> {
     const QUERIES: usize = 24;
-    let [queries, keys, values] = [0, 1, 2].map(|which| part(projected, width, head, which));
+    let [queries, keys, values] = queries_keys_values(projected, width, head);
     let frames = queries.len();
-    let (mut by_key, mut by_value) =
-        (Packed::zeros(isa, Kind::F32, frames, HEAD), Packed::zeros(isa, Kind::F32, HEAD, frames));
+    let mut key_matrix = Packed::zeros(isa, Kind::F32, frames, HEAD);
+    let mut value_matrix = Packed::zeros(isa, Kind::F32, HEAD, frames);
     for (frame, (key, value)) in keys.zip(values).enumerate() {
-        by_key.set_row(frame, key);
-        by_value.set_column(frame, value);
+        key_matrix.set_row(frame, key);
+        value_matrix.set_column(frame, value);
     }
-    let (mut all, mut scores, mut attended) =
-        (queries.collect::<Vec<_>>().concat(), Vec::new(), Vec::new());
-    for some in all.chunks_mut(QUERIES * HEAD) {
-        by_key.apply_corner(some, frames, HEAD, &mut scores);
-        scores.chunks_mut(frames).for_each(rows::softmax);
-        by_value.apply_corner(&scores, HEAD, frames, &mut attended);
-        some.copy_from_slice(&attended);
+    // The result starts as the queries, and each batch of them is overwritten with its output.
+    let mut result = queries.collect::<Vec<_>>().concat();
+    let mut scores = Vec::new();
+    let mut attended = Vec::new();
+    for batch in result.chunks_mut(QUERIES * HEAD) {
+        key_matrix.apply_corner(batch, frames, HEAD, &mut scores);
+        for row in scores.chunks_mut(frames) {
+            rows::softmax(row);
+        }
+        value_matrix.apply_corner(&scores, HEAD, frames, &mut attended);
+        batch.copy_from_slice(&attended);
     }
-    all
+    result
 }
 
+/// One head's attention on candle's kernels.
 fn stock_head(projected: &[f32], width: usize, head: usize) -> Result<Vec<f32>> {
-    let tensor = |which| {
-        Tensor::from_vec(
-            part(projected, width, head, which).collect::<Vec<_>>().concat(),
-            ((), HEAD),
-            &Device::Cpu,
-        )
-    };
-    floats(
-        &candle_nn::ops::softmax_last_dim(&tensor(0)?.matmul(&tensor(1)?.t()?)?)?
-            .matmul(&tensor(2)?)?,
-    )
+    let [queries, keys, values] = queries_keys_values(projected, width, head)
+        .map(|part| Tensor::from_vec(part.collect::<Vec<_>>().concat(), ((), HEAD), &Device::Cpu));
+    let scores = queries?.matmul(&keys?.t()?)?;
+    let weights = candle_nn::ops::softmax_last_dim(&scores)?;
+    floats(&weights.matmul(&values?)?)
 }

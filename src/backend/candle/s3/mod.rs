@@ -11,28 +11,29 @@ use serde::Deserialize;
 
 use super::kernels::{Isa, parallel, rows};
 use super::matrix::{Matrix, Place};
-use crate::task::Engine;
-use crate::task::speech::{BINS, SpeechModel};
-use crate::value::Setup;
-use crate::value::{Runtime, Tensor, Variant};
+use crate::backend::Loaded;
+use crate::task::speech::{self, BINS, SpeechModel, Variant};
+use crate::value::{Runtime, Setup, Tensor};
 use block::{Block, HEAD, Rotation};
 use weights::{CODEBOOK, POSITIONS, PROJECTION, Weights};
 
 /// v2 projects each frame to this many base-3 digits.
 const DIGITS: usize = 8;
 
-pub fn load(setup: &Setup) -> Result<(Engine, Runtime)> {
+/// Loads the S3 tokenizer that `setup` names, for the task `speech-tokens`.
+pub fn load(setup: &Setup) -> Result<Loaded> {
     let path = setup.file("path")?;
     let asked = setup.input.get("variant").map(Variant::deserialize).transpose()?;
     let model = S3::open(path, asked).map_err(|cause| {
-        anyhow!("{}: {cause:#}\nhelp: give a whole S3 tokenizer, v1, v1_25hz or v2_25hz, as ONNX or safetensors", path.display())
+        anyhow!(
+            "{}: {cause:#}\n\
+             help: give a whole S3 tokenizer, v1, v1_25hz or v2_25hz, as ONNX or safetensors",
+            path.display()
+        )
     })?;
     super::kernels::keep_freed_memory();
     let note = format!("the CPU's work ran on {}", Isa::describe(Isa::best()));
-    Ok((
-        Engine::Speech(Box::new(model)),
-        Runtime::of("candle", super::CANDLE_VERSION).with_note(&note),
-    ))
+    Ok((speech::engine(model), Runtime::of("candle", super::CANDLE_VERSION).with_note(&note)))
 }
 
 struct Linear {
@@ -42,44 +43,69 @@ struct Linear {
 
 impl Linear {
     fn new(weight: &[f32], bias: Vec<f32>) -> Result<Self> {
-        Ok(Self {
-            weight: Matrix::new(&weights::raw(weight, weight.len() / bias.len()), &Place::cpu())?,
-            bias,
-        })
+        let raw = weights::raw(weight, weight.len() / bias.len());
+        Ok(Self { weight: Matrix::new(&raw, &Place::cpu())?, bias })
     }
 
     fn read(weights: &mut Weights, name: &str, shape: &[usize]) -> Result<Self> {
-        Self::new(
-            &weights.take(&format!("{name}.weight"), shape)?,
-            weights.take(&format!("{name}.bias"), &shape[..1])?,
-        )
+        let weight = weights.take(&format!("{name}.weight"), shape)?;
+        let bias = weights.take(&format!("{name}.bias"), &shape[..1])?;
+        Self::new(&weight, bias)
     }
 
-    /// `then` is given each row of the result while it is in the cache.
-    fn apply(&self, x: &[f32], then: impl Fn(&mut [f32]) + Sync) -> Result<Vec<f32>> {
+    fn apply(&self, x: &[f32]) -> Result<Vec<f32>> {
+        self.apply_then(x, |_| {})
+    }
+
+    /// Like [`Self::apply`], and runs `activation` on each row while that is still in the cache.
+    fn apply_then(&self, x: &[f32], activation: impl Fn(&mut [f32]) + Sync) -> Result<Vec<f32>> {
         let mut y = match &self.weight {
             Matrix::Packed(packed) => packed.apply_many(x),
             stock => stock.apply(x)?,
         };
         parallel::rows(&mut y, self.bias.len(), |_, row| {
             rows::add(row, &self.bias);
-            then(row);
+            activation(row);
         });
         Ok(y)
     }
 }
 
+struct Convolution {
+    kernel: Linear,
+    input_channels: usize,
+    stride: usize,
+}
+
+impl Convolution {
+    fn read(
+        weights: &mut Weights,
+        name: &str,
+        input_channels: usize,
+        width: usize,
+        stride: usize,
+    ) -> Result<Self> {
+        let kernel = Linear::read(weights, name, &[width, input_channels, 3])?;
+        Ok(Self { kernel, input_channels, stride })
+    }
+
+    fn apply_with_gelu(&self, x: &[f32]) -> Result<Vec<f32>> {
+        self.kernel.apply_then(&neighbourhoods(x, self.input_channels, self.stride), rows::gelu)
+    }
+}
+
 enum Quantiser {
-    /// The nearest row `e` to a unit vector `x` has the greatest `x·e − |e|²/2`.
+    /// v1 finds the nearest row of a codebook. The nearest row `e` to a unit vector `x` has the
+    /// greatest `x·e − |e|²/2`, which is a product and a bias.
     Nearest(Linear),
+    /// v2 rounds a projection to base-3 digits.
     Digits(Linear),
 }
 
 struct S3 {
     width: usize,
-    /// Each with its stride.
-    convolutions: [(Linear, usize); 2],
-    /// v1's; v2 rotates instead.
+    convolutions: [Convolution; 2],
+    /// v1 adds a row of this table to each frame. v2 has none, and rotates instead.
     positions: Option<Vec<f32>>,
     blocks: Vec<Block>,
     quantiser: Quantiser,
@@ -95,33 +121,28 @@ impl S3 {
         );
         let variant = weights.variant(asked, path)?;
         let is_v2 = variant == Variant::V2At25Hz;
+        let first_stride = variant.frames_per_token() / 2;
         let convolutions = [
-            (
-                Linear::read(&mut weights, "encoder.conv1", &[width, BINS, 3])?,
-                variant.frames_per_token() / 2,
-            ),
-            (Linear::read(&mut weights, "encoder.conv2", &[width, width, 3])?, 2),
+            Convolution::read(&mut weights, "encoder.conv1", BINS, width, first_stride)?,
+            Convolution::read(&mut weights, "encoder.conv2", width, width, 2)?,
         ];
         let mut blocks = Vec::new();
-        while blocks.is_empty()
-            || weights.has(&format!("encoder.blocks.{}.attn.query.weight", blocks.len()))
-        {
-            blocks.push(Block::read(
-                &mut weights,
-                &format!("encoder.blocks.{}", blocks.len()),
-                width,
-                is_v2,
-            )?);
+        loop {
+            let name = format!("encoder.blocks.{}", blocks.len());
+            // The first block is read even if it is absent, so that the error names a weight.
+            if !blocks.is_empty() && !weights.has(&format!("{name}.attn.query.weight")) {
+                break;
+            }
+            blocks.push(Block::read(&mut weights, &name, width, is_v2)?);
         }
-        let mut table = |name: &str| weights.take(name, &[weights.shape(name)?[0], width]);
-        let (positions, quantiser) = if is_v2 {
-            (None, Quantiser::Digits(Linear::read(&mut weights, PROJECTION, &[DIGITS, width])?))
+        let quantiser = if is_v2 {
+            Quantiser::Digits(Linear::read(&mut weights, PROJECTION, &[DIGITS, width])?)
         } else {
-            let codebook = table(CODEBOOK)?;
-            let halves =
-                codebook.chunks(width).map(|row| -rows::squared_length(row) / 2.0).collect();
-            (Some(table(POSITIONS)?), Quantiser::Nearest(Linear::new(&codebook, halves)?))
+            let codebook = weights.take_table(CODEBOOK, width)?;
+            let bias = codebook.chunks(width).map(|row| -rows::squared_length(row) / 2.0).collect();
+            Quantiser::Nearest(Linear::new(&codebook, bias)?)
         };
+        let positions = if is_v2 { None } else { Some(weights.take_table(POSITIONS, width)?) };
         weights.finish()?;
         Ok(Self { width, convolutions, positions, blocks, quantiser })
     }
@@ -135,21 +156,14 @@ impl S3 {
             Quantiser::Nearest(codebook) => {
                 parallel::rows(&mut x, self.width, |_, row| {
                     let length = rows::squared_length(row).sqrt().max(1e-12);
-                    row.iter_mut().for_each(|value| *value /= length);
+                    for value in row {
+                        *value /= length;
+                    }
                 });
-                let best = |scores: &[f32]| {
-                    (0..scores.len())
-                        .fold(0, |best, at| if scores[at] > scores[best] { at } else { best })
-                        as u32
-                };
-                codebook.apply(&x, |_| {})?.chunks(codebook.bias.len()).map(best).collect()
+                codebook.apply(&x)?.chunks(codebook.bias.len()).map(index_of_greatest).collect()
             }
             Quantiser::Digits(projection) => {
-                let digit = |value: &f32| ((value.tanh() * 0.999).round_ties_even() + 1.0) as u32;
-                let number = |row: &[f32]| {
-                    row.iter().rev().fold(0, |number, value| 3 * number + digit(value))
-                };
-                projection.apply(&x, |_| {})?.chunks(DIGITS).map(number).collect()
+                projection.apply(&x)?.chunks(DIGITS).map(base_3_number).collect()
             }
         })
     }
@@ -158,14 +172,15 @@ impl S3 {
 impl SpeechModel for S3 {
     fn tokenize(&mut self, mel: Tensor) -> Result<Vec<u32>> {
         let mut x: Vec<f32> = bytemuck::pod_collect_to_vec(mel.permute(&[0, 2, 1]).bytes());
-        for ((convolution, stride), channels) in self.convolutions.iter().zip([BINS, self.width]) {
-            x = convolution.apply(&neighbourhoods(&x, channels, *stride), rows::gelu)?;
+        for convolution in &self.convolutions {
+            x = convolution.apply_with_gelu(&x)?;
         }
         let frames = x.len() / self.width;
         if let Some(positions) = &self.positions {
             ensure!(
                 x.len() <= positions.len(),
-                "the model has {} positions, and a window needs {frames}\nhelp: set a shorter `window`",
+                "the model has {} positions, and a window needs {frames}\n\
+                 help: set a shorter `window`",
                 positions.len() / self.width
             );
             rows::add(&mut x, positions);
@@ -178,19 +193,35 @@ impl SpeechModel for S3 {
     }
 }
 
-/// Every `stride`th frame with the one on each side, so that a convolution is one product.
+/// Of equal scores, the first wins.
+fn index_of_greatest(scores: &[f32]) -> u32 {
+    let mut best = 0;
+    for index in 1..scores.len() {
+        if scores[index] > scores[best] {
+            best = index;
+        }
+    }
+    best as u32
+}
+
+/// Rounds each value to a digit from 0 to 2. The first digit is the least significant.
+fn base_3_number(values: &[f32]) -> u32 {
+    let digits = values.iter().map(|value| ((value.tanh() * 0.999).round_ties_even() + 1.0) as u32);
+    digits.rev().fold(0, |number, digit| 3 * number + digit)
+}
+
+/// Joins every `stride`th frame with the one on each side, so that a convolution is one product.
 fn neighbourhoods(x: &[f32], channels: usize, stride: usize) -> Vec<f32> {
-    let mut all = vec![0.0; (x.len() / channels).div_ceil(stride) * 3 * channels];
-    parallel::rows(&mut all, 3 * channels, |index, row| {
+    let mut joined = vec![0.0; (x.len() / channels).div_ceil(stride) * 3 * channels];
+    parallel::rows(&mut joined, 3 * channels, |index, row| {
         for tap in 0..3 {
-            let frame =
-                (index * stride + tap).checked_sub(1).and_then(|at| x.chunks(channels).nth(at));
-            row[tap..]
-                .iter_mut()
-                .step_by(3)
-                .zip(frame.unwrap_or_default())
-                .for_each(|(slot, value)| *slot = *value);
+            // A frame beyond either end is left as zeros.
+            let position = (index * stride + tap).checked_sub(1);
+            let frame = position.and_then(|at| x.chunks(channels).nth(at)).unwrap_or_default();
+            for (slot, value) in row[tap..].iter_mut().step_by(3).zip(frame) {
+                *slot = *value;
+            }
         }
     });
-    all
+    joined
 }

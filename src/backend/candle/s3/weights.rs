@@ -11,21 +11,23 @@ use regex::Regex;
 use crate::backend::candle::archive::{Archive, Entry};
 use crate::backend::candle::matrix::Raw;
 use crate::backend::onnx::proto::{self, Node};
-use crate::value::Variant;
+use crate::task::speech::Variant;
 
 pub const POSITIONS: &str = "encoder.positional_embedding";
 pub const CODEBOOK: &str = "quantizer._codebook.embed";
 pub const PROJECTION: &str = "quantizer._codebook.project_down";
 
+/// The weights that have not been taken, in PyTorch's layout whichever file they come from.
 pub struct Weights {
     archive: Archive,
     /// ONNX holds each matrix with its inputs down and its outputs across.
     transposed: bool,
-    /// Of the first convolution, where the file says.
+    /// The stride of the first convolution, which only an ONNX file states.
     stride: Option<usize>,
 }
 
 impl Weights {
+    /// Opens a `.safetensors` file, or takes a file of any other name for ONNX.
     pub fn open(path: &Path) -> Result<Self> {
         let mut weights = Self { archive: Archive::default(), transposed: false, stride: None };
         if path.extension().is_some_and(|ending| ending == "safetensors") {
@@ -46,50 +48,50 @@ impl Weights {
             .filter(|tensor| tensor.is_weight())
             .map(|tensor| (tensor.name.as_str(), tensor))
             .collect();
-        let (mut convolutions, mut placed) = (0, HashSet::new());
+        let mut convolutions = 0;
+        let mut placed = HashSet::new();
         self.transposed = true;
         for node in &graph.nodes {
             // Exporters keep one copy of equal weights, and pass it on through these.
             if let ("Identity", [from], [to]) =
                 (node.operator.as_str(), &node.inputs[..], &node.outputs[..])
             {
-                tensors.extend(tensors.get(from.as_str()).map(|&tensor| (to.as_str(), tensor)));
+                if let Some(&tensor) = tensors.get(from.as_str()) {
+                    tensors.insert(to, tensor);
+                }
                 continue;
             }
             if node.operator == "Conv" && !node.name.contains("blocks.") {
                 convolutions += 1;
-                self.stride = self.stride.or(Some(node.integer("strides").unwrap_or(1) as usize));
+                self.stride.get_or_insert(node.integer("strides").unwrap_or(1) as usize);
             }
-            for (position, tensor) in node
-                .inputs
-                .iter()
-                .enumerate()
-                .filter_map(|(at, input)| Some((at, *tensors.get(input.as_str())?)))
-            {
-                match place(node, position, tensor.dims.len(), convolutions) {
+            for (position, input) in node.inputs.iter().enumerate() {
+                let Some(&tensor) = tensors.get(input.as_str()) else { continue };
+                match weight_name(node, position, tensor.dims.len(), convolutions) {
                     Some(name) => {
                         ensure!(
                             self.archive.entry(&name).is_none(),
                             "cannot place the weight {}: there already is a {name}",
                             tensor.name
                         );
-                        self.archive.add(name, entry(tensor, path, &file)?)?;
+                        self.archive.add(name, archive_entry(tensor, path, &file)?)?;
                     }
-                    // Its other constants are the codebook again, and the powers of three.
+                    // The quantiser's other constants repeat the codebook, or are powers of three.
                     None if node.name.contains("quantizer") => {}
                     None => continue,
                 }
                 placed.insert(tensor.name.as_str());
             }
         }
-        let stray = graph
-            .initializers
-            .iter()
-            .find(|tensor| tensor.is_weight() && !placed.contains(tensor.name.as_str()));
-        stray.map_or(Ok(()), |tensor| bail!("cannot place the weight {}", tensor.name))
+        for tensor in &graph.initializers {
+            if tensor.is_weight() && !placed.contains(tensor.name.as_str()) {
+                bail!("cannot place the weight {}", tensor.name);
+            }
+        }
+        Ok(())
     }
 
-    /// What the file says, which `asked` must not contradict.
+    /// Finds which variant the file holds. It is an error if `asked` names another.
     pub fn variant(&self, asked: Option<Variant>, path: &Path) -> Result<Variant> {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         let found = match (self.archive.entry(POSITIONS), self.stride) {
@@ -113,18 +115,15 @@ impl Weights {
         }
     }
 
+    /// Whether there is a weight of this name that has not been taken.
     pub fn has(&self, name: &str) -> bool {
         self.archive.entry(name).is_some()
     }
 
-    /// As PyTorch has it.
+    /// A weight's shape, as PyTorch has it.
     pub fn shape(&self, name: &str) -> Result<Vec<usize>> {
-        let mut shape = self
-            .archive
-            .entry(name)
-            .with_context(|| format!("it has no weight {name}"))?
-            .shape
-            .clone();
+        let entry = self.archive.entry(name).with_context(|| format!("it has no weight {name}"))?;
+        let mut shape = entry.shape.clone();
         ensure!(!shape.is_empty() && !shape.contains(&0), "the weight {name} is empty");
         if self.is_transposed(name, &shape) {
             shape.reverse();
@@ -132,29 +131,27 @@ impl Weights {
         Ok(shape)
     }
 
-    /// A weight that must have this shape, row-major.
+    /// Reads a weight, which must have this shape, row after row.
     pub fn take(&mut self, name: &str, shape: &[usize]) -> Result<Vec<f32>> {
         if self.is_transposed(name, shape) {
-            let (stored, [rows, columns]) =
-                (self.archive.take(name, &[shape[1], shape[0]])?.floats()?, [shape[0], shape[1]]);
-            let mut values = vec![0.0; stored.len()];
-            // A few rows at a time, so that both sides stay in the cache.
-            for first in (0..rows).step_by(8) {
-                for (column, across) in stored.chunks_exact(rows).enumerate() {
-                    (first..rows.min(first + 8))
-                        .for_each(|row| values[row * columns + column] = across[row]);
-                }
-            }
-            return Ok(values);
+            let stored = self.archive.take(name, &[shape[1], shape[0]])?.floats()?;
+            return Ok(transpose(&stored, shape[0], shape[1]));
         }
         self.archive.take(name, shape)?.floats()
     }
 
+    /// Reads a matrix that has any number of rows of this width.
+    pub fn take_table(&mut self, name: &str, width: usize) -> Result<Vec<f32>> {
+        let rows = self.shape(name)?[0];
+        self.take(name, &[rows, width])
+    }
+
+    /// Makes sure that every weight was taken.
     pub fn finish(self) -> Result<()> {
-        self.archive
-            .remaining()
-            .next()
-            .map_or(Ok(()), |name| bail!("cannot place the weight {name}"))
+        if let Some(name) = self.archive.remaining().next() {
+            bail!("cannot place the weight {name}");
+        }
+        Ok(())
     }
 
     fn is_transposed(&self, name: &str, shape: &[usize]) -> bool {
@@ -162,6 +159,7 @@ impl Weights {
     }
 }
 
+/// Copies floats into a matrix with so many columns.
 pub fn raw(values: &[f32], columns: usize) -> Raw {
     Raw {
         kind: Kind::F32,
@@ -171,8 +169,27 @@ pub fn raw(values: &[f32], columns: usize) -> Raw {
     }
 }
 
+/// Turns a matrix that is stored column after column into one of `rows × columns`.
+fn transpose(stored: &[f32], rows: usize, columns: usize) -> Vec<f32> {
+    let mut values = vec![0.0; stored.len()];
+    // It goes a few rows at a time, so that both sides stay in the cache.
+    for first in (0..rows).step_by(8) {
+        for (column, stored_column) in stored.chunks_exact(rows).enumerate() {
+            for row in first..rows.min(first + 8) {
+                values[row * columns + column] = stored_column[row];
+            }
+        }
+    }
+    values
+}
+
 /// The name of the weight, of so many dimensions, that is a node's input at `position`.
-fn place(node: &Node, position: usize, dimensions: usize, convolutions: usize) -> Option<String> {
+fn weight_name(
+    node: &Node,
+    position: usize,
+    dimensions: usize,
+    convolutions: usize,
+) -> Option<String> {
     static IN_BLOCK: LazyLock<Regex> =
         LazyLock::new(|| Regex::new(r"blocks\.\d+/.*/").expect("the pattern is valid"));
     let part = match (node.operator.as_str(), position) {
@@ -180,10 +197,8 @@ fn place(node: &Node, position: usize, dimensions: usize, convolutions: usize) -
         _ => "weight",
     };
     if let Some(layer) = IN_BLOCK.find(&node.name) {
-        return Some(format!(
-            "encoder.{}{part}",
-            layer.as_str().replace('/', ".").replace("mlp.mlp", "mlp")
-        ));
+        let module = layer.as_str().replace('/', ".").replace("mlp.mlp", "mlp");
+        return Some(format!("encoder.{module}{part}"));
     }
     let input = &node.inputs[position];
     match node.operator.as_str() {
@@ -201,13 +216,16 @@ fn place(node: &Node, position: usize, dimensions: usize, convolutions: usize) -
     }
 }
 
-fn entry(tensor: &proto::Tensor, path: &Path, file: &[u8]) -> Result<Entry> {
+/// Finds an ONNX tensor's bytes, in the model's own file or in one beside it.
+fn archive_entry(tensor: &proto::Tensor, path: &Path, file: &[u8]) -> Result<Entry> {
     let shape =
         tensor.dims.iter().map(|&size| size.try_into()).collect::<Result<Vec<usize>, _>>()?;
-    let kind = [(1, Kind::F32), (10, Kind::F16), (16, Kind::BF16)]
-        .into_iter()
-        .find(|(code, _)| *code == tensor.element);
-    let kind = kind.map(|(_, kind)| kind).ok_or_else(|| format!("ONNX type {}", tensor.element));
+    let kind = match tensor.element {
+        proto::FLOAT => Ok(Kind::F32),
+        proto::FLOAT16 => Ok(Kind::F16),
+        proto::BFLOAT16 => Ok(Kind::BF16),
+        other => Err(format!("ONNX type {other}")),
+    };
     if let Some(location) = tensor.external("location") {
         let offset = tensor.external("offset").map_or(Ok(0), str::parse)?;
         return Ok(Entry { file: path.with_file_name("").join(location), offset, kind, shape });

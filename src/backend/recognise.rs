@@ -1,0 +1,112 @@
+//! Which backend and task a file, folder or repository is for. Start at [`recognise`].
+
+use std::path::Path;
+
+use anyhow::{Result, bail};
+
+use super::candle::ARCHITECTURES;
+use crate::assets::{self, Store};
+use crate::files;
+use crate::spec::{Form, Source};
+use crate::task::{StarterModel, generate, infer, speech, tokenize};
+
+/// The files that are taken for models when none is named.
+pub const FILE_ENDINGS: [&str; 4] = [".onnx", ".tflite", ".gguf", "tokenizer.json"];
+
+const HELP: &str = "help: give a .onnx, .tflite, .gguf or tokenizer.json file, \
+                    or a Hugging Face model's folder or hf:// repository";
+
+/// Two models that need no file.
+pub fn built_in_models() -> Vec<StarterModel> {
+    let models = ["cl100k_base", "o200k_base"].map(|encoding| StarterModel {
+        name: encoding.into(),
+        task: tokenize::NAME,
+        backend: "tiktoken",
+        encoding: Some(encoding),
+        ..StarterModel::default()
+    });
+    models.into()
+}
+
+/// The models to make of one source. That is one, unless two backends should be compared on it.
+pub fn recognise(source: &str, store: &mut Store) -> Result<Vec<StarterModel>> {
+    let source = source.trim_end_matches('/');
+    let path = Path::new(source);
+    let lower_case = source.to_lowercase();
+    let (task, backend) = match lower_case.rsplit_once('.').map(|(_, ending)| ending) {
+        _ if path.is_dir() => return recognise_folder(source, store),
+        Some("onnx") => (infer::NAME, "onnx"),
+        Some("tflite") => (infer::NAME, "tflite"),
+        Some("gguf") => (generate::NAME, "candle"),
+        Some("json") => (tokenize::NAME, "tokenizers"),
+        _ if source.starts_with("hf://") => return recognise_folder(source, store),
+        _ if path.exists() => bail!("{source} is of no kind that init knows\n{HELP}"),
+        _ => bail!("{source} does not exist\n{HELP}"),
+    };
+    // Every tokenizer's file has the same name, so its folder's says more.
+    let folder = path.parent().filter(|_| path.ends_with("tokenizer.json"));
+    let model = StarterModel {
+        name: model_name(folder.and_then(Path::file_name).or(path.file_stem())),
+        task,
+        backend,
+        path: Some(source.into()),
+        is_for_edge_tpu: lower_case.ends_with("_edgetpu.tflite"),
+        bytes: find(source, store)?.size,
+        ..StarterModel::default()
+    };
+    if backend == "onnx" && model.name.starts_with("speech_tokenizer_v") {
+        let twins = ["onnx", "candle"].map(|backend| StarterModel {
+            name: format!("{}-{backend}", model.name),
+            task: speech::NAME,
+            backend,
+            ..model.clone()
+        });
+        return Ok(twins.into());
+    }
+    Ok(vec![model])
+}
+
+fn recognise_folder(source: &str, store: &mut Store) -> Result<Vec<StarterModel>> {
+    let name = model_name(Path::new(source).file_name());
+    let config =
+        find(&format!("{source}/config.json"), store).and_then(|file| files::read_json(&file.path));
+    if config.is_ok_and(|config| ARCHITECTURES.iter().any(|known| config["model_type"] == *known)) {
+        return Ok(vec![StarterModel {
+            name,
+            task: generate::NAME,
+            backend: "candle",
+            path: Some(source.into()),
+            is_folder: true,
+            ..StarterModel::default()
+        }]);
+    }
+    let mut last_cause = String::new();
+    for inner in ["model.onnx", "onnx/model.onnx", "tokenizer.json"] {
+        let inner = format!("{source}/{inner}");
+        match find(&inner, store) {
+            Ok(_) => {
+                let models = recognise(&inner, store)?.into_iter();
+                return Ok(models
+                    .map(|model| StarterModel { name: name.clone(), ..model })
+                    .collect());
+            }
+            Err(cause) => last_cause = format!("{cause:#}"),
+        }
+    }
+    bail!(
+        "{source} has no language model that runner implements, \
+         no model.onnx and no tokenizer.json: {last_cause}\n{HELP}"
+    )
+}
+
+fn find(path: &str, store: &mut Store) -> Result<assets::File> {
+    let source = Source::Path(path.replace("${", "$${"));
+    Ok(store.find(&source, Form::File, Path::new(""))?.files[0].clone())
+}
+
+/// A file's or folder's name, without any `@revision`.
+fn model_name(file_name: Option<&std::ffi::OsStr>) -> String {
+    let file_name = file_name.unwrap_or_default().to_string_lossy();
+    let name = file_name.split('@').find(|part| !part.is_empty()).unwrap_or("model");
+    name.replace(char::is_control, " ")
+}

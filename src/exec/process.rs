@@ -1,0 +1,230 @@
+//! One live worker: what is sent to it, what it writes, and its limits. Start at [`Process`].
+
+use std::collections::VecDeque;
+use std::io::{self, Write};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, anyhow, bail};
+use bytesize::ByteSize;
+use itertools::Itertools;
+use nix::poll::PollFlags;
+use nix::sys::signal::Signal;
+use serde::Serialize;
+
+use super::child::Child;
+use super::pipe::{self, Lines, Pipe};
+use super::{Interrupted, Launch, signals};
+use crate::value::Unavailable;
+use crate::{console, machine};
+
+const MEMORY_CHECK_PERIOD: Duration = Duration::from_millis(20);
+
+/// A worker died of a signal.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Crashed(String);
+
+/// A worker that has been started. Dropping it kills the worker, and all that it started.
+pub struct Process {
+    child: Child,
+    /// This stays open to the end: its closing tells a remote worker that we are gone.
+    stdin: Pipe,
+    stdout: Pipe,
+    stderr: Pipe,
+    unsent: VecDeque<u8>,
+    lines: Lines,
+    stderr_tail: StderrTail,
+    status: Option<ExitStatus>,
+    timeout: Duration,
+    /// How long we have waited for it, which is what `timeout` limits.
+    waited: Duration,
+    /// A launcher that has written nothing yet may be waiting in a cluster's queue.
+    is_queued: bool,
+    memory_limit: Option<u64>,
+    next_memory_check: Instant,
+}
+
+impl Process {
+    pub fn start(launch: &Launch) -> Result<Self> {
+        signals::check()?;
+        let mut child = Child::start(launch)?;
+        console::trace(|| {
+            let words = launch.command.iter().map(String::as_str);
+            let command = shlex::try_join(words).unwrap_or_default();
+            format!("worker {}: started in {}: {command}", child.id(), launch.folder.display())
+        });
+        Ok(Self {
+            stdin: Pipe::new(child.process.stdin.take())?,
+            stdout: Pipe::new(child.process.stdout.take())?,
+            stderr: Pipe::new(child.process.stderr.take())?,
+            child,
+            unsent: VecDeque::new(),
+            lines: Lines::default(),
+            stderr_tail: StderrTail::default(),
+            status: None,
+            timeout: launch.timeout,
+            waited: Duration::ZERO,
+            is_queued: launch.is_launcher,
+            memory_limit: launch.memory_limit,
+            next_memory_check: Instant::now(),
+        })
+    }
+
+    /// Queues a message as one line of JSON. It is written while we wait for the answer.
+    pub fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        let line = serde_json::to_string(message)?;
+        // What a launcher is sent holds the values of `env`. The far side logs the request itself.
+        if !self.is_queued {
+            console::trace(|| format!("worker {}: request: {line}", self.child.id()));
+        }
+        self.unsent.extend(line.bytes().chain([b'\n']));
+        Ok(())
+    }
+
+    /// Waits for the next line of its stdout. Returns `None` once it has exited with 0.
+    pub fn next_line(&mut self) -> Result<Option<Vec<u8>>> {
+        loop {
+            if let Some(line) = self.lines.pop() {
+                return Ok(Some(line));
+            }
+            if let Some(status) = self.status {
+                return self.check_exit(status).map(|()| None);
+            }
+            let start = Instant::now();
+            let was_queued = self.is_queued;
+            self.wait().map_err(|error| self.stderr_tail.explain(error))?;
+            if !was_queued {
+                self.waited += start.elapsed();
+            }
+        }
+    }
+
+    /// The end of what it has written to stderr.
+    pub fn stderr(&self) -> &StderrTail {
+        &self.stderr_tail
+    }
+
+    /// Moves what can be moved through the pipes. If that gave no news, sleeps until there is some.
+    fn wait(&mut self) -> Result<()> {
+        signals::clear();
+        signals::check()?;
+        // This is asked first, so that all that an ended worker wrote is read below.
+        self.status = self.child.exit_status()?;
+        self.stdin.write(&mut self.unsent);
+        let written = self.stdout.read();
+        self.is_queued &= written.is_empty();
+        self.read_stderr();
+        self.lines.push(&written)?;
+        if let Some(status) = self.status {
+            // A line that a crash cut short is not the cause worth reporting.
+            return if status.success() { self.lines.push(b"\n") } else { Ok(()) };
+        }
+        let wake = self.check_limits()?;
+        if !written.is_empty() {
+            return Ok(());
+        }
+        let pipes = [
+            self.stdin.wake_on(PollFlags::POLLOUT).filter(|_| !self.unsent.is_empty()),
+            self.stdout.wake_on(PollFlags::POLLIN),
+            self.stderr.wake_on(PollFlags::POLLIN),
+        ];
+        pipe::sleep(wake, pipes.into_iter().flatten().collect())
+    }
+
+    fn read_stderr(&mut self) {
+        let bytes = self.stderr.read();
+        if console::is_verbose() {
+            for line in String::from_utf8_lossy(&bytes).lines() {
+                console::say(&format!("worker {}: stderr: {line}", self.child.id()));
+            }
+        } else if self.is_queued && self.status.is_none() {
+            // Only the launcher can tell the user what it is waiting for.
+            let _ = io::stderr().write_all(&bytes);
+        }
+        self.stderr_tail.push(&bytes);
+    }
+
+    /// Fails if it is over its time or its memory, and otherwise says when to look again.
+    fn check_limits(&mut self) -> Result<Instant> {
+        let now = Instant::now();
+        if self.waited >= self.timeout {
+            bail!(
+                "the worker timed out after {}\n\
+                 help: raise `timeout` under [run], or make fewer calls",
+                humantime::format_duration(self.timeout)
+            );
+        }
+        let deadline = now + (self.timeout - self.waited);
+        let Some(limit) = self.memory_limit else { return Ok(deadline) };
+        if now >= self.next_memory_check {
+            check_memory(machine::resident_bytes(self.child.id()), limit)?;
+            self.next_memory_check = now + MEMORY_CHECK_PERIOD;
+        }
+        Ok(deadline.min(self.next_memory_check))
+    }
+
+    fn check_exit(&self, status: ExitStatus) -> Result<()> {
+        if status.success() {
+            return Ok(());
+        }
+        if let Some(code) = status.code() {
+            return Err(self.stderr_tail.explain(anyhow!("the worker exited with status {code}")));
+        }
+        let signal = status.signal().and_then(|number| Signal::try_from(number).ok());
+        let cause = match signal {
+            Some(Signal::SIGKILL) => "SIGKILL (as happens when the machine runs out of memory)",
+            Some(signal) => signal.as_str(),
+            None => "a signal",
+        };
+        let error = self.stderr_tail.explain(anyhow!("the worker was killed by {cause}"));
+        Err(Crashed(error.to_string()).into())
+    }
+}
+
+/// Fails if a worker's resident memory is over its `memory_limit`.
+pub fn check_memory(resident: u64, limit: u64) -> Result<()> {
+    if resident > limit {
+        bail!(
+            "the worker held {} of memory, over its `memory_limit` of {}",
+            ByteSize(resident),
+            ByteSize(limit)
+        );
+    }
+    Ok(())
+}
+
+/// The end of a worker's stderr.
+#[derive(Clone, Default)]
+pub struct StderrTail(Vec<u8>);
+
+impl StderrTail {
+    const BYTES: usize = 4096;
+    const LINES: usize = 25;
+
+    /// Adds its last lines to an error, unless that is one which the worker did not cause.
+    pub fn explain(&self, error: anyhow::Error) -> anyhow::Error {
+        if error.is::<Interrupted>() || error.is::<Unavailable>() {
+            return error;
+        }
+        let text = String::from_utf8_lossy(&self.0);
+        let telling =
+            text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("INFO: "));
+        let last_lines = telling.tail(Self::LINES).join("\n");
+        if last_lines.is_empty() {
+            return error;
+        }
+        anyhow!("{error:#}\nthe end of its stderr:\n{last_lines}")
+    }
+
+    /// Writes it to our own stderr.
+    pub fn pass_on(&self) {
+        let _ = io::stderr().write_all(&self.0);
+    }
+
+    fn push(&mut self, bytes: &[u8]) {
+        self.0.extend(bytes);
+        self.0.drain(..self.0.len().saturating_sub(Self::BYTES));
+    }
+}

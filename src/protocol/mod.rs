@@ -1,0 +1,93 @@
+//! The messages between the parent and a worker: one [`Request`], then [`Event`]s, each a line
+//! of JSON. `docs/workers.md` describes them for authors of workers.
+
+mod reply;
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::value::{Payload, Process, Runtime, Setup, Signature, Table, Unavailable};
+pub use reply::{Measurement, Reply};
+
+pub const VERSION: u32 = 1;
+
+pub const MAX_LINE_BYTES: usize = 64 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[schemars(title = "runner worker request")]
+pub struct Request {
+    pub protocol: u32,
+    #[serde(flatten)]
+    pub action: Action,
+    #[serde(flatten)]
+    pub setup: Setup,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "action", rename_all = "lowercase")]
+pub enum Action {
+    /// Answer with `signature`.
+    Describe,
+    /// Answer with `loaded`, `samples` and `output`.
+    Measure(Measure),
+    /// An untimed question of the task's own, such as `score`: answer with `output`.
+    #[serde(untagged)]
+    Ask(Question),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Measure {
+    pub data: Payload,
+    /// Untimed calls, made first.
+    pub warmup: usize,
+    /// Timed calls: exactly this many, or with `duration_ms`, at most this many.
+    pub timed: usize,
+    /// Stop after the first timed call that ends later than this.
+    pub duration_ms: Option<f64>,
+    /// An empty folder for the output's files.
+    pub output_folder: PathBuf,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Question {
+    #[schemars(extend("not" = { "enum": ["describe", "measure"] }))]
+    pub action: String,
+    pub data: Payload,
+    #[serde(flatten)]
+    pub arguments: Table,
+    /// An empty folder for the answer's files.
+    pub output_folder: PathBuf,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "event", rename_all = "lowercase")]
+#[schemars(title = "runner worker event")]
+pub enum Event {
+    /// The model's inputs and outputs. With no inputs, the spec alone shapes the tensors.
+    Signature(Signature),
+    Loaded(Runtime),
+    /// Optional, and never from within the timed calls.
+    Progress {
+        message: String,
+    },
+    Samples(Process),
+    /// The task's output; `docs/workers.md` has each task's form.
+    Output {
+        output: Value,
+    },
+    Error {
+        message: String,
+        /// A library or device is missing: an optional model is skipped, not failed.
+        #[serde(default)]
+        unavailable: bool,
+    },
+}
+
+impl From<&anyhow::Error> for Event {
+    fn from(error: &anyhow::Error) -> Self {
+        Self::Error { message: format!("{error:#}"), unavailable: error.is::<Unavailable>() }
+    }
+}

@@ -1,0 +1,127 @@
+//! Gathers one worker's events. Any program can be a worker, so nothing is taken on trust.
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde_json::Value;
+
+use super::{Event, Measure};
+use crate::value::{MAX_SAMPLES, POSSIBLE_MS, Process, Runtime, Signature, Unavailable};
+
+/// The events of one process so far.
+#[derive(Default)]
+pub struct Reply {
+    signature: Option<Signature>,
+    runtime: Option<Runtime>,
+    process: Option<Process>,
+    output: Option<Value>,
+}
+
+/// A whole answer to `measure`, whose figures are possible.
+pub struct Measurement {
+    pub runtime: Runtime,
+    pub process: Process,
+    /// Only the task can check this.
+    pub output: Value,
+}
+
+impl Reply {
+    /// Takes one line, and returns its message if it is progress.
+    pub fn take(&mut self, line: &[u8]) -> Result<Option<String>> {
+        if line.trim_ascii().is_empty() {
+            return Ok(None);
+        }
+        match parse(line)? {
+            Event::Signature(signature) => set_once(&mut self.signature, signature, "signature")?,
+            Event::Loaded(runtime) => set_once(&mut self.runtime, runtime, "loaded")?,
+            Event::Samples(process) => set_once(&mut self.process, process, "samples")?,
+            Event::Output { output } => set_once(&mut self.output, output, "output")?,
+            Event::Progress { message } => return Ok(Some(message)),
+            Event::Error { message, unavailable: true } => bail!(Unavailable(message)),
+            Event::Error { message, unavailable: false } => bail!(message),
+        }
+        Ok(None)
+    }
+
+    /// The answer to `describe`.
+    pub fn signature(self) -> Result<Signature> {
+        self.signature.context("the worker ended without answering `describe` with a `signature`")
+    }
+
+    /// The answer to `measure`.
+    pub fn measurement(mut self, asked: &Measure) -> Result<Measurement> {
+        let runtime = self.runtime.take().context("the worker ended without a `loaded` event")?;
+        let process = self.process.take().context("the worker ended without its `samples`")?;
+        check_samples(&process, asked)?;
+        check_figures(&process)?;
+        if let Some(coverage) = &runtime.coverage
+            && coverage.nodes > coverage.total_nodes
+        {
+            bail!(
+                "the worker's `coverage` has {} of {} nodes",
+                coverage.nodes,
+                coverage.total_nodes
+            );
+        }
+        Ok(Measurement { runtime, process, output: self.output()? })
+    }
+
+    /// The answer to a task's own question.
+    pub fn output(self) -> Result<Value> {
+        self.output
+            .filter(|output| !output.is_null())
+            .context("the worker ended without an `output`")
+    }
+}
+
+fn parse(line: &[u8]) -> Result<Event> {
+    serde_json::from_slice(line).map_err(|cause| {
+        let start = String::from_utf8_lossy(&line[..line.len().min(200)]);
+        anyhow!(
+            "the worker wrote a line that is not a JSON event ({cause}): {}\n\
+             help: keep stdout for the protocol, and print to stderr",
+            start.trim_end()
+        )
+    })
+}
+
+fn set_once<T>(slot: &mut Option<T>, value: T, event: &str) -> Result<()> {
+    if slot.replace(value).is_some() {
+        bail!("the worker sent `{event}` twice");
+    }
+    Ok(())
+}
+
+fn check_samples(process: &Process, asked: &Measure) -> Result<()> {
+    let samples = &process.samples_ms;
+    let count = samples.len();
+    if asked.duration_ms.is_none() && count != asked.timed {
+        bail!("the worker sent {count} samples, and {} were asked for", asked.timed);
+    }
+    if count == 0 || count > MAX_SAMPLES {
+        bail!("the worker sent {count} samples, and some were asked for");
+    }
+    if let Some(index) = samples.iter().position(|ms| !POSSIBLE_MS.contains(ms)) {
+        bail!(
+            "the worker's sample {index} is {} ms, which is no possible time: it must be above 0",
+            samples[index]
+        );
+    }
+    let first_tokens = &process.first_token_ms;
+    let are_within_calls = first_tokens.len() == count
+        && first_tokens.iter().zip(samples).all(|(first, call)| *first > 0.0 && first <= call);
+    if !first_tokens.is_empty() && !are_within_calls {
+        bail!("the worker's `first_token_ms` must have one time within each timed call");
+    }
+    Ok(())
+}
+
+fn check_figures(process: &Process) -> Result<()> {
+    for (name, ms) in [("load_ms", process.load_ms), ("cpu_ms", process.cpu_ms)] {
+        if ms < 0.0 {
+            bail!("the worker's `{name}` is {ms}, and a time cannot be negative");
+        }
+    }
+    if process.peak_rss_bytes == 0 {
+        bail!("the worker's `peak_rss_bytes` is 0, and every process has some memory");
+    }
+    Ok(())
+}

@@ -1,0 +1,124 @@
+//! What a run has finished, a line for each process, so that `--resume` can go on from there.
+//! Start at [`Journal`].
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::cell::ProcessResult;
+use crate::files;
+use crate::run::prepare::{Failure, Plan, Resolved};
+use crate::spec::{Invalid, expand};
+
+/// Waiting for the disk after each of many quick processes would cost more than they do.
+const SYNC_PERIOD: Duration = Duration::from_millis(200);
+
+/// A failure is kept too: a resumed run must not forget that a cell crashed.
+#[derive(Serialize, Deserialize)]
+pub struct Entry {
+    pub cell: String,
+    pub outcome: Result<ProcessResult, Failure>,
+}
+
+/// Whatever must be the same for two runs' processes to count together, each under its name.
+#[derive(Serialize, Deserialize)]
+pub struct Fingerprint(IndexMap<String, String>);
+
+impl Fingerprint {
+    pub fn of(plan: &Plan, resolved: &Resolved, platform: &str) -> Self {
+        let mut parts = IndexMap::from([
+            (
+                "the spec, with the flags that override it,".to_owned(),
+                files::sha256(plan.document.root.to_string().as_bytes()),
+            ),
+            ("the kind of machine".to_owned(), platform.into()),
+            ("runner's version".to_owned(), env!("CARGO_PKG_VERSION").into()),
+        ]);
+        parts
+            .extend(resolved.assets.iter().map(|asset| (asset.path.clone(), asset.sha256.clone())));
+        let mut hashes = HashMap::new();
+        for (index, job) in plan.jobs.iter().enumerate().filter(|(_, job)| job.chosen) {
+            let command = job.needs.command.iter().flat_map(|word| expand(word)).collect_vec();
+            let env = job.cell.model.env.values().flat_map(|value| expand(&value.0)).collect_vec();
+            let mut content = format!("{command:?}{env:?}");
+            // A worker's script, and a library that the environment names, are no assets.
+            let scripts = command.iter().map(|word| plan.document.folder().join(word));
+            let unpinned = resolved.jobs[&index].iter().filter(|files| files.pinned.is_none());
+            for path in scripts.chain(unpinned.filter_map(|files| files.library.clone())) {
+                let sha256 = hashes.entry(path).or_insert_with_key(|path| {
+                    path.is_file().then(|| files::sha256_of_file(path).ok())
+                });
+                content += &format!("{sha256:?}");
+            }
+            let name = format!("the program or environment of {}", job.cell.label.id);
+            parts.insert(name, files::sha256(content.as_bytes()));
+        }
+        Self(parts)
+    }
+
+    fn first_change<'a>(&'a self, now: &'a Self) -> Option<&'a String> {
+        self.0.keys().chain(now.0.keys()).find(|&name| self.0.get(name) != now.0.get(name))
+    }
+}
+
+pub struct Journal {
+    path: PathBuf,
+    file: File,
+    synced: Instant,
+}
+
+impl Journal {
+    /// Opens the journal at `path`, and returns what it already holds.
+    pub fn open(path: PathBuf, now: &Fingerprint) -> Result<(Self, Vec<Entry>)> {
+        let bytes = fs::read(&path).unwrap_or_default();
+        // A kill or a power cut can leave the last line unfinished.
+        let mut lines =
+            bytes.split_inclusive(|&byte| byte == b'\n').filter(|line| line.ends_with(b"\n"));
+        let mut entries = Vec::new();
+        let mut whole = 0;
+        if let Some(line) = lines.next()
+            && let Ok(then) = serde_json::from_slice::<Fingerprint>(line)
+        {
+            if let Some(changed) = then.first_change(now) {
+                let refusal = format!(
+                    "cannot resume: {changed} has changed since that run\n\
+                     help: put it back, or run without --resume to start again"
+                );
+                return Err(Invalid::new(refusal).into());
+            }
+            whole = line.len();
+            for line in lines {
+                let Ok(entry) = serde_json::from_slice(line) else { break };
+                whole += line.len();
+                entries.push(entry);
+            }
+        }
+        let file = File::options()
+            .create(true)
+            .append(true)
+            .open(&path)
+            .and_then(|file| file.set_len(whole as u64).map(|()| file));
+        let file = file.with_context(|| format!("cannot write {}", path.display()))?;
+        let mut journal = Self { path, file, synced: Instant::now() };
+        if whole == 0 {
+            journal.append(now)?;
+        }
+        Ok((journal, entries))
+    }
+
+    pub fn append(&mut self, line: &impl Serialize) -> Result<()> {
+        let mut written = self.file.write_all((serde_json::to_string(line)? + "\n").as_bytes());
+        if self.synced.elapsed() >= SYNC_PERIOD {
+            written = written.and_then(|()| self.file.sync_data());
+            self.synced = Instant::now();
+        }
+        written.with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}

@@ -1,0 +1,60 @@
+//! What stderr shows while cells are measured: a bar on a terminal, plain lines elsewhere.
+//!
+//! It is drawn between processes only, never by a timer: the parent must keep off the CPU.
+
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
+
+use crate::console;
+use crate::text::printable;
+
+pub struct Progress {
+    bar: ProgressBar,
+    began: Instant,
+    done: usize,
+    quiet: bool,
+}
+
+impl Progress {
+    pub fn new(quiet: bool) -> Self {
+        let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}")
+            .unwrap_or(ProgressStyle::default_bar());
+        Self { bar: ProgressBar::new(0).with_style(style), began: Instant::now(), done: 0, quiet }
+    }
+
+    /// Announces a process of the cell `id`, with `left` to go, itself included.
+    pub fn start(&mut self, id: &str, left: usize) {
+        if self.quiet {
+            return;
+        }
+        let each = self
+            .began
+            .elapsed()
+            .checked_div(self.done as u32)
+            .filter(|each| *each > Duration::ZERO);
+        let time = each
+            .map_or(String::new(), |each| format!(", {} left", HumanDuration(each * left as u32)));
+        let message = format!("{}{time}", printable(id).replace('\n', " "));
+        let total = self.done + left;
+        self.done += 1;
+        if self.bar.is_hidden() || console::is_verbose() {
+            console::say(&format!("[{}/{total}] {message}", self.done));
+        } else {
+            self.bar.set_length(total as u64);
+            self.bar.set_position(self.done as u64 - 1);
+            self.bar.set_message(message);
+            self.bar.force_draw();
+        }
+    }
+
+    pub fn say(&self, line: &str) {
+        self.bar.suspend(|| console::say(line));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        self.bar.finish_and_clear();
+    }
+}

@@ -1,0 +1,136 @@
+//! Describes each model and builds each input, once however many cells share it.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use anyhow::Result;
+use serde_json::Value;
+
+use super::resolve::Files;
+use super::worker::Worker;
+use super::{Failure, Job, Setting};
+use crate::protocol::{Action, Reply};
+use crate::spec::Table;
+use crate::task::{Preparation, Sources};
+use crate::value::{Payload, Signature};
+
+/// A cell that has all it needs to be measured.
+pub struct Ready {
+    pub worker: Worker,
+    pub input: Rc<Input>,
+    pub sources: Sources,
+    /// The package and version of its native runtime, if that is the pinned one.
+    pub pinned: Option<(&'static str, &'static str)>,
+}
+
+/// A prepared input.
+pub struct Input {
+    pub payload: Payload,
+    pub warnings: Vec<String>,
+}
+
+pub struct Preparer<'a> {
+    setting: &'a Setting<'a>,
+    /// The names of an input's keys and of the task's settings.
+    task_keys: Vec<String>,
+    /// These two are kept under a text of all that decides them.
+    signatures: HashMap<String, Result<Rc<Signature>, Failure>>,
+    inputs: HashMap<String, Result<Rc<Input>, Failure>>,
+}
+
+impl<'a> Preparer<'a> {
+    pub fn new(setting: &'a Setting) -> Self {
+        let schemas = setting.plan.task.schemas();
+        let task_keys =
+            [schemas.input_keys, schemas.settings].map(crate::schema::key_names).concat();
+        Self { setting, task_keys, signatures: HashMap::new(), inputs: HashMap::new() }
+    }
+
+    /// Prepares the job at `index`.
+    pub fn ready(&mut self, index: usize) -> Result<Ready, Failure> {
+        let job = self.job(index);
+        let worker = self.worker(index)?;
+        let input = self.input(job.input_from).map_err(|failure| match &job.needs.like {
+            Some(like) => {
+                failure.with_context(&format!("it gets its input from `{like}`, which has none"))
+            }
+            None => failure,
+        })?;
+        let files = self.files(index)?;
+        Ok(Ready { worker, input, sources: files.task_sources(), pinned: files.pinned })
+    }
+
+    /// Asks the job's worker what its model takes and gives.
+    pub fn signature(&mut self, index: usize) -> Result<Rc<Signature>, Failure> {
+        let job = self.job(index);
+        let worker = self.worker(index)?;
+        // A built-in backend's answer depends on its model alone; a user's worker may read anything.
+        let scope = if job.needs.command.is_empty() {
+            job.cell.label.model.clone()
+        } else {
+            job.cell.label.id_without_threads()
+        };
+        let Worker { setup, launch, .. } = &worker;
+        let key = format!("{:?}", (scope, &setup.options, &setup.files, &launch.command));
+        let signature = self.signatures.entry(key).or_insert_with(|| {
+            let (signature, _) = worker.ask(Action::Describe, &|_| {}, Reply::signature)?;
+            Ok(Rc::new(signature))
+        });
+        signature.clone()
+    }
+
+    fn job(&self, index: usize) -> &'a Job {
+        &self.setting.plan.jobs[index]
+    }
+
+    fn files(&self, index: usize) -> Result<&'a Files, Failure> {
+        let files = self.setting.resolved.jobs[&index].as_ref();
+        files.map_err(|reason| Failure::Unavailable(reason.clone()))
+    }
+
+    fn worker(&self, index: usize) -> Result<Worker, Failure> {
+        let Setting { plan, options, scratch, .. } = self.setting;
+        let input = self.input_keys(index)?;
+        let launcher = options.launcher.as_ref();
+        Ok(Worker::new(plan, self.job(index), self.files(index)?, input, scratch, launcher)?)
+    }
+
+    /// The job's input keys and task settings, with each file as its absolute path.
+    fn input_keys(&self, index: usize) -> Result<Table, Failure> {
+        let mut keys = self.job(index).cell.keys.table().clone();
+        keys.retain(|name, _| self.task_keys.contains(name));
+        for (name, asset) in &self.files(index)?.sources {
+            let path = Value::from(asset.path.to_string_lossy());
+            match name.split_once('.') {
+                Some((table, member)) => keys[table][member] = path,
+                None => keys[name] = path,
+            }
+        }
+        Ok(keys)
+    }
+
+    fn input(&mut self, index: usize) -> Result<Rc<Input>, Failure> {
+        let needs_signature = self.setting.plan.task.info().needs_signature;
+        let signature = if needs_signature { self.signature(index)? } else { Rc::default() };
+        let cell = &self.job(index).cell;
+        let keys = self.input_keys(index)?;
+        let key = format!("{:?}", (&cell.label.input, keys, &signature.inputs, cell.run.seed));
+        if !self.inputs.contains_key(&key) {
+            self.inputs.insert(key.clone(), self.build_input(index, &signature));
+        }
+        self.inputs[&key].clone()
+    }
+
+    fn build_input(&self, index: usize, signature: &Signature) -> Result<Rc<Input>, Failure> {
+        let job = self.job(index);
+        let mut preparation = Preparation {
+            sources: &self.files(index)?.task_sources(),
+            signature,
+            seed: job.cell.run.seed,
+            folder: &self.setting.scratch.empty_folder(&format!("input-{}", self.inputs.len()))?,
+            warnings: Vec::new(),
+        };
+        let payload = job.case.prepare(&mut preparation)?;
+        Ok(Rc::new(Input { payload, warnings: preparation.warnings }))
+    }
+}

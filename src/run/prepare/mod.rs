@@ -1,0 +1,113 @@
+//! All that comes before the first measurement: jobs, files and inputs. Start at [`Setting`].
+
+mod inputs;
+mod plan;
+mod resolve;
+mod scratch;
+mod worker;
+
+use std::path::Path;
+use std::rc::Rc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::Options;
+use crate::assets::Store;
+use crate::exec::Launcher;
+use crate::files;
+use crate::machine::Machine;
+use crate::value::{Signature, Unavailable};
+use inputs::Preparer;
+pub use inputs::Ready;
+pub use plan::{Job, Plan};
+pub use resolve::{Files, Resolved};
+pub use scratch::Scratch;
+
+/// What every later stage of one run works with.
+pub struct Setting<'a> {
+    pub plan: &'a Plan,
+    pub options: &'a Options,
+    /// Under a launcher, this is one that it starts workers on.
+    pub machine: Machine,
+    pub resolved: Resolved,
+    /// What was doubtful in finding the files.
+    pub warnings: Vec<String>,
+    pub scratch: Scratch,
+}
+
+impl<'a> Setting<'a> {
+    /// Finds or fetches every file, and claims a scratch folder under `out`.
+    pub fn new(plan: &'a Plan, options: &'a Options, machine: Machine, out: &Path) -> Result<Self> {
+        let mut store = Store::from_environment(options.offline);
+        let resolved = resolve::resolve(plan, &mut store)?;
+        let scratch = Scratch::open(out, &scratch_name(plan, options), options.resume)?;
+        Ok(Self { plan, options, machine, resolved, warnings: store.warnings, scratch })
+    }
+}
+
+/// The machine that workers will run on.
+pub fn machine(options: &Options) -> Result<Machine> {
+    options.launcher.as_ref().map_or_else(|| Ok(Machine::this_one()), Launcher::machine)
+}
+
+/// A quick run of a few cells, or another shard, must not take a long run's journal.
+fn scratch_name(plan: &Plan, options: &Options) -> String {
+    let mut name = plan.spec.name.clone();
+    let chosen: Vec<bool> = plan.jobs.iter().map(|job| job.chosen).collect();
+    if chosen.contains(&false) {
+        name += &format!(".{:.12}", files::sha256(format!("{chosen:?}").as_bytes()));
+    }
+    if options.verify {
+        name += ".verify";
+    }
+    name
+}
+
+/// Why a cell has no result.
+#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
+pub enum Failure {
+    /// Its file, library or device is missing.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Failed(String),
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        let reason = format!("{error:#}");
+        if error.is::<Unavailable>() { Self::Unavailable(reason) } else { Self::Failed(reason) }
+    }
+}
+
+impl Failure {
+    fn with_context(self, context: &str) -> Self {
+        match self {
+            Self::Unavailable(reason) => Self::Unavailable(format!("{context}: {reason}")),
+            Self::Failed(reason) => Self::Failed(format!("{context}: {reason}")),
+        }
+    }
+}
+
+/// A chosen job, ready to be measured or not.
+pub struct PreparedCell<'a> {
+    pub job: &'a Job,
+    pub ready: Result<Ready, Failure>,
+}
+
+/// Builds the input of each chosen job. Jobs that get the same input share it.
+pub fn cells<'a>(setting: &Setting<'a>) -> Vec<PreparedCell<'a>> {
+    let mut preparer = Preparer::new(setting);
+    let chosen = setting.plan.jobs.iter().enumerate().filter(|(_, job)| job.chosen);
+    chosen.map(|(index, job)| PreparedCell { job, ready: preparer.ready(index) }).collect()
+}
+
+/// The inputs and outputs of each job's model, as its worker describes them.
+pub fn describe(plan: &Plan, options: &Options) -> Result<Vec<Result<Signature, Failure>>> {
+    let folder = tempfile::tempdir()?;
+    let setting = Setting::new(plan, options, Machine::this_one(), folder.path())?;
+    let mut preparer = Preparer::new(&setting);
+    let signatures = (0..plan.jobs.len()).map(|index| preparer.signature(index));
+    Ok(signatures.map(|signature| signature.map(Rc::unwrap_or_clone)).collect())
+}

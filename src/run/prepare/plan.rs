@@ -1,0 +1,243 @@
+//! A spec, parsed down to each task's and backend's keys. Start at [`Plan`].
+//!
+//! This opens only the spec.
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use itertools::Itertools;
+
+use crate::backend::{self, Backend, Needs};
+use crate::check::{Rule, limit, parity};
+use crate::plan::{self, Cell, Shard};
+use crate::spec::{Bands, Document, Invalid, Key, Override, Problem, Spec, Want};
+use crate::task::{self, AnyCase, AnyTask};
+use crate::value::{Label, Metric};
+use crate::{machine, schema};
+
+pub struct Plan {
+    pub spec: Spec,
+    pub document: Document,
+    pub task: &'static dyn AnyTask,
+    /// Every cell of the spec, chosen or not.
+    pub jobs: Vec<Job>,
+    /// The rule of each `[[parity]]`, in their order.
+    pub parity_rules: Vec<Rc<dyn Rule>>,
+    pub shard: Option<Shard>,
+}
+
+/// A cell, with its keys parsed.
+pub struct Job {
+    pub cell: Cell,
+    pub backend: &'static Backend,
+    pub needs: Needs,
+    pub case: Rc<dyn AnyCase>,
+    /// The files that the task needs.
+    pub sources: Vec<Want>,
+    /// How its outputs, and then its speed and memory, are held against its goldens.
+    pub golden_rule: Rc<dyn Rule>,
+    pub bands: Bands,
+    /// The index of the job whose input this one gets: its own, unless its model has `like`.
+    pub input_from: usize,
+    /// Whether this run measures it.
+    pub chosen: bool,
+}
+
+impl Plan {
+    pub fn load(path: &Path, overrides: &[Override]) -> Result<Self, Invalid> {
+        Self::new(Document::read(path, overrides)?)
+    }
+
+    /// For a spec that is not on disk, but reads as if it were at `path`.
+    pub fn parse(path: &Path, text: String) -> Result<Self, Invalid> {
+        Self::new(Document::parse(path, text)?)
+    }
+
+    fn new(document: Document) -> Result<Self, Invalid> {
+        let spec = Spec::from_document(&document, &schema::SPEC)?;
+        let task = task::find(&spec.task).expect("the schema allows only the tasks that exist");
+        let jobs = jobs(&spec, &document, task).map_err(|problems| document.invalid(problems))?;
+        let parity_rules = spec.parity.iter().enumerate().map(|(index, parity)| {
+            let home = Key::of(&["parity", &index.to_string(), "tolerance"]);
+            task.read_rule(&[(&parity.tolerance, home), (&spec.tolerance, Key::of(&["tolerance"]))])
+        });
+        let parity_rules =
+            parity_rules.try_collect().map_err(|problem| document.invalid([problem]))?;
+        Ok(Self { spec, document, task, jobs, parity_rules, shard: None })
+    }
+
+    /// Keeps only the cells that one of the patterns picks.
+    pub fn choose(&mut self, patterns: &[String]) -> Result<(), Invalid> {
+        for job in self.jobs.iter_mut().filter(|_| !patterns.is_empty()) {
+            job.chosen = false;
+            for pattern in patterns {
+                job.chosen |= plan::picks(pattern, &job.cell.label)
+                    .map_err(|cause| Invalid::new(format!("--only {pattern}: {cause}")))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Keeps only the shard's part of the chosen cells.
+    pub fn split(&mut self, shard: Shard) {
+        let labels = self.chosen().map(|job| &job.cell.label).collect_vec();
+        let places: HashMap<&str, usize> =
+            labels.iter().enumerate().map(|(at, label)| (label.id.as_str(), at)).collect();
+        let compared = self.spec.parity.iter().flat_map(|parity| parity::pairs(parity, &labels));
+        // Alone in a shard, a skipped model would make it a run in which no cell ran.
+        let optional = self.chosen().filter(|job| job.cell.model.optional).filter_map(|job| {
+            let needed = self.chosen().find(|other| {
+                !other.cell.model.optional && other.cell.label.pairs_with(&job.cell.label)
+            })?;
+            Some([&job.cell.label, &needed.cell.label])
+        });
+        let links = compared
+            .chain(optional)
+            .map(|[one, other]| (places[one.id.as_str()], places[other.id.as_str()]));
+        let picks = shard.picks(labels.len(), links);
+        for (job, is_picked) in self.jobs.iter_mut().filter(|job| job.chosen).zip(picks) {
+            job.chosen = is_picked;
+        }
+        self.shard = Some(shard);
+    }
+
+    /// The jobs that this run measures.
+    pub fn chosen(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.iter().filter(|job| job.chosen)
+    }
+
+    /// The label of every job, chosen or not.
+    pub fn labels(&self) -> Vec<&Label> {
+        self.jobs.iter().map(|job| &job.cell.label).collect()
+    }
+}
+
+fn jobs(spec: &Spec, document: &Document, task: &dyn AnyTask) -> Result<Vec<Job>, Vec<Problem>> {
+    let cells = plan::cells(spec, document, task.info().default_counts, machine::usable_cores())?;
+    let (mut jobs, problems): (Vec<Job>, Vec<Vec<Problem>>) =
+        cells.into_iter().map(|cell| Job::new(cell, spec, task)).partition_result();
+    let mut problems = problems.concat();
+    problems.extend(unknown_metrics(spec, task));
+    if !problems.is_empty() {
+        return Err(problems);
+    }
+    for index in 0..jobs.len() {
+        match input_from(&jobs, index) {
+            Ok(other) => jobs[index].input_from = other,
+            Err(problem) => problems.push(problem),
+        }
+    }
+    if problems.is_empty() { Ok(jobs) } else { Err(problems) }
+}
+
+impl Job {
+    fn new(cell: Cell, spec: &Spec, task: &dyn AnyTask) -> Result<Self, Vec<Problem>> {
+        let keys = &cell.keys;
+        let backend = backend::find(&cell.model.backend, &spec.task)
+            .ok_or_else(|| vec![keys.key(&["backend"]).problem("there is no such backend")])?;
+        let golden_rule = task.read_rule(&[
+            (&cell.model.tolerance, keys.key(&["tolerance"])),
+            (&spec.tolerance, Key::of(&["tolerance"])),
+        ]);
+        match ((backend.needs)(keys), task.read_case(keys), golden_rule) {
+            (Ok(needs), Ok((case, sources)), Ok(golden_rule)) => Ok(Self {
+                bands: Bands::of(&[&cell.model.tolerance, &spec.tolerance]),
+                cell,
+                backend,
+                needs,
+                case,
+                sources,
+                golden_rule,
+                input_from: 0,
+                chosen: true,
+            }),
+            (needs, case, rule) => {
+                Err([needs.err(), case.err(), rule.err()].into_iter().flatten().collect())
+            }
+        }
+    }
+}
+
+fn input_from(jobs: &[Job], index: usize) -> Result<usize, Problem> {
+    let label = &jobs[index].cell.label;
+    let Some(like) = &jobs[index].needs.like else { return Ok(index) };
+    let key = Key::of(&["models", &label.model, "like"]);
+    let Some(found) = jobs
+        .iter()
+        .position(|job| job.cell.label.model == *like && job.cell.label.same_work(label))
+    else {
+        let input = &label.input;
+        return Err(key.problem(format!("`{like}` has no cell on the input `{input}` to share")));
+    };
+    if jobs[found].needs.like.is_some() {
+        let problem = key.problem(format!("`{like}` has a `like` of its own"));
+        return Err(problem.help("name a model that has none"));
+    }
+    Ok(found)
+}
+
+/// A worker may report figures of its own, so with one in the spec only a near miss is a typo.
+fn unknown_metrics(spec: &Spec, task: &dyn AnyTask) -> Vec<Problem> {
+    let info = task.info();
+    let mut known = vec![info.throughput.name];
+    known.extend(info.other_metrics.iter().map(|metric| metric.name));
+    known.push(limit::SPEEDUP);
+    known.extend(Metric::COMMON.map(|metric| metric.name));
+    known.extend(limit::LATENCY_FIGURES);
+    let has_worker = spec.models.values().any(|model| model.contains_key("command"));
+    let mut problems = Vec::new();
+    for (index, name) in spec.limit.iter().map(|limit| limit.metric.as_str()).enumerate() {
+        let is_known = known.contains(&name) || limit::latency_figure(name).is_some();
+        let is_near_miss = known
+            .iter()
+            .any(|other| other.len() > 5 && strsim::damerau_levenshtein(name, other) < 2);
+        if !is_known && (is_near_miss || !has_worker) {
+            let key = Key::of(&["limit", &index.to_string(), "metric"]);
+            let problem = key.problem(format!("the task `{}` has no metric `{name}`", spec.task));
+            problems.push(problem.suggest(name, known.iter().copied()));
+        }
+    }
+    problems
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::proptest;
+    use proptest::sample::{Index, select};
+
+    use super::*;
+
+    const SCRAPS: &[&str] =
+        &["\"", "[", "]", "{{ x }}", "\n", "=", "é", "0", "-", "\r", "nan", ".", "\u{2028}", ""];
+
+    proptest! {
+        #![proptest_config(crate::seeded(300))]
+
+        #[test]
+        fn a_damaged_spec_is_read_or_refused_with_a_place(
+            place: Index,
+            length in 0..4_usize,
+            scrap in select(SCRAPS),
+        ) {
+            let mut text = include_str!("../../../specs/coral.toml").chars().collect_vec();
+            let start = place.index(text.len() - length);
+            text.splice(start..start + length, scrap.chars());
+
+            if let Err(invalid) = Plan::parse(Path::new("s.toml"), text.into_iter().collect()) {
+                assert!(invalid.to_string().starts_with("s.toml:"), "{invalid}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_spec_with_a_stray_mark_at_the_start_of_any_line_is_refused_at_that_line() {
+        let lines = include_str!("../../../specs/coral.toml").lines().collect_vec();
+        for number in lines.iter().positions(|line| line.starts_with('[')) {
+            let text = format!("{}\n={}", lines[..number].join("\n"), lines[number..].join("\n"));
+            let invalid = Plan::parse(Path::new("s.toml"), text).err().unwrap().to_string();
+
+            assert!(invalid.starts_with(&format!("s.toml:{}:", number + 1)), "{invalid}");
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! Finds every file that a plan needs, before anything runs. Start at [`resolve`].
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::{Result, bail};
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+
+use super::plan::{Job, Plan};
+use crate::assets::{self, Asset, Store};
+use crate::backend::Loader;
+use crate::spec::{Key, Source, Want};
+use crate::task::{Found, FoundFile, Sources};
+use crate::{files, report};
+
+/// One job's files, by the names that its backend and its task gave them.
+#[derive(Default)]
+pub struct Files {
+    pub model: IndexMap<String, Rc<Asset>>,
+    pub sources: IndexMap<String, Rc<Asset>>,
+    /// The native runtime, where the model names none.
+    pub library: Option<PathBuf>,
+    /// That runtime's package and version, if it is the pinned one.
+    pub pinned: Option<(&'static str, &'static str)>,
+}
+
+impl Files {
+    /// One sha256 for each key of the model and input: its file's, or that of its files' hashes.
+    pub fn hashes(&self) -> IndexMap<String, String> {
+        let mut hashes = IndexMap::new();
+        for (name, asset) in self.model.iter().chain(&self.sources) {
+            let joined = asset.files.iter().map(|file| &file.sha256).join("");
+            match asset.files.len() {
+                0 => None,
+                // Class names are no part of an output that a golden keeps.
+                _ if name == "labels" => None,
+                1 => hashes.insert(name.clone(), joined),
+                _ => hashes.insert(name.clone(), files::sha256(joined.as_bytes())),
+            };
+        }
+        hashes
+    }
+
+    /// The input's files, as its task sees them.
+    pub fn task_sources(&self) -> Sources {
+        let mut sources = Sources::default();
+        for (name, asset) in &self.sources {
+            let files = asset.files.iter();
+            let files =
+                files.map(|file| FoundFile { name: file.name.clone(), path: file.path.clone() });
+            sources.0.insert(name.clone(), Found { many: asset.many, files: files.collect() });
+        }
+        sources
+    }
+}
+
+pub struct Resolved {
+    /// By job index: its files, or the reason for which it is skipped.
+    pub jobs: HashMap<usize, Result<Files, String>>,
+    pub assets: Vec<report::Asset>,
+}
+
+/// Finds or fetches the files of the chosen jobs. It fails if one that is not optional lacks any.
+pub fn resolve(plan: &Plan, store: &mut Store) -> Result<Resolved> {
+    let mut finder = Finder {
+        plan,
+        store,
+        found: HashMap::new(),
+        libraries: HashMap::new(),
+        assets: IndexSet::new(),
+        missing: IndexSet::new(),
+    };
+    let chosen = plan.jobs.iter().enumerate().filter(|(_, job)| job.chosen);
+    let needed = chosen.flat_map(|(index, job)| [job.input_from, index]).unique();
+    let mut jobs = needed.map(|index| (index, finder.files(&plan.jobs[index]))).collect_vec();
+    // Runtimes are large, so they are not fetched for a run that cannot start.
+    if finder.missing.is_empty() {
+        for (index, outcome) in &mut jobs {
+            if let Ok(files) = outcome
+                && let Err(reason) = finder.library(&plan.jobs[*index], files)
+            {
+                *outcome = Err(reason);
+            }
+        }
+    }
+    if !finder.missing.is_empty() {
+        bail!(finder.missing.iter().join("\n\nerror: "));
+    }
+    Ok(Resolved { jobs: jobs.into_iter().collect(), assets: finder.assets.into_iter().collect() })
+}
+
+struct Finder<'a> {
+    plan: &'a Plan,
+    store: &'a mut Store,
+    found: HashMap<(Key, Source), Result<Rc<Asset>, String>>,
+    libraries: HashMap<&'static str, Result<PathBuf, String>>,
+    assets: IndexSet<report::Asset>,
+    missing: IndexSet<String>,
+}
+
+impl Finder<'_> {
+    fn files(&mut self, job: &Job) -> Result<Files, String> {
+        if let Loader::Missing(feature) = job.backend.loader {
+            let reason = format!(
+                "this runner was built without the backend `{}`\n\
+                 help: build it with `--features {feature}`",
+                job.backend.name
+            );
+            return Err(self.note_lack(job, &job.cell.keys.key(&["backend"]), reason));
+        }
+        let mut lacks = Vec::new();
+        let model = self.find_all(job, &job.needs.wants, &mut lacks);
+        let sources = self.find_all(job, &job.sources, &mut lacks);
+        if !lacks.is_empty() {
+            return Err(lacks.join("\n"));
+        }
+        Ok(Files { model, sources, ..Files::default() })
+    }
+
+    fn find_all(
+        &mut self,
+        job: &Job,
+        wants: &[Want],
+        lacks: &mut Vec<String>,
+    ) -> IndexMap<String, Rc<Asset>> {
+        let mut found = IndexMap::new();
+        for want in wants {
+            match self.find(want) {
+                Ok(asset) => drop(found.insert(want.name.clone(), asset)),
+                Err(mut reason) => {
+                    if let Some(hint) =
+                        job.cell.model.hint.as_ref().filter(|_| is_models(&want.key))
+                    {
+                        reason += &format!("\nhelp: {}", hint.trim());
+                    }
+                    lacks.push(self.note_lack(job, &want.key, reason));
+                }
+            }
+        }
+        found
+    }
+
+    fn library(&mut self, job: &Job, files: &mut Files) -> Result<(), String> {
+        let Some(library) = job.needs.library.filter(|_| !files.model.contains_key("library"))
+        else {
+            return Ok(());
+        };
+        let fetched = self.libraries.entry(library.package).or_insert_with(|| {
+            assets::library(self.store, library).map_err(|error| format!("{error:#}"))
+        });
+        match fetched.clone() {
+            Ok(path) => files.library = Some(path),
+            Err(reason) => {
+                return Err(self.note_lack(job, &job.cell.keys.key(&["backend"]), reason));
+            }
+        }
+        let is_users = std::env::var_os(library.variable).is_some_and(|path| !path.is_empty());
+        files.pinned = (!is_users).then_some((library.package, library.version));
+        Ok(())
+    }
+
+    /// Notes that the run cannot start, unless what is lacking is an optional model's own.
+    fn note_lack(&mut self, job: &Job, key: &Key, reason: String) -> String {
+        if !(job.cell.model.optional && is_models(key)) {
+            self.missing.insert(format!("{}: `{key}`: {reason}", self.plan.document.locate(key)));
+        }
+        reason
+    }
+
+    fn find(&mut self, want: &Want) -> Result<Rc<Asset>, String> {
+        let find = || {
+            let asset =
+                self.store.find(&want.source, want.form, self.plan.document.base(&want.key));
+            let asset = asset.map_err(|error| format!("{error:#}"))?;
+            self.assets.extend(records(&want.source, &asset));
+            Ok(Rc::new(asset))
+        };
+        self.found.entry((want.key.clone(), want.source.clone())).or_insert_with(find).clone()
+    }
+}
+
+/// Whether a key was written in a model's table.
+fn is_models(key: &Key) -> bool {
+    key.0[0] == "models"
+}
+
+/// Each file under the name that the spec gives it.
+fn records(source: &Source, asset: &Asset) -> Vec<report::Asset> {
+    let written = match source {
+        Source::Path(path) => path,
+        Source::Download(download) => &download.url,
+    };
+    let folder = match written.find(['*', '?', '[']) {
+        None if asset.many => format!("{}/", written.trim_end_matches('/')),
+        glob_start => {
+            let literal = &written[..glob_start.unwrap_or(written.len())];
+            literal.trim_end_matches(|c| c != '/').into()
+        }
+    };
+    let mut records = Vec::new();
+    for (index, file) in asset.files.iter().enumerate() {
+        let is_the_named_file = index == 0 && !asset.many;
+        let path =
+            if is_the_named_file { written.clone() } else { format!("{folder}{}", file.name) };
+        records.push(report::Asset { path, size: file.size, sha256: file.sha256.clone() });
+    }
+    records
+}

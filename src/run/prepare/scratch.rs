@@ -1,0 +1,110 @@
+//! A run's own folder under `<out>/.runner/`, for bulk data and the journal. Start at [`Scratch`].
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow};
+
+use crate::backend::external::PYTHON_HELPER;
+use crate::files;
+use crate::value::Blobs;
+
+const LOCK: &str = "lock";
+const JOURNAL: &str = "journal.jsonl";
+const BLOBS: &str = "blobs";
+
+/// Held by a lock, so that runs can share an output folder. What `--resume` needs stays until
+/// [`Self::discard`].
+pub struct Scratch {
+    folder: PathBuf,
+    pub blobs: Blobs,
+    _lock: File,
+}
+
+impl Scratch {
+    pub fn open(out: &Path, name: &str, resume: bool) -> Result<Self> {
+        let claimed = claim(out, name, resume).and_then(|(folder, lock)| {
+            clear(&folder, if resume { &[LOCK, BLOBS, JOURNAL] } else { &[LOCK] })?;
+            Ok((folder, lock))
+        });
+        let (folder, lock) = claimed.map_err(|cause| {
+            anyhow!(
+                "cannot write in {}: {cause}\nhelp: choose another folder with --out",
+                out.display()
+            )
+        })?;
+        let scratch = Self { blobs: Blobs::open(folder.join(BLOBS))?, folder, _lock: lock };
+        let helper = scratch.empty_folder("python")?.join("runner_worker.py");
+        fs::write(&helper, PYTHON_HELPER)
+            .with_context(|| format!("cannot write {}", helper.display()))?;
+        Ok(scratch)
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Where the journal is.
+    pub fn journal(&self) -> PathBuf {
+        self.folder.join(JOURNAL)
+    }
+
+    /// Where the Python helper is.
+    pub fn python(&self) -> PathBuf {
+        self.folder.join("python")
+    }
+
+    /// Makes a folder of this name, in place of any that was there.
+    pub fn empty_folder(&self, name: &str) -> Result<PathBuf> {
+        let folder = self.folder.join(name);
+        let _ = fs::remove_dir_all(&folder);
+        fs::create_dir(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
+        Ok(folder)
+    }
+
+    /// Removes all but what `--resume` needs.
+    pub fn shrink(&self) {
+        let _ = clear(&self.folder, &[LOCK, BLOBS, JOURNAL]);
+    }
+
+    pub fn discard(self) {
+        let _ = fs::remove_dir_all(&self.folder);
+    }
+}
+
+/// The first of `name.0`, `name.1`, … that no live run holds; to resume, one with a journal.
+fn claim(out: &Path, name: &str, resume: bool) -> io::Result<(PathBuf, File)> {
+    const SEARCHED: usize = 64;
+    let root = std::path::absolute(out)?.join(".runner");
+    fs::create_dir_all(&root)?;
+    fs::write(root.join(".gitignore"), "*\n")?;
+    let slot = |slot: usize| root.join(format!("{}.{slot}", files::file_name(name)));
+    let journalled =
+        (0..SEARCHED).map(slot).filter(|folder| resume && folder.join(JOURNAL).exists());
+    for folder in journalled.chain((0..).map(slot)) {
+        let opened = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join(LOCK)));
+        let lock = match opened {
+            // Its run has just ended, and is removing it.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound && root.exists() => continue,
+            opened => opened?,
+        };
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {}
+            _ if !folder.join(LOCK).exists() => {}
+            // Some shared file systems have no locks; a run there goes on without one.
+            Ok(()) | Err(TryLockError::Error(_)) => return Ok((folder, lock)),
+        }
+    }
+    Err(io::ErrorKind::WouldBlock.into())
+}
+
+fn clear(folder: &Path, kept: &[&str]) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if !kept.iter().any(|name| path.ends_with(name)) {
+            if path.is_dir() { fs::remove_dir_all(path)? } else { fs::remove_file(path)? }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! `runner merge`: the reports of a spec's parts, as the one report of the whole.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use crate::check::{self, Evidence};
+use crate::report::{Asset, Cell, Check, CheckKind, Report, warnings};
+use crate::run::judge;
+use crate::spec::Invalid;
+use crate::task;
+
+/// A saved report, and the file that it came from.
+type Saved<'a> = (&'a Path, Report);
+
+/// Joins reports that together have every cell of one spec once.
+pub fn merge(parts: &[Saved], strict: bool) -> Result<Report> {
+    let Some((_, first)) = parts.first() else { bail!("there is no report to merge") };
+    check_alike(parts)?;
+    let cells = cells(parts)?;
+    let mut merged = Report {
+        complete: true,
+        part: None,
+        assets: assets(parts)?,
+        warnings: parts.iter().flat_map(|(_, report)| report.warnings.clone()).collect(),
+        checks: kept_checks(parts, &cells),
+        cells: cells.into_values().collect(),
+        ..first.clone()
+    };
+    if !merged.verify {
+        merged.checks.extend(limit_checks(&merged)?);
+    }
+    let was_strict = parts.iter().flat_map(|(_, report)| &report.part).any(|part| part.strict);
+    if strict || was_strict {
+        check::make_strict(&mut merged.checks);
+    }
+    merged.conclude();
+    Ok(merged)
+}
+
+fn check_alike(parts: &[Saved]) -> Result<()> {
+    let (first_path, first) = &parts[0];
+    for (path, report) in parts {
+        if report.name != first.name || report.spec != first.spec || report.verify != first.verify {
+            let message = format!(
+                "{} and {} are not parts of one run: their specs or flags differ",
+                first_path.display(),
+                path.display()
+            );
+            return Err(Invalid::new(message).into());
+        }
+        if report.is_interrupted() {
+            bail!("{} is of an interrupted run\nhelp: finish it with --resume", path.display());
+        }
+    }
+    Ok(())
+}
+
+/// Every cell once, in the spec's order, each with the machine that it ran on.
+fn cells(parts: &[Saved]) -> Result<IndexMap<String, Cell>> {
+    let mut copies: IndexMap<&String, Vec<(&Path, Cell)>> = IndexMap::new();
+    for (path, report) in parts {
+        for id in report.part.iter().flat_map(|part| &part.planned) {
+            copies.entry(id).or_default();
+        }
+        for cell in &report.cells {
+            let mut copy = cell.clone();
+            copy.set_default_machine(&report.machine);
+            copies.entry(&cell.label().id).or_default().push((path, copy));
+        }
+    }
+    let faults = copies.iter().filter_map(|(id, copies)| match &copies[..] {
+        [] => Some((id.as_str(), "missing from every report".into())),
+        [_] => None,
+        [(one, _), (other, _), ..] => {
+            Some((id.as_str(), format!("doubled, in {} and in {}", one.display(), other.display())))
+        }
+    });
+    let faults = warnings::gather(faults);
+    if !faults.is_empty() {
+        bail!("{}\nhelp: give each shard's report exactly once", faults.join("\n"));
+    }
+    Ok(copies.into_values().flatten().map(|(_, cell)| (cell.label().id.clone(), cell)).collect())
+}
+
+fn assets(parts: &[Saved]) -> Result<Vec<Asset>> {
+    let assets = parts.iter().flat_map(|(_, report)| report.assets.clone()).unique().collect_vec();
+    if let Some(path) = assets.iter().map(|asset| &asset.path).duplicates().next() {
+        bail!("the parts ran on different files at {path}\nhelp: run them all on the same one");
+    }
+    Ok(assets)
+}
+
+/// Every check but the limits, in a whole run's order. These need whole outputs to be made again.
+fn kept_checks(parts: &[Saved], cells: &IndexMap<String, Cell>) -> Vec<Check> {
+    let all = parts.iter().flat_map(|(_, report)| &report.checks);
+    all.filter(|check| !matches!(check.kind, CheckKind::Limit { .. }))
+        .unique_by(|check| (&check.kind, &check.cell, &check.finding.message))
+        .sorted_by_key(|check| (rank(&check.kind), cells.get_index_of(&check.cell)))
+        .cloned()
+        .collect()
+}
+
+fn rank(kind: &CheckKind) -> u8 {
+    match kind {
+        CheckKind::Parity { .. } => 0,
+        CheckKind::GoldenOutputs => 1,
+        _ => 2,
+    }
+}
+
+/// Judges the limits again, now that every cell is here.
+fn limit_checks(report: &Report) -> Result<Vec<Check>> {
+    let task = task::find(&report.task).context("the reports are of an unknown task")?;
+    let labels = report.cells.iter().map(Cell::label).collect();
+    let rate = judge::process_rate(task);
+    let evidence = Evidence::new(labels, &report.cells, task.info().throughput, &rate);
+    Ok(check::limit::checks(&report.rules.limits, &report.baseline, &evidence))
+}

@@ -1,0 +1,95 @@
+//! From measurements to a report that is fit to commit, and what is done with saved ones.
+
+mod export;
+mod merge;
+mod read;
+mod redact;
+mod save;
+
+use itertools::Itertools;
+
+use super::measure::{CellRun, Measurements};
+use super::prepare::Setting;
+use crate::backend::Loader;
+use crate::exec::signals;
+use crate::report::{CheckKind, Finding, Part, Report, Rules, Warning, warnings};
+use crate::spec::Bands;
+use crate::{check, files};
+pub use merge::merge;
+pub use read::read_report;
+use redact::Redactor;
+pub use save::Saver;
+
+/// A report of the cells, with no checks yet.
+pub fn draft(setting: &Setting, measured: &Measurements) -> Report {
+    let Setting { plan, options, machine, .. } = setting;
+    let spec = &plan.spec;
+    let of_run = measured.warnings.iter().map(Warning::to_string);
+    Report {
+        verify: options.verify,
+        platform: options.platform(machine),
+        baseline: spec.baseline.clone(),
+        spec: redact::spec(&plan.document.root),
+        rules: Rules {
+            files: spec.report.clone(),
+            bands: Bands::of(&[&spec.tolerance]),
+            limits: spec.limit.clone(),
+        },
+        assets: setting.resolved.assets.clone(),
+        warnings: setting.warnings.iter().cloned().chain(of_run).collect(),
+        cells: measured.cells.iter().map(|cell| cell.to_cell(plan.task)).collect(),
+        ..Report::new(&spec.name, &spec.task, machine.clone())
+    }
+}
+
+/// Exports what `--save-outputs` asks for, and gives the report its warnings and its verdict.
+pub fn finish(setting: &Setting, cells: &[CellRun], report: &mut Report) {
+    let Setting { plan, options, scratch, .. } = setting;
+    report.part = part(setting);
+    report.complete = report.part.is_none();
+    if let Some(folder) = &options.save_outputs {
+        let folder = folder.join(files::file_name(&plan.spec.name));
+        let exported = cells.iter().try_for_each(|cell| export::export(cell, setting, &folder));
+        // The measurements are worth a report even so.
+        if let Err(error) = exported {
+            let finding = Finding::fail(format!("{error:#}"));
+            report.checks.push(finding.into_check(CheckKind::SaveOutputs, ""));
+        }
+    }
+    if options.strict {
+        check::make_strict(&mut report.checks);
+    }
+    add_warnings(setting, cells, report);
+    Redactor::new(plan, scratch.path()).report(report);
+    report.conclude();
+}
+
+/// Describes a run that did not take every cell of the spec to its end.
+fn part(setting: &Setting) -> Option<Part> {
+    let plan = setting.plan;
+    let interrupted = signals::check().is_err();
+    let is_partial = interrupted || plan.shard.is_some() || plan.jobs.iter().any(|job| !job.chosen);
+    is_partial.then(|| Part {
+        planned: plan.jobs.iter().map(|job| job.cell.label.id.clone()).collect(),
+        shard: plan.shard.map(|shard| [shard.index, shard.count]),
+        interrupted,
+        strict: setting.options.strict,
+    })
+}
+
+fn add_warnings(setting: &Setting, cells: &[CellRun], report: &mut Report) {
+    let has_built_in =
+        cells.iter().any(|cell| matches!(cell.job.backend.loader, Loader::BuiltIn(_)));
+    if cfg!(debug_assertions) && has_built_in && !report.verify {
+        report.warnings.push(Warning::DebugBuild.to_string());
+    }
+    let mut of_cells = Vec::new();
+    for (cell, result) in cells.iter().zip(&report.cells) {
+        let mut own = cell.warnings().collect_vec();
+        if let Some(result) = result.measured() {
+            own.extend(warnings::of_cell(result, setting.plan.task.calls_differ(&result.output)));
+        }
+        of_cells.extend(own.into_iter().map(|warning| (cell.id(), warning)));
+    }
+    report.warnings.extend(warnings::gather(of_cells));
+}

@@ -1,0 +1,88 @@
+//! The tables that any task may have, across its inputs or thread counts.
+
+use std::collections::HashSet;
+
+use itertools::Itertools;
+
+use super::{Builder, Role, Table};
+use crate::report::{MeasuredCell, Report, Summary, speedup};
+use crate::value::Metric;
+use crate::{stats, text};
+
+/// One model at one value of each axis, over all inputs.
+pub struct SummaryRow<'a> {
+    summary: &'a Summary,
+    pub cells: Vec<&'a MeasuredCell>,
+}
+
+impl SummaryRow<'_> {
+    /// The mean of a metric over the inputs, if every one has it.
+    pub fn mean(&self, metric: Metric) -> Option<f64> {
+        Some(stats::mean(&self.values(metric)?))
+    }
+
+    fn values(&self, metric: Metric) -> Option<Vec<f64>> {
+        self.cells.iter().map(|cell| cell.metric(metric)).collect()
+    }
+
+    fn peak_memory(&self) -> Option<f64> {
+        self.values(Metric::PEAK_MEMORY)?.into_iter().reduce(f64::max)
+    }
+}
+
+pub type SummaryTable<'a, 'b> = Builder<'a, SummaryRow<'b>>;
+
+/// A row for each model, where there are several inputs. The task may add columns of its own.
+pub fn summary(
+    report: &Report,
+    add_own_columns: for<'a, 'b> fn(SummaryTable<'a, 'b>) -> SummaryTable<'a, 'b>,
+) -> Option<Table> {
+    let cells = report.measured();
+    if report.summary.len() >= cells.len() {
+        return None;
+    }
+    let rows = report.summary.iter().zip(speedup::rows(&cells));
+    let rows = rows.map(|(summary, cells)| SummaryRow { summary, cells }).collect_vec();
+    let table = Builder::new("Over all inputs", Role::Speed, &rows)
+        .text("Model", |row| Some(row.summary.model.clone()))
+        .text("Axes", |row| Some(text::axes(&row.summary.axes)))
+        .number("Mean ms", |row| Some(row.summary.latency_ms.mean))
+        .number("Min ms", |row| Some(row.summary.latency_ms.min))
+        .number("Max ms", |row| Some(row.summary.latency_ms.max));
+    add_own_columns(table)
+        .number("Load ms", |row| row.mean(Metric::LOAD))
+        .figure("Memory MiB", |row| row.peak_memory().map(text::mebibytes))
+        .figure("Speed-up", |row| speedup_entry(row.summary, &report.baseline))
+        .figure("Improvement", |row| improvement_entry(row.summary, &report.baseline))
+        .note("Speed-up is the geometric mean over inputs.")
+        .note("Improvement is the share of the baseline's time saved on the same work.")
+        .finish()
+}
+
+fn speedup_entry(summary: &Summary, baseline: &str) -> Option<String> {
+    if summary.model == baseline {
+        return Some("baseline".into());
+    }
+    Some(text::speedup(summary.speedup?, summary.ci95))
+}
+
+fn improvement_entry(summary: &Summary, baseline: &str) -> Option<String> {
+    let percent = summary.improvement_percent.filter(|_| summary.model != baseline)?;
+    Some(format!("{percent:.1} %"))
+}
+
+/// A pinned model against each of the baseline's thread counts, where it meets several.
+pub fn pinned(report: &Report) -> Option<Table> {
+    let labels = report.cells.iter().map(|cell| cell.label());
+    let pinned: HashSet<&String> =
+        labels.filter(|label| label.pinned).map(|label| &label.id).collect();
+    let rows = report.comparisons.iter().filter(|row| pinned.contains(&row.cell)).collect_vec();
+    if rows.iter().map(|row| &row.cell).all_unique() {
+        return None;
+    }
+    Builder::new("Pinned models", Role::Speed, &rows)
+        .text("Cell", |row| Some(row.cell.clone()))
+        .text("Against", |row| Some(row.baseline.clone()))
+        .figure("Speed-up", |row| Some(text::speedup(row.speedup, row.ci95)))
+        .finish()
+}

@@ -1,0 +1,46 @@
+//! The worker's side of a task. A backend loads an [`Engine`], which becomes a [`Workload`].
+
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::{Result, bail};
+use serde_json::Value;
+
+use crate::protocol::Question;
+use crate::value::{Payload, Setup, Signature};
+
+/// A loaded model. Each task implements this for the trait that its backends provide.
+pub trait Engine {
+    /// Joins the model to its input.
+    fn into_workload(self: Box<Self>, data: &Payload, setup: &Setup) -> Result<Box<dyn Workload>>;
+
+    /// The model's inputs and outputs, where the task needs them.
+    fn signature(&self) -> Signature {
+        Signature::default()
+    }
+
+    /// Answers one of the task's untimed questions.
+    fn answer(&mut self, question: &Question) -> Result<Value> {
+        bail!("this task has no action `{}`", question.action)
+    }
+}
+
+/// Something to time.
+pub trait Workload {
+    /// Gets ready for the `call`th call, so that no call changes the next. This is not timed.
+    fn reset(&mut self, call: usize) -> Result<()>;
+
+    fn call(&mut self) -> Result<()>;
+
+    /// The output after the last call, with its bulk in files under `folder`.
+    fn output(&mut self, folder: &Path) -> Result<Value>;
+
+    /// When the last call had its first token.
+    fn first_token(&self) -> Option<Instant> {
+        None
+    }
+
+    fn peak_device_bytes(&self) -> Option<u64> {
+        None
+    }
+}

@@ -1,0 +1,168 @@
+//! Whether two generations agree: tokens exactly, log-probabilities within a tolerance, and text.
+
+use std::fmt::Display;
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::output::Generation;
+use crate::report::Finding;
+use crate::text::short;
+use crate::value::Real;
+
+/// A message lists this many differences; the check's `details` have them all.
+const LISTED: usize = 200;
+
+/// Rounding differs between machines by about this much, so a closer race may go either way.
+const NEAR_TIE: f64 = 1e-3;
+
+/// Compares every part that either side has.
+pub fn compare(reference: &Generation, candidate: &Generation, tolerance: f64) -> Finding {
+    let new_tokens =
+        tokens("generated_tokens", &reference.generated_tokens, &candidate.generated_tokens);
+    let fork = describe_fork(reference, candidate).unwrap_or_default();
+    let mut findings = vec![new_tokens.prefixed(&fork)];
+    if !reference.prompt_tokens.is_empty() || !candidate.prompt_tokens.is_empty() {
+        findings.push(tokens("prompt_tokens", &reference.prompt_tokens, &candidate.prompt_tokens));
+    }
+    if !reference.logprobs.is_empty() || candidate.has_nan() {
+        findings.push(logprobs(&reference.logprobs, &candidate.logprobs, tolerance));
+    }
+    if !reference.generated_text.is_empty() || !candidate.generated_text.is_empty() {
+        findings.push(text(&reference.generated_text, &candidate.generated_text));
+    }
+    Finding::joined(findings)
+}
+
+fn describe_fork(reference: &Generation, candidate: &Generation) -> Option<String> {
+    let mut pairs = reference.generated_tokens.iter().zip(&candidate.generated_tokens);
+    let fork = pairs.position(|(reference, candidate)| reference != candidate)?;
+    let mut line = format!("the outputs fork at token {fork}");
+    if let Some(&Real(margin)) = reference.margins.get(fork).or(candidate.margins.get(fork)) {
+        line += &format!(", where the best token led the next by a margin of {}", short(margin));
+        if margin < NEAR_TIE {
+            line += ": a near tie, which rounding can turn";
+        }
+    }
+    Some(line + "\n")
+}
+
+/// Warns of the first token that only just won.
+pub fn near_tie(generation: &Generation) -> Option<String> {
+    let (at, margin) = generation.margins.iter().find_position(|margin| margin.0 < NEAR_TIE)?;
+    Some(format!(
+        "token {at} is a near tie (a margin of {}), so the output may fork there on another machine",
+        short(margin.0)
+    ))
+}
+
+/// Compares two lists of ids, which are called `name`.
+pub fn tokens<T: PartialEq + Display + Copy + Into<Value>>(
+    name: &str,
+    reference: &[T],
+    candidate: &[T],
+) -> Finding {
+    lists(name, "equal", reference, candidate, |reference, candidate| reference == candidate)
+}
+
+pub fn logprobs(reference: &[Real], candidate: &[Real], tolerance: f64) -> Finding {
+    let rule = format!("within {}", short(tolerance));
+    // The slack is for the subtraction's own rounding: -0.5 and -0.501 are within 0.001.
+    lists("logprobs", &rule, reference, candidate, |Real(reference), Real(candidate)| {
+        reference == candidate || (reference - candidate).abs() <= tolerance * (1.0 + 1e-9)
+    })
+}
+
+fn lists<T: Display + Copy + Into<Value>>(
+    name: &str,
+    rule: &str,
+    reference: &[T],
+    candidate: &[T],
+    agree: impl Fn(T, T) -> bool,
+) -> Finding {
+    let shared = reference.len().min(candidate.len());
+    let off = (0..shared).filter(|&at| !agree(reference[at], candidate[at])).collect_vec();
+    let has_same_length = reference.len() == candidate.len();
+    if has_same_length && shared > 0 && off.is_empty() {
+        return Finding::pass(format!("{name}: all {shared} {rule}")).values(shared, shared);
+    }
+    let mut faults = Vec::new();
+    if !has_same_length {
+        faults.push(format!("expected a length of {}, got {}", reference.len(), candidate.len()));
+    } else if shared == 0 {
+        faults.push("both are empty, so there was nothing to compare".into());
+    }
+    if !off.is_empty() {
+        faults.push(format!("{} of {shared} are not {rule}", off.len()));
+    }
+    for &at in off.iter().take(LISTED) {
+        faults.push(format!("at {at}: expected {}, got {}", reference[at], candidate[at]));
+    }
+    if off.len() > LISTED {
+        faults.push("the rest are in the JSON report".into());
+    }
+    let finding = Finding::fail(format!("{name}: {}", faults.join("; ")));
+    let Some(&first) = off.first() else {
+        return finding.values(reference.len(), candidate.len());
+    };
+    let differences = off.iter().map(|&at| {
+        json!({ "index": at, "expected": reference[at].into(), "actual": candidate[at].into() })
+    });
+    finding.values(reference[first], candidate[first]).detail(name, differences.collect::<Value>())
+}
+
+pub fn text(reference: &str, candidate: &str) -> Finding {
+    let pairs = reference.chars().zip(candidate.chars());
+    let same = pairs.take_while(|(reference, candidate)| reference == candidate).count();
+    if reference != candidate {
+        let [reference_rest, candidate_rest] =
+            [reference, candidate].map(|text| text.chars().skip(same).take(LISTED).join(""));
+        let message = format!(
+            "generated_text: from character {same}, \
+             expected {reference_rest:?}, got {candidate_rest:?}"
+        );
+        return Finding::fail(message).values(reference, candidate);
+    }
+    if same == 0 {
+        return Finding::fail("generated_text: a side is empty, so there was nothing to compare");
+    }
+    Finding::pass(format!("generated_text: all {same} characters equal"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_of_a_generation_that_only_one_side_has_fails() {
+        let bare = Generation { generated_tokens: vec![1], ..Generation::default() };
+        let others = [
+            Generation { prompt_tokens: vec![1], ..bare.clone() },
+            Generation { generated_text: "a".into(), ..bare.clone() },
+            Generation { logprobs: vec![Real(f64::NAN)], ..bare.clone() },
+        ];
+
+        assert!(compare(&bare, &bare, 0.0).passed());
+        for other in &others {
+            assert!(!compare(&bare, other, 1.0).passed() && !compare(other, &bare, 1.0).passed());
+        }
+        for (margin, is_tie) in [(0.000_999, true), (0.001, false)] {
+            let forked = Generation {
+                generated_tokens: vec![2],
+                margins: vec![Real(margin)],
+                ..bare.clone()
+            };
+            assert_eq!(compare(&bare, &forked, 0.0).message.contains("near tie"), is_tie);
+        }
+        for (count, cut) in [(200, false), (201, true)] {
+            assert_eq!(
+                tokens("ids", &vec![1; count], &vec![2; count]).message.ends_with("JSON report"),
+                cut
+            );
+        }
+        assert!(logprobs(&[Real(-f64::INFINITY)], &[Real(-f64::INFINITY)], 0.0).passed());
+        text("abc", "abd")
+            .assert_is(false, "generated_text: from character 2, expected \"c\", got \"d\"");
+        assert!(!text("", "").passed());
+    }
+}

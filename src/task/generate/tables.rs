@@ -1,0 +1,69 @@
+//! The tables of `generate`.
+
+use itertools::Itertools;
+
+use super::{DECODE, FIRST_TOKEN, Generate, TOKENS_PER_S};
+use crate::report::{MeasuredCell, Report};
+use crate::table::cells::{by_cell, by_output, with_distinct_outputs};
+use crate::table::overall::{SummaryRow, SummaryTable};
+use crate::table::{Role, Table};
+use crate::task::Task;
+use crate::value::Metric;
+
+pub fn generation(report: &Report) -> Option<Table> {
+    let cells = report.measured();
+    let lengths = cells.iter().map(|cell| (&cell.label.input, new_tokens(cell))).unique();
+    let lengths_differ = !lengths.map(|(input, _)| input).all_unique();
+    by_cell("Generation", &cells)
+        .mean_ms()
+        .number("Min ms", |cell| Some(cell.latency_ms.min))
+        .number("Max ms", |cell| Some(cell.latency_ms.max))
+        .count("Tokens", |cell| new_tokens(cell))
+        .metric("Tokens/s", TOKENS_PER_S)
+        .metric("First token ms", FIRST_TOKEN)
+        .metric("Decode tokens/s", DECODE)
+        .metric("Load ms", Metric::LOAD)
+        .note_if(
+            lengths_differ,
+            "The cells generated different numbers of tokens, \
+             so they are compared by rate, not by latency.",
+        )
+        .memory_and_speedup(report)
+        .finish()
+}
+
+pub fn add_summary_columns<'a, 'b>(table: SummaryTable<'a, 'b>) -> SummaryTable<'a, 'b> {
+    table
+        .count("Tokens", all_new_tokens)
+        .number("Tokens/s", overall_rate)
+        .number("First token ms", |row| row.mean(FIRST_TOKEN))
+        .number("Decode tokens/s", |row| row.mean(DECODE))
+}
+
+pub fn texts(report: &Report) -> Option<Table> {
+    by_output("Generated text", Role::Detail, &with_distinct_outputs(&report.measured()))
+        .count("Prompt tokens", |cell| Some(Generate::output(cell)?.prompt_tokens.len()))
+        .text("Text", |cell| Some(beginning(&Generate::output(cell)?.generated_text)))
+        .finish()
+}
+
+fn new_tokens(cell: &MeasuredCell) -> Option<usize> {
+    Some(Generate::output(cell)?.generated_tokens.len())
+}
+
+fn all_new_tokens(row: &SummaryRow) -> Option<usize> {
+    row.cells.iter().map(|cell| new_tokens(cell)).sum()
+}
+
+fn overall_rate(row: &SummaryRow) -> Option<f64> {
+    let total_ms: f64 = row.cells.iter().map(|cell| cell.latency_ms.mean).sum();
+    Some(1e3 * all_new_tokens(row)? as f64 / total_ms)
+}
+
+fn beginning(text: &str) -> String {
+    const SHOWN: usize = 300;
+    match text.char_indices().nth(SHOWN) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    }
+}

@@ -1,0 +1,155 @@
+//! Whether two `infer` outputs agree, item by item. Start at [`Rules::compare`].
+
+use anyhow::Result;
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::output::Inference;
+use super::pairing::Pairing;
+use super::tolerance::{self, Tolerance};
+use crate::check::tensor::{self, Comparison, Side};
+use crate::report::Finding;
+use crate::text::short;
+use crate::value::{Blobs, TensorDigest};
+
+/// How many failing items a message names, after the worst.
+const NAMED: usize = 10;
+
+pub struct Rules<'a> {
+    pub tolerances: &'a [Tolerance],
+    pub blobs: &'a Blobs,
+    /// The candidate's name for each of the reference's outputs. With `None`, both sides must
+    /// have the same names.
+    pub renamed: Option<&'a IndexMap<String, String>>,
+    pub min_pass_rate: f64,
+}
+
+impl Rules<'_> {
+    pub fn compare(&self, reference: &Inference, candidate: &Inference) -> Finding {
+        let references = reference.each_item();
+        let candidates = candidate.each_item();
+        let mut names = references.keys().chain(candidates.keys());
+        let unpaired =
+            names.find(|&name| !references.contains_key(name) || !candidates.contains_key(name));
+        if let Some(name) = unpaired {
+            let [references, candidates] = [references.len(), candidates.len()];
+            let message = format!(
+                "expected {references} items, got {candidates}; only one side has {name:?}"
+            );
+            return Finding::fail(message).values(references, candidates);
+        }
+        let mut items = references
+            .iter()
+            .map(|(&name, tensors)| (name, self.compare_item(tensors, candidates[name])))
+            .collect_vec();
+        items.sort_by(|(_, one), (_, other)| {
+            let [one_rank, other_rank] =
+                [one, other].map(|item| (item.fatal, !item.finding.passed()));
+            other_rank.cmp(&one_rank).then(other.distance.total_cmp(&one.distance))
+        });
+        match &items[..] {
+            [("", only)] => only.finding.clone(),
+            worst_first => self.judge_items(worst_first),
+        }
+    }
+
+    fn judge_items(&self, worst_first: &[(&str, Comparison)]) -> Finding {
+        let (worst_name, worst) = &worst_first[0];
+        let failing = worst_first.iter().filter(|(_, item)| !item.finding.passed());
+        let failing = failing.map(|(name, _)| name).collect_vec();
+        let agreeing = worst_first.len() - failing.len();
+        let rate = agreeing as f64 / worst_first.len() as f64;
+
+        let mut message = format!("{agreeing} of {} items agree", worst_first.len());
+        if self.min_pass_rate < 1.0 {
+            message += &format!(", and {} % must", short(100.0 * self.min_pass_rate));
+        }
+        message += &format!("; the worst is {worst_name}: {}", worst.finding.message);
+        if failing.len() > 1 {
+            message += &format!("\nalso off: {}", failing[1..].iter().take(NAMED).join(", "));
+        }
+        if failing.len() > 1 + NAMED {
+            message += ", …";
+        }
+        Finding::judged(rate >= self.min_pass_rate && !worst.fatal, message)
+            .values(self.min_pass_rate, rate)
+            .detail("worst_item", *worst_name)
+            .detail("items_off", failing.len())
+    }
+
+    fn compare_item(&self, references: &[TensorDigest], candidates: &[TensorDigest]) -> Comparison {
+        let Pairing { pairs, note, .. } = match Pairing::of(references, candidates, self.renamed) {
+            Ok(pairing) => pairing,
+            Err(message) => return Comparison::fatal(Finding::fail(message)),
+        };
+        if pairs.iter().flatten().all(|tensor| tensor.shape.contains(&0)) {
+            let message = "every output is empty, so there was nothing to compare";
+            return Comparison::fatal(Finding::fail(message));
+        }
+        let mut parts = Vec::new();
+        for [reference, candidate] in pairs {
+            let mut part = self
+                .compare_tensors(reference, candidate)
+                .unwrap_or_else(|error| Comparison::fatal(Finding::fail(format!("{error:#}"))));
+            let name = reference.name.as_str();
+            part.finding = part.finding.prefixed(&format!("{name}: ")).detail("output", name);
+            parts.push(part);
+        }
+        let mut joined = Comparison::joined(parts);
+        if let Some(note) = note {
+            joined.finding.message += &format!(" ({note})");
+        }
+        joined
+    }
+
+    fn compare_tensors(
+        &self,
+        reference: &TensorDigest,
+        candidate: &TensorDigest,
+    ) -> Result<Comparison> {
+        let names = [reference.name.as_str(), candidate.name.as_str()];
+        let reference = self.read(reference)?;
+        let candidate = self.read(candidate)?;
+        let rule = tolerance::rule(self.tolerances, names, reference.is_plain_integer());
+        Ok(tensor::compare(&reference, &candidate, rule))
+    }
+
+    fn read(&self, digest: &TensorDigest) -> Result<Side> {
+        Ok(Side { tensor: self.blobs.tensor(digest)?, quantization: digest.quantization })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::task::Task;
+    use crate::task::infer::Infer;
+    use crate::value::Dtype;
+
+    fn output(blobs: &Blobs, names_and_lengths: &[(&str, usize)]) -> Inference {
+        let tensors = names_and_lengths.iter().map(|&(name, length)| TensorDigest {
+            name: name.into(),
+            dtype: Dtype::Uint8,
+            shape: vec![length],
+            sha256: blobs.put(&vec![1; length]).unwrap(),
+            quantization: None,
+        });
+        Inference { tensors: tensors.collect(), top: Vec::new(), items: Vec::new() }
+    }
+
+    #[test]
+    fn a_golden_allows_no_other_output_name_or_length() {
+        let folder = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(folder.path().into()).unwrap();
+        let golden = output(&blobs, &[("y", 1)]);
+
+        for (candidate, cause) in [
+            (&[("z", 1)][..], "names have changed"),
+            (&[("y", 1), ("z", 1)], "names have changed"),
+            (&[("y", 0)], "shape"),
+        ] {
+            let finding = Infer::same_output(&golden, &output(&blobs, candidate), &[], &blobs);
+            assert!(!finding.passed() && finding.message.contains(cause), "{}", finding.message);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! Gathers a corpus's documents into the two files that workers read. Start at [`Corpus`].
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use crate::input::corpus::{self, Kind};
+use crate::task::Preparation;
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Corpus {
+    /// The documents in UTF-8, with nothing between them.
+    pub text: PathBuf,
+    /// The offset at which each document ends, as u64.
+    pub ends: PathBuf,
+    pub documents: usize,
+    pub bytes: u64,
+    /// Null and empty documents, which are not in `text`.
+    pub skipped: u64,
+}
+
+impl Corpus {
+    /// Reads the source `corpus`, up to `samples` documents.
+    pub fn gather(settings: &Settings, context: &mut Preparation) -> Result<Self> {
+        let files = &context.sources.0["corpus"].files;
+        let column = settings.column.as_deref().unwrap_or("text");
+        let most = settings.samples.map_or(usize::MAX, usize::from);
+        let unwritable = || format!("cannot write in {}", context.folder.display());
+        let mut writer = Writer::create(context.folder).with_context(unwritable)?;
+        let mut of_another_kind = None;
+        for file in files {
+            if writer.corpus.documents == most {
+                break;
+            }
+            if Kind::of(&file.path) != Kind::of(&files[0].path) {
+                of_another_kind.get_or_insert(&file.name);
+            }
+            corpus::read(&file.path, column, &mut |document| {
+                writer.add(document).with_context(unwritable)?;
+                let is_full = writer.corpus.documents == most;
+                Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            })?;
+        }
+        let corpus = writer.finish().with_context(unwritable)?;
+        if corpus.documents == 0 {
+            bail!(
+                "{} has no documents ({} null or empty)\nhelp: check the file, and `column`",
+                files[0].path.display(),
+                corpus.skipped
+            );
+        }
+        if let Some(name) = of_another_kind {
+            context.warnings.push(format!(
+                "the corpus mixes formats, as in {} and {name}: use a glob to leave some out",
+                files[0].name
+            ));
+        }
+        if settings.samples.is_some() && corpus.documents < most {
+            context.warnings.push(format!(
+                "`samples` is {most}, but the corpus has only {} documents",
+                corpus.documents
+            ));
+        }
+        Ok(corpus)
+    }
+}
+
+struct Writer {
+    corpus: Corpus,
+    text: BufWriter<File>,
+    ends: BufWriter<File>,
+}
+
+impl Writer {
+    fn create(folder: &Path) -> io::Result<Self> {
+        let corpus = Corpus {
+            text: folder.join("text"),
+            ends: folder.join("ends"),
+            documents: 0,
+            bytes: 0,
+            skipped: 0,
+        };
+        let text = BufWriter::new(File::create(&corpus.text)?);
+        let ends = BufWriter::new(File::create(&corpus.ends)?);
+        Ok(Self { corpus, text, ends })
+    }
+
+    fn add(&mut self, document: &str) -> io::Result<()> {
+        if document.is_empty() {
+            self.corpus.skipped += 1;
+            return Ok(());
+        }
+        self.corpus.documents += 1;
+        self.corpus.bytes += document.len() as u64;
+        self.text.write_all(document.as_bytes())?;
+        self.ends.write_all(&self.corpus.bytes.to_le_bytes())
+    }
+
+    fn finish(mut self) -> io::Result<Corpus> {
+        self.text.flush()?;
+        self.ends.flush()?;
+        Ok(self.corpus)
+    }
+}

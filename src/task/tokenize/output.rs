@@ -1,0 +1,64 @@
+//! What `tokenize` gives: from a worker's files of ids to their counts and hashes.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::corpus::Corpus;
+use crate::value::Blobs;
+
+/// A worker's output.
+#[derive(Serialize, Deserialize)]
+pub struct RawTokenization {
+    /// Every document's ids in order, as u32.
+    pub ids: PathBuf,
+    /// How many ids each document has, as u32.
+    pub lengths: PathBuf,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Tokenization {
+    pub documents: usize,
+    pub bytes: u64,
+    pub tokens: u64,
+    /// Null and empty documents.
+    pub skipped: u64,
+    /// Of all ids, in order, as little-endian u32.
+    pub sha256: String,
+    /// Of each document's number of ids, likewise.
+    pub lengths_sha256: String,
+}
+
+impl Tokenization {
+    /// Checks that a worker's files fit the corpus and each other, and moves them into the blobs.
+    pub fn digest(corpus: &Corpus, raw: &RawTokenization, blobs: &Blobs) -> Result<Self> {
+        let Corpus { documents, bytes, skipped, .. } = *corpus;
+        let lengths = fs::read(&raw.lengths)
+            .with_context(|| format!("cannot read {}", raw.lengths.display()))?;
+        if lengths.len() != 4 * documents {
+            bail!(
+                "the worker gave ids for {} documents, not {documents}\n\
+                 help: return one list of ids per document",
+                lengths.len() / 4
+            );
+        }
+        let tokens: u64 = words(&lengths).map(u64::from).sum();
+        let ids =
+            fs::metadata(&raw.ids).with_context(|| format!("cannot read {}", raw.ids.display()))?;
+        if tokens == 0 || ids.len() != 4 * tokens {
+            let count = ids.len() / 4;
+            bail!("the worker gave {count} ids, and its documents' lengths add up to {tokens}");
+        }
+        let sha256 = blobs.put_file(&raw.ids)?;
+        let lengths_sha256 = blobs.put(&lengths)?;
+        Ok(Self { documents, bytes, tokens, skipped, sha256, lengths_sha256 })
+    }
+}
+
+/// Reads a file's content as u32.
+pub fn words(bytes: &[u8]) -> impl Iterator<Item = u32> {
+    bytes.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word))
+}
