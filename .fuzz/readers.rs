@@ -43,7 +43,15 @@ pub fn results(bytes: &[u8]) {
     }
     let mut reply = Reply::default();
     let data = Payload::new(&()).unwrap();
-    let asked = Measure { data, warmup: 0, timed: 2, duration_ms: None, output_folder: "".into() };
+    let asked = Measure {
+        data,
+        warmup: 0,
+        timed: 2,
+        duration_ms: None,
+        output_folder: "".into(),
+        turns: false,
+        checked_calls: Vec::new(),
+    };
     if bytes.split(|&byte| byte == b'\n').all(|line| reply.take(line).is_ok())
         && let Ok(mut measurement) = reply.measurement(&asked)
         && let Some(items) = measurement.output.get_mut("items")

@@ -4,56 +4,18 @@ It builds runner, installs each peer under `target/`, and prints the figures tha
 `docs/performance.md` holds. Run it on an idle machine.
 """
 
-import json
 import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
+import noise
 import tiktoken_cache
-
-ROOT = Path(__file__).resolve().parent.parent
-RUNNER = ROOT / "target/release/runner"
-OUT = ROOT / "target/benchmarks"
-
-Report = dict[str, Any]
-
-
-def packages(name: str, *requirements: str) -> dict[str, str]:
-    """The environment in which Python finds these packages, installed on first use."""
-    folder = ROOT / "target/tmp" / name
-    if not folder.exists():
-        pip = [sys.executable, "-m", "pip", "install", "--quiet", "--target", str(folder)]
-        subprocess.run([*pip, *requirements], check=True)
-    return {"PYTHON": sys.executable, "PYTHONPATH": str(folder)}
-
-
-def light_peers() -> dict[str, str]:
-    return packages("python", "-r", str(ROOT / "requirements.txt"))
-
-
-def run(spec: Path, env: dict[str, str], *flags: str, show: bool = True) -> Report:
-    """Runs a spec, and returns its report. With `show`, what it printed is passed on."""
-    with tempfile.TemporaryDirectory() as out:
-        command = [str(RUNNER), str(spec), "--out", out, *flags]
-        ran = subprocess.run(
-            command, env={**os.environ, **env}, capture_output=True, text=True, check=False
-        )
-        written = list(Path(out).glob("*.json"))
-        if not written:
-            sys.exit(ran.stderr)
-        if show:
-            print(ran.stdout, flush=True)
-        text = written[0].read_text()
-        (OUT / written[0].name).write_text(text)
-    report: Report = json.loads(text)
-    return report
+from harness import OUT, ROOT, RUNNER, Report, light_peers, packages, python, run
 
 
 def median_ratios(report: Report) -> None:
@@ -104,10 +66,6 @@ def cost(spec: Path, *flags: str) -> str:
     if status:
         sys.exit(f"{spec} did not pass: see {OUT}")
     return f"{time.perf_counter() - start:.1f} s, {usage.ru_maxrss / 1024:.0f} MiB"
-
-
-def python(code: str, folder: str, env: dict[str, str]) -> None:
-    subprocess.run([sys.executable, "-c", code], cwd=folder, env={**os.environ, **env}, check=True)
 
 
 def large_parity() -> None:
@@ -175,38 +133,6 @@ def large_corpus() -> None:
             f"{cell['id']}: {cell['metrics']['mb_per_s']:.1f} MB/s, memory "
             f"{beyond / (output['bytes'] + 4 * output['tokens']):.2f} x (corpus + ids)"
         )
-
-
-def gate() -> None:
-    """On real processes: a speed golden, the plain rule, and a limit between twins in one run."""
-    simulation = ["cargo", "test", "--release", "--quiet", "--lib", "the_gate_is_quiet"]
-    subprocess.run([*simulation, "--", "--nocapture"], cwd=ROOT, check=True)
-    with tempfile.TemporaryDirectory() as folder:
-        spec, model = Path(folder, "gate.toml"), ROOT / "specs/assets/shapes.tflite"
-        spec.write_text(
-            "task = 'infer'\ninputs.x.random = true\n"
-            "golden = { path = 'g.json', check = ['speed'] }\n"
-            f"models.old = {{ backend = 'tflite', path = '{model}' }}"
-        )
-        run(spec, {}, "--platform=same", "--bless", show=False)
-        golden = json.loads(Path(folder, "g.same.json").read_text())
-        (figures,) = golden["cells"].values()
-        first = figures["throughput"][0]
-        # Against a golden a quarter faster, the same processes are at 0.8 times its throughput.
-        figures["throughput"] = [rate * 1.25 for rate in figures["throughput"]]
-        Path(folder, "g.slower.json").write_text(json.dumps(golden))
-        twin = f"--set=models.new={{backend='tflite',path='{model}'}}"
-        verdicts: Counter[tuple[str, str, str]] = Counter()
-        for case, scale in [("same", 1.0), ("slower", 1.25)] * 50:
-            report = run(spec, {}, "--platform", case, show=False)
-            ratio = 1000 / statistics.mean(report["cells"][0]["processes"][0]["samples_ms"])
-            plain = "pass" if 0.9 <= ratio / (first * scale) < 1.2 else "fail"
-            limit = f"--set=limit=[{{metric='speedup',where.model='new',min={0.9 * scale}}}]"
-            paired = run(spec, {}, "--no-golden", twin, limit, show=False)["verdict"]
-            rules = {"golden": report["verdict"], "plain": plain, "limit": paired}
-            verdicts.update((case, *outcome) for outcome in rules.items())
-    for (case, rule, verdict), count in sorted(verdicts.items()):
-        print(f"{case}, {rule} rule: {count} {verdict}")
 
 
 def torch_peers() -> dict[str, str]:
@@ -283,11 +209,15 @@ BENCHMARKS: list[Callable[[], None]] = [
     large_parity,
     tokenize,
     large_corpus,
-    gate,
+    noise.twins,
+    noise.hyperfine,
+    noise.gate,
+    noise.cost_of_turns,
     llm,
     speech,
     long_audio,
     rendering,
+    noise.speed_golden,
 ]
 
 if __name__ == "__main__":
@@ -296,6 +226,10 @@ if __name__ == "__main__":
         sys.exit(f"usage: benchmark.py [{' | '.join(known)}]...")
     subprocess.run(["cargo", "build", "--release", "--quiet"], cwd=ROOT, check=True)
     OUT.mkdir(exist_ok=True)
-    for name in sys.argv[1:] or known:
+    names = sys.argv[1:] or list(known)
+    if "speed_golden" in names:
+        # It ages while the other benchmarks run.
+        noise.bless_speed_golden()
+    for name in names:
         print(f"\n== {name}\n", flush=True)
         known[name]()

@@ -18,13 +18,15 @@ mod files;
 
 mod machine;
 
-mod value;
-
 mod stats;
+
+mod value;
 
 mod text;
 
 mod console;
+
+mod git;
 
 mod spec;
 
@@ -66,10 +68,3 @@ pub mod fuzz;
 
 pub use cli::main;
 pub use schema::schemas;
-
-/// Settings under which a property test tries the same cases on every run.
-#[cfg(test)]
-fn seeded(cases: u32) -> proptest::test_runner::Config {
-    use proptest::test_runner::{Config, RngSeed};
-    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
-}

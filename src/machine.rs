@@ -1,6 +1,7 @@
 //! What the operating system says about this machine and its processes. Start at [`Machine`].
 
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -184,9 +185,45 @@ pub fn resident_bytes(pid: u32) -> u64 {
 
 /// The most that this process and its descendants have had resident.
 ///
-/// `ru_maxrss` would not do: it inherits the parent's peak across `fork`.
+/// For this process, `ru_maxrss` would not do: it inherits the parent's peak across `fork`.
 pub fn peak_resident_bytes() -> u64 {
     tree_bytes(std::process::id(), "VmHWM")
+}
+
+/// Starts [`peak_resident_bytes`] again from what is resident now, where the kernel allows that.
+pub fn reset_peak_resident_bytes() {
+    let _ = fs::write("/proc/self/clear_refs", "5");
+}
+
+/// The memory that can still be taken without swapping, within every cgroup that we are in.
+pub fn available_memory() -> Option<u64> {
+    let groups = read("/proc/self/cgroup");
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or("");
+    let root = Path::new("/sys/fs/cgroup");
+    let version_2 = Path::new(own)
+        .ancestors()
+        .filter_map(|group| room_in_cgroup(&root.join(group), "memory.max", "anon"));
+    let version_1 = room_in_cgroup(&root.join("memory"), "memory.limit_in_bytes", "total_rss");
+    version_2.chain(version_1).chain(kibibytes(&read("/proc/meminfo"), "MemAvailable")).min()
+}
+
+/// Cached files can be dropped, so only the figure `used` of `memory.stat` counts as taken.
+fn room_in_cgroup(folder: &Path, limit_file: &str, used: &str) -> Option<u64> {
+    let limit: u64 = read(folder.join(limit_file)).trim().parse().ok()?;
+    let used: u64 = field(&read(folder.join("memory.stat")), used, ' ')?.parse().ok()?;
+    Some(limit.saturating_sub(used))
+}
+
+/// How long a process's main thread has been ready to run, but waiting for a CPU.
+pub fn time_queued(pid: u32) -> Duration {
+    let figures = read(format!("/proc/{pid}/schedstat"));
+    Duration::from_nanos(figures.split(' ').nth(1).and_then(|ns| ns.parse().ok()).unwrap_or(0))
+}
+
+/// The CPU on which a process's main thread last ran.
+pub fn last_cpu(pid: u32) -> Option<usize> {
+    // The CPU is the 39th field. The second is the program's name, which may hold spaces.
+    read(format!("/proc/{pid}/stat")).rsplit_once(") ")?.1.split(' ').nth(36)?.parse().ok()
 }
 
 /// Whether this process was started with the signal ignored, as `nohup` does with SIGHUP.
@@ -206,7 +243,7 @@ fn tree_bytes(pid: u32, name: &str) -> u64 {
     own + children(pid).into_iter().map(|child| tree_bytes(child, name)).sum::<u64>()
 }
 
-fn read(path: impl AsRef<std::path::Path>) -> String {
+fn read(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
 

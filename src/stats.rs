@@ -79,6 +79,11 @@ impl Estimate {
         Self::new(mean(&processes.concat()), squared_deviations(&means), means.len())
     }
 
+    /// A figure of all processes together, with the error of the mean of each one's own.
+    pub fn around(value: f64, of_processes: &[f64]) -> Self {
+        Self::new(value, squared_deviations(of_processes), of_processes.len())
+    }
+
     /// The 20 % trimmed mean, with its error from the winsorised values.
     ///
     /// Yuen, "The two-sample trimmed t for unequal population variances", Biometrika 61 (1974).
@@ -173,6 +178,13 @@ fn squared_deviations(values: &[f64]) -> f64 {
     values.iter().map(|value| (value - mean).powi(2)).sum()
 }
 
+/// Settings under which a property test tries the same cases on every run.
+#[cfg(test)]
+pub fn seeded(cases: u32) -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::collection::vec;
@@ -187,7 +199,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(300))]
+        #![proptest_config(crate::stats::seeded(300))]
 
         #[test]
         fn summaries_are_ordered_and_scale_with_their_samples(

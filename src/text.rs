@@ -42,10 +42,21 @@ pub fn includes_one(ends: Option<Interval>) -> bool {
     ends.is_some_and(|[low, high]| low <= 1.0 && 1.0 <= high)
 }
 
+/// By how many per cent two speeds can differ at most, if their ratio's interval is narrow enough
+/// to call them the same. A wider one only means too few samples.
+pub fn same_to_within([low, high]: Interval) -> Option<f64> {
+    const WIDEST_PERCENT: f64 = 5.0;
+    let percent = (100.0 * (1.0 - low).max(high - 1.0)).ceil().max(1.0);
+    (percent <= WIDEST_PERCENT).then_some(percent)
+}
+
 /// A speed-up as a table shows it.
 pub fn speedup(ratio: f64, ends: Option<Interval>) -> String {
     match ends {
-        Some(both) if includes_one(ends) => format!("no clear difference ({})", interval(both)),
+        Some(both) if includes_one(ends) => match same_to_within(both) {
+            Some(percent) => format!("the same to within {percent} % ({})", interval(both)),
+            None => format!("no clear difference ({})", interval(both)),
+        },
         Some(both) => format!("{}× ({})", number(ratio), interval(both)),
         None => format!("{}×", number(ratio)),
     }

@@ -15,18 +15,28 @@ It runs on Python 3.7 and later, because old accelerator stacks are tied to old 
 from __future__ import annotations
 
 import array
+import functools
 import gc
 import glob
 import json
 import math
 import os
+import resource
 import sys
 import time
 import traceback
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
 
 PROTOCOL = 1
+
+# Another worker's turn empties the caches. So a turn of at least this many calls opens with an
+# untimed one. Longer calls hardly feel that, and could not afford it.
+_CALLS_WORTH_A_LEAD_IN = 8
+# Very short calls are repeated, untimed, for this long.
+_LEAD_IN_NS = 100_000
+
+_T = TypeVar("_T")
 
 # Taken at import, so that a library imported after this one cannot print into the protocol.
 _events = sys.stdout
@@ -37,6 +47,20 @@ if os.environ.pop("RUNNER_WORKER", None):
 
 class Unavailable(Exception):
     """A library or device is missing: an optional model is skipped, and any other fails."""
+
+
+def _reads_input(method: Callable[[Cell], _T]) -> Callable[[Cell], _T]:
+    """Keeps a method's time out of `load_ms`, which is the time to load the model alone."""
+
+    @functools.wraps(method)
+    def counted(cell: Cell) -> _T:
+        start = time.perf_counter_ns()
+        try:
+            return method(cell)
+        finally:
+            cell._input_ns += time.perf_counter_ns() - start
+
+    return counted
 
 
 class Cell:
@@ -56,10 +80,12 @@ class Cell:
             self.input.update(self.data)
         if self.task == "speech-tokens":
             self.input = {"window": 30, "overlap": 4, "tail": "keep", **self.input}
+        self._input_ns = 0
         self._first_token: int | None = None
         self._tensors: dict[str, Any] | None = None
         self._pristine: tuple[int, dict[str, Any]] | None = None
 
+    @_reads_input
     def tensors(self) -> dict[str, Any]:
         """For `infer`: NumPy arrays by name, refilled before each call with that call's item."""
         if self._tensors is None:
@@ -72,6 +98,7 @@ class Cell:
                 )
         return self._tensors
 
+    @_reads_input
     def documents(self) -> list[str]:
         """For `tokenize`: the corpus."""
         ends = array.array("Q")
@@ -80,6 +107,7 @@ class Cell:
         with open(self.data["text"], "rb") as file:
             return [file.read(end - file.tell()).decode() for end in ends]
 
+    @_reads_input
     def mel(self) -> Any:
         """For `speech-tokens`: the whole recording's log-mel, a NumPy array of [128, frames]."""
         return _read_tensor(self.data["mel"])
@@ -159,18 +187,47 @@ class _Model:
 
     def output(self, result: Any) -> Any:
         """`output` may take the last call's result, or nothing."""
-        import inspect
-
         method = self.method("output")
         if method is None:
+            _refuse_lazy_parts(result)
             return result
-        return method(result) if inspect.signature(method).parameters else method()
+        import inspect
+
+        if not inspect.signature(method).parameters:
+            return method()
+        return method(iter(result) if isinstance(result, _Drained) else result)
+
+
+class _Drained(list):  # type: ignore[type-arg]
+    """All that an iterator gave."""
+
+
+def _force(result: Any) -> tuple[Any, bool]:
+    """Does the work that a lazy result has put off. Also returns whether there was any."""
+    if isinstance(result, Iterator):
+        return _Drained(result), True
+    if hasattr(result, "block_until_ready"):
+        return result.block_until_ready(), True
+    cuda = sys.modules.get("torch.cuda")
+    if cuda is not None and cuda.is_initialized():
+        cuda.synchronize()
+        return result, True
+    return result, False
+
+
+def _refuse_lazy_parts(result: Any) -> None:
+    parts = list(result.values()) if isinstance(result, Mapping) else result
+    if isinstance(parts, (list, tuple)) and any(isinstance(part, Iterator) for part in parts[:100]):
+        raise TypeError(
+            "the call's result holds iterators, whose work would be done off the clock: "
+            "return lists"
+        )
 
 
 def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -> None:
     start = time.perf_counter_ns()
     model = _Model(load(cell))
-    load_ms = (time.perf_counter_ns() - start) / 1e6
+    load_ms = (time.perf_counter_ns() - start - cell._input_ns) / 1e6
     if cell.task == "tokenize" and not (model.method("reset") or cell.notes):
         cell.notes.append(
             "nothing empties its caches between calls, so its figures may be those of a "
@@ -179,8 +236,11 @@ def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -
     versions = {name: str(version) for name, version in cell.versions.items()}
     _send("loaded", versions=versions, notes=cell.notes)
 
-    figures, result = _time(model, cell, request)
-    figures.update(load_ms=load_ms, peak_rss_bytes=_peak_bytes("self"), cores=_usable_cores())
+    timer = _Timer(model, cell, request)
+    if request.get("turns"):
+        _take_turns(timer)
+    figures = timer.finish()
+    figures.update(load_ms=load_ms, peak_rss_bytes=_peak_of_family(), cores=_usable_cores())
     figures.update(threads=_status("self", "Threads") or None)
     own = dict((model.method("metrics") or dict)())
     if own.get("peak_device_bytes") is not None:
@@ -189,7 +249,8 @@ def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -
     _send("samples", metrics={name: float(value) for name, value in own.items()}, **figures)
 
     write_output = _OUTPUTS.get(cell.task, _plain_output)
-    _send("output", output=write_output(model, cell, result, request["output_folder"]))
+    output = write_output(model, cell, timer.result, request["output_folder"])
+    _send("output", output=output, earlier_outputs=timer.earlier_outputs(output))
     (model.method("close") or (lambda: None))()
 
 
@@ -204,35 +265,131 @@ def _score(model: _Model, request: dict[str, Any]) -> None:
     (model.method("close") or (lambda: None))()
 
 
-def _time(model: _Model, cell: Cell, request: dict[str, Any]) -> tuple[dict[str, Any], Any]:
-    """The timing loop. Returns its figures, and the last call's result."""
-    clock, cpu_clock, call = time.perf_counter_ns, time.process_time_ns, model.call
-    warmup, duration = request["warmup"], request["duration_ms"]
-    spans: list[float] = []
-    first_tokens: list[float] = []
-    cpu_ns, deadline, result = 0, math.inf, None
-    gc.collect()
-    for turn in range(-warmup, request["timed"]):
-        # Freed here, so that the next call does not pay for it.
-        result = None
-        cell._refill(turn if turn >= 0 else turn + warmup)
-        model.reset()
-        if turn == 0:
-            cpu_ns = 0
-            deadline = math.inf if duration is None else clock() + duration * 1e6
-        cell._first_token = None
-        cpu_start = cpu_clock()
+def _take_turns(timer: _Timer) -> None:
+    while True:
+        _send("waiting", done=timer.done(), total_ms=timer.total_ms())
+        until = json.loads(sys.stdin.buffer.readline())["until"]
+        if until is None:
+            return
+        timer.take_turn(until)
+
+
+class _Timer:
+    """The timing loop. It makes the warm-up calls at once, and the others when it is told."""
+
+    def __init__(self, model: _Model, cell: Cell, request: dict[str, Any]) -> None:
+        self.result: Any = None
+        self._model = model
+        self._cell = cell
+        self._request = request
+        self._samples_ms: list[float] = []
+        self._first_token_ms: list[float] = []
+        self._first_call_ms: float | None = None
+        self._new_tokens = 0
+        self._cpu_ns = 0
+        # A lap is a call with all that surrounds it. `duration_ms` limits the timed laps' sum.
+        self._lap_ns: int | None = None
+        self._timed_ns = 0
+        self._may_be_lazy = True
+        self._kept: list[tuple[int, Any]] = []
+        gc.collect()
+        for index in range(request["warmup"]):
+            self._call(index)
+
+    def done(self) -> float:
+        """The share of the timed calls, or of their duration, that is done."""
+        duration_ms = self._request["duration_ms"]
+        share: float = len(self._samples_ms) / self._request["timed"]
+        if duration_ms is not None and share > 0:
+            share = max(share, self._timed_ns / 1e6 / duration_ms if duration_ms else 1.0)
+        return min(share, 1.0)
+
+    def total_ms(self) -> float | None:
+        if self._request["duration_ms"] is not None:
+            return float(self._request["duration_ms"])
+        return None if self._lap_ns is None else self._lap_ns * self._request["timed"] / 1e6
+
+    def take_turn(self, until: float) -> None:
+        turn_ns = (self.total_ms() or 0) * 1e6 * (until - self.done())
+        # A spec that asks for no warm-up gets no untimed call at all.
+        if self._request["warmup"] and turn_ns >= _CALLS_WORTH_A_LEAD_IN * (self._lap_ns or 0):
+            end = time.perf_counter_ns() + _LEAD_IN_NS
+            while time.perf_counter_ns() < end:
+                self._call(len(self._samples_ms))
+        self._time_until(until)
+
+    def finish(self) -> dict[str, Any]:
+        """Makes the calls that are left, and returns the figures."""
+        self._time_until(1.0)
+        return {
+            "samples_ms": self._samples_ms,
+            "first_call_ms": self._first_call_ms,
+            "first_token_ms": self._first_token_ms,
+            "cpu_ms": self._cpu_ns / 1e6,
+            "work_per_call": self._new_tokens / len(self._samples_ms) or None,
+        }
+
+    def earlier_outputs(self, last: Any) -> list[Any]:
+        """The outputs of the checked calls. For `infer`, each has one item of its own."""
+        if self._cell.task != "infer":
+            return [kept for _, kept in self._kept]
+        outputs = []
+        for index, tensors in self._kept:
+            items = list(last["items"])
+            items[index % len(items)] = tensors
+            outputs.append({"items": items})
+        return outputs
+
+    def _time_until(self, until: float) -> None:
+        while self.done() < until:
+            index = len(self._samples_ms)
+            start, end, cpu_ns = self._call(index)
+            self._samples_ms.append((end - start) / 1e6)
+            self._cpu_ns += cpu_ns
+            self._timed_ns += self._lap_ns or 0
+            if self._cell._first_token is not None:
+                self._first_token_ms.append((self._cell._first_token - start) / 1e6)
+            if self._cell.task == "generate":
+                output = _generate_output(self._model, self._cell, self.result, "")
+                self._new_tokens += len(output["generated_tokens"])
+            # The last call's output is sent anyway.
+            if index in self._request.get("checked_calls", ()) and self.done() < 1:
+                self._keep_output(index)
+
+    def _call(self, index: int) -> tuple[int, int, int]:
+        """Returns when the call started and ended, and the CPU time that it took."""
+        clock = time.perf_counter_ns
+        call = self._model.call
+        before = clock()
+        # The last result is freed here, so that the next call does not pay for it.
+        self.result = None
+        self._cell._refill(index)
+        self._model.reset()
+        self._cell._first_token = None
+        may_be_lazy = self._may_be_lazy
+        cpu_start = time.process_time_ns()
         start = clock()
         result = call()
+        if may_be_lazy:
+            result, self._may_be_lazy = _force(result)
         end = clock()
-        cpu_ns += cpu_clock() - cpu_start
-        spans.append((end - start) / 1e6)
-        if cell._first_token is not None and turn >= 0:
-            first_tokens.append((cell._first_token - start) / 1e6)
-        if end >= deadline:
-            break
-    figures = {"samples_ms": spans[warmup:], "first_call_ms": spans[0], "cpu_ms": cpu_ns / 1e6}
-    return {**figures, "first_token_ms": first_tokens}, result
+        cpu_ns = time.process_time_ns() - cpu_start
+        self.result = result
+        self._lap_ns = end - before
+        if self._first_call_ms is None:
+            self._first_call_ms = (end - start) / 1e6
+        return start, end, cpu_ns
+
+    def _keep_output(self, index: int) -> None:
+        folder = os.path.join(self._request["output_folder"], f"call-{index}")
+        os.mkdir(folder)
+        kept: Any
+        if self._cell.task == "infer":
+            kept = _write_item(self._model.output(self.result), os.path.join(folder, "item"))
+        else:
+            write_output = _OUTPUTS.get(self._cell.task, _plain_output)
+            kept = write_output(self._model, self._cell, self.result, folder)
+        self._kept.append((index, kept))
 
 
 def _infer_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[str, Any]:
@@ -242,15 +399,16 @@ def _infer_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[s
         if count > 1:
             cell._refill(index)
             model.reset()
-            result = model.call()
-        named = _named_outputs(model.output(result))
-        items.append(
-            [
-                _write_tensor(str(name), value, os.path.join(folder, f"{index}.{position}"))
-                for position, (name, value) in enumerate(named.items())
-            ]
-        )
+            result, _ = _force(model.call())
+        items.append(_write_item(model.output(result), os.path.join(folder, str(index))))
     return {"items": items}
+
+
+def _write_item(output: Any, stem: str) -> list[dict[str, Any]]:
+    return [
+        _write_tensor(str(name), value, f"{stem}.{position}")
+        for position, (name, value) in enumerate(_named_outputs(output).items())
+    ]
 
 
 def _named_outputs(result: Any) -> Mapping[Any, Any]:
@@ -377,6 +535,15 @@ def _read(path: str) -> str:
 def _status(process: str, name: str) -> int:
     lines = _read(f"/proc/{process}/status").splitlines()
     return next((int(line.split()[1]) for line in lines if line.startswith(name + ":")), 0)
+
+
+def _peak_of_family() -> int:
+    """The peaks of this process, its live descendants, and the largest child that has ended."""
+    ended_kib = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+    # A child starts out with our own peak, so a figure that is no greater says nothing of it.
+    if ended_kib <= _status("self", "VmHWM"):
+        ended_kib = 0
+    return _peak_bytes("self") + ended_kib * 1024
 
 
 def _peak_bytes(process: str) -> int:

@@ -4,12 +4,12 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::Evidence;
-use super::speed::{self, Band};
-use crate::report::{Check, CheckKind, Finding, MeasuredCell, Verdict};
+use super::speed::{self, Band, Figure};
+use crate::report::{Check, CheckKind, Finding, MeasuredCell, Verdict, speedup};
 use crate::spec::Limit;
 use crate::stats::{Estimate, Latency};
 use crate::text::short;
-use crate::value::{Label, Metric, Process};
+use crate::value::{Label, Metric, MetricKind, WorkIndex};
 
 /// The metric that compares a cell with the baseline's.
 pub const SPEEDUP: &str = "speedup";
@@ -31,18 +31,19 @@ pub struct Target<'a> {
 
 /// The cells among `labels` that a limit applies to.
 pub fn targets<'a>(limit: &Limit, baseline: &str, labels: &[&'a Label]) -> Vec<Target<'a>> {
-    let selected = labels.iter().copied().filter(|label| label.matches(&limit.selector));
+    let current = labels.iter().copied().filter(|label| label.base_of.is_none());
+    let selected = current.filter(|label| label.matches(&limit.selector));
     if limit.metric != SPEEDUP {
         return selected.map(|label| Target { label, base: None }).collect();
     }
-    let bases = labels.iter().copied().filter(|label| label.model == baseline).collect_vec();
+    let mut bases = WorkIndex::of(baseline, labels);
     let mut targets = Vec::new();
     for label in selected.filter(|label| label.model != baseline) {
-        let partners = bases.iter().filter(|base| base.pairs_with(label)).collect_vec();
+        let partners = bases.partners(label);
         if partners.is_empty() {
             targets.push(Target { label, base: None });
         }
-        targets.extend(partners.into_iter().map(|&base| Target { label, base: Some(base) }));
+        targets.extend(partners.into_iter().map(|base| Target { label, base: Some(base) }));
     }
     targets
 }
@@ -73,82 +74,101 @@ pub fn checks(limits: &[Limit], baseline: &str, evidence: &Evidence) -> Vec<Chec
     checks
 }
 
-enum Figure {
-    /// A logarithm, from each process's own figure.
-    Noisy(Estimate),
-    /// An extreme, a size or a worker's own figure: held against the limit as it is reported.
+/// The figure that a limit names. Its value is always the one that the report prints.
+enum Reading {
+    /// It varies from process to process.
+    Noisy(Figure),
+    /// An extreme, a size, a property of the output or a worker's own figure.
     Exact(f64),
 }
 
 fn judge(limit: &Limit, target: &Target, evidence: &Evidence) -> Result<Finding, Finding> {
-    let name = match target.base {
-        Some(base) => format!("speedup over {}", base.id),
-        None => limit.metric.clone(),
-    };
-    let figure = match target.base {
-        Some(base) => speedup(target.label, base, evidence)?,
-        None => figure(evidence.measured(target.label)?, &limit.metric, evidence),
-    };
-    let figure = figure.ok_or_else(|| Finding::fail(format!("the cell has no {name}")))?;
     let band = Band {
         min: limit.min.unwrap_or(f64::NEG_INFINITY),
         max: limit.max.unwrap_or(f64::INFINITY),
         includes_max: true,
-    };
-    let (verdict, value, shown) = match figure {
-        Figure::Noisy(logarithm) => {
-            (band.judge(logarithm), logarithm.exp().0, speed::describe(logarithm))
-        }
-        Figure::Exact(value) if band.contains(value) => (Verdict::Pass, value, short(value)),
-        Figure::Exact(value) => (Verdict::Fail, value, short(value)),
     };
     let (bounds, expected) = match (limit.min, limit.max) {
         (Some(min), Some(max)) => (format!("at least {min} and at most {max}"), json!([min, max])),
         (Some(min), None) => (format!("at least {min}"), json!(min)),
         (None, max) => (format!("at most {}", band.max), json!(max)),
     };
-    let message = format!("{name} is {shown}, and must be {bounds}");
-    Ok(Finding::new(verdict, message).values(expected, value))
+    if let Some(base) = target.base {
+        let finding = judge_speedup(target.label, base, band, &bounds, evidence)?;
+        return Ok(Finding { expected, ..finding });
+    }
+    let name = &limit.metric;
+    let cell = evidence.measured(target.label)?;
+    match read(cell, name, evidence) {
+        Some(Reading::Noisy(figure)) => {
+            let finding = speed::finding(name, figure, band, &bounds, cell.processes.len());
+            Ok(finding.values(expected, figure.value))
+        }
+        Some(Reading::Exact(value)) => {
+            let message = format!("{name} is {}, and must be {bounds}", short(value));
+            Ok(Finding::judged(band.contains(value), message).values(expected, value))
+        }
+        None => Err(Finding::fail(format!("the cell has no {name}"))),
+    }
 }
 
-fn speedup(label: &Label, base: &Label, evidence: &Evidence) -> Result<Option<Figure>, Finding> {
-    let cells = evidence.both_measured([label, base])?;
-    if cells[0].ran_unlike(cells[1]) {
-        let message = format!("it and {} ran on unlike machines", base.id);
+/// Holds a cell's speed-up over `base` against a band, which `bounds` puts in words.
+pub fn judge_speedup(
+    label: &Label,
+    base: &Label,
+    band: Band,
+    bounds: &str,
+    evidence: &Evidence,
+) -> Result<Finding, Finding> {
+    let name = format!("speedup over {}", base.id);
+    let [cell, base] = evidence.both_measured([label, base])?;
+    if cell.ran_unlike(base) {
+        let message = format!("it and {} ran on unlike machines", base.label.id);
         return Err(Finding::new(Verdict::Inconclusive, message));
     }
-    let [candidate, reference] = cells.map(|cell| speed::typical(&evidence.throughputs(cell)));
-    Ok(candidate.zip(reference).map(|(candidate, reference)| Figure::Noisy(candidate - reference)))
+    let ratio = speedup::of(&[cell], &[base])
+        .ok_or_else(|| Finding::fail(format!("the cell has no {name}")))?;
+    let figure = Figure::from_logarithm(ratio);
+    let rounds = cell.processes.len().min(base.processes.len());
+    Ok(speed::finding(&name, figure, band, bounds, rounds).values(band.min, figure.value))
 }
 
-fn figure(cell: &MeasuredCell, metric: &str, evidence: &Evidence) -> Option<Figure> {
-    let of_processes =
-        cell.processes.iter().filter_map(|process| process_figure(cell, process, metric, evidence));
-    if let Some(typical) = speed::typical(&of_processes.collect_vec()) {
-        return Some(Figure::Noisy(typical));
-    }
-    let exact = match latency_figure(metric) {
-        Some("min") => cell.latency_ms.min,
-        Some("max") => cell.latency_ms.max,
-        Some("stddev") => cell.latency_ms.stddev,
-        _ => cell.figure(metric)?,
+fn read(cell: &MeasuredCell, name: &str, evidence: &Evidence) -> Option<Reading> {
+    let latency = &cell.latency_ms;
+    let reading = match latency_figure(name) {
+        Some("mean") => Reading::Noisy(Figure { value: latency.mean, interval: latency.ci95 }),
+        Some("median") => quantile(cell, |latency| latency.median),
+        Some("p95") => quantile(cell, |latency| latency.p95),
+        Some("p99") => quantile(cell, |latency| latency.p99),
+        Some("min") => Reading::Exact(latency.min),
+        Some("max") => Reading::Exact(latency.max),
+        Some(_) => Reading::Exact(latency.stddev),
+        None if name == evidence.throughput.name => {
+            Reading::Noisy(Figure::from_logarithm(speedup::log_throughput(cell)?))
+        }
+        None if name == Metric::LOAD.name => {
+            with_spread(cell.figure(name)?, cell.processes.iter().map(|process| process.load_ms))
+        }
+        None => {
+            let rates = cell.processes.iter().flat_map(|process| (evidence.rates)(cell, process));
+            let own = rates.filter(|(rate, _)| rate.name == name && rate.kind == MetricKind::Speed);
+            with_spread(cell.figure(name)?, own.map(|(_, value)| value))
+        }
     };
-    Some(Figure::Exact(exact))
+    Some(reading)
 }
 
-fn process_figure(
-    cell: &MeasuredCell,
-    process: &Process,
-    metric: &str,
-    evidence: &Evidence,
-) -> Option<f64> {
-    let latency = || Latency::of(&[vec![&process.samples_ms[..]]]);
-    match latency_figure(metric) {
-        Some("mean") => Some(latency().mean),
-        Some("median") => Some(latency().median),
-        Some("p95") => Some(latency().p95),
-        Some("p99") => Some(latency().p99),
-        _ if metric == Metric::LOAD.name => Some(process.load_ms),
-        _ => (evidence.rate)(cell, process, metric),
+fn quantile(cell: &MeasuredCell, pick: fn(&Latency) -> f64) -> Reading {
+    let each = cell.samples().into_iter().map(|samples| pick(&Latency::of(&[vec![samples]])));
+    with_spread(pick(&cell.latency_ms), each)
+}
+
+/// Gives a figure of all processes together the spread of each one's own, where they have one.
+fn with_spread(value: f64, of_processes: impl Iterator<Item = f64>) -> Reading {
+    let logarithms = of_processes.map(f64::ln).collect_vec();
+    if logarithms.is_empty() || logarithms.iter().any(|logarithm| !logarithm.is_finite()) {
+        return Reading::Exact(value);
     }
+    let (_, interval) = Estimate::around(value.ln(), &logarithms).exp();
+    Reading::Noisy(Figure { value, interval })
 }

@@ -7,6 +7,7 @@
     reason = "a finding is the answer either way, and is made once a check"
 )]
 
+pub mod base;
 pub mod limit;
 pub mod parity;
 pub mod speed;
@@ -29,8 +30,8 @@ pub trait Rule {
     fn asks_workers(&self) -> bool;
 }
 
-/// A task's metric for one process alone, by the metric's name.
-pub type ProcessRate<'a> = &'a dyn Fn(&MeasuredCell, &Process, &str) -> Option<f64>;
+/// The task's metrics for one process alone.
+pub type ProcessRates<'a> = &'a dyn Fn(&MeasuredCell, &Process) -> Vec<(Metric, f64)>;
 
 /// The cells that checks look at.
 pub struct Evidence<'a> {
@@ -38,7 +39,7 @@ pub struct Evidence<'a> {
     pub labels: Vec<&'a Label>,
     cells: HashMap<&'a str, &'a Cell>,
     throughput: Metric,
-    rate: ProcessRate<'a>,
+    rates: ProcessRates<'a>,
 }
 
 impl<'a> Evidence<'a> {
@@ -46,10 +47,10 @@ impl<'a> Evidence<'a> {
         labels: Vec<&'a Label>,
         cells: &'a [Cell],
         throughput: Metric,
-        rate: ProcessRate<'a>,
+        rates: ProcessRates<'a>,
     ) -> Self {
         let cells = cells.iter().map(|cell| (cell.label().id.as_str(), cell)).collect();
-        Self { labels, cells, throughput, rate }
+        Self { labels, cells, throughput, rates }
     }
 
     /// The cell with this id, if it is part of this run.
@@ -84,12 +85,6 @@ impl<'a> Evidence<'a> {
             [Ok(one), Ok(other)] => Ok([one, other]),
             results => Err(Finding::worst(results.into_iter().filter_map(Result::err))),
         }
-    }
-
-    /// Each process's throughput, from its median call.
-    pub fn throughputs(&self, cell: &MeasuredCell) -> Vec<f64> {
-        let name = self.throughput.name;
-        cell.processes.iter().filter_map(|process| (self.rate)(cell, process, name)).collect()
     }
 
     /// The metric that the task's speed-ups compare.

@@ -3,13 +3,12 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use itertools::Itertools;
 use serde_json::Value;
 
 use super::{Evidence, Rule};
 use crate::report::{Check, CheckKind, Finding};
 use crate::spec::{Parity, Table};
-use crate::value::{Blobs, Label, Output};
+use crate::value::{Blobs, Label, Output, WorkIndex};
 
 /// Puts an untimed question to a fresh worker of a cell. This is the one road for such questions.
 pub trait Ask {
@@ -55,16 +54,13 @@ impl<O> Pair<'_, O> {
 
 /// The cells that are compared, each as the reference's and then the candidate's.
 pub fn pairs<'a>(parity: &Parity, labels: &[&'a Label]) -> Vec<[&'a Label; 2]> {
-    let references = labels.iter().copied().filter(|label| label.model == parity.reference);
-    let references = references.collect_vec();
+    let mut references = WorkIndex::of(&parity.reference, labels);
     let mut pairs = Vec::new();
     for &candidate in labels.iter().filter(|label| label.model == parity.candidate) {
-        let same_work = references.iter().copied().filter(|label| label.same_work(candidate));
-        let mut partners =
-            same_work.clone().filter(|label| label.pairs_with(candidate)).collect_vec();
+        let mut partners = references.partners(candidate);
         if partners.is_empty() {
             // `exclude` took the reference's cell on these threads, and any other will do.
-            partners.extend(same_work.take(1));
+            partners.extend(references.same_work(candidate).first());
         }
         pairs.extend(partners.into_iter().map(|reference| [reference, candidate]));
     }

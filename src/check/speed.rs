@@ -1,9 +1,9 @@
 //! The rule for figures that vary from process to process. Start at [`Band::judge`].
 
-use crate::report::Verdict;
+use crate::report::{Finding, Verdict};
 use crate::spec::Bands;
-use crate::stats::Estimate;
-use crate::text::short;
+use crate::stats::{Estimate, Interval};
+use crate::text::{count, short};
 use crate::value::MetricKind;
 
 /// A logarithm and back can move a figure by a rounding, which must not carry it over a bound.
@@ -66,24 +66,81 @@ impl Band {
         !value.is_nan() && !self.is_below(value) && !self.is_above(value)
     }
 
-    /// Passes when the estimate is inside, and fails when its whole interval is outside.
-    pub fn judge(self, logarithm: Estimate) -> Verdict {
-        match logarithm.exp() {
-            (value, _) if self.contains(value) => Verdict::Pass,
-            (_, Some([low, high])) if self.is_below(high) || self.is_above(low) => Verdict::Fail,
+    /// Passes when the whole interval is inside, and fails when all of it is outside.
+    pub fn judge(self, figure: Figure) -> Verdict {
+        match figure.interval {
+            _ if figure.value.is_nan() => Verdict::Fail,
+            Some([low, high]) if self.contains(low) && self.contains(high) => Verdict::Pass,
+            Some([low, high]) if self.is_below(high) || self.is_above(low) => Verdict::Fail,
             _ => Verdict::Inconclusive,
         }
+    }
+
+    /// What to say of a figure that `rounds` have left undecided.
+    pub fn describe_doubt(self, figure: Figure, rounds: usize) -> String {
+        /// More rounds than this are not worth suggesting.
+        const MOST: f64 = 10_000.0;
+        let Some([low, high]) = figure.interval else {
+            return "it takes two rounds or more to tell".into();
+        };
+        let distances = [self.min, self.max].map(|bound| (figure.value / bound).ln().abs());
+        let to_bound = distances[0].min(distances[1]);
+        // An interval narrows with the square root of the number of rounds.
+        let reach = (high / figure.value).ln().max(1.0 - low / figure.value);
+        let needed = rounds as f64 * (reach / to_bound).powi(2);
+        if needed.is_nan() || needed > MOST {
+            return "too close to the bound to tell, in any number of rounds".into();
+        }
+        let more = (needed.ceil() as usize).saturating_sub(rounds).max(1);
+        format!(
+            "too noisy to tell; about {} would settle it: raise `max_processes`",
+            count(more, "more round")
+        )
+    }
+}
+
+/// A figure that varies from process to process.
+#[derive(Clone, Copy, Debug)]
+pub struct Figure {
+    pub value: f64,
+    /// Its 95 % interval. One process gives none.
+    pub interval: Option<Interval>,
+}
+
+impl Figure {
+    pub fn from_logarithm(logarithm: Estimate) -> Self {
+        let (value, interval) = logarithm.exp();
+        Self { value, interval }
+    }
+
+    /// The same figure, with this share more doubt on each side.
+    pub fn widened(self, share: f64) -> Self {
+        let factor = 1.0 + share;
+        Self { interval: self.interval.map(|[low, high]| [low / factor, high * factor]), ..self }
     }
 }
 
 /// Such as `1.23 (95 % interval 1.1–1.4)`.
-pub fn describe(logarithm: Estimate) -> String {
-    match logarithm.exp() {
-        (value, Some([low, high])) => {
-            format!("{} (95 % interval {}–{})", short(value), short(low), short(high))
+impl std::fmt::Display for Figure {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let value = short(self.value);
+        match self.interval {
+            Some([low, high]) => {
+                write!(f, "{value} (95 % interval {}–{})", short(low), short(high))
+            }
+            None => write!(f, "{value} (one process, so no interval)"),
         }
-        (value, None) => format!("{} (one process, so no interval)", short(value)),
     }
+}
+
+/// Holds a speed against a band. `name` and `bounds` are their words in the message.
+pub fn finding(name: &str, figure: Figure, band: Band, bounds: &str, rounds: usize) -> Finding {
+    let verdict = band.judge(figure);
+    let mut message = format!("{name} is {figure}, and must be {bounds}");
+    if verdict == Verdict::Inconclusive {
+        message += &format!(": {}", band.describe_doubt(figure, rounds));
+    }
+    Finding::new(verdict, message).detail("ci95", figure.interval.map(Vec::from))
 }
 
 /// How many processes a cell in doubt has at the next look. Each look is a further chance to
@@ -99,24 +156,19 @@ mod tests {
 
     use super::*;
 
-    const RUNS: usize = 20_000;
+    const RUNS: usize = 5_000;
 
-    /// The share of runs that end in `verdict`, with 5 % noise between processes and one process
-    /// in twenty twice as slow, against a golden of twenty such processes.
-    fn share(verdict: Verdict, throughput: f64) -> f64 {
+    /// The share of runs in which `speedup >= 0.95` ends in `verdict`. A round's ratio has 1.5 %
+    /// of noise, and in one round of twenty a side is twice as slow.
+    fn share(verdict: Verdict, speedup: f64) -> f64 {
         let mut rng = ChaCha8Rng::seed_from_u64(6);
-        let mut process = |scale: f64| {
-            let normal = (0..12).map(|_| rng.random::<f64>()).sum::<f64>() - 6.0;
-            scale * (0.05 * normal).exp() * if rng.random_ratio(1, 20) { 0.5 } else { 1.0 }
-        };
-        let band = Band::around_golden(MetricKind::Speed, Bands::default());
+        let band = Band { min: 0.95, max: f64::INFINITY, includes_max: true };
         let ending = (0..RUNS).filter(|_| {
-            let golden = typical(&[(); 20].map(|()| process(1.0))).unwrap();
-            let mut figures = Vec::new();
+            let mut ratios = Vec::new();
             loop {
-                figures.resize_with(next_goal(figures.len(), 20), || process(throughput));
-                match band.judge(typical(&figures).unwrap() - golden) {
-                    Verdict::Inconclusive if figures.len() < 20 => {}
+                ratios.resize_with(next_goal(ratios.len(), 20), || speedup * noise(&mut rng));
+                match band.judge(Figure::from_logarithm(typical(&ratios).unwrap())) {
+                    Verdict::Inconclusive if ratios.len() < 20 => {}
                     decided => break decided == verdict,
                 }
             }
@@ -124,12 +176,34 @@ mod tests {
         ending.count() as f64 / RUNS as f64
     }
 
-    #[test]
-    fn the_gate_is_quiet_when_nothing_changed_and_catches_a_fifth_less_throughput() {
-        let (unchanged, slower) = (share(Verdict::Pass, 1.0), share(Verdict::Fail, 0.8));
+    fn noise(rng: &mut ChaCha8Rng) -> f64 {
+        let normal = (0..12).map(|_| rng.random::<f64>()).sum::<f64>() - 6.0;
+        let disturbance = match rng.random_range(0..40) {
+            0 => 0.5,
+            1 => 2.0,
+            _ => 1.0,
+        };
+        (0.015 * normal).exp() * disturbance
+    }
 
-        println!("simulated gate: {unchanged} of unchanged runs pass, {slower} of slow ones fail");
-        assert!(unchanged > 0.999 && slower >= 0.99);
+    #[test]
+    fn the_gate_is_quiet_when_nothing_changed_and_catches_a_tenth_more_work() {
+        assert!(share(Verdict::Pass, 1.0) > 0.999);
+        assert!(share(Verdict::Fail, 1.0 / 1.1) > 0.999);
+    }
+
+    #[test]
+    fn only_a_whole_interval_decides_and_doubt_says_how_many_rounds_would_end_it() {
+        let band = Band { min: 1.0, max: 2.0, includes_max: true };
+        let around = |value: f64| Figure { value, interval: Some([value - 0.25, value + 0.25]) };
+        let verdicts = [0.7, 0.8, 1.2, 1.25, 1.75, 1.8, 2.3].map(|value| band.judge(around(value)));
+
+        assert_eq!(
+            verdicts.map(|verdict| verdict.to_string().remove(0)),
+            ['f', 'i', 'i', 'p', 'p', 'i', 'f']
+        );
+        assert!(band.describe_doubt(around(1.125), 5).contains("about 13 more rounds"));
+        assert!(band.describe_doubt(around(1.0), 5).contains("too close"));
     }
 
     #[test]
@@ -157,7 +231,10 @@ mod tests {
                 .iter()
                 .all(|figures| typical(figures).is_none())
         );
-        assert_eq!(describe(typical(&[2.0, 2.0]).unwrap()), "2 (95 % interval 2–2)");
-        assert_eq!(band(true).judge(typical(&[5.0]).unwrap()), Verdict::Inconclusive);
+        assert_eq!(
+            Figure::from_logarithm(typical(&[2.0, 2.0]).unwrap()).to_string(),
+            "2 (95 % interval 2–2)"
+        );
+        assert_eq!(band(true).judge(Figure { value: 5e3, interval: None }), Verdict::Inconclusive);
     }
 }

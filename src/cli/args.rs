@@ -17,6 +17,7 @@ Examples:
   runner init a.onnx b.onnx             write runner.toml, a spec for these models
   runner runner.toml                    measure, check, and write reports/runner.md and .json
   runner spec.toml --threads 1,2 --timed 20 --format html
+  runner spec.toml --base main          is it slower than at main, and are the answers the same?
   runner spec.toml --bless              make today's results the goldens
   runner spec.toml --shard 1/3          run a third; `runner merge` joins the reports
   runner compare old.json new.json      show what changed, as Markdown
@@ -74,6 +75,13 @@ pub enum Command {
     },
     /// Print what changed between two saved reports, as Markdown
     Compare { before: PathBuf, after: PathBuf },
+    /// Print the trend of a committed report, from its git log, as Markdown
+    History {
+        report: PathBuf,
+        /// How many of its latest versions to show
+        #[arg(long, value_name = "N", default_value_t = 20)]
+        last: usize,
+    },
     /// Join the reports of a spec's shards
     #[command(after_help = "Example:\n  runner merge shards/*.json --out reports")]
     Merge {
@@ -191,6 +199,9 @@ pub struct Choice {
     /// Processes per cell
     #[arg(long, value_name = "N")]
     processes: Option<u64>,
+    /// Add rounds until every speed-up is known to within this share, such as 0.02
+    #[arg(long, value_name = "SHARE")]
+    precision: Option<f64>,
     /// Thread counts, such as 1,2,4, or powers-of-two
     #[arg(long, value_name = "LIST")]
     threads: Option<String>,
@@ -200,7 +211,7 @@ pub struct Choice {
     /// Pick cells by id, such as 'cpu/*' or '*/threads=2'
     #[arg(long, value_name = "GLOB")]
     pub only: Vec<String>,
-    /// Take the Kth of N parts; cells that parity links stay together
+    /// Take the Kth of N parts; compared cells stay together
     #[arg(long, value_name = "K/N", value_parser = Shard::parse)]
     pub shard: Option<Shard>,
 }
@@ -231,6 +242,11 @@ impl Choice {
                 value,
             }
         });
-        self.set.iter().cloned().chain(counts).chain(threads).collect()
+        let precision = self.precision.map(|share| Override {
+            flag: format!("--precision {share}"),
+            key: Key::of(&["run", "precision"]),
+            value: share.into(),
+        });
+        self.set.iter().cloned().chain(counts).chain(precision).chain(threads).collect()
     }
 }

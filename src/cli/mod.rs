@@ -32,6 +32,7 @@ pub fn main() -> ExitCode {
         Some(Command::Doctor) => doctor::doctor(),
         Some(Command::Render { report, output }) => saved::render(&report, &output),
         Some(Command::Compare { before, after }) => saved::compare(&before, &after),
+        Some(Command::History { report, last }) => saved::history(&report, last),
         Some(Command::Merge { reports, strict, output }) => saved::merge(&reports, strict, &output),
         Some(Command::Completions { shell }) => completions(shell),
         Some(Command::Worker) => work(),

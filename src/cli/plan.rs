@@ -12,7 +12,10 @@ use crate::value::Label;
 use crate::{console, files};
 
 pub fn plan(spec: &Path, as_json: bool, choice: &Choice) -> Result<Verdict> {
-    let plan = super::run::load(spec, choice)?;
+    let mut plan = super::run::load(spec, choice)?;
+    if let Some(shard) = choice.shard {
+        plan.split(shard);
+    }
     let labels = plan.chosen().map(|job| &job.cell.label);
     if as_json {
         let cells = labels.map(|Label { id, model, input, axes, .. }| {

@@ -13,12 +13,10 @@ use crate::run::{self, Finished, Plan, Saver};
 use crate::spec::Invalid;
 use crate::text::printable;
 
+/// Reads a spec, and keeps the cells that `--only` picks.
 pub fn load(spec: &Path, choice: &Choice) -> Result<Plan, Invalid> {
     let mut plan = Plan::load(spec, &choice.overrides())?;
     plan.choose(&choice.only)?;
-    if let Some(shard) = choice.shard {
-        plan.split(shard);
-    }
     Ok(plan)
 }
 
@@ -29,8 +27,8 @@ pub fn run(args: &RunArgs) -> Result<Verdict> {
     let saver = args.output.saver()?;
     let mut verdict = Verdict::Pass;
     let mut saved = Vec::new();
-    for plan in plans {
-        match run_one(&plan, args, &saver) {
+    for mut plan in plans {
+        match run_one(&mut plan, args, &saver) {
             Ok(finished) => {
                 verdict = verdict.max(finished.report.verdict);
                 saved.push(finished.scratch);
@@ -81,13 +79,19 @@ fn report_name(plan: &Plan) -> String {
     plan.spec.report.name(&plan.spec.name, "<platform>")
 }
 
-fn run_one(plan: &Plan, args: &RunArgs, saver: &Saver) -> Result<Finished> {
+fn run_one(plan: &mut Plan, args: &RunArgs, saver: &Saver) -> Result<Finished> {
     if plan.chosen().next().is_none() {
         bail!(
             "{}: no cell is left to run\n\
-             help: `runner plan` lists the cells; check --only, --shard and `exclude`",
+             help: `runner plan` lists the cells; check --only and `exclude`",
             plan.document.path.display()
         );
+    }
+    if let Some(revision) = &args.options.base {
+        plan.add_base(revision, &args.choice.overrides(), &saver.out)?;
+    }
+    if let Some(shard) = args.choice.shard {
+        plan.split(shard);
     }
     let finished = run::run(plan, &args.options, &saver.out)?;
     let presented = super::present(&finished.report, Some(saver));

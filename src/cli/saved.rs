@@ -1,13 +1,14 @@
-//! The commands that work on saved reports: `render`, `compare` and `merge`.
+//! The commands that work on saved reports: `render`, `compare`, `history` and `merge`.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 use super::args::Output;
+use crate::git::Repository;
 use crate::report::{Report, Verdict};
 use crate::spec::Invalid;
-use crate::{run, task};
+use crate::{console, run, task};
 
 pub fn render(path: &Path, output: &Output) -> Result<Verdict> {
     let saver = output.saver()?;
@@ -37,6 +38,26 @@ pub fn compare(before: &Path, after: &Path) -> Result<Verdict> {
     }
     let task = task::find(&new.task).context("the reports are of an unknown task")?;
     super::print(&crate::render::comparison(&old, &new, task)?)?;
+    Ok(Verdict::Pass)
+}
+
+pub fn history(path: &Path, last: usize) -> Result<Verdict> {
+    let name = path.display();
+    let folder = std::path::absolute(path)?.with_file_name("");
+    let repository = Repository::around(&folder)
+        .map_err(|cause| Invalid::new(format!("{name} is in no git repository: {cause:#}")))?;
+    let mut reports = Vec::new();
+    for version in repository.versions(&repository.relative(path)?, last)?.into_iter().rev() {
+        match repository.read(&version).and_then(|text| run::parse_report(path, &text)) {
+            Ok(report) => reports.push((version, report)),
+            Err(cause) => console::say(&format!("warning: at {:.7}, {cause:#}", version.commit)),
+        }
+    }
+    if reports.is_empty() {
+        let help = "help: give a .json report that is committed";
+        return Err(Invalid::new(format!("git has no report at {name}\n{help}")).into());
+    }
+    super::print(&crate::render::history(&reports)?)?;
     Ok(Verdict::Pass)
 }
 

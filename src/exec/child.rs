@@ -1,9 +1,11 @@
 //! Starts a worker so that neither it nor anything it starts can outlive the parent.
 //! Start at [`Child`].
 
+use std::cell::RefCell;
 use std::io::{self, PipeWriter};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus, Stdio};
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -21,10 +23,9 @@ const GRACE: Duration = Duration::from_secs(10);
 /// A running worker. Dropping it kills its whole family.
 pub struct Child {
     pub process: std::process::Child,
-    /// Children that we had before, which are not ours to kill.
-    others: Vec<u32>,
     last_signal: Signal,
     _lifeline: PipeWriter,
+    _orphans: Rc<Orphans>,
 }
 
 impl Child {
@@ -43,7 +44,7 @@ impl Child {
         // Killed outright, `srun` would leave its job in the queue.
         let last_signal = if launch.is_launcher { Signal::SIGTERM } else { Signal::SIGKILL };
         prepare_child(&mut command, watched, last_signal, launch.affinity.as_ref())?;
-        let others = machine::children(std::process::id());
+        let orphans = Orphans::watch();
         let process = command.spawn().map_err(|cause| {
             let key = if launch.is_launcher { "--launcher" } else { "the model's `command`" };
             let message = format!("cannot start {program}: {cause}\nhelp: check {key}");
@@ -53,7 +54,7 @@ impl Child {
                 anyhow::anyhow!(message)
             }
         })?;
-        Ok(Self { process, others, last_signal, _lifeline: lifeline })
+        Ok(Self { process, last_signal, _lifeline: lifeline, _orphans: orphans })
     }
 
     pub fn id(&self) -> u32 {
@@ -69,22 +70,9 @@ impl Child {
         matches!(self.exit_status(), Ok(None))
     }
 
-    fn signal_group(&self, signal: Signal) {
+    /// Signals it and what it started, but for what has left its process group.
+    pub fn signal_group(&self, signal: Signal) {
         let _ = killpg(Pid::from_raw(self.id() as i32), signal);
-    }
-
-    /// Descendants that left the group are orphans by now, and we are their subreaper.
-    fn kill_orphans(&self) {
-        loop {
-            let children = machine::children(std::process::id());
-            let Some(&orphan) = children.iter().find(|pid| !self.others.contains(pid)) else {
-                return;
-            };
-            let orphan = Pid::from_raw(orphan as i32);
-            if kill(orphan, Signal::SIGKILL).and_then(|()| waitpid(orphan, None)).is_err() {
-                return;
-            }
-        }
     }
 }
 
@@ -100,7 +88,41 @@ impl Drop for Child {
         self.signal_group(Signal::SIGKILL);
         let _ = self.process.kill();
         let _ = self.process.wait();
-        self.kill_orphans();
+    }
+}
+
+/// Descendants that left a worker's group become our children when it ends, since we are their
+/// subreaper. Nothing says whose they were, so they are killed when the last live worker is gone.
+struct Orphans {
+    /// Children that we had before, which are not ours to kill.
+    spared: Vec<u32>,
+}
+
+impl Orphans {
+    fn watch() -> Rc<Self> {
+        thread_local!(static SHARED: RefCell<Weak<Orphans>> = RefCell::default());
+        SHARED.with_borrow_mut(|shared| {
+            let orphans = shared
+                .upgrade()
+                .unwrap_or_else(|| Rc::new(Self { spared: machine::children(std::process::id()) }));
+            *shared = Rc::downgrade(&orphans);
+            orphans
+        })
+    }
+}
+
+impl Drop for Orphans {
+    fn drop(&mut self) {
+        loop {
+            let children = machine::children(std::process::id());
+            let Some(&orphan) = children.iter().find(|pid| !self.spared.contains(pid)) else {
+                return;
+            };
+            let orphan = Pid::from_raw(orphan as i32);
+            if kill(orphan, Signal::SIGKILL).and_then(|()| waitpid(orphan, None)).is_err() {
+                return;
+            }
+        }
     }
 }
 

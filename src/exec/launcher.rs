@@ -1,19 +1,18 @@
-//! `--launcher`: starts `runner worker` through a command, which then starts the real worker.
+//! `--launcher`: starts `runner worker` through a command, which then runs a round of workers.
 //!
 //! Nothing of the spec is on that command line, so a remote shell has nothing of it to expand.
 
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use super::relay::{Greeting, RelayRequest};
-use super::{Launch, OnLine, StderrTail};
+use super::{Ending, Failure, Launch, OnEvent, Process, Round, RoundEvent, signals};
 use crate::console;
 use crate::machine::Machine;
-use crate::protocol::Request;
 
-/// The time that a launcher gets beyond its worker's, counted from the worker's start.
+/// The time that a launcher gets beyond its workers', counted from when it leaves any queue.
 const SLACK: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Debug)]
@@ -29,57 +28,72 @@ impl Launcher {
 
     /// The machine on which it starts things.
     pub fn machine(&self) -> Result<Machine> {
-        let nothing = RelayRequest { shared_folder: None, worker: None, verbose: false };
-        let (machine, _) = self.send(&nothing, Duration::ZERO, &mut |_| Ok(()))?;
+        let nothing = Round { members: Vec::new(), seed: 0, with_probes: false };
+        self.send(&nothing, Path::new("/"), &mut |_| {})
+    }
+
+    /// Like [`Round::run`], on the far side, which must be able to see `shared_folder`.
+    pub fn run(&self, round: &Round, shared_folder: &Path, on_event: OnEvent) -> Result<()> {
+        let mut unfinished: Vec<usize> = (0..round.members.len()).collect();
+        let sent = self.send(round, shared_folder, &mut |event| {
+            if let RoundEvent::Ended { member, .. } = &event {
+                unfinished.retain(|other| other != member);
+            }
+            on_event(event);
+        });
+        signals::check()?;
+        let failure: Failure = sent.err().unwrap_or(anyhow!("the launcher ended too early")).into();
+        for member in unfinished {
+            let ending = Box::new(Ending::unstarted(failure.clone(), false));
+            on_event(RoundEvent::Ended { member, ending });
+        }
+        Ok(())
+    }
+
+    fn send(&self, round: &Round, shared_folder: &Path, on_event: OnEvent) -> Result<Machine> {
+        let (mut process, machine) = self.start(round, shared_folder).map_err(|cause| {
+            anyhow!(
+                "the launcher `{}` did not start runner: {cause:#}\n\
+                 help: it must run this same runner, at the same path, \
+                 and pass on stdin and stdout",
+                self.0[0]
+            )
+        })?;
+        while let Some(line) = process.next_line()? {
+            ensure!(
+                serde_json::from_slice::<Greeting>(&line).is_err(),
+                "the launcher started several tasks\nhelp: ask for one, as with `srun --ntasks 1`"
+            );
+            if line.trim_ascii().is_empty() {
+                continue;
+            }
+            let mut event = serde_json::from_slice(&line)
+                .context("the launcher wrote a line of its own to stdout")?;
+            if let RoundEvent::Ended { ending, .. } = &mut event {
+                ending.machine = Some(machine.clone());
+            }
+            on_event(event);
+        }
         Ok(machine)
     }
 
-    /// Like [`super::run`], on the far side, which must be able to see `shared_folder`.
-    pub fn run(
-        &self,
-        launch: &Launch,
-        request: Request,
-        shared_folder: &Path,
-        on_line: OnLine,
-    ) -> Result<(Machine, StderrTail)> {
+    /// Starts the far side, and waits for its greeting.
+    fn start(&self, round: &Round, shared_folder: &Path) -> Result<(Process, Machine)> {
+        let timeout = round.members.iter().map(|member| member.launch.timeout).sum();
+        let mut process = Process::start(&self.launch(timeout)?)?;
         let request = RelayRequest {
-            shared_folder: Some(shared_folder.into()),
-            worker: Some((launch.clone(), request)),
+            round: round.clone(),
+            shared_folder: shared_folder.into(),
             verbose: console::is_verbose(),
         };
-        self.send(&request, launch.timeout, on_line)
-    }
-
-    fn send(
-        &self,
-        request: &RelayRequest,
-        timeout: Duration,
-        on_line: OnLine,
-    ) -> Result<(Machine, StderrTail)> {
-        let mut machine = None;
-        let message = serde_json::json!({ "relay": request });
-        let ended = super::run(&self.launch(timeout)?, &message, &mut |line| {
-            if machine.is_none() {
-                // Whatever comes before the greeting is a login's banner.
-                machine = serde_json::from_slice(line).ok().map(|Greeting { machine }| machine);
-                return Ok(());
+        process.send(&serde_json::json!({ "relay": request }))?;
+        while let Some(line) = process.next_line()? {
+            // Whatever comes before the greeting is a login's banner.
+            if let Ok(Greeting { machine }) = serde_json::from_slice(&line) {
+                return Ok((process, machine));
             }
-            ensure!(
-                !line.starts_with(b"{\"machine\""),
-                "the launcher started several tasks\nhelp: ask for one, as with `srun --ntasks 1`"
-            );
-            on_line(line)
-        });
-        let cause = match (machine, ended) {
-            (Some(machine), ended) => return Ok((machine, ended?)),
-            (None, Ok(stderr)) => stderr.explain(anyhow!("it gave no answer")),
-            (None, Err(cause)) => cause,
-        };
-        Err(anyhow!(
-            "the launcher `{}` did not start runner: {cause:#}\n\
-             help: it must run this same runner, at the same path, and pass on stdin and stdout",
-            self.0[0]
-        ))
+        }
+        Err(process.stderr().explain(anyhow!("it gave no answer")))
     }
 
     fn launch(&self, timeout: Duration) -> Result<Launch> {

@@ -1,13 +1,17 @@
-//! Starts, watches and reaps workers, here or through a launcher. Start at [`Process`].
+//! Starts, watches and reaps workers, here or through a launcher. Start at [`Round`].
 //!
 //! One thread does it all, asleep in `poll`, so that the parent keeps off the CPU.
 
 #[allow(unsafe_code)]
 mod child;
+mod cpu;
+mod failure;
 mod launcher;
 mod pipe;
+mod probe;
 mod process;
 mod relay;
+mod round;
 pub mod signals;
 
 use std::path::PathBuf;
@@ -16,9 +20,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+pub use failure::Failure;
 pub use launcher::Launcher;
-pub use process::{Crashed, Process, StderrTail, check_memory};
+use process::Process;
+pub use process::{StderrTail, check_memory};
 pub use relay::{RelayRequest, relay};
+pub use round::{Ending, Member, OnEvent, Round, RoundEvent};
 pub use signals::Interrupted;
 
 /// How to start one worker, and the limits on it.
@@ -42,21 +49,6 @@ pub enum Affinity {
     /// This many of the usable CPUs.
     Count(usize),
     Cpus(Vec<usize>),
-}
-
-/// Takes one line of a worker's stdout.
-pub type OnLine<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
-
-/// Sends `request` to a fresh worker, and hands on each line of its stdout until it exits.
-///
-/// Returns the end of its stderr, for the caller to show if the answer falls short.
-pub fn run(launch: &Launch, request: &impl Serialize, on_line: OnLine) -> Result<StderrTail> {
-    let mut process = Process::start(launch)?;
-    process.send(request)?;
-    while let Some(line) = process.next_line()? {
-        on_line(&line).map_err(|error| process.stderr().explain(error))?;
-    }
-    Ok(process.stderr().clone())
 }
 
 /// Waits for `span`, unless interrupted.

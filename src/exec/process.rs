@@ -11,20 +11,15 @@ use bytesize::ByteSize;
 use itertools::Itertools;
 use nix::poll::PollFlags;
 use nix::sys::signal::Signal;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::child::Child;
 use super::pipe::{self, Lines, Pipe};
-use super::{Interrupted, Launch, signals};
+use super::{Failure, Interrupted, Launch, signals};
 use crate::value::Unavailable;
 use crate::{console, machine};
 
 const MEMORY_CHECK_PERIOD: Duration = Duration::from_millis(20);
-
-/// A worker died of a signal.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Crashed(String);
 
 /// A worker that has been started. Dropping it kills the worker, and all that it started.
 pub struct Process {
@@ -38,7 +33,8 @@ pub struct Process {
     stderr_tail: StderrTail,
     status: Option<ExitStatus>,
     timeout: Duration,
-    /// How long we have waited for it, which is what `timeout` limits.
+    /// How long we have waited for it, which is what `timeout` limits. Nobody waits for it
+    /// while it is stopped.
     waited: Duration,
     /// A launcher that has written nothing yet may be waiting in a cluster's queue.
     is_queued: bool,
@@ -99,6 +95,21 @@ impl Process {
                 self.waited += start.elapsed();
             }
         }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Stops it and all that it started, until [`Self::resume`].
+    pub fn suspend(&self) {
+        self.child.signal_group(Signal::SIGSTOP);
+    }
+
+    /// Lets it run again, with what was sent to it already there to read.
+    pub fn resume(&mut self) {
+        self.stdin.write(&mut self.unsent);
+        self.child.signal_group(Signal::SIGCONT);
     }
 
     /// The end of what it has written to stderr.
@@ -179,7 +190,7 @@ impl Process {
             None => "a signal",
         };
         let error = self.stderr_tail.explain(anyhow!("the worker was killed by {cause}"));
-        Err(Crashed(error.to_string()).into())
+        Err(Failure::Crashed(error.to_string()).into())
     }
 }
 
@@ -196,7 +207,7 @@ pub fn check_memory(resident: u64, limit: u64) -> Result<()> {
 }
 
 /// The end of a worker's stderr.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct StderrTail(Vec<u8>);
 
 impl StderrTail {
@@ -216,11 +227,6 @@ impl StderrTail {
             return error;
         }
         anyhow!("{error:#}\nthe end of its stderr:\n{last_lines}")
-    }
-
-    /// Writes it to our own stderr.
-    pub fn pass_on(&self) {
-        let _ = io::stderr().write_all(&self.0);
     }
 
     fn push(&mut self, bytes: &[u8]) {

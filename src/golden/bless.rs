@@ -132,17 +132,14 @@ impl Goldens {
         let mut changes = Vec::new();
         for (cell, figure) in works.values().flatten().cartesian_product(figures.collect_vec()) {
             let golden = self.platform.cells.entry(cell.label.id.clone()).or_default();
-            let values = figure.measured(cell, run);
-            let is_outdated = match figure.judge(golden, cell, run) {
-                Some(finding) => !finding.passed(),
-                None => !values.is_empty(),
-            };
-            if is_outdated {
+            let has_moved =
+                figure.judge(golden, cell, run).is_some_and(|finding| !finding.passed());
+            if has_moved || figure.adds_to(golden, cell) {
                 let was = describe_typical(&figure.blessed(golden).unwrap_or_default());
-                let now = describe_typical(&values);
+                let now = describe_typical(&figure.measured(cell));
                 let id = &cell.label.id;
                 changes.push(format!("{id}: {} was {was}, and is now {now}", figure.name()));
-                figure.store(golden, &values);
+                figure.store(golden, cell);
             }
         }
         if !changes.is_empty() {

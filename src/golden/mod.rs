@@ -5,6 +5,7 @@
 mod bless;
 mod outputs;
 mod platform;
+mod ratio;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

@@ -6,12 +6,14 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::ratio::{Ratio, probes};
 use super::{FORMAT, Goldens, Run};
 use crate::check::speed::{self, Band};
+use crate::report::speedup::process_throughput;
 use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Verdict};
 use crate::spec::GoldenCheck;
 use crate::text::short;
-use crate::value::{Better, Metric};
+use crate::value::{Better, Label, Metric, Probes};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(title = "runner golden speed and memory")]
@@ -39,9 +41,12 @@ impl PlatformFile {
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Figures {
-    /// The task's first metric, from the process's median call.
+    /// The task's first metric.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     throughput: Option<Vec<f64>>,
+    /// How fast the machine was during each of those processes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    probes: Option<Vec<Probes>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     peak_rss_bytes: Option<Vec<u64>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -49,6 +54,11 @@ pub struct Figures {
 }
 
 impl Goldens {
+    /// Whether the cell's golden speed was stored with probes of the machine.
+    pub fn has_probes(&self, label: &Label) -> bool {
+        self.platform.cells.get(&label.id).is_some_and(|figures| figures.probes.is_some())
+    }
+
     /// The checks of each cell's speed and memory.
     pub fn platform_checks(&self, run: &Run) -> Vec<Check> {
         let mut checks = Vec::new();
@@ -129,9 +139,11 @@ impl Figure {
     }
 
     /// Its value in each of the cell's processes.
-    pub fn measured(self, cell: &MeasuredCell, run: &Run) -> Vec<f64> {
+    pub fn measured(self, cell: &MeasuredCell) -> Vec<f64> {
         match self {
-            Self::Throughput => run.evidence.throughputs(cell),
+            Self::Throughput => {
+                cell.processes.iter().map(|process| process_throughput(cell, process)).collect()
+            }
             Self::Memory => {
                 cell.processes.iter().map(|process| process.peak_rss_bytes as f64).collect()
             }
@@ -152,45 +164,58 @@ impl Figure {
         }
     }
 
-    pub fn store(self, golden: &mut Figures, values: &[f64]) {
+    /// Whether the cell has something of this figure that the golden lacks.
+    pub fn adds_to(self, golden: &Figures, cell: &MeasuredCell) -> bool {
+        let adds_probes =
+            self == Self::Throughput && golden.probes.is_none() && probes(cell).is_some();
+        adds_probes || (self.blessed(golden).is_none() && !self.measured(cell).is_empty())
+    }
+
+    /// Makes the cell's values the golden's.
+    pub fn store(self, golden: &mut Figures, cell: &MeasuredCell) {
+        let values = self.measured(cell);
         let bytes =
             (!values.is_empty()).then(|| values.iter().map(|&bytes| bytes as u64).collect());
         match self {
-            Self::Throughput => golden.throughput = Some(values.into()),
+            Self::Throughput => {
+                golden.throughput = Some(values);
+                golden.probes = probes(cell);
+            }
             Self::Memory => golden.peak_rss_bytes = bytes,
             Self::DeviceMemory => golden.peak_device_bytes = bytes,
         }
     }
 
-    /// `None` where the golden lacks this figure.
+    /// Returns `None` where the golden lacks this figure.
     pub fn judge(self, golden: &Figures, cell: &MeasuredCell, run: &Run) -> Option<Finding> {
         let name = self.name();
-        let Some(reference) = speed::typical(&self.blessed(golden)?) else {
+        let blessed = self.blessed(golden)?;
+        let Some(reference) = speed::typical(&blessed) else {
             let message =
                 format!("the golden {name} is not a list of numbers above 0: bless again");
             return Some(Finding::fail(message));
         };
-        let Some(candidate) = speed::typical(&self.measured(cell, run)) else {
+        let Some(candidate) = speed::typical(&self.measured(cell)) else {
             return Some(Finding::fail(format!("the golden has a {name}, and the cell has none")));
         };
         let metric = self.metric(run);
         let band = Band::around_golden(metric.kind, run.subject(cell).bands);
-        let ratio = candidate - reference;
-        let verdict = band.judge(ratio);
-        let [reference, candidate] = [reference, candidate].map(|logarithm| logarithm.exp().0);
+        let ratio = match self {
+            Self::Throughput => Ratio::of_speed(&blessed, golden.probes.as_deref(), cell, band),
+            Self::Memory | Self::DeviceMemory => Ratio::of_memory(reference, candidate, band),
+        };
         let mut message = format!(
-            "{name} is {} against the golden {}; the ratio is {}, and must be {band}",
-            short(candidate),
-            short(reference),
-            speed::describe(ratio)
+            "{name} is {} against the golden {}; the ratio is {}, and must be {band}{}",
+            short(ratio.candidate),
+            short(ratio.reference),
+            ratio.figure,
+            ratio.remark
         );
-        let is_gain = (ratio.value > 0.0) == (metric.better == Better::Higher);
-        if verdict == Verdict::Inconclusive {
-            message += ": too noisy to tell";
-        } else if verdict == Verdict::Fail && is_gain {
+        let is_gain = (ratio.figure.value > 1.0) == (metric.better == Better::Higher);
+        if ratio.verdict == Verdict::Fail && is_gain {
             message +=
                 &format!(": if that is a real gain, bless again with `{}`", run.bless_command);
         }
-        Some(Finding::new(verdict, message).values(reference, candidate))
+        Some(Finding::new(ratio.verdict, message).values(ratio.reference, ratio.candidate))
     }
 }

@@ -13,7 +13,7 @@ use crate::spec::{
     placeholder,
 };
 use crate::value::{Axes, Label};
-pub use shard::Shard;
+pub use shard::{Shard, linked_groups};
 
 const MAX_CELLS: usize = 100_000;
 /// Of all cells' keys together, with their placeholders filled.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::value::{Payload, Process, Runtime, Setup, Signature, Table, Unavailable};
-pub use reply::{Measurement, Reply};
+pub use reply::{Measurement, Notice, Reply};
 
 pub const VERSION: u32 = 1;
 
@@ -49,6 +49,28 @@ pub struct Measure {
     pub duration_ms: Option<f64>,
     /// An empty folder for the output's files.
     pub output_folder: PathBuf,
+    /// An offer, which a worker accepts by sending `waiting` after its warm-up.
+    #[serde(default)]
+    pub turns: bool,
+    /// Timed calls, counted from 0, whose outputs may be sent as `earlier_outputs`.
+    #[serde(default)]
+    pub checked_calls: Vec<usize>,
+}
+
+/// The parent's answer to `waiting`.
+#[derive(Serialize, Deserialize)]
+pub struct Turn {
+    /// The share of its timed calls that the worker should have made before it waits again.
+    /// With none, it sends its `samples` and `output`.
+    pub until: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Waiting {
+    /// The share of the timed calls, or of `duration_ms`, that is done: from 0 to 1.
+    pub done: f64,
+    /// About how long all timed calls will take, if that is known.
+    pub total_ms: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -73,10 +95,15 @@ pub enum Event {
     Progress {
         message: String,
     },
+    /// Only where `turns` was offered. The worker then reads a line: `{"until": share or null}`.
+    Waiting(Waiting),
     Samples(Process),
     /// The task's output; `docs/workers.md` has each task's form.
     Output {
         output: Value,
+        /// The outputs of the `checked_calls`, each in the same form.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        earlier_outputs: Vec<Value>,
     },
     Error {
         message: String,

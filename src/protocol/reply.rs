@@ -1,18 +1,26 @@
 //! Gathers one worker's events. Any program can be a worker, so nothing is taken on trust.
 
 use anyhow::{Context, Result, anyhow, bail};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Event, Measure};
+use super::{Event, Measure, Waiting};
 use crate::value::{MAX_SAMPLES, POSSIBLE_MS, Process, Runtime, Signature, Unavailable};
 
 /// The events of one process so far.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Reply {
     signature: Option<Signature>,
     runtime: Option<Runtime>,
     process: Option<Process>,
     output: Option<Value>,
+    earlier_outputs: Vec<Value>,
+}
+
+/// An event that asks something of the parent at once.
+pub enum Notice {
+    Progress(String),
+    Waiting(Waiting),
 }
 
 /// A whole answer to `measure`, whose figures are possible.
@@ -21,11 +29,12 @@ pub struct Measurement {
     pub process: Process,
     /// Only the task can check this.
     pub output: Value,
+    pub earlier_outputs: Vec<Value>,
 }
 
 impl Reply {
-    /// Takes one line, and returns its message if it is progress.
-    pub fn take(&mut self, line: &[u8]) -> Result<Option<String>> {
+    /// Takes one line.
+    pub fn take(&mut self, line: &[u8]) -> Result<Option<Notice>> {
         if line.trim_ascii().is_empty() {
             return Ok(None);
         }
@@ -33,8 +42,12 @@ impl Reply {
             Event::Signature(signature) => set_once(&mut self.signature, signature, "signature")?,
             Event::Loaded(runtime) => set_once(&mut self.runtime, runtime, "loaded")?,
             Event::Samples(process) => set_once(&mut self.process, process, "samples")?,
-            Event::Output { output } => set_once(&mut self.output, output, "output")?,
-            Event::Progress { message } => return Ok(Some(message)),
+            Event::Output { output, earlier_outputs } => {
+                set_once(&mut self.output, output, "output")?;
+                self.earlier_outputs = earlier_outputs;
+            }
+            Event::Progress { message } => return Ok(Some(Notice::Progress(message))),
+            Event::Waiting(waiting) => return Ok(Some(Notice::Waiting(waiting))),
             Event::Error { message, unavailable: true } => bail!(Unavailable(message)),
             Event::Error { message, unavailable: false } => bail!(message),
         }
@@ -61,7 +74,8 @@ impl Reply {
                 coverage.total_nodes
             );
         }
-        Ok(Measurement { runtime, process, output: self.output()? })
+        let earlier_outputs = std::mem::take(&mut self.earlier_outputs);
+        Ok(Measurement { runtime, process, output: self.output()?, earlier_outputs })
     }
 
     /// The answer to a task's own question.
@@ -119,6 +133,9 @@ fn check_figures(process: &Process) -> Result<()> {
         if ms < 0.0 {
             bail!("the worker's `{name}` is {ms}, and a time cannot be negative");
         }
+    }
+    if let Some(work) = process.work_per_call.filter(|&work| work <= 0.0) {
+        bail!("the worker's `work_per_call` is {work}, and must be above 0");
     }
     if process.peak_rss_bytes == 0 {
         bail!("the worker's `peak_rss_bytes` is 0, and every process has some memory");

@@ -36,7 +36,7 @@ enum Direction {
 
 impl<'a> SpeedChange<'a> {
     fn of([before, after]: [&'a MeasuredCell; 2]) -> Option<Self> {
-        let (speedup, interval) = speedup::of(&[after], &[before])?.exp();
+        let (speedup, interval) = speedup::between_runs(after, before)?.exp();
         Some(Self { before, after, speedup, interval })
     }
 

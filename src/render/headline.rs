@@ -12,12 +12,18 @@ pub fn headline(report: &Report) -> String {
         let agrees = if report.verdict == Verdict::Pass { "agree" } else { "do not agree" };
         return format!("The current results {agrees} with the golden ones.");
     }
+    if report.is_empty_shard() {
+        return "No cell fell to this shard, because compared cells stay together.".into();
+    }
     let rows = speedup::rows(&report.measured());
     let of_baseline = rows.iter().find(|row| row[0].label.model == report.baseline);
     let Some(first) = of_baseline.or(rows.first()) else { return "No cell ran.".into() };
     if report.verify {
         return "Outputs only were checked, in one call a cell: this run says nothing about speed."
             .into();
+    }
+    if let Some(sentence) = against_base(report) {
+        return sentence;
     }
     let model = &first[0].label.model;
     // Only cells that do the same work can be ranked, so the free axes stay at their first values.
@@ -61,12 +67,31 @@ fn compare(row: &Row, base: &Row, base_name: &str) -> Option<String> {
     }
     let name = name(row);
     let ratio = number(ratio);
-    Some(if text::includes_one(ends) {
-        format!(
-            "There is no clear difference between {name} and {base_name} ({ratio}×, {evidence})"
-        )
-    } else {
-        format!("{name} is {ratio}× as fast as {base_name} ({evidence})")
+    let unclear = ends.filter(|_| text::includes_one(ends));
+    Some(match unclear.map(text::same_to_within) {
+        None => format!("{name} is {ratio}× as fast as {base_name} ({evidence})"),
+        Some(Some(percent)) => format!(
+            "{name} is as fast as {base_name}, to within {percent} % ({ratio}×, {evidence})"
+        ),
+        Some(None) => format!(
+            "There is no clear difference between {name} and {base_name} ({ratio}×, {evidence}): \
+             the samples are too few to tell"
+        ),
+    })
+}
+
+/// Under `--base`, tells of the cell that has fared worst against its older revision.
+fn against_base(report: &Report) -> Option<String> {
+    let commit = report.revision.as_ref()?.base.as_ref()?;
+    let comparisons = report.comparisons_with_base();
+    let worst = comparisons.iter().min_by(|one, other| one.speedup.total_cmp(&other.speedup))?;
+    let cells = report.measured();
+    let [newer, older] = [&worst.cell, &worst.baseline]
+        .map(|id| cells.iter().copied().filter(|cell| cell.label.id == *id).collect_vec());
+    let sentence = compare(&newer, &older, &format!("at {commit:.7}"))?;
+    Some(match comparisons.len() {
+        1 => format!("{sentence}."),
+        all => format!("{sentence}; that is the worst of {all} cells."),
     })
 }
 

@@ -5,6 +5,7 @@
 mod charts;
 mod comparison;
 mod headline;
+mod history;
 mod sheet;
 mod template;
 mod view;
@@ -19,6 +20,7 @@ use crate::table::{Role, Table};
 use crate::text;
 use charts::Chart;
 pub use comparison::comparison;
+pub use history::history;
 pub use template::{Faulty, Template};
 use view::View;
 
@@ -29,6 +31,7 @@ pub enum Format {
     Html,
     Csv,
     Junit,
+    Comment,
 }
 
 impl Format {
@@ -39,6 +42,7 @@ impl Format {
             Self::Html => "html",
             Self::Csv => "csv",
             Self::Junit => "junit.xml",
+            Self::Comment => "comment.md",
         }
     }
 
@@ -49,6 +53,7 @@ impl Format {
             Self::Html => include_str!("../../templates/report.html.j2"),
             Self::Csv => include_str!("../../templates/report.csv.j2"),
             Self::Junit => include_str!("../../templates/report.junit.xml.j2"),
+            Self::Comment => include_str!("../../templates/report.comment.md.j2"),
         };
         Template::built_in(self.ending(), source)
     }

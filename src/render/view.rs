@@ -137,6 +137,10 @@ fn facts(report: &Report) -> Vec<Fact> {
     facts.extend(machine.load.map(|load| ("Load at start", text::number(load))));
     let mut versions = machine.versions.iter().map(|(name, version)| format!("{name} {version}"));
     facts.push(("Versions", versions.join(", ")));
+    if let Some(revision) = &report.revision {
+        let changes = if revision.clean { "" } else { ", with changes" };
+        facts.push(("Revision", format!("{:.7}{changes}", revision.commit)));
+    }
     facts.extend(method_fact(report));
     facts
 }
@@ -159,7 +163,10 @@ pub fn method_fact(report: &Report) -> Option<Fact> {
     let cells = report.measured();
     let processes = span(cells.iter().map(|cell| cell.processes.len()), "process")?;
     let calls = span(cells.iter().flat_map(|cell| cell.samples()).map(<[f64]>::len), "timed call")?;
-    let method = format!("{processes} a cell, each with {calls}; intervals are between processes");
+    let has_turns = cells.iter().flat_map(|cell| &cell.processes).any(|process| process.in_turns);
+    let turns = if has_turns { "; compared cells took turns" } else { "" };
+    let method =
+        format!("{processes} a cell, each with {calls}{turns}; intervals are between processes");
     Some(("Method", method))
 }
 

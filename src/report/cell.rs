@@ -31,10 +31,12 @@ pub struct MeasuredCell {
     pub throughput: f64,
     /// This is the first process's.
     pub output: Output,
-    /// Whether every process gave the same output. That is unknown with fewer than two.
+    /// Whether every call that was looked at gave the same output. One process cannot show that.
     pub deterministic: Option<bool>,
     /// Whether it had more threads than its workers had usable cores.
     pub oversubscribed: bool,
+    /// Cells with the same number were measured in the same rounds.
+    pub group: Option<usize>,
     /// Where it ran, under a launcher or in a merged report.
     pub machine: Option<Machine>,
     pub runtime: Runtime,
@@ -159,10 +161,13 @@ struct WireCell {
     metrics: IndexMap<String, Number>,
     /// Of the first process.
     output: Option<Output>,
-    /// Whether every process gave the same output; null with fewer than two.
+    /// Whether every call that was looked at gave the same output; null if one process did.
     deterministic: Option<bool>,
     /// More threads than the worker had usable cores.
     oversubscribed: bool,
+    /// Cells with the same number were measured in the same rounds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    group: Option<usize>,
     /// Where it ran, under a launcher or in a merged report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     machine: Option<Machine>,
@@ -184,6 +189,7 @@ impl From<Cell> for WireCell {
                 output: Some(cell.output),
                 deterministic: cell.deterministic,
                 oversubscribed: cell.oversubscribed,
+                group: cell.group,
                 machine: cell.machine,
                 runtime: cell.runtime,
             },
@@ -197,6 +203,7 @@ impl From<Cell> for WireCell {
                 output: None,
                 deterministic: None,
                 oversubscribed: false,
+                group: None,
                 machine: cell.machine,
                 runtime: Runtime::default(),
             },
@@ -230,6 +237,7 @@ impl TryFrom<WireCell> for Cell {
             output,
             deterministic: wire.deterministic,
             oversubscribed: wire.oversubscribed,
+            group: wire.group,
             machine,
             runtime: wire.runtime,
         })))

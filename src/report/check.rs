@@ -45,6 +45,10 @@ pub enum CheckKind {
         metric: Option<String>,
         baseline: Option<String>,
     },
+    /// Under `--base`, a cell's speed against its older revision's.
+    BaseSpeed {
+        base: Option<String>,
+    },
     GoldenOutputs,
     GoldenSpeed,
     GoldenMemory,
@@ -64,6 +68,7 @@ impl CheckKind {
         match self {
             Self::Parity { .. } => "parity",
             Self::Limit { .. } => "limit",
+            Self::BaseSpeed { .. } => "base",
             Self::GoldenOutputs => "outputs",
             Self::GoldenSpeed => "speed",
             Self::GoldenMemory => "memory",
@@ -79,6 +84,7 @@ impl CheckKind {
         match self {
             Self::Parity { reference } => reference.as_deref(),
             Self::Limit { baseline, .. } => baseline.as_deref(),
+            Self::BaseSpeed { base } => base.as_deref(),
             _ => None,
         }
     }
@@ -213,6 +219,7 @@ impl From<WireCheck> for Check {
         let metric = details.get("metric").and_then(Value::as_str).map(Into::into);
         let known = [
             CheckKind::Parity { reference: reference.clone() },
+            CheckKind::BaseSpeed { base: reference.clone() },
             CheckKind::Limit { metric, baseline: reference },
             CheckKind::GoldenOutputs,
             CheckKind::GoldenSpeed,

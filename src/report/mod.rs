@@ -6,6 +6,8 @@ pub mod difference;
 pub mod speedup;
 pub mod warnings;
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -49,10 +51,13 @@ pub struct Report {
     /// `--platform`, or else the machine's class.
     #[serde(default)]
     pub platform: String,
+    /// The commit that the spec's folder was at, if it is in a git repository.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub revision: Option<Revision>,
     pub assets: Vec<Asset>,
     pub warnings: Vec<String>,
     pub cells: Vec<Cell>,
-    /// Each cell against the baseline's.
+    /// Each cell against its older revision under `--base`, and against the baseline's.
     pub comparisons: Vec<Comparison>,
     /// Each cell against the same work on its model's fewest threads.
     pub scaling: Vec<Comparison>,
@@ -69,6 +74,16 @@ pub struct Part {
     pub shard: Option<[usize; 2]>,
     pub interrupted: bool,
     pub strict: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Revision {
+    pub commit: String,
+    /// Whether no tracked file differed from it, other than reports.
+    pub clean: bool,
+    /// The commit that `--base` named.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub base: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
@@ -95,6 +110,9 @@ pub struct Comparison {
     /// The cell's throughput over the baseline's.
     pub speedup: f64,
     pub ci95: Option<Interval>,
+    /// Whether it comes from ratios within rounds.
+    #[serde(default)]
+    pub paired: bool,
     /// The two ran on machines of different classes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unlike_machines: bool,
@@ -128,6 +146,7 @@ impl Report {
             spec: Value::Null,
             rules: Rules::default(),
             machine,
+            revision: None,
             assets: Vec::new(),
             warnings: Vec::new(),
             cells: Vec::new(),
@@ -141,6 +160,19 @@ impl Report {
     /// The cells that have figures.
     pub fn measured(&self) -> Vec<&MeasuredCell> {
         self.cells.iter().filter_map(Cell::measured).collect()
+    }
+
+    /// Each cell against its older revision, under `--base`.
+    pub fn comparisons_with_base(&self) -> Vec<&Comparison> {
+        let labels = self.cells.iter().map(Cell::label);
+        let older: HashSet<&String> =
+            labels.filter(|label| label.base_of.is_some()).map(|label| &label.id).collect();
+        self.comparisons.iter().filter(|comparison| older.contains(&comparison.baseline)).collect()
+    }
+
+    /// Whether this is a shard to which no cell fell, because compared cells stay together.
+    pub fn is_empty_shard(&self) -> bool {
+        self.cells.is_empty() && self.part.as_ref().is_some_and(|part| part.shard.is_some())
     }
 
     /// Whether the run was stopped before its end.
@@ -173,7 +205,7 @@ impl Report {
             Verdict::Fail
         } else if self.is_interrupted() {
             Verdict::Inconclusive
-        } else if has(Status::Ok) {
+        } else if has(Status::Ok) || self.is_empty_shard() {
             Verdict::Pass
         } else {
             Verdict::Fail

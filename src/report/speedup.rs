@@ -6,30 +6,62 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{Comparison, MeasuredCell, Summary};
-use crate::stats::{Estimate, Latency};
+use crate::stats::{self, Estimate, Latency};
+use crate::value::{Process, WorkIndex};
 
 /// The cells of one model at one value of each axis: one for each input.
 pub type Row<'a> = Vec<&'a MeasuredCell>;
 
+/// One process's own throughput.
+pub fn process_throughput(cell: &MeasuredCell, process: &Process) -> f64 {
+    let of_time = cell.latency_ms.mean / stats::mean(&process.samples_ms);
+    let of_work = process.work_per_call.zip(Process::mean_work(&cell.processes));
+    cell.throughput * of_time * of_work.map_or(1.0, |(own, of_all)| own / of_all)
+}
+
 /// The logarithm of a cell's throughput, if that is above 0.
 pub fn log_throughput(cell: &MeasuredCell) -> Option<Estimate> {
-    let mut estimate = Estimate::mean_latency(&cell.samples()).ln();
-    estimate.value = cell.throughput.ln();
+    let each = cell.processes.iter().map(|process| process_throughput(cell, process));
+    let seconds_for_one_unit = each.map(f64::recip).collect_vec();
+    let estimate = Estimate::around(cell.throughput.recip(), &seconds_for_one_unit).ln() * -1.0;
     (cell.throughput > 0.0).then_some(estimate)
 }
 
 /// The logarithm of the geometric mean speed-up, over the inputs that both rows have.
+///
+/// Every speed-up within one run comes from here: in tables, in the headline and in checks.
 pub fn of(row: &[&MeasuredCell], baseline: &[&MeasuredCell]) -> Option<Estimate> {
     let ratios = row.iter().filter_map(|cell| {
         let base = baseline.iter().find(|base| base.label.input == cell.label.input)?;
-        Some(log_throughput(cell)? - log_throughput(base)?)
+        within_rounds(cell, base).or_else(|| between_runs(cell, base))
     });
     let ratios = ratios.collect_vec();
     let count = ratios.len() as f64;
     ratios.into_iter().reduce(|sum, ratio| sum + ratio).map(|sum| sum * count.recip())
 }
 
-/// Sorts cells into rows.
+/// The logarithm of a speed-up between cells that were not measured together.
+pub fn between_runs(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate> {
+    Some(log_throughput(cell)? - log_throughput(base)?)
+}
+
+/// The same for cells of one group, from the rounds that both had.
+///
+/// A round's ratio is of mean latencies, so a call that is slow now and then counts in full.
+/// Trimming drops only a whole process that had bad luck.
+fn within_rounds(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate> {
+    if cell.group.is_none() || cell.group != base.group {
+        return None;
+    }
+    let ratios = cell.processes.iter().filter_map(|process| {
+        let partner = base.processes.iter().find(|other| other.round == process.round)?;
+        Some((process_throughput(cell, process) / process_throughput(base, partner)).ln())
+    });
+    let ratios = ratios.filter(|ratio| ratio.is_finite()).collect_vec();
+    (!ratios.is_empty()).then(|| Estimate::trimmed_mean(ratios))
+}
+
+/// Sorts the working tree's cells into rows.
 pub fn rows<'a>(cells: &[&'a MeasuredCell]) -> Vec<Row<'a>> {
     group(cells, |cell| format!("{:?}{:?}", cell.label.model, cell.label.axes))
 }
@@ -42,21 +74,31 @@ pub fn fastest<'a, 'b>(rows: impl Iterator<Item = &'a Row<'b>>) -> Option<&'a Ro
     })
 }
 
-/// Each cell against each of the baseline's cells that it pairs with.
+/// Each cell against its older revision, and against each of the baseline's that it pairs with.
 pub fn comparisons(cells: &[&MeasuredCell], baseline: &str) -> Vec<Comparison> {
-    let (bases, others): (Row, Row) = cells.iter().partition(|cell| cell.label.model == baseline);
-    others
-        .into_iter()
-        .cartesian_product(bases)
-        .filter(|(cell, base)| cell.label.pairs_with(&base.label))
-        .filter_map(|(cell, base)| compare(cell, base))
-        .collect()
+    let by_id: HashMap<_, _> = cells.iter().map(|&cell| (&cell.label.id, cell)).collect();
+    let labels = cells.iter().map(|cell| &cell.label).collect_vec();
+    let mut of_baseline = WorkIndex::of(baseline, &labels);
+    let mut comparisons = Vec::new();
+    for older in cells {
+        let newer = older.label.base_of.as_ref().and_then(|id| by_id.get(id));
+        comparisons.extend(newer.and_then(|newer| compare(newer, older)));
+    }
+    for cell in cells {
+        if cell.label.model != baseline && cell.label.base_of.is_none() {
+            let bases = of_baseline.partners(&cell.label).into_iter();
+            comparisons.extend(bases.filter_map(|base| compare(cell, by_id[&base.id])));
+        }
+    }
+    comparisons
 }
 
 /// Of each cell's comparisons, the least flattering: that with the baseline's fastest cell.
-pub fn least(comparisons: &[Comparison]) -> HashMap<&str, &Comparison> {
+pub fn least<'a>(
+    comparisons: impl IntoIterator<Item = &'a Comparison>,
+) -> HashMap<&'a str, &'a Comparison> {
     comparisons
-        .iter()
+        .into_iter()
         .into_grouping_map_by(|comparison| comparison.cell.as_str())
         .min_by(|_, one, other| one.speedup.total_cmp(&other.speedup))
 }
@@ -112,13 +154,14 @@ fn compare(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Comparison> {
         baseline: base.label.id.clone(),
         speedup,
         ci95,
+        paired: within_rounds(cell, base).is_some(),
         unlike_machines: cell.ran_unlike(base),
     })
 }
 
 fn group<'a>(cells: &[&'a MeasuredCell], key: impl Fn(&MeasuredCell) -> String) -> Vec<Row<'a>> {
     let mut groups: IndexMap<String, Row> = IndexMap::new();
-    for cell in cells {
+    for cell in cells.iter().filter(|cell| cell.label.base_of.is_none()) {
         groups.entry(key(cell)).or_default().push(cell);
     }
     groups.into_values().collect()

@@ -16,7 +16,7 @@ const NOTABLE: f64 = 1.1;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 pub enum Warning {
-    #[error("not deterministic: its processes gave different outputs")]
+    #[error("not deterministic: its calls gave different outputs")]
     NotDeterministic,
     #[error(
         "more threads than the worker's usable cores ({cores}), so the figure shows contention; \
@@ -56,6 +56,20 @@ pub enum Warning {
          build it with --release"
     )]
     DebugBuild,
+    #[error("the group could not take turns, and ran as whole processes, paired by round: {cause}")]
+    TurnsFailed { cause: String },
+    #[error(
+        "it was given other work than {baseline} ({differences}), \
+         so the speed-up is not the model's alone"
+    )]
+    UnlikeWork { baseline: String, differences: String },
+    #[error(
+        "its speed is known only to ±{percent} %, which is short of `precision`; \
+         raise `max_processes` or `timed`"
+    )]
+    Imprecise { percent: String },
+    #[error("`{path}` is not in git, so both revisions ran on the working tree's copy")]
+    NotInGit { path: String },
     #[error("in the golden file, but not run")]
     GoldenNotRun,
     #[error("the sha256 of `{key}` has changed since blessing")]

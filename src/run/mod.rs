@@ -19,7 +19,7 @@ use measure::Measurer;
 pub use options::Options;
 use prepare::Setting;
 pub use prepare::{Plan, Scratch, describe};
-pub use publish::{Saver, merge, read_report};
+pub use publish::{Saver, merge, parse_report, read_report};
 
 pub struct Finished {
     pub report: Report,

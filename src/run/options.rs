@@ -14,6 +14,9 @@ pub struct Options {
     /// Count any skipped or inconclusive check as failed
     #[arg(long)]
     pub strict: bool,
+    /// Measure against this git revision, in turns; fail if slower, or if the answers differ
+    #[arg(long, value_name = "REV")]
+    pub base: Option<String>,
     /// Write the goldens
     // Shards that each rewrote the one file would undo one another.
     #[arg(long, conflicts_with = "shard")]

@@ -30,7 +30,7 @@ pub use key::{Key, Problem};
 pub use keys::{ByName, Keys, Text};
 pub use overrides::Override;
 pub use report::{ReportKeys, Update};
-pub use run::{Counts, Pin, Run, RunKeys, Timed};
+pub use run::{Counts, Pin, Run, RunKeys, Schedule, Timed};
 pub use source::{Form, NativeLibrary, Source, Want, expand};
 pub use tolerance::{Bands, ToleranceKeys};
 

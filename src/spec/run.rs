@@ -36,6 +36,19 @@ pub struct RunKeys {
     seed: Option<u64>,
     /// CPU affinity: `true` for one CPU per thread, or a list of CPUs
     pin: Option<Pin>,
+    /// "turns" lets compared cells take short turns; "processes" runs one whole process after another
+    schedule: Option<Schedule>,
+    /// add rounds until every speed-up is known to within this share, such as 0.02
+    #[schemars(extend("exclusiveMinimum" = 0, "exclusiveMaximum" = 1))]
+    precision: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Schedule {
+    #[default]
+    Turns,
+    Processes,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
@@ -99,6 +112,8 @@ pub struct Run {
     pub memory_limit: Option<u64>,
     pub seed: u64,
     pub pin: Pin,
+    pub schedule: Schedule,
+    pub precision: Option<f64>,
 }
 
 /// How often a task's cells are measured where the spec does not say.
@@ -131,6 +146,8 @@ impl Run {
             memory_limit: model.memory_limit.or(spec.memory_limit).map(|size| size.0),
             seed: model.seed.or(spec.seed).unwrap_or(0),
             pin: model.pin.clone().or(spec.pin.clone()).unwrap_or(Pin::PerThread(false)),
+            schedule: model.schedule.or(spec.schedule).unwrap_or_default(),
+            precision: model.precision.or(spec.precision),
         }
     }
 
@@ -142,6 +159,8 @@ impl Run {
             processes: 1,
             max_processes: 1,
             cooldown: Duration::ZERO,
+            schedule: Schedule::Processes,
+            precision: None,
             ..self
         }
     }

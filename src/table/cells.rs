@@ -77,6 +77,7 @@ impl CellTable<'_> {
 
     /// Ends a table with the columns that every task has.
     pub fn memory_and_speedup(self, report: &Report) -> Self {
+        let over_base = speedup::least(report.comparisons_with_base());
         let over_baseline = speedup::least(&report.comparisons);
         let over_fewest_threads = speedup::least(&report.scaling);
         let mut all = over_baseline.values().chain(over_fewest_threads.values());
@@ -89,6 +90,11 @@ impl CellTable<'_> {
             .figure("Device MiB", |cell| {
                 cell.metric(Metric::PEAK_DEVICE_MEMORY).map(text::mebibytes)
             });
+        if !over_base.is_empty() {
+            return table.figure("Speed-up", |cell| speedup_entry(&over_base, cell)).note(
+                "Speed-up is over the same cell at the older revision, with the 95 % interval.",
+            );
+        }
         if over_baseline.is_empty() {
             let note =
                 "Speed-up is over the same model on its fewest threads, with the 95 % interval.";

@@ -37,7 +37,8 @@ pub fn summary(
     report: &Report,
     add_own_columns: for<'a, 'b> fn(SummaryTable<'a, 'b>) -> SummaryTable<'a, 'b>,
 ) -> Option<Table> {
-    let cells = report.measured();
+    let mut cells = report.measured();
+    cells.retain(|cell| cell.label.base_of.is_none());
     if report.summary.len() >= cells.len() {
         return None;
     }

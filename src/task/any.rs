@@ -33,6 +33,8 @@ pub trait AnyTask {
     fn rates(&self, output: &Output, timing: Timing) -> Vec<(Metric, f64)>;
     fn tables(&self, report: &Report) -> Vec<Table>;
     fn summarise(&self, output: &Output) -> Facts;
+    fn describe_work(&self, payload: &Payload) -> Facts;
+    fn work_done(&self, output: &Output) -> Option<f64>;
     fn bulk<'a>(&self, output: &'a Output) -> Vec<&'a str>;
     fn output_names<'a>(&self, output: &'a Output) -> Vec<&'a str>;
     fn calls_differ(&self, output: &Output) -> bool;
@@ -116,6 +118,14 @@ impl<T: Task> AnyTask for T {
 
     fn summarise(&self, output: &Output) -> Facts {
         output.get().map(T::summarise).unwrap_or_default()
+    }
+
+    fn describe_work(&self, payload: &Payload) -> Facts {
+        payload.parse().map(|payload| T::describe_work(&payload)).unwrap_or_default()
+    }
+
+    fn work_done(&self, output: &Output) -> Option<f64> {
+        T::work_done(output.get().ok()?)
     }
 
     fn bulk<'a>(&self, output: &'a Output) -> Vec<&'a str> {

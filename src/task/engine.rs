@@ -35,6 +35,16 @@ pub trait Workload {
     /// The output after the last call, with its bulk in files under `folder`.
     fn output(&mut self, folder: &Path) -> Result<Value>;
 
+    /// What the last call gave, without making any further call.
+    fn keep_output(&mut self, folder: &Path) -> Result<Value> {
+        self.output(folder)
+    }
+
+    /// Makes a whole output of what was `kept`, where that was only a part of one.
+    fn complete_output(&self, kept: Value, _last: &Value) -> Result<Value> {
+        Ok(kept)
+    }
+
     /// When the last call had its first token.
     fn first_token(&self) -> Option<Instant> {
         None

@@ -120,6 +120,16 @@ pub trait Task: Sized + 'static {
         Vec::new()
     }
 
+    /// What in an input decides how much work it is. Speed-ups between unlike work are warned of.
+    fn describe_work(_: &Self::Payload) -> Facts {
+        Facts::new()
+    }
+
+    /// How much work an output took, where that can differ from one call to the next.
+    fn work_done(_: &Self::Output) -> Option<f64> {
+        None
+    }
+
     /// The sha256 of each piece of an output's bulk.
     fn bulk(_: &Self::Output) -> Vec<&str> {
         Vec::new()

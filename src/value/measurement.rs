@@ -66,7 +66,43 @@ pub struct Process {
     /// The worker's operating-system threads after the last timed call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub threads: Option<usize>,
+    /// For `generate`: the mean number of new tokens in a timed call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub work_per_call: Option<f64>,
+    /// Set by `runner`: processes of one group with the same round were measured together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round: Option<usize>,
+    /// Set by `runner`: whether it took turns with the others of its round.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub in_turns: bool,
+    /// Set by `runner`, where there is a speed golden.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probes: Option<Probes>,
     /// The worker's own figures.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub metrics: IndexMap<String, f64>,
+}
+
+impl Process {
+    /// The mean work of a timed call over all of `processes`, where each has counted it.
+    pub fn mean_work(processes: &[Self]) -> Option<f64> {
+        let mut work = 0.0;
+        let mut calls = 0.0;
+        for process in processes {
+            work += process.work_per_call? * process.samples_ms.len() as f64;
+            calls += process.samples_ms.len() as f64;
+        }
+        Some(work / calls)
+    }
+}
+
+/// How fast the machine itself was, between one process's turns.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Probes {
+    /// The time of a fixed loop of integer sums.
+    pub integer_ms: f64,
+    /// The time to read 128 MiB.
+    pub memory_ms: f64,
+    /// The share of its turns for which the process had to wait for a CPU.
+    pub queued_share: f64,
 }

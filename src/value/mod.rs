@@ -13,8 +13,8 @@ mod tensor;
 
 pub use blobs::{Blobs, TensorDigest};
 pub use data::{Output, Payload};
-pub use label::{Axes, Label, axis_text};
-pub use measurement::{Coverage, MAX_SAMPLES, POSSIBLE_MS, Process, Runtime};
+pub use label::{Axes, Label, WorkIndex, axis_text};
+pub use measurement::{Coverage, MAX_SAMPLES, POSSIBLE_MS, Probes, Process, Runtime};
 pub use metric::{Better, Metric, MetricKind};
 pub use raw::RawTensor;
 pub use real::Real;

@@ -97,7 +97,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(300))]
+        #![proptest_config(crate::stats::seeded(300))]
 
         #[test]
         fn any_tensor_comes_back_whole_and_any_cut_of_it_is_refused(

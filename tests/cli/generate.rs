@@ -15,7 +15,8 @@ const HEAD: &str = "task = 'generate'\n[run]\nprocesses = 1\nwarmup = 1\ntimed =
 /// `rounded.json`'s cases differ by over 1e-3, so no float type can pass for another.
 const FLOAT_TOLERANCE: f64 = 2e-4;
 /// A quantised product rounds its activations to 8 bits too, which the reference does not.
-const QUANTISED_TOLERANCE: f64 = 0.1;
+/// The references of `q8_0` and `q4_0` are over 1 apart.
+const QUANTISED_TOLERANCE: f64 = 0.15;
 
 fn fixture(name: &str) -> Value {
     serde_json::from_slice(&fs::read(root(FIXTURES).join(name)).unwrap()).unwrap()

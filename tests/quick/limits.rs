@@ -20,12 +20,12 @@ fn each_kind_of_figure_passes_on_its_bound_and_fails_just_past_it() {
     let project =
         limited("metric = 'fps'\nwhere.model = 'b'\nmin = 0", "samples = [1, 2, 6], rss = 1000");
     let figures = [
-        ("fps", 500.0),
-        ("speedup", 1.5),
+        ("fps", 1000.0 / 3.0),
+        ("speedup", 1.0),
         ("mean", 3.0),
         ("latency_ms.median", 2.0),
-        ("p95_ms", 5.6),
-        ("p99", 5.92),
+        ("p95_ms", 6.0),
+        ("p99", 6.0),
         ("min", 1.0),
         ("max", 6.0),
         ("stddev", (14.0_f64 / 3.0).sqrt()),
@@ -99,4 +99,38 @@ fn a_limit_reports_its_one_bound_and_loading_has_an_interval() {
 
     assert_eq!(report["checks"][0]["expected"], 2.0);
     assert!(report["checks"][0]["message"].as_str().unwrap().contains("interval"));
+}
+
+#[test]
+fn a_limit_gates_on_the_figure_that_the_report_prints() {
+    let slow_now_and_then = "samples = [1, 1, 358]";
+    let report = limited("metric = 'speedup'\nmin = 0.9", slow_now_and_then).run("", 1);
+    close(&report["checks"][0]["actual"], 0.025);
+    close(&report["comparisons"][0]["speedup"], 0.025);
+    limited("metric = 'fps'\nwhere.model = 'b'\nmin = 500", slow_now_and_then).run("", 1);
+
+    let p99 = "metric = 'p99'\nwhere.model = 'b'\nmax = 10";
+    let report = limited(p99, "each_ms = [1, 1, 1, 1, 500]").run("", 1);
+    assert_eq!(report["checks"][0]["actual"], cell(&report, "b")["latency_ms"]["p99"]);
+}
+
+#[test]
+fn an_estimate_inside_the_bounds_does_not_pass_while_its_interval_is_not() {
+    let project = limited("metric = 'speedup'\nmin = 1.5", "each_ms = [1, 1.2, 1.8, 2.2, 3]");
+
+    let report = project.run("--set run.max_processes=5", 3);
+    assert!(report["checks"][0]["actual"].as_f64().unwrap() > 1.5);
+    has(&text(&report["checks"][0]["message"]), &["more rounds would settle it"]);
+}
+
+#[test]
+fn precision_adds_rounds_where_there_is_no_check_and_warns_when_they_run_out() {
+    let wavering = "options = { log = 'log', each_ms = [1, 1.02, 1.04] }";
+    let project = Project::scripted("run.timed = 1", &[("a", ""), ("b", wavering)]);
+
+    assert_eq!(processes(&project.run("--precision 0.5", 0)), [5, 5]);
+    assert_eq!(processes(&project.run("--precision 0.03", 0)), [10, 10]);
+    let report = project.run("--precision 0.0001 --set run.max_processes=7", 0);
+    assert_eq!(processes(&report), [7, 7]);
+    has(&text(&report["warnings"]), &["short of `precision`"]);
 }

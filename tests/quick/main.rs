@@ -1,6 +1,7 @@
 //! The quick tier, which `cargo quick` runs: the real binary, on workers that need only Python's
 //! standard library. It installs nothing, and needs no backend.
 
+mod base;
 mod faults;
 mod goldens;
 mod launchers;
@@ -14,6 +15,7 @@ mod snapshots;
 mod spec;
 #[path = "../support/mod.rs"]
 mod support;
+mod turns;
 mod warnings;
 mod workers;
 

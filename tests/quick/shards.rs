@@ -9,7 +9,9 @@ fn shard(index: usize, count: usize) -> String {
 }
 
 fn split(limit: &str) -> Project {
-    let head = format!("run.processes = 2\n[[limit]]\nmetric = 'speedup'\n{limit}");
+    let head = format!(
+        "run = {{ processes = 2, schedule = 'processes' }}\n[[limit]]\nmetric = 'speedup'\n{limit}"
+    );
     let project = Project::scripted(&head, &[("a", "options.ms = 3"), ("b", "")]);
     for index in 1..=2 {
         project.runner(&format!("spec.toml --strict --shard {index}/2 --out parts")).code(0);
@@ -19,7 +21,7 @@ fn split(limit: &str) -> Project {
 
 #[test]
 fn shards_are_even_cover_every_cell_once_and_keep_linked_cells_together() {
-    let head = "matrix.threads = [1, 2, 3]\n[[parity]]\nreference = 'a'\ncandidate = 'c'\n[[parity]]\nreference = 'b'\ncandidate = 'c'";
+    let head = "run.schedule = 'processes'\nmatrix.threads = [1, 2, 3]\n[[parity]]\nreference = 'a'\ncandidate = 'c'\n[[parity]]\nreference = 'b'\ncandidate = 'c'";
     let project = Project::scripted(
         head,
         &[("a", ""), ("b", ""), ("c", ""), ("d", ""), ("e", "optional = true")],
@@ -91,4 +93,20 @@ fn speeds_from_unlike_machines_are_marked_and_pass_no_limit() {
         [&json!("Abacus"), &json!(true)]
     );
     has(&text(&report["checks"][0]["message"]), &["inconclusive", "unlike machines"]);
+}
+
+#[test]
+fn cells_that_take_turns_stay_in_one_shard_and_a_shard_left_empty_still_merges() {
+    let head = "run.processes = 2\nmatrix.threads = [1, 2]\ninputs.w.random = true";
+    let project = Project::scripted(head, &[("a", "options.ms = 3"), ("b", "")]);
+
+    let first = project.runner("plan spec.toml --shard 1/3").code(0).stdout;
+    assert_eq!(first.lines().filter(|id| id.contains("/w/")).count(), 4);
+    for index in 1..=3 {
+        project.runner(&format!("spec.toml --shard {index}/3 --out parts")).code(0);
+    }
+    project.runner(&format!("merge {}", [3, 2, 1].map(|index| shard(index, 3)).join(" "))).code(0);
+    let report = project.report("spec");
+    assert_eq!(list(&report["comparisons"]).len(), 4);
+    assert!(list(&report["comparisons"]).iter().all(|comparison| comparison["paired"] == true));
 }

@@ -131,7 +131,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(crate::seeded(300))]
+        #![proptest_config(crate::stats::seeded(300))]
 
         #[test]
         fn any_documents_come_back_from_csv_and_json_lines_and_any_cut_is_survived(

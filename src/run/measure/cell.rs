@@ -1,26 +1,26 @@
 //! One cell while it is being measured, and how it becomes a cell of the report.
 
-use anyhow::{Context, Result};
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
-use crate::exec;
+use super::result::{Fallback, ProcessResult};
+use crate::exec::Failure;
 use crate::machine::Machine;
-use crate::protocol::{Action, Measure, Measurement};
 use crate::report::{Cell, MeasuredCell, Warning};
-use crate::run::prepare::{Failure, Job, PreparedCell, Ready, Setting};
-use crate::spec::Timed;
+use crate::run::prepare::{Job, PreparedCell, Ready};
 use crate::stats::{self, Latency};
-use crate::task::{AnyTask, Digestion, Timing};
-use crate::value::{MAX_SAMPLES, Metric, Output, Process, Runtime};
+use crate::task::{AnyTask, Timing};
+use crate::value::{Metric, Output, Process, Runtime};
 
 pub struct CellRun<'a> {
     pub job: &'a Job,
     /// This stays when a process fails, so that the failure can be replayed from its input.
     pub ready: Option<Ready>,
+    /// The number that it shares with the cells that it is measured together with.
+    pub group: Option<usize>,
     failure: Option<Failure>,
+    fallback: Option<Fallback>,
     processes: Vec<Process>,
     /// Every distinct output, the first process's first.
     outputs: Vec<Output>,
@@ -28,16 +28,6 @@ pub struct CellRun<'a> {
     /// Where its first process ran, under a launcher.
     machine: Option<Machine>,
     warnings: IndexSet<Warning>,
-}
-
-/// All that one process adds to its cell.
-#[derive(Serialize, Deserialize)]
-pub struct ProcessResult {
-    machine: Option<Machine>,
-    runtime: Runtime,
-    process: Process,
-    pub output: Output,
-    warnings: Vec<String>,
 }
 
 impl<'a> CellRun<'a> {
@@ -48,6 +38,8 @@ impl<'a> CellRun<'a> {
             warnings: of_input.map(Warning::OfTask).collect(),
             failure: ready.as_ref().err().cloned(),
             ready: ready.ok(),
+            group: None,
+            fallback: None,
             processes: Vec::new(),
             outputs: Vec::new(),
             runtime: Runtime::default(),
@@ -74,31 +66,14 @@ impl<'a> CellRun<'a> {
         self.warnings.iter().filter(|_| self.failure.is_none()).cloned()
     }
 
-    /// Runs one more process.
-    pub fn measure(&self, setting: &Setting, progress: &dyn Fn(&str)) -> Result<ProcessResult> {
-        let ready = self.ready.as_ref().context("the cell was never prepared")?;
-        let run = &self.job.cell.run;
-        exec::pause(run.cooldown)?;
-        let (timed, duration_ms) = match run.timed {
-            Timed::Calls(calls) => (calls, None),
-            Timed::For(span) => (MAX_SAMPLES, Some(span.as_secs_f64() * 1e3)),
-        };
-        let asked = Measure {
-            data: ready.input.payload.clone(),
-            warmup: run.warmup,
-            timed,
-            duration_ms,
-            output_folder: setting.scratch.empty_folder("output")?,
-        };
-        let action = Action::Measure(asked.clone());
-        let (Measurement { runtime, process, output }, machine) =
-            ready.worker.ask(action, progress, |reply| reply.measurement(&asked))?;
-        // A peak can come and go between two looks at the worker.
-        exec::check_memory(process.peak_rss_bytes, run.memory_limit.unwrap_or(u64::MAX))?;
-        let blobs = &setting.scratch.blobs;
-        let mut digestion = Digestion { sources: &ready.sources, blobs, warnings: Vec::new() };
-        let output = setting.plan.task.digest(&asked.data, output, &mut digestion)?;
-        Ok(ProcessResult { machine, runtime, process, output, warnings: digestion.warnings })
+    /// Why it was measured in whole processes, although its schedule is turns.
+    pub fn fallback(&self) -> Option<&Fallback> {
+        self.fallback.as_ref()
+    }
+
+    /// The number after the latest round that it was in.
+    pub fn next_round(&self) -> usize {
+        self.processes.last().and_then(|process| process.round).map_or(0, |round| round + 1)
     }
 
     /// Takes in how one more process ended.
@@ -122,9 +97,15 @@ impl<'a> CellRun<'a> {
         }
         self.processes.push(result.process);
         self.warnings.extend(result.warnings.into_iter().map(Warning::OfTask));
-        if !self.outputs.contains(&result.output) {
-            self.outputs.push(result.output);
+        for output in result.outputs {
+            if !self.outputs.contains(&output) {
+                self.outputs.push(output);
+            }
         }
+        if let Some(Fallback::Failed { cause }) = &result.fallback {
+            self.warnings.insert(Warning::TurnsFailed { cause: cause.clone() });
+        }
+        self.fallback = result.fallback.or(self.fallback.take());
     }
 
     /// The cell as it stands now.
@@ -147,7 +128,11 @@ impl<'a> CellRun<'a> {
         let fewest_cores = processes.iter().filter_map(|process| process.cores).min();
         let metrics = metrics(task, &self.outputs[0], processes);
         let throughput = metrics.get(task.info().throughput.name).and_then(Number::as_f64);
+        let is_deterministic = self.outputs.len() == 1;
+        let mut runtime = self.runtime.clone();
+        runtime.notes.extend(self.fallback.as_ref().map(Fallback::to_string));
         MeasuredCell {
+            group: self.group,
             oversubscribed: fewest_cores.is_some_and(|cores| cores < label.threads()),
             label,
             processes: processes.clone(),
@@ -155,9 +140,9 @@ impl<'a> CellRun<'a> {
             throughput: throughput.unwrap_or(f64::NAN),
             metrics,
             output: self.outputs[0].clone(),
-            deterministic: (processes.len() > 1).then_some(self.outputs.len() == 1),
+            deterministic: (processes.len() > 1 || !is_deterministic).then_some(is_deterministic),
             machine: self.machine.clone(),
-            runtime: self.runtime.clone(),
+            runtime,
         }
     }
 }
@@ -165,7 +150,7 @@ impl<'a> CellRun<'a> {
 /// The task's metrics, then the common ones, then the worker's own, which cannot replace ours.
 fn metrics(task: &dyn AnyTask, output: &Output, processes: &[Process]) -> IndexMap<String, Number> {
     let mut all = Vec::new();
-    for (metric, value) in task.rates(output, Timing::of(processes, stats::mean)) {
+    for (metric, value) in task.rates(output, Timing::of(processes)) {
         all.push((metric.name, Number::from_f64(value)));
     }
     let load_ms = stats::median(processes.iter().map(|process| process.load_ms));

@@ -12,9 +12,10 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::cell::ProcessResult;
+use super::result::ProcessResult;
+use crate::exec::Failure;
 use crate::files;
-use crate::run::prepare::{Failure, Plan, Resolved};
+use crate::run::prepare::{Plan, Resolved};
 use crate::spec::{Invalid, expand};
 
 /// Waiting for the disk after each of many quick processes would cost more than they do.
@@ -43,13 +44,14 @@ impl Fingerprint {
         ]);
         parts
             .extend(resolved.assets.iter().map(|asset| (asset.path.clone(), asset.sha256.clone())));
+        parts.extend(plan.base.iter().map(|base| ("--base".to_owned(), base.commit.clone())));
         let mut hashes = HashMap::new();
         for (index, job) in plan.jobs.iter().enumerate().filter(|(_, job)| job.chosen) {
             let command = job.needs.command.iter().flat_map(|word| expand(word)).collect_vec();
             let env = job.cell.model.env.values().flat_map(|value| expand(&value.0)).collect_vec();
             let mut content = format!("{command:?}{env:?}");
             // A worker's script, and a library that the environment names, are no assets.
-            let scripts = command.iter().map(|word| plan.document.folder().join(word));
+            let scripts = command.iter().map(|word| job.document.folder().join(word));
             let unpinned = resolved.jobs[&index].iter().filter(|files| files.pinned.is_none());
             for path in scripts.chain(unpinned.filter_map(|files| files.library.clone())) {
                 let sha256 = hashes.entry(path).or_insert_with_key(|path| {

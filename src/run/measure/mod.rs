@@ -1,25 +1,28 @@
-//! Gives cells their processes, one at a time. Start at [`Measurer::measure`].
+//! Gives cells their processes, a round at a time. Start at [`Measurer::measure`].
 
 mod cell;
+mod group;
 mod journal;
 mod progress;
 mod questions;
+mod result;
 
 use std::collections::{HashMap, HashSet};
 
 use anyhow::Result;
 use itertools::Itertools;
-use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
+use rand::{RngExt, SeedableRng};
 
-use super::prepare::{Failure, PreparedCell, Setting};
+use super::prepare::{PreparedCell, Setting};
 use crate::check::speed;
 use crate::console;
-use crate::exec::{Interrupted, signals};
+use crate::exec::Interrupted;
 use crate::machine::Neighbours;
 use crate::report::{Warning, warnings};
 pub use cell::CellRun;
+use group::{Group, RoundContext};
 use journal::{Entry, Fingerprint, Journal};
 use progress::Progress;
 pub use questions::Questions;
@@ -28,6 +31,9 @@ pub use questions::Questions;
 pub trait Goals {
     /// The processes that a cell gets before any check is looked at.
     fn first_goal(&self, cell: &CellRun) -> usize;
+
+    /// Whether a cell's speed will be stored or held against a stored one.
+    fn needs_probes(&self, cell: &CellRun) -> bool;
 
     /// The ids of the cells on which a check is too noisy to decide.
     fn in_doubt(&self, cells: &[CellRun]) -> HashSet<String>;
@@ -48,6 +54,8 @@ pub struct Measurer<'a> {
     resumed: Vec<Entry>,
     order: ChaCha8Rng,
     progress: Progress,
+    /// How many processes this run has made.
+    finished: usize,
 }
 
 impl<'a> Measurer<'a> {
@@ -67,6 +75,7 @@ impl<'a> Measurer<'a> {
             resumed,
             order: ChaCha8Rng::seed_from_u64(plan.spec.run.seed()),
             progress: Progress::new(options.quiet),
+            finished: 0,
         })
     }
 
@@ -84,8 +93,10 @@ impl<'a> Measurer<'a> {
             let count = self.replay(&mut cells);
             console::say(&format!("resuming, with {count} of the processes finished"));
         }
+        let mut groups = self.groups(&mut cells);
         // An interrupt stays pending, and whoever writes the report will see it.
-        let _ = self.until_decided(&mut cells, goals);
+        let _ = self.until_decided(&mut cells, &mut groups, goals);
+        self.tell_of_fallbacks(&cells);
         let was_timed_here = options.launcher.is_none() && !options.verify;
         let busy = warnings::of_neighbours(&neighbours).filter(|_| was_timed_here);
         Measurements { cells, warnings: busy.into_iter().collect() }
@@ -99,8 +110,10 @@ impl<'a> Measurer<'a> {
             cells.iter().enumerate().map(|(at, cell)| (cell.id(), at)).collect();
         let mut replayed = 0;
         for Entry { cell, outcome } in self.resumed.drain(..) {
-            let mut bulk =
-                outcome.iter().flat_map(|done| self.setting.plan.task.bulk(&done.output));
+            let mut bulk = outcome
+                .iter()
+                .flat_map(|done| &done.outputs)
+                .flat_map(|output| self.setting.plan.task.bulk(output));
             let is_whole = bulk.all(|sha256| blobs.has(sha256));
             if let Some(&at) = places.get(cell.as_str()).filter(|_| is_whole) {
                 cells[at].record(outcome);
@@ -110,14 +123,30 @@ impl<'a> Measurer<'a> {
         replayed
     }
 
+    /// Sorts the cells into groups, and numbers those that have several.
+    fn groups(&self, cells: &mut [CellRun]) -> Vec<Group> {
+        let plan = self.setting.plan;
+        // A place in the whole plan gives a number that no other shard's group has.
+        let in_plan = plan.jobs.iter().positions(|job| job.chosen).collect_vec();
+        let mut groups = Vec::new();
+        for members in plan.groups() {
+            for &at in members.iter().filter(|_| members.len() > 1) {
+                cells[at].group = Some(in_plan[members[0]]);
+            }
+            groups.push(Group::new(members, cells));
+        }
+        groups
+    }
+
     fn until_decided(
         &mut self,
         cells: &mut [CellRun],
+        groups: &mut [Group],
         judge: &dyn Goals,
     ) -> Result<(), Interrupted> {
         let mut goals = cells.iter().map(|cell| judge.first_goal(cell)).collect_vec();
         loop {
-            self.reach(cells, &goals)?;
+            while self.one_round_each(cells, groups, &goals, judge)? {}
             let doubtful = judge.in_doubt(cells);
             let reached = goals.clone();
             for (cell, goal) in cells.iter().zip(&mut goals) {
@@ -131,40 +160,65 @@ impl<'a> Measurer<'a> {
         }
     }
 
-    /// Brings each cell to its goal of processes: one a round, in a fresh order each round,
-    /// so that drift in the machine hits every cell alike.
-    fn reach(&mut self, cells: &mut [CellRun], goals: &[usize]) -> Result<(), Interrupted> {
-        loop {
-            let mut round =
-                (0..cells.len()).filter(|&at| cells[at].owed(goals[at]) > 0).collect_vec();
-            if round.is_empty() {
-                return Ok(());
-            }
-            round.shuffle(&mut self.order);
-            let mut left: usize = round.iter().map(|&at| cells[at].owed(goals[at])).sum();
-            for at in round {
-                let owed_before = cells[at].owed(goals[at]);
-                self.one_process(&mut cells[at], left)?;
-                left -= owed_before - cells[at].owed(goals[at]);
+    /// Gives one round to each group that is short of its goals, in a fresh order, so that drift
+    /// in the machine hits every group alike. Returns whether there was any.
+    fn one_round_each(
+        &mut self,
+        cells: &mut [CellRun],
+        groups: &mut [Group],
+        goals: &[usize],
+        judge: &dyn Goals,
+    ) -> Result<bool, Interrupted> {
+        let mut rounds = Vec::new();
+        for group in groups {
+            let owed = group.members.iter().copied().filter(|&at| cells[at].owed(goals[at]) > 0);
+            let owed = owed.collect_vec();
+            if !owed.is_empty() {
+                rounds.push((group, owed));
             }
         }
+        rounds.shuffle(&mut self.order);
+        let mut left: usize = cells.iter().zip(goals).map(|(cell, &goal)| cell.owed(goal)).sum();
+        for (group, owed) in &mut rounds {
+            owed.shuffle(&mut self.order);
+            let with_probes = owed.iter().any(|&at| judge.needs_probes(&cells[at]));
+            let mut outcomes = Vec::new();
+            let mut context = RoundContext {
+                setting: self.setting,
+                cells,
+                progress: &mut self.progress,
+                total: self.finished + left,
+                seed: self.order.random(),
+                with_probes,
+                on_outcome: &mut |at, outcome| {
+                    let entry = Entry { cell: cells[at].id().into(), outcome };
+                    write_down(&mut self.journal, &entry);
+                    outcomes.push((at, entry.outcome));
+                },
+            };
+            let ended = group.run_round(owed, &mut context);
+            for (at, outcome) in outcomes {
+                left -= cells[at].owed(goals[at]);
+                cells[at].record(outcome);
+                left += cells[at].owed(goals[at]);
+                self.finished += 1;
+            }
+            ended?;
+        }
+        Ok(!rounds.is_empty())
     }
 
-    fn one_process(&mut self, cell: &mut CellRun, left: usize) -> Result<(), Interrupted> {
-        let id = cell.id();
-        self.progress.start(id, left);
-        let outcome =
-            cell.measure(self.setting, &|message| self.progress.say(&format!("{id}: {message}")));
-        if outcome.is_err() {
-            signals::check()?;
+    fn tell_of_fallbacks(&self, cells: &[CellRun]) {
+        let fallbacks = cells.iter().filter_map(|cell| Some((cell.id(), cell.fallback()?)));
+        for note in warnings::gather(fallbacks) {
+            self.progress.say(&format!("note: {note}"));
         }
-        let entry = Entry { cell: id.into(), outcome: outcome.map_err(Failure::from) };
-        if let Some(Err(cause)) = self.journal.as_mut().map(|journal| journal.append(&entry)) {
-            let warning = format!("warning: --resume will repeat the work from here on: {cause:#}");
-            self.progress.say(&warning);
-            self.journal = None;
-        }
-        cell.record(entry.outcome);
-        Ok(())
+    }
+}
+
+fn write_down(journal: &mut Option<Journal>, entry: &Entry) {
+    if let Some(Err(cause)) = journal.as_mut().map(|journal| journal.append(entry)) {
+        console::say(&format!("warning: --resume will repeat the work from here on: {cause:#}"));
+        *journal = None;
     }
 }

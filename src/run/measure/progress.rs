@@ -23,11 +23,14 @@ impl Progress {
         Self { bar: ProgressBar::new(0).with_style(style), began: Instant::now(), done: 0, quiet }
     }
 
-    /// Announces a process of the cell `id`, with `left` to go, itself included.
-    pub fn start(&mut self, id: &str, left: usize) {
+    /// Announces a process of the cell `id`, in a run of `total` processes.
+    pub fn start(&mut self, id: &str, total: usize) {
         if self.quiet {
             return;
         }
+        // A process that is tried again was not counted in the total.
+        self.done = self.done.min(total.saturating_sub(1));
+        let left = total - self.done;
         let each = self
             .began
             .elapsed()
@@ -36,7 +39,6 @@ impl Progress {
         let time = each
             .map_or(String::new(), |each| format!(", {} left", HumanDuration(each * left as u32)));
         let message = format!("{}{time}", printable(id).replace('\n', " "));
-        let total = self.done + left;
         self.done += 1;
         if self.bar.is_hidden() || console::is_verbose() {
             console::say(&format!("[{}/{total}] {message}", self.done));

@@ -9,21 +9,21 @@ use serde_json::Value;
 use super::CellRun;
 use crate::check::parity::Ask;
 use crate::protocol::{Action, Question, Reply};
-use crate::run::prepare::{Ready, Scratch};
+use crate::run::prepare::{Ready, Setting};
 use crate::spec::Table;
 use crate::value::Label;
 
 /// Asks each question once, however many checks need its answer.
 pub struct Questions<'a> {
     cells: HashMap<&'a str, &'a Ready>,
-    scratch: &'a Scratch,
+    setting: &'a Setting<'a>,
     answers: RefCell<HashMap<String, Result<Value, String>>>,
 }
 
 impl<'a> Questions<'a> {
-    pub fn new(cells: &'a [CellRun], scratch: &'a Scratch) -> Self {
+    pub fn new(cells: &'a [CellRun], setting: &'a Setting) -> Self {
         let cells = cells.iter().filter_map(|cell| Some((cell.id(), cell.ready.as_ref()?)));
-        Self { cells: cells.collect(), scratch, answers: RefCell::default() }
+        Self { cells: cells.collect(), setting, answers: RefCell::default() }
     }
 
     fn ask_worker(
@@ -38,10 +38,9 @@ impl<'a> Questions<'a> {
             action: action.into(),
             data: ready.input.payload.clone(),
             arguments,
-            output_folder: self.scratch.empty_folder(folder)?,
+            output_folder: self.setting.scratch.empty_folder(folder)?,
         };
-        let (answer, _) = ready.worker.ask(Action::Ask(question), &|_| {}, Reply::output)?;
-        Ok(answer)
+        Ok(ready.worker.ask(self.setting, Action::Ask(question), Reply::output)?)
     }
 }
 

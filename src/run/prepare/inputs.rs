@@ -8,7 +8,8 @@ use serde_json::Value;
 
 use super::resolve::Files;
 use super::worker::Worker;
-use super::{Failure, Job, Setting};
+use super::{Job, Setting};
+use crate::exec::Failure;
 use crate::protocol::{Action, Reply};
 use crate::spec::Table;
 use crate::task::{Preparation, Sources};
@@ -52,7 +53,7 @@ impl<'a> Preparer<'a> {
         let worker = self.worker(index)?;
         let input = self.input(job.input_from).map_err(|failure| match &job.needs.like {
             Some(like) => {
-                failure.with_context(&format!("it gets its input from `{like}`, which has none"))
+                failure.prefixed(&format!("it gets its input from `{like}`, which has none: "))
             }
             None => failure,
         })?;
@@ -73,8 +74,7 @@ impl<'a> Preparer<'a> {
         let Worker { setup, launch, .. } = &worker;
         let key = format!("{:?}", (scope, &setup.options, &setup.files, &launch.command));
         let signature = self.signatures.entry(key).or_insert_with(|| {
-            let (signature, _) = worker.ask(Action::Describe, &|_| {}, Reply::signature)?;
-            Ok(Rc::new(signature))
+            worker.ask(self.setting, Action::Describe, Reply::signature).map(Rc::new)
         });
         signature.clone()
     }
@@ -89,10 +89,8 @@ impl<'a> Preparer<'a> {
     }
 
     fn worker(&self, index: usize) -> Result<Worker, Failure> {
-        let Setting { plan, options, scratch, .. } = self.setting;
         let input = self.input_keys(index)?;
-        let launcher = options.launcher.as_ref();
-        Ok(Worker::new(plan, self.job(index), self.files(index)?, input, scratch, launcher)?)
+        Ok(Worker::new(self.job(index), self.files(index)?, input, self.setting)?)
     }
 
     /// The job's input keys and task settings, with each file as its absolute path.

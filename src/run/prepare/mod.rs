@@ -1,5 +1,7 @@
 //! All that comes before the first measurement: jobs, files and inputs. Start at [`Setting`].
 
+mod base;
+mod groups;
 mod inputs;
 mod plan;
 mod resolve;
@@ -10,19 +12,20 @@ use std::path::Path;
 use std::rc::Rc;
 
 use anyhow::Result;
-use serde::{Deserialize, Serialize};
 
 use super::Options;
 use crate::assets::Store;
-use crate::exec::Launcher;
+use crate::exec::{Failure, Launcher};
 use crate::files;
 use crate::machine::Machine;
-use crate::value::{Signature, Unavailable};
+use crate::report::Revision;
+use crate::value::Signature;
 use inputs::Preparer;
 pub use inputs::Ready;
 pub use plan::{Job, Plan};
 pub use resolve::{Files, Resolved};
 pub use scratch::Scratch;
+pub use worker::run_round;
 
 /// What every later stage of one run works with.
 pub struct Setting<'a> {
@@ -34,6 +37,7 @@ pub struct Setting<'a> {
     /// What was doubtful in finding the files.
     pub warnings: Vec<String>,
     pub scratch: Scratch,
+    pub revision: Option<Revision>,
 }
 
 impl<'a> Setting<'a> {
@@ -41,8 +45,10 @@ impl<'a> Setting<'a> {
     pub fn new(plan: &'a Plan, options: &'a Options, machine: Machine, out: &Path) -> Result<Self> {
         let mut store = Store::from_environment(options.offline);
         let resolved = resolve::resolve(plan, &mut store)?;
+        store.warnings.extend(base::untracked_files(plan, &resolved));
         let scratch = Scratch::open(out, &scratch_name(plan, options), options.resume)?;
-        Ok(Self { plan, options, machine, resolved, warnings: store.warnings, scratch })
+        let revision = base::revision(plan, out);
+        Ok(Self { plan, options, machine, resolved, warnings: store.warnings, scratch, revision })
     }
 }
 
@@ -62,32 +68,6 @@ fn scratch_name(plan: &Plan, options: &Options) -> String {
         name += ".verify";
     }
     name
-}
-
-/// Why a cell has no result.
-#[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
-pub enum Failure {
-    /// Its file, library or device is missing.
-    #[error("{0}")]
-    Unavailable(String),
-    #[error("{0}")]
-    Failed(String),
-}
-
-impl From<anyhow::Error> for Failure {
-    fn from(error: anyhow::Error) -> Self {
-        let reason = format!("{error:#}");
-        if error.is::<Unavailable>() { Self::Unavailable(reason) } else { Self::Failed(reason) }
-    }
-}
-
-impl Failure {
-    fn with_context(self, context: &str) -> Self {
-        match self {
-            Self::Unavailable(reason) => Self::Unavailable(format!("{context}: {reason}")),
-            Self::Failed(reason) => Self::Failed(format!("{context}: {reason}")),
-        }
-    }
 }
 
 /// A chosen job, ready to be measured or not.

@@ -2,14 +2,14 @@
 //!
 //! This opens only the spec.
 
-use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
 
 use itertools::Itertools;
 
+use super::base::Checkout;
 use crate::backend::{self, Backend, Needs};
-use crate::check::{Rule, limit, parity};
+use crate::check::{Rule, limit};
 use crate::plan::{self, Cell, Shard};
 use crate::spec::{Bands, Document, Invalid, Key, Override, Problem, Spec, Want};
 use crate::task::{self, AnyCase, AnyTask};
@@ -18,18 +18,22 @@ use crate::{machine, schema};
 
 pub struct Plan {
     pub spec: Spec,
-    pub document: Document,
+    pub document: Rc<Document>,
     pub task: &'static dyn AnyTask,
     /// Every cell of the spec, chosen or not.
     pub jobs: Vec<Job>,
     /// The rule of each `[[parity]]`, in their order.
     pub parity_rules: Vec<Rc<dyn Rule>>,
     pub shard: Option<Shard>,
+    /// The older revision, under `--base`.
+    pub base: Option<Checkout>,
 }
 
 /// A cell, with its keys parsed.
 pub struct Job {
     pub cell: Cell,
+    /// The spec that it was written in, which under `--base` may be the older one.
+    pub document: Rc<Document>,
     pub backend: &'static Backend,
     pub needs: Needs,
     pub case: Rc<dyn AnyCase>,
@@ -55,6 +59,7 @@ impl Plan {
     }
 
     fn new(document: Document) -> Result<Self, Invalid> {
+        let document = Rc::new(document);
         let spec = Spec::from_document(&document, &schema::SPEC)?;
         let task = task::find(&spec.task).expect("the schema allows only the tasks that exist");
         let jobs = jobs(&spec, &document, task).map_err(|problems| document.invalid(problems))?;
@@ -64,7 +69,7 @@ impl Plan {
         });
         let parity_rules =
             parity_rules.try_collect().map_err(|problem| document.invalid([problem]))?;
-        Ok(Self { spec, document, task, jobs, parity_rules, shard: None })
+        Ok(Self { spec, document, task, jobs, parity_rules, shard: None, base: None })
     }
 
     /// Keeps only the cells that one of the patterns picks.
@@ -81,21 +86,7 @@ impl Plan {
 
     /// Keeps only the shard's part of the chosen cells.
     pub fn split(&mut self, shard: Shard) {
-        let labels = self.chosen().map(|job| &job.cell.label).collect_vec();
-        let places: HashMap<&str, usize> =
-            labels.iter().enumerate().map(|(at, label)| (label.id.as_str(), at)).collect();
-        let compared = self.spec.parity.iter().flat_map(|parity| parity::pairs(parity, &labels));
-        // Alone in a shard, a skipped model would make it a run in which no cell ran.
-        let optional = self.chosen().filter(|job| job.cell.model.optional).filter_map(|job| {
-            let needed = self.chosen().find(|other| {
-                !other.cell.model.optional && other.cell.label.pairs_with(&job.cell.label)
-            })?;
-            Some([&job.cell.label, &needed.cell.label])
-        });
-        let links = compared
-            .chain(optional)
-            .map(|[one, other]| (places[one.id.as_str()], places[other.id.as_str()]));
-        let picks = shard.picks(labels.len(), links);
+        let picks = shard.picks(self.chosen().count(), self.shard_links());
         for (job, is_picked) in self.jobs.iter_mut().filter(|job| job.chosen).zip(picks) {
             job.chosen = is_picked;
         }
@@ -113,10 +104,14 @@ impl Plan {
     }
 }
 
-fn jobs(spec: &Spec, document: &Document, task: &dyn AnyTask) -> Result<Vec<Job>, Vec<Problem>> {
+fn jobs(
+    spec: &Spec,
+    document: &Rc<Document>,
+    task: &dyn AnyTask,
+) -> Result<Vec<Job>, Vec<Problem>> {
     let cells = plan::cells(spec, document, task.info().default_counts, machine::usable_cores())?;
     let (mut jobs, problems): (Vec<Job>, Vec<Vec<Problem>>) =
-        cells.into_iter().map(|cell| Job::new(cell, spec, task)).partition_result();
+        cells.into_iter().map(|cell| Job::new(cell, spec, document, task)).partition_result();
     let mut problems = problems.concat();
     problems.extend(unknown_metrics(spec, task));
     if !problems.is_empty() {
@@ -132,7 +127,12 @@ fn jobs(spec: &Spec, document: &Document, task: &dyn AnyTask) -> Result<Vec<Job>
 }
 
 impl Job {
-    fn new(cell: Cell, spec: &Spec, task: &dyn AnyTask) -> Result<Self, Vec<Problem>> {
+    fn new(
+        cell: Cell,
+        spec: &Spec,
+        document: &Rc<Document>,
+        task: &dyn AnyTask,
+    ) -> Result<Self, Vec<Problem>> {
         let keys = &cell.keys;
         let backend = backend::find(&cell.model.backend, &spec.task)
             .ok_or_else(|| vec![keys.key(&["backend"]).problem("there is no such backend")])?;
@@ -144,6 +144,7 @@ impl Job {
             (Ok(needs), Ok((case, sources)), Ok(golden_rule)) => Ok(Self {
                 bands: Bands::of(&[&cell.model.tolerance, &spec.tolerance]),
                 cell,
+                document: Rc::clone(document),
                 backend,
                 needs,
                 case,
@@ -212,7 +213,7 @@ mod tests {
         &["\"", "[", "]", "{{ x }}", "\n", "=", "é", "0", "-", "\r", "nan", ".", "\u{2028}", ""];
 
     proptest! {
-        #![proptest_config(crate::seeded(300))]
+        #![proptest_config(crate::stats::seeded(300))]
 
         #[test]
         fn a_damaged_spec_is_read_or_refused_with_a_place(

@@ -65,7 +65,6 @@ pub struct Resolved {
 /// Finds or fetches the files of the chosen jobs. It fails if one that is not optional lacks any.
 pub fn resolve(plan: &Plan, store: &mut Store) -> Result<Resolved> {
     let mut finder = Finder {
-        plan,
         store,
         found: HashMap::new(),
         libraries: HashMap::new(),
@@ -92,9 +91,8 @@ pub fn resolve(plan: &Plan, store: &mut Store) -> Result<Resolved> {
 }
 
 struct Finder<'a> {
-    plan: &'a Plan,
     store: &'a mut Store,
-    found: HashMap<(Key, Source), Result<Rc<Asset>, String>>,
+    found: HashMap<(PathBuf, Key, Source), Result<Rc<Asset>, String>>,
     libraries: HashMap<&'static str, Result<PathBuf, String>>,
     assets: IndexSet<report::Asset>,
     missing: IndexSet<String>,
@@ -127,7 +125,7 @@ impl Finder<'_> {
     ) -> IndexMap<String, Rc<Asset>> {
         let mut found = IndexMap::new();
         for want in wants {
-            match self.find(want) {
+            match self.find(job, want) {
                 Ok(asset) => drop(found.insert(want.name.clone(), asset)),
                 Err(mut reason) => {
                     if let Some(hint) =
@@ -164,20 +162,26 @@ impl Finder<'_> {
     /// Notes that the run cannot start, unless what is lacking is an optional model's own.
     fn note_lack(&mut self, job: &Job, key: &Key, reason: String) -> String {
         if !(job.cell.model.optional && is_models(key)) {
-            self.missing.insert(format!("{}: `{key}`: {reason}", self.plan.document.locate(key)));
+            self.missing.insert(format!("{}: `{key}`: {reason}", job.document.locate(key)));
         }
         reason
     }
 
-    fn find(&mut self, want: &Want) -> Result<Rc<Asset>, String> {
-        let find = || {
-            let asset =
-                self.store.find(&want.source, want.form, self.plan.document.base(&want.key));
+    fn find(&mut self, job: &Job, want: &Want) -> Result<Rc<Asset>, String> {
+        let base = job.document.base(&want.key);
+        let key = (base.into(), want.key.clone(), want.source.clone());
+        let found = self.found.entry(key).or_insert_with(|| {
+            let asset = self.store.find(&want.source, want.form, base);
             let asset = asset.map_err(|error| format!("{error:#}"))?;
-            self.assets.extend(records(&want.source, &asset));
+            for mut record in records(&want.source, &asset) {
+                if job.cell.label.base_of.is_some() {
+                    record.path += "@base";
+                }
+                self.assets.insert(record);
+            }
             Ok(Rc::new(asset))
-        };
-        self.found.entry((want.key.clone(), want.source.clone())).or_insert_with(find).clone()
+        });
+        found.clone()
     }
 }
 

@@ -1,14 +1,12 @@
 //! How one cell's workers are started and asked. Start at [`Worker`].
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Result, anyhow};
 
-use super::plan::{Job, Plan};
 use super::resolve::Files;
-use super::scratch::Scratch;
-use crate::exec::{self, Affinity, Crashed, Launch, Launcher};
-use crate::machine::Machine;
+use super::{Job, Scratch, Setting};
+use crate::exec::{Affinity, Ending, Failure, Launch, Member, OnEvent, Round, RoundEvent};
 use crate::protocol::{self, Action, Reply, Request};
 use crate::spec::{Pin, Table, expand};
 use crate::value::Setup;
@@ -26,22 +24,16 @@ pub struct Worker {
     pub launch: Launch,
     pub setup: Setup,
     crash_help: Option<&'static str>,
-    /// With the folder that it must share.
-    launcher: Option<(Launcher, PathBuf)>,
+    /// The size of its model's files.
+    model_bytes: u64,
 }
 
 impl Worker {
-    pub fn new(
-        plan: &Plan,
-        job: &Job,
-        files: &Files,
-        input: Table,
-        scratch: &Scratch,
-        launcher: Option<&Launcher>,
-    ) -> Result<Self> {
+    pub fn new(job: &Job, files: &Files, input: Table, setting: &Setting) -> Result<Self> {
+        let Setting { plan, scratch, .. } = setting;
         let Job { cell, needs, .. } = job;
         let threads = cell.label.threads();
-        let folder = std::path::absolute(plan.document.folder())?;
+        let folder = std::path::absolute(job.document.folder())?;
         let launch = Launch {
             command: command(&needs.command, &folder)?,
             env: environment(job, scratch)?,
@@ -66,41 +58,58 @@ impl Worker {
             input,
             seed: cell.run.seed,
         };
-        let launcher = launcher.map(|launcher| (launcher.clone(), scratch.path().into()));
-        Ok(Self { launch, setup, launcher, crash_help: needs.crash_help })
+        let model_files = files.model.values().flat_map(|asset| &asset.files);
+        let model_bytes = model_files.map(|file| file.size).sum();
+        Ok(Self { launch, setup, crash_help: needs.crash_help, model_bytes })
     }
 
-    /// Asks a fresh worker, and takes what is wanted from its reply with `read`.
-    /// Under a launcher, also returns the machine that it ran on.
+    /// One of its processes, as a member of a round.
+    pub fn member(&self, action: Action) -> Member {
+        Member {
+            launch: self.launch.clone(),
+            request: Request { protocol: protocol::VERSION, action, setup: self.setup.clone() },
+            expected_bytes: self.model_bytes,
+        }
+    }
+
+    /// Asks a fresh worker alone, and takes what is wanted from its reply with `read`.
     pub fn ask<T>(
         &self,
+        setting: &Setting,
         action: Action,
-        progress: &dyn Fn(&str),
         read: impl FnOnce(Reply) -> Result<T>,
-    ) -> Result<(T, Option<Machine>)> {
-        let request = Request { protocol: protocol::VERSION, action, setup: self.setup.clone() };
-        let mut reply = Reply::default();
-        let on_line = &mut |line: &[u8]| {
-            if let Some(message) = reply.take(line)? {
-                progress(&message);
+    ) -> Result<T, Failure> {
+        let round = Round { members: vec![self.member(action)], seed: 0, with_probes: false };
+        let mut ended = None;
+        run_round(setting, &round, &mut |event| {
+            if let RoundEvent::Ended { ending, .. } = event {
+                ended = Some(ending);
             }
-            Ok(())
-        };
-        let ended = match &self.launcher {
-            Some((launcher, shared)) => launcher
-                .run(&self.launch, request, shared, on_line)
-                .map(|(machine, stderr)| (Some(machine), stderr)),
-            None => exec::run(&self.launch, &request, on_line).map(|stderr| (None, stderr)),
-        };
-        match (ended, self.crash_help) {
-            (Ok((machine, stderr)), _) => {
-                Ok((read(reply).map_err(|error| stderr.explain(error))?, machine))
+        })?;
+        self.read(*ended.ok_or(anyhow!("the worker never ended"))?, read)
+    }
+
+    /// Takes what is wanted from one process's reply, and explains any failure.
+    pub fn read<T>(
+        &self,
+        ending: Ending,
+        read: impl FnOnce(Reply) -> Result<T>,
+    ) -> Result<T, Failure> {
+        match (ending.reply, self.crash_help) {
+            (Ok(reply), _) => Ok(read(reply).map_err(|error| ending.stderr.explain(error))?),
+            (Err(Failure::Crashed(reason)), Some(help)) => {
+                Err(Failure::Crashed(format!("{reason}\nhelp: {help}")))
             }
-            (Err(error), Some(help)) if error.is::<Crashed>() => {
-                Err(anyhow!("{error}\nhelp: {help}"))
-            }
-            (Err(error), _) => Err(error),
+            (Err(failure), _) => Err(failure),
         }
+    }
+}
+
+/// Runs a round here, or through the launcher. It fails only if it is interrupted.
+pub fn run_round(setting: &Setting, round: &Round, on_event: OnEvent) -> Result<()> {
+    match &setting.options.launcher {
+        Some(launcher) => launcher.run(round, setting.scratch.path(), on_event),
+        None => round.run(on_event),
     }
 }
 

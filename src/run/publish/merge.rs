@@ -115,7 +115,7 @@ fn rank(kind: &CheckKind) -> u8 {
 fn limit_checks(report: &Report) -> Result<Vec<Check>> {
     let task = task::find(&report.task).context("the reports are of an unknown task")?;
     let labels = report.cells.iter().map(Cell::label).collect();
-    let rate = judge::process_rate(task);
-    let evidence = Evidence::new(labels, &report.cells, task.info().throughput, &rate);
+    let rates = judge::process_rates(task);
+    let evidence = Evidence::new(labels, &report.cells, task.info().throughput, &rates);
     Ok(check::limit::checks(&report.rules.limits, &report.baseline, &evidence))
 }

@@ -6,17 +6,22 @@ mod read;
 mod redact;
 mod save;
 
+use std::collections::HashMap;
+use std::rc::Rc;
+
 use itertools::Itertools;
 
 use super::measure::{CellRun, Measurements};
 use super::prepare::Setting;
 use crate::backend::Loader;
 use crate::exec::signals;
-use crate::report::{CheckKind, Finding, Part, Report, Rules, Warning, warnings};
+use crate::report::{
+    CheckKind, Comparison, Finding, Part, Report, Rules, Warning, difference, speedup, warnings,
+};
 use crate::spec::Bands;
 use crate::{check, files};
 pub use merge::merge;
-pub use read::read_report;
+pub use read::{parse_report, read_report};
 use redact::Redactor;
 pub use save::Saver;
 
@@ -35,6 +40,7 @@ pub fn draft(setting: &Setting, measured: &Measurements) -> Report {
             bands: Bands::of(&[&spec.tolerance]),
             limits: spec.limit.clone(),
         },
+        revision: setting.revision.clone(),
         assets: setting.resolved.assets.clone(),
         warnings: setting.warnings.iter().cloned().chain(of_run).collect(),
         cells: measured.cells.iter().map(|cell| cell.to_cell(plan.task)).collect(),
@@ -92,4 +98,31 @@ fn add_warnings(setting: &Setting, cells: &[CellRun], report: &mut Report) {
         of_cells.extend(own.into_iter().map(|warning| (cell.id(), warning)));
     }
     report.warnings.extend(warnings::gather(of_cells));
+    if !report.verify {
+        report.warnings.extend(unlike_work(setting, cells, report));
+    }
+}
+
+/// Warns of each speed-up between cells whose inputs are not the same amount of work.
+fn unlike_work(setting: &Setting, cells: &[CellRun], report: &Report) -> Vec<String> {
+    let mut described = HashMap::new();
+    let mut work = HashMap::new();
+    for cell in cells {
+        let Some(ready) = &cell.ready else { continue };
+        // Many cells share one input, which is described once.
+        let facts = described
+            .entry(Rc::as_ptr(&ready.input))
+            .or_insert_with(|| setting.plan.task.describe_work(&ready.input.payload));
+        work.insert(cell.id(), facts.clone());
+    }
+    let comparisons = speedup::comparisons(&report.measured(), &report.baseline);
+    let remarks = comparisons.iter().filter_map(|Comparison { cell, baseline, .. }| {
+        let changes = difference::between([baseline, cell].map(|id| work[id.as_str()].clone()));
+        let known = changes.into_iter().filter_map(|change| {
+            Some(format!("{} is {}, against {}", change.subject, change.after?, change.before?))
+        });
+        let differences = Some(known.collect_vec().join("; ")).filter(|text| !text.is_empty())?;
+        Some((cell.as_str(), Warning::UnlikeWork { baseline: baseline.clone(), differences }))
+    });
+    warnings::gather(remarks)
 }

@@ -12,8 +12,13 @@ use crate::{files, task};
 
 /// The report that it returns is of a task that exists.
 pub fn read_report(path: &Path) -> Result<Report> {
+    parse_report(path, &files::read_text(path, files::MAX_JSON_BYTES)?)
+}
+
+/// Like [`read_report`], for the text of the file at `path`.
+pub fn parse_report(path: &Path, text: &str) -> Result<Report> {
     let name = path.display();
-    let value = files::read_json(path)?;
+    let value = files::parse_json(path, text)?;
     match value["format"].as_u64() {
         Some(format) if format > FORMAT.into() => {
             bail!("{name} is of format {format}, and this runner reads {FORMAT}: upgrade runner")

@@ -24,6 +24,7 @@ impl Redactor {
     pub fn new(plan: &Plan, scratch: &Path) -> Self {
         let mut replacements = Vec::new();
         let folders = [
+            (plan.base.as_ref().map(|base| base.root.clone()), "@base"),
             (Some(scratch.into()), "…"),
             (std::path::absolute(plan.document.folder()).ok(), "."),
             (plan.document.folder().canonicalize().ok(), "."),

@@ -113,7 +113,7 @@ fn tells_the_same(old: &Report, new: &Report) -> bool {
 
 /// Whether a cell's speed and memory are within their bands of what they were.
 fn is_steady([old, new]: [&MeasuredCell; 2], bands: Bands) -> bool {
-    let speed = speedup::of(&[new], &[old]).map(|ratio| (MetricKind::Speed, ratio.exp().0));
+    let speed = speedup::between_runs(new, old).map(|ratio| (MetricKind::Speed, ratio.exp().0));
     let sizes = Metric::COMMON.into_iter().filter(|metric| metric.kind == MetricKind::Size);
     let sizes = sizes.filter_map(|size| Some((size.kind, new.metric(size)? / old.metric(size)?)));
     sizes.chain(speed).all(|(kind, ratio)| Band::around_golden(kind, bands).contains(ratio))

@@ -70,7 +70,7 @@ impl Task for Generate {
 
     fn rates(generation: &Generation, timing: Timing) -> Vec<(Metric, f64)> {
         let prompt_tokens = generation.prompt_tokens.len() as f64;
-        let new_tokens = generation.generated_tokens.len() as f64;
+        let new_tokens = timing.work.unwrap_or(generation.generated_tokens.len() as f64);
         let mut rates = vec![
             (TOKENS_PER_S, new_tokens / timing.call),
             (TOTAL_TOKENS_PER_S, (prompt_tokens + new_tokens) / timing.call),
@@ -115,6 +115,20 @@ impl Task for Generate {
 
     fn summarise(generation: &Generation) -> Facts {
         generation.summarise()
+    }
+
+    fn describe_work(prompt: &Prompt) -> Facts {
+        let truncate = prompt.truncate.map_or("none".into(), |tokens| tokens.to_string());
+        Facts::from([
+            ("the prompt's bytes".into(), prompt.prompt.len().to_string()),
+            ("`max_new_tokens`".into(), prompt.max_new_tokens.to_string()),
+            ("`truncate`".into(), truncate),
+            ("`chat`".into(), prompt.chat.to_string()),
+        ])
+    }
+
+    fn work_done(generation: &Generation) -> Option<f64> {
+        Some(generation.generated_tokens.len() as f64)
     }
 
     fn blessing_warning(generation: &Generation) -> Option<String> {

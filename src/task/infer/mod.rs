@@ -14,6 +14,7 @@ mod top;
 mod workload;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::{Case, Digestion, Preparation, SaveTensor, Starter, Task, TaskInfo, Timing};
 use crate::check::parity::Pair;
@@ -102,6 +103,21 @@ impl Task for Infer {
 
     fn summarise(output: &Inference) -> Facts {
         output.summarise()
+    }
+
+    /// Sizes are sorted, so that the order of inputs and of channels makes no difference.
+    fn describe_work(inputs: &InputItems) -> Facts {
+        let mut facts =
+            Facts::from([("the number of items".into(), inputs.items.len().to_string())]);
+        let shapes = inputs.items[0]
+            .tensors
+            .iter()
+            .map(|tensor| tensor.shape.iter().filter(|&&size| size != 1).sorted().rev().join("×"));
+        let shapes = shapes.sorted().join(", ");
+        if !shapes.is_empty() {
+            facts.insert("the input's shape".into(), shapes);
+        }
+        facts
     }
 
     fn bulk(output: &Inference) -> Vec<&str> {

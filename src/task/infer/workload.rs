@@ -75,6 +75,19 @@ impl Workload for InferWorkload {
         self.model.run()
     }
 
+    /// A call runs one item, so this keeps that item's index and tensors.
+    fn keep_output(&mut self, folder: &Path) -> Result<Value> {
+        let index = self.loaded.as_ref().map_or(0, |(index, _)| *index);
+        Ok(serde_json::to_value((index, self.write_outputs(index, folder)?))?)
+    }
+
+    fn complete_output(&self, kept: Value, last: &Value) -> Result<Value> {
+        let (index, tensors): (usize, Value) = serde_json::from_value(kept)?;
+        let mut whole = last.clone();
+        whole["items"][index] = tensors;
+        Ok(whole)
+    }
+
     fn output(&mut self, folder: &Path) -> Result<Value> {
         let mut items = Vec::new();
         for index in 0..self.items.len() {

@@ -136,6 +136,10 @@ impl Task for SpeechTokens {
         Facts::from([("tokens".into(), describe_ids(&output.tokens))])
     }
 
+    fn describe_work(recording: &Recording) -> Facts {
+        Facts::from([("the recording's frames".into(), recording.frames.to_string())])
+    }
+
     fn export_input(recording: &Recording, save: SaveTensor) -> Result<()> {
         save("", "mel", recording.mel.read()?)
     }

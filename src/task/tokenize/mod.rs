@@ -123,6 +123,10 @@ impl Task for Tokenize {
         ])
     }
 
+    fn describe_work(corpus: &Corpus) -> Facts {
+        Facts::from([("the corpus's bytes".into(), corpus.bytes.to_string())])
+    }
+
     fn bulk(output: &Tokenization) -> Vec<&str> {
         vec![&output.sha256, &output.lengths_sha256]
     }

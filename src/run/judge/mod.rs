@@ -1,5 +1,7 @@
 //! Hands the cells' results to the checks and the goldens. Start at [`Judge`].
 
+mod precision;
+
 use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 
@@ -8,17 +10,17 @@ use itertools::Itertools;
 
 use super::Options;
 use super::measure::{CellRun, Goals, Questions};
-use super::prepare::{Files, Plan, Setting};
+use super::prepare::{Files, Job, Plan, Setting};
 use crate::check::parity::{self, WholeOutputs};
-use crate::check::{Evidence, limit};
+use crate::check::{Evidence, base, limit};
 use crate::exec::signals;
+use crate::files;
 use crate::golden::{self, Goldens, Subject};
 use crate::machine::Machine;
 use crate::report::{Check, CheckKind, Finding, MeasuredCell, Report, Verdict};
 use crate::spec::{GoldenCheck, Invalid, Key, expand};
 use crate::task::{AnyTask, Timing};
-use crate::value::Process;
-use crate::{files, stats};
+use crate::value::{Label, Metric, Process};
 
 /// Reads the spec's goldens, if the run uses any.
 pub fn open_goldens(
@@ -44,16 +46,11 @@ pub fn open_goldens(
     Goldens::open(path, keys, plan.task, &options.platform(machine), options.bless).map(Some)
 }
 
-/// A task's metric for one process alone, from its median call.
-pub fn process_rate(
+/// A task's metrics for one process alone.
+pub fn process_rates(
     task: &'static dyn AnyTask,
-) -> impl Fn(&MeasuredCell, &Process, &str) -> Option<f64> {
-    move |cell, process, name| {
-        let timing =
-            Timing::of(std::slice::from_ref(process), |times| stats::median(times.iter().copied()));
-        let rates = task.rates(&cell.output, timing);
-        rates.into_iter().find(|(metric, _)| metric.name == name).map(|(_, rate)| rate)
-    }
+) -> impl Fn(&MeasuredCell, &Process) -> Vec<(Metric, f64)> {
+    move |cell, process| task.rates(&cell.output, Timing::of(std::slice::from_ref(process)))
 }
 
 pub struct Judge<'a> {
@@ -63,14 +60,18 @@ pub struct Judge<'a> {
 
 impl Goals for Judge<'_> {
     fn first_goal(&self, cell: &CellRun) -> usize {
-        let has_speed_golden =
-            self.goldens.as_ref().is_some_and(|goldens| goldens.has(GoldenCheck::Speed));
         let run = &cell.job.cell.run;
-        if self.setting.options.bless && has_speed_golden {
-            run.max_processes
-        } else {
-            run.processes
-        }
+        let is_blessing_speed = self.setting.options.bless && self.has_speed_golden();
+        if is_blessing_speed { run.max_processes } else { run.processes }
+    }
+
+    fn needs_probes(&self, cell: &CellRun) -> bool {
+        let is_exempt = self.setting.options.verify || cell.job.cell.model.golden == Some(false);
+        !is_exempt
+            && self.has_speed_golden()
+            && self.goldens.as_ref().is_some_and(|goldens| {
+                self.setting.options.bless || goldens.has_probes(&cell.job.cell.label)
+            })
     }
 
     fn in_doubt(&self, cells: &[CellRun]) -> HashSet<String> {
@@ -81,6 +82,9 @@ impl Goals for Judge<'_> {
         {
             doubtful.extend(check.kind.reference().map(String::from));
             doubtful.insert(check.cell);
+        }
+        for shortfall in precision::shortfalls(self.setting.plan, cells) {
+            doubtful.extend(shortfall.cells);
         }
         doubtful
     }
@@ -95,12 +99,14 @@ impl<'a> Judge<'a> {
     pub fn check(&self, cells: &[CellRun], report: &mut Report) {
         with_results(self.setting, cells, |run| {
             report.checks.extend(self.parity_checks(run));
+            report.checks.extend(self.base_output_checks(run));
             report.checks.extend(self.unknown_outputs(run));
             if let Some(goldens) = self.gating_goldens() {
                 report.checks.extend(goldens.output_checks(run, &mut report.warnings));
             }
             report.checks.extend(self.speed_checks(run));
         });
+        report.warnings.extend(precision::warnings(self.setting.plan, cells));
     }
 
     /// Under `--bless`, writes the goldens. Returns what that changed, a line each.
@@ -123,6 +129,33 @@ impl<'a> Judge<'a> {
                 Vec::new()
             }
         }
+    }
+
+    fn has_speed_golden(&self) -> bool {
+        self.goldens.as_ref().is_some_and(|goldens| goldens.has(GoldenCheck::Speed))
+    }
+
+    /// Under `--base`: each chosen job of the working tree, with its older twin if it has one.
+    fn with_twins(&self) -> Vec<(&Job, Option<&Label>)> {
+        let plan = self.setting.plan;
+        let labels = plan.labels().into_iter();
+        let twins: HashMap<&String, &Label> =
+            labels.filter_map(|label| Some((label.base_of.as_ref()?, label))).collect();
+        let current =
+            plan.chosen().filter(|job| plan.base.is_some() && job.cell.label.base_of.is_none());
+        current.map(|job| (job, twins.get(&job.cell.label.id).copied())).collect()
+    }
+
+    fn base_output_checks(&self, run: &golden::Run) -> Vec<Check> {
+        let checks = self.with_twins().into_iter().map(|(job, twin)| {
+            let label = &job.cell.label;
+            let Some(twin) = twin else {
+                let finding = Finding::skipped("the older revision has no such cell");
+                return finding.into_check(CheckKind::BaseSpeed { base: None }, &label.id);
+            };
+            base::outputs_check(label, twin, job.golden_rule.as_ref(), run.evidence, run.outputs)
+        });
+        checks.collect()
     }
 
     fn gating_goldens(&self) -> Option<&Goldens> {
@@ -179,6 +212,12 @@ impl<'a> Judge<'a> {
                 });
             }
             checks.extend(limits);
+            for (job, twin) in self.with_twins() {
+                let label = &job.cell.label;
+                checks.extend(
+                    twin.map(|twin| base::speed_check(label, twin, job.bands, run.evidence)),
+                );
+            }
         }
         checks
     }
@@ -192,18 +231,18 @@ fn with_results<T>(
 ) -> T {
     let Setting { plan, options, scratch, .. } = setting;
     let results = cells.iter().map(|cell| cell.to_cell(plan.task)).collect_vec();
-    let rate = process_rate(plan.task);
+    let rates = process_rates(plan.task);
     let with_outputs = cells.iter().filter(|cell| !cell.outputs().is_empty());
     let mut bless_command = format!("runner {} --bless", plan.document.path.display());
     if let Some(platform) = &options.platform {
         bless_command += &format!(" --platform {platform}");
     }
     consumer(&golden::Run {
-        evidence: &Evidence::new(plan.labels(), &results, plan.task.info().throughput, &rate),
+        evidence: &Evidence::new(plan.labels(), &results, plan.task.info().throughput, &rates),
         outputs: &WholeOutputs {
             by_cell: with_outputs.map(|cell| (cell.id(), cell.outputs())).collect(),
             blobs: &scratch.blobs,
-            workers: &Questions::new(cells, scratch),
+            workers: &Questions::new(cells, setting),
         },
         machine: &setting.machine,
         subjects: golden_subjects(setting),

@@ -1,0 +1,86 @@
+//! `runner history`: one report's versions, as a trend for each cell.
+
+use anyhow::Result;
+use itertools::Itertools;
+use minijinja::value::Serde;
+use minijinja::{Value, context};
+
+use super::Template;
+use crate::git::FileVersion;
+use crate::report::{Cell, MeasuredCell, Report, speedup};
+use crate::table::{Builder, Role, Table};
+use crate::task;
+use crate::text::{self, count};
+use crate::value::Metric;
+
+/// One cell in one version of the report.
+struct Entry<'a> {
+    version: &'a FileVersion,
+    report: &'a Report,
+    cell: &'a Cell,
+    /// The same cell in the latest earlier version that measured it.
+    before: Option<(&'a Report, &'a MeasuredCell)>,
+}
+
+impl Entry<'_> {
+    fn timed(&self) -> Option<&MeasuredCell> {
+        self.cell.measured().filter(|_| !self.report.verify)
+    }
+
+    fn change(&self) -> Option<String> {
+        let (report, before) = self.before.filter(|(report, _)| !report.verify)?;
+        let (ratio, interval) = speedup::between_runs(self.timed()?, before)?.exp();
+        let mark = if report.platform == self.report.platform { "" } else { " ‡" };
+        Some(text::speedup(ratio, interval) + mark)
+    }
+
+    fn output(&self) -> Option<String> {
+        let Some(cell) = self.cell.measured() else { return Some(self.cell.status().to_string()) };
+        let (_, before) = self.before?;
+        Some(if before.output == cell.output { "same" } else { "changed" }.into())
+    }
+}
+
+/// `versions` has the oldest first, and at least one.
+pub fn history(versions: &[(FileVersion, Report)]) -> Result<String> {
+    let newest_first = versions.iter().rev().flat_map(|(_, report)| &report.cells);
+    let ids = newest_first.map(|cell| &cell.label().id).unique();
+    let tables = ids.filter_map(|id| trend(id, versions)).collect_vec();
+    let mut cautions =
+        vec!["Each run met the machine at another moment, and no interval counts that."];
+    if !versions.iter().map(|(_, report)| &report.platform).all_equal() {
+        cautions.push("‡ marks a change from a run on an unlike machine.");
+    }
+    let variables = context! {
+        name => versions.last().map(|(_, report)| report.name.as_str()),
+        headline => format!("{}, the oldest first.", count(versions.len(), "committed version")),
+        cautions => cautions,
+        tables => Value::from(Serde(tables)),
+    };
+    Template::built_in("md", include_str!("../../templates/compare.md.j2")).render(&variables)
+}
+
+fn trend(id: &str, versions: &[(FileVersion, Report)]) -> Option<Table> {
+    let mut entries = Vec::new();
+    let mut before = None;
+    for (version, report) in versions {
+        if let Some(cell) = report.cells.iter().find(|cell| cell.label().id == id) {
+            entries.push(Entry { version, report, cell, before });
+            before = cell.measured().map(|cell| (report, cell)).or(before);
+        }
+    }
+    let unit = task::find(&entries.last()?.report.task)?.info().throughput.unit;
+    Builder::new(id, Role::Detail, &entries)
+        .text("Commit", |entry| Some(format!("{:.7}", entry.version.commit)))
+        .text("Date", |entry| Some(entry.version.date.clone()))
+        .verdict(|entry| entry.report.verdict)
+        .number("Mean ms", |entry| Some(entry.timed()?.latency_ms.mean))
+        .number(unit, |entry| Some(entry.timed()?.throughput))
+        .figure("Over the one before", Entry::change)
+        .figure("Memory MiB", |entry| {
+            entry.timed()?.metric(Metric::PEAK_MEMORY).map(text::mebibytes)
+        })
+        .text("Output", Entry::output)
+        .text("Subject", |entry| Some(text::clipped(&entry.version.subject, 60)))
+        .finish()
+}

@@ -1,0 +1,102 @@
+//! What one measuring process is asked, and what it adds to its cell.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::exec::{self, Ending, Failure};
+use crate::machine::Machine;
+use crate::protocol::{Measure, Measurement};
+use crate::run::prepare::{Ready, Setting};
+use crate::spec::{Run, Timed};
+use crate::task::Digestion;
+use crate::value::{MAX_SAMPLES, Output, Process, Runtime};
+
+#[derive(Serialize, Deserialize)]
+pub struct ProcessResult {
+    pub machine: Option<Machine>,
+    pub runtime: Runtime,
+    pub process: Process,
+    /// The last call's output, and then those of the calls that were checked.
+    pub outputs: Vec<Output>,
+    pub warnings: Vec<String>,
+    pub fallback: Option<Fallback>,
+}
+
+/// Why a cell ran as whole processes, although others were there to take turns with.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, thiserror::Error)]
+pub enum Fallback {
+    #[error("measured in whole processes, paired by round, because its worker does not take turns")]
+    Declined,
+    #[error("measured in whole processes, paired by round, because `cooldown` is set")]
+    Cooldown,
+    #[error(
+        "measured in whole processes, paired by round, \
+         because {cells} cells are too many to load at once"
+    )]
+    TooMany { cells: usize },
+    #[error("measured in whole processes, paired by round, because {cause}")]
+    Failed { cause: String },
+}
+
+/// The request for one process of a cell.
+pub fn request(ready: &Ready, run: &Run, round: usize, turns: bool, folder: PathBuf) -> Measure {
+    let (timed, duration_ms) = match run.timed {
+        Timed::Calls(calls) => (calls, None),
+        Timed::For(span) => (MAX_SAMPLES, Some(span.as_secs_f64() * 1e3)),
+    };
+    // Two calls in a row show a fault that alternates, and each round looks at two others.
+    let before_the_last = timed - 1;
+    let checked_calls =
+        (0..before_the_last.min(2)).map(|call| (2 * round + call) % before_the_last);
+    Measure {
+        data: ready.input.payload.clone(),
+        warmup: run.warmup,
+        timed,
+        duration_ms,
+        output_folder: folder,
+        turns,
+        checked_calls: checked_calls.collect(),
+    }
+}
+
+impl ProcessResult {
+    /// Checks a process's reply, and has the task digest its outputs.
+    pub fn of(
+        mut ending: Ending,
+        asked: &Measure,
+        ready: &Ready,
+        setting: &Setting,
+    ) -> Result<Self, Failure> {
+        let machine = ending.machine.take();
+        let in_turns = ending.takes_turns && ending.had_company;
+        let probes = ending.probes;
+        let Measurement { runtime, process, output, earlier_outputs } =
+            ready.worker.read(ending, |reply| reply.measurement(asked))?;
+        // A peak can come and go between two looks at the worker.
+        let memory_limit = ready.worker.launch.memory_limit.unwrap_or(u64::MAX);
+        exec::check_memory(process.peak_rss_bytes, memory_limit)?;
+
+        let task = setting.plan.task;
+        let blobs = &setting.scratch.blobs;
+        let mut digestion = Digestion { sources: &ready.sources, blobs, warnings: Vec::new() };
+        let mut outputs = Vec::new();
+        for raw in [output].into_iter().chain(earlier_outputs) {
+            let output = task.digest(&asked.data, raw, &mut digestion)?;
+            if !outputs.contains(&output) {
+                outputs.push(output);
+            }
+        }
+        let work_per_call =
+            task.work_done(&outputs[0]).map(|last| process.work_per_call.unwrap_or(last));
+        Ok(Self {
+            machine,
+            runtime,
+            process: Process { in_turns, probes, work_per_call, ..process },
+            outputs,
+            warnings: digestion.warnings,
+            fallback: None,
+        })
+    }
+}

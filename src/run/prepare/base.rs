@@ -1,0 +1,139 @@
+//! `--base`: adds to a plan the same cells as they were at a git revision.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use itertools::Itertools;
+
+use super::{Plan, Resolved, Scratch};
+use crate::git::Repository;
+use crate::report::{Revision, Warning, warnings};
+use crate::spec::{Invalid, Override, expand};
+
+/// The files of the older revision. They are removed with this.
+pub struct Checkout {
+    pub commit: String,
+    /// The root of its tree.
+    pub root: PathBuf,
+    /// The root of the working tree.
+    working_root: PathBuf,
+    scratch: Scratch,
+}
+
+impl Drop for Checkout {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(self.scratch.path());
+    }
+}
+
+impl Plan {
+    /// Gives each chosen cell a twin, `<model>@base`, from the spec and files of `revision`.
+    pub fn add_base(&mut self, revision: &str, overrides: &[Override], out: &Path) -> Result<()> {
+        let invalid = |message: String| Invalid::new(format!("--base {revision}: {message}"));
+        let spec_path = self.document.path.display().to_string();
+        let repository = Repository::around(self.document.folder())
+            .map_err(|cause| invalid(format!("{spec_path} is in no git repository: {cause:#}")))?;
+        let commit = repository.commit(revision).map_err(|_| {
+            let help = repository.how_to_fetch(revision);
+            invalid(format!("this repository has no such revision\nhelp: {help}"))
+        })?;
+        let scratch = Scratch::open(out, &format!("{}@base", self.spec.name), false)?;
+        let mut checkout = Checkout {
+            commit,
+            root: PathBuf::new(),
+            working_root: repository.root.clone(),
+            scratch,
+        };
+        checkout.root = repository
+            .check_out(&checkout.commit, checkout.scratch.path())
+            .with_context(|| format!("cannot check out {revision}"))?;
+        let older_path = checkout.root.join(repository.relative(&self.document.path)?);
+        if !older_path.exists() {
+            let help = "help: commit the spec first, or name a revision that has it";
+            return Err(invalid(format!("that revision has no {spec_path}\n{help}")).into());
+        }
+        let older = Self::load(&older_path, overrides).map_err(|fault| {
+            let fault = fault.to_string().replace(&older_path.display().to_string(), &spec_path);
+            invalid(format!("at that revision, {fault}"))
+        })?;
+        if older.spec.task != self.spec.task {
+            let task = &older.spec.task;
+            return Err(
+                invalid(format!("at that revision, {spec_path} is of the task `{task}`")).into()
+            );
+        }
+        if self.adopt(older) == 0 {
+            let help = "help: models, inputs and axis values must keep their names to be compared";
+            return Err(invalid(format!("that revision has none of these cells\n{help}")).into());
+        }
+        self.base = Some(checkout);
+        Ok(())
+    }
+
+    /// Takes the older plan's jobs that this one has too, and returns how many are chosen.
+    fn adopt(&mut self, older: Self) -> usize {
+        let own_count = self.jobs.len();
+        let places: HashMap<String, usize> =
+            self.jobs.iter().enumerate().map(|(at, job)| (job.cell.label.id.clone(), at)).collect();
+        let has_twin = older.jobs.iter().map(|job| places.contains_key(&job.cell.label.id));
+        let has_twin = has_twin.collect_vec();
+        // A job goes only with the one that it gets its input from.
+        let kept = (0..older.jobs.len())
+            .filter(|&at| has_twin[at] && has_twin[older.jobs[at].input_from])
+            .collect_vec();
+        for (at, mut job) in older.jobs.into_iter().enumerate() {
+            let (Ok(_), Ok(donor)) = (kept.binary_search(&at), kept.binary_search(&job.input_from))
+            else {
+                continue;
+            };
+            let twin = &self.jobs[places[&job.cell.label.id]];
+            job.cell.label = twin.cell.label.at_base();
+            // Both are measured alike, whatever the older spec said of that.
+            job.cell.run = twin.cell.run.clone();
+            job.cell.model.golden = Some(false);
+            job.chosen = twin.chosen;
+            job.input_from = own_count + donor;
+            self.jobs.push(job);
+        }
+        self.jobs[own_count..].iter().filter(|job| job.chosen).count()
+    }
+}
+
+/// The commit that the spec's folder is at, if it is in a repository that has one.
+pub fn revision(plan: &Plan, out: &Path) -> Option<Revision> {
+    let repository = Repository::around(plan.document.folder()).ok()?;
+    Some(Revision {
+        commit: repository.commit("HEAD").ok()?,
+        clean: repository.is_clean(out).ok()?,
+        base: plan.base.as_ref().map(|checkout| checkout.commit.clone()),
+    })
+}
+
+/// Warns of each model file and program that the older revision took from the working tree, since
+/// a change to it cannot show.
+pub fn untracked_files(plan: &Plan, resolved: &Resolved) -> Vec<String> {
+    let Some(checkout) = &plan.base else { return Vec::new() };
+    let own_root = checkout.root.canonicalize().unwrap_or_default();
+    let mut remarks = Vec::new();
+    for (index, job) in plan.jobs.iter().enumerate() {
+        let Some(Ok(files)) =
+            resolved.jobs.get(&index).filter(|_| job.cell.label.base_of.is_some())
+        else {
+            continue;
+        };
+        let words = job.needs.command.iter().flat_map(|word| expand(word));
+        let programs =
+            words.map(|word| job.document.folder().join(word)).filter(|path| path.is_file());
+        let paths = files.model.values().map(|asset| asset.path.clone()).chain(programs);
+        for real in paths.flat_map(|path| path.canonicalize()) {
+            if let Ok(path) = real.strip_prefix(&checkout.working_root)
+                && !real.starts_with(&own_root)
+            {
+                let path = path.display().to_string();
+                remarks.push((job.cell.label.model.as_str(), Warning::NotInGit { path }));
+            }
+        }
+    }
+    warnings::gather(remarks.into_iter().unique())
+}

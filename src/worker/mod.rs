@@ -1,0 +1,105 @@
+//! The child's side: `runner worker` answers one request.
+
+mod timer;
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::time::Instant;
+
+use anyhow::{Context, Result, bail};
+
+use crate::backend::{self, Loader};
+use crate::machine;
+use crate::protocol::{Action, Event, Measure, Request, Turn, VERSION, Waiting};
+use crate::task::Workload;
+use crate::value::Process;
+use timer::{Timer, milliseconds};
+
+/// Answers a request. Returns whether that went well.
+pub fn serve(request: &str) -> Result<bool> {
+    let mut events = Events::take_stdout()?;
+    let Err(error) = answer(request, &mut events) else { return Ok(true) };
+    events.send(&Event::from(&error))?;
+    Ok(false)
+}
+
+/// The stream that reaches the parent.
+struct Events(File);
+
+impl Events {
+    /// Libraries print, so from here on descriptor 1 is stderr.
+    fn take_stdout() -> Result<Self> {
+        let stdout = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+        nix::unistd::dup2_stdout(io::stderr())?;
+        Ok(Self(stdout))
+    }
+
+    fn send(&mut self, event: &Event) -> Result<()> {
+        let line = serde_json::to_string(event)? + "\n";
+        Ok(self.0.write_all(line.as_bytes())?)
+    }
+}
+
+fn answer(line: &str, events: &mut Events) -> Result<()> {
+    let Request { protocol, action, setup } =
+        serde_json::from_str(line).context("cannot read the request")?;
+    if protocol != VERSION {
+        bail!("the request is of protocol {protocol}, and this runner speaks {VERSION}");
+    }
+    let Some(Loader::BuiltIn(load)) =
+        backend::find(&setup.backend, &setup.task).map(|backend| backend.loader)
+    else {
+        bail!("this runner has no backend `{}` for `{}`", setup.backend, setup.task)
+    };
+    let start = Instant::now();
+    let (mut engine, runtime) = load(&setup)?;
+    let load_ms = milliseconds(start.elapsed());
+    match action {
+        Action::Describe => events.send(&Event::Signature(engine.signature())),
+        Action::Ask(question) => {
+            let output = engine.answer(&question)?;
+            events.send(&Event::Output { output, earlier_outputs: Vec::new() })
+        }
+        Action::Measure(asked) => {
+            let mut workload = engine.into_workload(&asked.data, &setup)?;
+            events.send(&Event::Loaded(runtime))?;
+            measure(workload.as_mut(), &asked, load_ms, events)
+        }
+    }
+}
+
+fn measure(
+    workload: &mut dyn Workload,
+    asked: &Measure,
+    load_ms: f64,
+    events: &mut Events,
+) -> Result<()> {
+    let mut timer = Timer::warm_up(workload, asked)?;
+    if asked.turns {
+        while let Some(until) = wait_for_turn(timer.progress(), events)? {
+            timer.take_turn(until)?;
+        }
+    }
+    let (process, kept_outputs) = timer.finish()?;
+    events.send(&Event::Samples(Process {
+        load_ms,
+        peak_device_bytes: workload.peak_device_bytes(),
+        cores: Some(machine::usable_cores()),
+        threads: machine::running_threads(),
+        ..process
+    }))?;
+    let output = workload.output(&asked.output_folder)?;
+    let completed = kept_outputs.into_iter().map(|kept| workload.complete_output(kept, &output));
+    let earlier_outputs = completed.collect::<Result<_>>()?;
+    events.send(&Event::Output { output, earlier_outputs })
+}
+
+/// Returns how far to go in the next turn, or `None` when the turns are over.
+fn wait_for_turn(progress: Waiting, events: &mut Events) -> Result<Option<f64>> {
+    events.send(&Event::Waiting(progress))?;
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    let Turn { until } = serde_json::from_str(&line).context("cannot read the next turn")?;
+    Ok(until)
+}

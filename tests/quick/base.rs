@@ -1,0 +1,155 @@
+//! `--base`, `--format comment` and `runner history`, in repositories of the tests' own.
+
+use crate::support::{Project, Ran, cell, close, has, list, not_run, text};
+
+/// Its times and its answer are in a file that it is given, and in a module that it imports.
+const WORKER: &str = "import json, sys, scale
+request = json.loads(sys.stdin.readline())
+def send(event, **fields): print(json.dumps({'event': event, **fields}))
+if request['action'] == 'describe': sys.exit(send('signature', inputs=[]))
+ms, answer = map(float, open(request['files']['weights']).read().split())
+send('loaded')
+send('samples', samples_ms=[ms * scale.FACTOR], load_ms=1, cpu_ms=1, peak_rss_bytes=1)
+send('output', output={'items': [[{'name': 'y', 'dtype': 'float64', 'shape': [1], 'values': [answer]}]]})
+";
+
+const SPEC: &str = "task = 'infer'
+run = { processes = 2, timed = 1 }
+inputs.x.random = true
+[models.m]
+backend = 'worker'
+command = ['python3', '-S', 'w.py']
+files.weights = 'weights'
+";
+
+fn git(project: &Project, arguments: &str) -> String {
+    let mut git = project.program("git");
+    git.args(["-c", "user.name=test", "-c", "user.email=test@example.invalid"]);
+    Ran::of(git.args(arguments.split(' '))).code(0).stdout
+}
+
+fn commit(project: &Project) {
+    git(project, "add --all");
+    git(project, "commit --quiet --message change");
+}
+
+fn repository() -> Project {
+    let project = Project::new(SPEC);
+    project.write("w.py", WORKER).write("scale.py", "FACTOR = 1").write("weights", "10 1");
+    git(&project, "init --quiet --initial-branch main");
+    commit(&project);
+    project
+}
+
+#[test]
+fn a_slowdown_or_another_answer_fails_wherever_the_change_is() {
+    let project = repository();
+
+    for (weights, code) in [("10 1", 0), ("11 1", 0), ("5 1", 0), ("11.2 1", 1), ("10 1.1", 1)] {
+        project.write("weights", weights).run("--base main", code);
+    }
+    project.run("--base main --set tolerance.atol=0.2", 0);
+    project.run("--base main --verify", 1);
+    project.write("weights", "10 1").write("scale.py", "FACTOR = 2");
+    project
+        .runner("spec.toml --base main")
+        .code(1)
+        .says(&["m on 1 thread is 0.500× as fast as at "]);
+    let report = project.report("spec");
+    close(&cell(&report, "m@base")["latency_ms"]["mean"], 10.0);
+    assert_eq!(report["revision"]["clean"], false);
+    assert_eq!(report["revision"]["base"], git(&project, "rev-parse main").trim());
+    project.run("--base main --set tolerance.throughput.slower=0.5", 0);
+}
+
+#[test]
+fn the_older_spec_counts_and_the_users_tree_and_index_stay_as_they_were() {
+    let project = repository();
+    project.write("spec.toml", SPEC.replace("'weights'", "'new'")).write("new", "20 1");
+    git(&project, "rm --quiet weights");
+    let state = || (git(&project, "ls-files --stage --debug"), git(&project, "for-each-ref"));
+    let before = state();
+
+    close(&project.run("--base main", 1)["comparisons"][0]["speedup"], 0.5);
+    assert_eq!(state(), before);
+    assert!(!project.path("weights").exists());
+    assert_eq!(project.list("reports/.runner"), [".gitignore"]);
+}
+
+#[test]
+fn what_cannot_be_compared_is_named_with_the_way_out() {
+    let project = repository();
+
+    project
+        .runner("spec.toml --base origin/trunk")
+        .code(2)
+        .complains(&["git fetch origin trunk:refs/remotes/origin/trunk"]);
+    project
+        .write("other.toml", SPEC)
+        .runner("other.toml --base main")
+        .code(2)
+        .complains(&["commit"]);
+    project.write("spec.toml", SPEC.replace("models.m", "models.renamed"));
+    project.runner("spec.toml --base main").code(2).complains(&["none of these cells"]);
+
+    commit(&project);
+    git(
+        &project,
+        &format!("clone --quiet --depth 1 file://{} shallow", project.path("").display()),
+    );
+    project.runner("shallow/spec.toml --base HEAD~1").code(2).complains(&["git fetch --unshallow"]);
+    Project::new(SPEC).runner("spec.toml --base main").code(2).complains(&["no git repository"]);
+}
+
+#[test]
+fn a_model_that_git_ignores_runs_on_both_sides_with_a_warning() {
+    let project = repository();
+    git(&project, "rm --quiet --cached weights");
+    commit(project.write(".gitignore", "weights"));
+
+    has(&text(&project.run("--base HEAD", 0)["warnings"]), &["`weights` is not in git"]);
+}
+
+#[test]
+fn a_model_in_git_lfs_is_the_real_file() {
+    let project = repository();
+    if Ran::of(project.program("git").args(["lfs", "version"])).status != Some(0) {
+        return not_run("git-lfs is not installed");
+    }
+    git(&project, "lfs install --local");
+    git(&project, "lfs track weights");
+    commit(project.write("weights", "30 1"));
+    has(&git(&project, "cat-file blob HEAD:weights"), &["oid sha256:"]);
+
+    close(
+        &project.write("weights", "10 1").run("--base HEAD", 0)["comparisons"][0]["speedup"],
+        3.0,
+    );
+}
+
+#[test]
+fn a_comment_has_the_verdict_and_what_failed_and_links_to_nothing() {
+    let project = repository();
+
+    project.write("weights", "20 1").runner("spec.toml --base main --format comment").code(1);
+    let comment = project.read("reports/spec.comment.md");
+    has(&comment, &["### spec: fail", "**fail** base m/x/threads=1", "| m@base |"]);
+    assert!(!comment.contains("]("));
+    assert_eq!(project.list("reports"), [".runner", "spec.comment.md"]);
+}
+
+#[test]
+fn history_shows_each_committed_version_of_a_report() {
+    let project = repository();
+    project.runner("history reports/spec.json").code(2);
+    for weights in ["10 1", "5 1", "5 2"] {
+        assert_eq!(list(&project.write("weights", weights).run("", 0)["cells"]).len(), 1);
+        commit(&project);
+    }
+
+    let history = project.runner("history reports/spec.json").code(0).stdout;
+    let rows: Vec<&str> = history.lines().filter(|line| line.contains("| pass |")).collect();
+    assert_eq!(rows.len(), 3);
+    has(rows[1], &["| 5.00 | 200 | 2.00× (2.00–2.00) |", "| same |"]);
+    has(rows[2], &["the same to within 1 %", "| changed |"]);
+}
