@@ -41,7 +41,7 @@ class Subject(NamedTuple):
 
 
 def subjects() -> list[Subject]:
-    minilm = "hf://sentence-transformers/all-MiniLM-L6-v2/onnx/model.onnx"
+    minilm = "hf://Xenova/all-MiniLM-L6-v2@751bff37182d3f1213fa05d7196b954e230abad9/onnx/model.onnx"
     smollm2 = "hf://HuggingFaceTB/SmolLM2-135M-Instruct"
     prompt = "inputs.x = { prompt = 'Benchmarks are', max_new_tokens = 16, ignore_eos = true }"
     return [
@@ -186,7 +186,9 @@ def speed_golden() -> None:
         (OUT / f"speed.{case}-probed.json").write_text(json.dumps(golden))
         del figures["probes"]
         (OUT / f"speed.{case}-plain.json").write_text(json.dumps(golden))
-    platforms = [f"{case}-{kind}" for kind in ("probed", "plain") for case in ("unchanged", "slower")]
+    platforms = [
+        f"{case}-{kind}" for kind in ("probed", "plain") for case in ("unchanged", "slower")
+    ]
     verdicts: dict[str, Counter[str]] = {name: Counter() for name in [*platforms, "probes alike"]}
     for platform in platforms * 50:
         report = run(spec, {}, "--platform", platform, show=False)

@@ -14,6 +14,8 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
+const STAGED_PREFIX: &str = ".runner-";
+
 pub const MAX_JSON_BYTES: u64 = 1 << 30;
 
 /// The SHA-256 of some bytes, in hexadecimal.
@@ -32,6 +34,11 @@ pub fn sha256_of_file(path: &Path) -> io::Result<String> {
             count => hasher.update(&buffer[..count]),
         }
     }
+}
+
+/// A text that changes whenever the file does, and is cheaper to get than its hash.
+pub fn stamp(path: &Path) -> String {
+    format!("{:?}", fs::metadata(path).ok().map(|file| (file.len(), file.modified().ok())))
 }
 
 /// Gives a user's text file as UTF-8 bytes. With [`utf8`], this is the one way in which bytes
@@ -91,7 +98,7 @@ impl<'a> Staged<'a> {
             let folder = folder.unwrap_or(Path::new("."));
             fs::create_dir_all(folder)?;
             let mut file = tempfile::Builder::new()
-                .prefix(".runner-")
+                .prefix(STAGED_PREFIX)
                 .permissions(Permissions::from_mode(0o666))
                 .tempfile_in(folder)?;
             file.as_file_mut().write_all(bytes)?;
@@ -110,11 +117,21 @@ impl<'a> Staged<'a> {
     }
 }
 
-/// Replaces a set of files in `folder`, so that two runs' sets are never mixed.
-pub fn commit_together(folder: &Path, staged: Vec<Staged>) -> Result<()> {
-    // Where the file system has no locks, each file is still whole.
-    let _lock = File::open(folder).and_then(|folder| folder.lock().map(|()| folder));
-    staged.into_iter().try_for_each(Staged::commit)
+/// Keeps other runs from writing in `folder`, so that two runs' files are never mixed. It also
+/// removes what a killed run had staged there.
+///
+/// Where the file system has no locks this gives `None`, and each file is still whole.
+pub fn lock_folder(folder: &Path) -> Option<File> {
+    let folder = Path::new(".").join(folder);
+    fs::create_dir_all(&folder).ok()?;
+    let lock = File::open(&folder).ok().filter(|folder| folder.lock().is_ok())?;
+    for entry in fs::read_dir(&folder).ok()?.flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        if name.strip_prefix(STAGED_PREFIX).is_some_and(|random| random.len() == 6) {
+            let _ = fs::remove_file(entry.path());
+        }
+    }
+    Some(lock)
 }
 
 /// Writes `path` whole or not at all, making its folder as needed.

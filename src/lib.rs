@@ -32,9 +32,9 @@ mod spec;
 
 mod plan;
 
-mod assets;
-
 mod input;
+
+mod assets;
 
 mod protocol;
 

@@ -80,7 +80,7 @@ pub fn axes<'a>(axes: impl IntoIterator<Item = (&'a String, &'a Value)>) -> Stri
 pub fn printable(text: &str) -> String {
     let harmless = |c: char| {
         (!c.is_control() || c == '\n' || c == '\t')
-            && !matches!(c, '\u{202A}'..='\u{202E}' | '\u{FFFE}' | '\u{FFFF}')
+            && !matches!(c, '\u{202A}'..='\u{202E}' | '\u{2066}'..='\u{2069}' | '\u{FFFE}' | '\u{FFFF}')
     };
     text.replace("\r\n", "\n")
         .chars()

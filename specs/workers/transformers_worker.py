@@ -6,6 +6,7 @@ options.device: "cpu" (the default), "cuda", ... options.dtype: "f32" (the defau
 
 from __future__ import annotations
 
+from datetime import datetime
 from typing import Any
 
 import runner_worker
@@ -66,7 +67,11 @@ class Model:
         text, chat = self.cell.prompt(), self.cell.input["chat"]
         if chat:
             text = self.tokenizer.apply_chat_template(
-                [{"role": "user", "content": text}], add_generation_prompt=True, tokenize=False
+                [{"role": "user", "content": text}],
+                add_generation_prompt=True,
+                tokenize=False,
+                # This is the `candle` backend's date, so that the prompt is the same every day.
+                strftime_now=datetime(2024, 7, 26).strftime,
             )
         ids = self.tokenizer.encode(text, add_special_tokens=not chat)
         return list(ids[: self.cell.input.get("truncate")])

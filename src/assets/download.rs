@@ -179,11 +179,11 @@ fn take_lock(path: &Path) -> io::Result<File> {
 }
 
 /// The message for a file whose sha256 is not the pinned one.
-pub fn wrong_hash(what: &str, actual: &str, pinned: &str) -> String {
-    format!(
+pub fn wrong_hash(what: &str, actual: &str, pinned: &str) -> super::WrongFile {
+    super::WrongFile(format!(
         "{what} has sha256 {actual}, not the pinned {pinned}\n\
          help: if the file was meant to change, pin the new value"
-    )
+    ))
 }
 
 /// The last part of an address, as a name that is safe to give a file in the cache.

@@ -121,7 +121,12 @@ impl Snapshot {
     }
 
     /// Narrows to the folder that holds `path`, and picks its files.
-    pub fn pick(mut self, path: &str, form: Form) -> Result<(Self, Picked)> {
+    pub fn pick(
+        mut self,
+        path: &str,
+        form: Form,
+        warnings: &mut Vec<String>,
+    ) -> Result<(Self, Picked)> {
         let shown = format!("hf://{}/{path}", self.name);
         let all = self.names();
         if all.iter().any(|name| name == path) {
@@ -141,7 +146,7 @@ impl Snapshot {
                 nearest.map_or("none", String::as_str)
             );
         }
-        Ok((self, Picked::from_folder(&shown, names, form)?))
+        Ok((self, Picked::from_folder(&shown, names, form, warnings)?))
     }
 
     /// The folder in the cache that holds the picked files.

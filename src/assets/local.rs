@@ -10,10 +10,13 @@ use super::{File, Picked};
 use crate::spec::Form;
 
 /// The folder that the files are in, and their names within it.
-pub fn pick(path: &Path, form: Form) -> Result<(PathBuf, Picked)> {
+pub fn pick(path: &Path, form: Form, warnings: &mut Vec<String>) -> Result<(PathBuf, Picked)> {
     let shown = path.display().to_string();
     if path.is_dir() {
-        return Ok((path.into(), Picked::from_folder(&shown, list(path, usize::MAX)?, form)?));
+        return Ok((
+            path.into(),
+            Picked::from_folder(&shown, list(path, usize::MAX)?, form, warnings)?,
+        ));
     }
     if path.exists() {
         let name = path.file_name().unwrap_or_default().to_string_lossy();

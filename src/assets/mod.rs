@@ -11,9 +11,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use crate::files;
+use crate::input::foreign;
 use crate::spec::{Form, Source, expand};
 
 pub use runtime::{NotCached, library};
+
+/// A file is there, but is not the one that the spec means.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct WrongFile(String);
 
 /// A source, found.
 #[derive(Clone, Debug)]
@@ -42,7 +48,7 @@ pub struct Store {
     /// `RUNNER_ASSETS`: searched before anything is downloaded.
     search: Vec<PathBuf>,
     hashes: HashMap<PathBuf, String>,
-    /// The repository and revision for which each unpinned local copy stands.
+    /// The source for which each unpinned local copy stands.
     stand_ins: HashMap<PathBuf, String>,
     /// For the caller to show.
     pub warnings: Vec<String>,
@@ -104,6 +110,7 @@ impl Store {
         } else {
             self.on_disk(&base.join(address), form)?
         };
+        self.refuse_lfs_pointers(&asset, form)?;
         match (sha256, asset.files.first()) {
             (Some(_), _) if asset.many => bail!("`sha256` pins one file, and this is a folder"),
             (Some(pinned), Some(file)) if pinned != file.sha256 => {
@@ -113,8 +120,23 @@ impl Store {
         }
     }
 
+    /// A bundle may hold files that nothing reads, so there a pointer is only warned of.
+    fn refuse_lfs_pointers(&mut self, asset: &Asset, form: Form) -> Result<()> {
+        let mut small_files = asset.files.iter().filter(|file| file.size < 1024);
+        let Some(pointer) = small_files.find(|file| foreign::is_lfs_pointer(&file.path)) else {
+            return Ok(());
+        };
+        let message =
+            format!("{} is a Git LFS pointer, not the file itself", pointer.path.display());
+        if asset.many && matches!(form, Form::Bundle(_)) {
+            self.warnings.push(format!("{message}: run `git lfs pull`"));
+            return Ok(());
+        }
+        bail!("{message}\nhelp: install git-lfs, and run `git lfs pull`")
+    }
+
     fn on_disk(&mut self, path: &Path, form: Form) -> Result<Asset> {
-        let (folder, picked) = local::pick(path, form)?;
+        let (folder, picked) = local::pick(path, form, &mut self.warnings)?;
         self.gather(&Origin::Folder(folder), picked, None, form)
     }
 
@@ -129,17 +151,7 @@ impl Store {
         if let Some(path) = self.searched(&tail, sha256) {
             if sha256.is_none() {
                 let wanted = address.repository_at_revision();
-                // One copy for two revisions would always agree with itself.
-                if let Some(other) = self
-                    .stand_ins
-                    .insert(path.clone(), wanted.clone())
-                    .filter(|other| *other != wanted)
-                {
-                    bail!(
-                        "{} would stand for both {other} and {wanted}\nhelp: pin each one's sha256, or unset RUNNER_ASSETS",
-                        path.display()
-                    );
-                }
+                self.note_stand_in(&path, &wanted)?;
                 self.warnings.push(format!(
                     "a copy under RUNNER_ASSETS stood for {wanted}, with its revision unchecked"
                 ));
@@ -147,14 +159,19 @@ impl Store {
             return self.on_disk(&path, form);
         }
         let snapshot = hub::Snapshot::open(address, &self.cache, self.offline, &mut self.warnings)?;
-        let (snapshot, picked) = snapshot.pick(&address.path, form)?;
+        let (snapshot, picked) = snapshot.pick(&address.path, form, &mut self.warnings)?;
         self.gather(&Origin::Hub(snapshot), picked, sha256, form)
     }
 
     fn at_url(&mut self, url: &str, sha256: Option<&str>, form: Form) -> Result<Asset> {
         let name = download::file_name(url);
         let asset = match self.searched(Path::new(&name), sha256) {
-            Some(path) => self.on_disk(&path, form)?,
+            Some(path) => {
+                if sha256.is_none() {
+                    self.note_stand_in(&path, url)?;
+                }
+                self.on_disk(&path, form)?
+            }
             None => {
                 self.gather(&Origin::Url(url.into()), Picked::One(name.clone()), sha256, form)?
             }
@@ -166,6 +183,19 @@ impl Store {
             ));
         }
         Ok(asset)
+    }
+
+    /// One local copy for two sources would always agree with itself.
+    fn note_stand_in(&mut self, path: &Path, source: &str) -> Result<()> {
+        let other = self.stand_ins.entry(path.into()).or_insert_with(|| source.into());
+        if other != source {
+            bail!(WrongFile(format!(
+                "{} would stand for both {other} and {source}\n\
+                 help: pin each one's sha256, or unset RUNNER_ASSETS",
+                path.display()
+            )));
+        }
+        Ok(())
     }
 
     /// The first path under `RUNNER_ASSETS` that ends with `tail` and has the sha256, if pinned.
@@ -290,7 +320,12 @@ enum Picked {
 
 impl Picked {
     /// Chooses among the files of a folder, which is shown as `folder` in errors.
-    fn from_folder(folder: &str, mut names: Vec<String>, form: Form) -> Result<Self> {
+    fn from_folder(
+        folder: &str,
+        mut names: Vec<String>,
+        form: Form,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
         names.retain(|name| local::is_visible(name));
         names.sort();
         match form {
@@ -299,11 +334,21 @@ impl Picked {
                 bail!("{folder} is a folder\nhelp: name one of its files: {}", names.join(", "))
             }
             Form::Items(endings) => {
-                names.retain(|name| {
+                let is_item = |name: &String| {
                     endings.iter().any(|ending| name.to_lowercase().ends_with(ending))
-                });
+                };
+                let (names, others): (Vec<_>, Vec<_>) = names.into_iter().partition(is_item);
                 if names.is_empty() {
                     bail!("{folder} has no file that ends in {}", endings.join(", "));
+                }
+                if !others.is_empty() {
+                    warnings.push(format!(
+                        "{} of the {} files in {folder} were passed over, for their endings: {}{}",
+                        others.len(),
+                        others.len() + names.len(),
+                        others[..others.len().min(5)].join(", "),
+                        if others.len() > 5 { ", …" } else { "" }
+                    ));
                 }
                 Ok(Self::Many(names))
             }

@@ -81,6 +81,7 @@ class Cell:
         if self.task == "speech-tokens":
             self.input = {"window": 30, "overlap": 4, "tail": "keep", **self.input}
         self._input_ns = 0
+        self._kept_by_worker: set[str] = set()
         self._first_token: int | None = None
         self._tensors: dict[str, Any] | None = None
         self._pristine: tuple[int, dict[str, Any]] | None = None
@@ -133,8 +134,24 @@ class Cell:
             # In place where possible, so that a worker may keep the arrays themselves.
             if held is not None and (held.shape, held.dtype) == (fresh.shape, fresh.dtype):
                 held[...] = fresh
-            else:
-                self._tensors[name] = fresh.copy()
+                continue
+            self._tensors[name] = fresh.copy()
+            if name in self._kept_by_worker:
+                raise ValueError(
+                    f"the items differ in the shape of `{name}`, and `load` has kept the first "
+                    "one's array: keep the dict from `cell.tensors()`, and look the array up in "
+                    "each call"
+                )
+
+    def _note_kept_arrays(self) -> None:
+        """After `load`, finds the arrays that the worker holds on to, and not through the dict."""
+        tensors = self._tensors or {}
+        unshared = {"array": object()}
+        self._kept_by_worker = {
+            name
+            for name in tensors
+            if sys.getrefcount(tensors[name]) > sys.getrefcount(unshared["array"])
+        }
 
 
 class Quantized:
@@ -250,7 +267,8 @@ def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -
 
     write_output = _OUTPUTS.get(cell.task, _plain_output)
     output = write_output(model, cell, timer.result, request["output_folder"])
-    _send("output", output=output, earlier_outputs=timer.earlier_outputs(output))
+    earlier_outputs = timer.earlier_outputs(output)
+    _send("output", output=output, earlier_outputs=earlier_outputs, code=_imported_files())
     (model.method("close") or (lambda: None))()
 
 
@@ -263,6 +281,21 @@ def _score(model: _Model, request: dict[str, Any]) -> None:
         logprobs = _write_tensor("logprobs", scored, path)
     _send("output", output={"logprobs": logprobs})
     (model.method("close") or (lambda: None))()
+
+
+def _imported_files() -> list[str]:
+    """Every module of the user's own, and the first file of each installed package."""
+    standard_library = os.path.dirname(os.__file__) + os.sep
+    paths = []
+    for name, module in list(sys.modules.items()):
+        path = getattr(module, "__dict__", {}).get("__file__")
+        if not isinstance(path, str) or name == __name__:
+            continue
+        is_installed = "-packages" in path
+        is_own = not is_installed and not path.startswith(standard_library)
+        if is_own or (is_installed and "." not in name):
+            paths.append(_readable(os.path.abspath(path)))
+    return paths
 
 
 def _take_turns(timer: _Timer) -> None:
@@ -293,6 +326,7 @@ class _Timer:
         self._may_be_lazy = True
         self._kept: list[tuple[int, Any]] = []
         gc.collect()
+        cell._note_kept_arrays()
         for index in range(request["warmup"]):
             self._call(index)
 

@@ -45,11 +45,16 @@ fn pick(names: &[String]) -> Result<Vec<String>> {
 
 #[cfg(feature = "tokenizers")]
 mod engine {
-    use anyhow::{Context, Error, Result, anyhow};
+    use std::cell::RefCell;
+
+    use anyhow::{Context, Error, Result, anyhow, bail};
+    use serde::Deserialize;
+    use serde_json::Value;
     use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
 
     use crate::backend::Loaded;
     use crate::files;
+    use crate::input::foreign;
     use crate::task::tokenize::{self, Tokenizer};
     use crate::value::{Runtime, Setup};
 
@@ -59,7 +64,8 @@ mod engine {
     pub fn load(setup: &Setup) -> Result<Loaded> {
         let path = setup.file("path")?;
         let path = if path.is_dir() { path.join(super::FILE) } else { path.into() };
-        let json = files::read_text(&path, 1 << 30)?;
+        let json =
+            files::read_text(&path, 1 << 30).map_err(|error| foreign::explain(&path, error))?;
         let refusal = match Current::new(&json) {
             Ok(current) => {
                 return Ok((
@@ -81,12 +87,42 @@ mod engine {
             .map_err(Error::from_boxed)?
             .set_encode_special_tokens(true);
         let why = format!(
-            "tokenizers 1.0 refuses this file ({refusal}), so it ran on 0.23, which is far slower"
+            "tokenizers 1.0 cannot take this file ({refusal}), so it ran on 0.23, which is far slower"
         );
         Ok((
             tokenize::engine(legacy),
             Runtime::of("tokenizers", "0.23.2").with_note(NOTE).with_note(&why),
         ))
+    }
+
+    /// The parts of a `tokenizer.json` that say whether the 1.0 line gets it right.
+    #[derive(Deserialize)]
+    struct Outline {
+        #[serde(default)]
+        added_tokens: Vec<AddedToken>,
+        #[serde(default)]
+        pre_tokenizer: Value,
+    }
+
+    #[derive(Deserialize)]
+    struct AddedToken {
+        normalized: bool,
+        special: bool,
+    }
+
+    impl Outline {
+        /// 1.0.0-rc.3 adds a pre-tokenizer's leading space before it looks for the added tokens
+        /// that are matched on normalised text. Every other version adds it after.
+        fn adds_a_space_before_added_tokens(&self) -> bool {
+            let has_such_tokens =
+                self.added_tokens.iter().any(|token| token.normalized && !token.special);
+            has_such_tokens && adds_a_space(&self.pre_tokenizer)
+        }
+    }
+
+    fn adds_a_space(step: &Value) -> bool {
+        let mut inner = step["pretokenizers"].as_array().into_iter().flatten();
+        step["type"] == "Metaspace" || step["add_prefix_space"] == true || inner.any(adds_a_space)
     }
 
     struct Current {
@@ -98,6 +134,9 @@ mod engine {
 
     impl Current {
         fn new(json: &str) -> Result<Self> {
+            if serde_json::from_str::<Outline>(json)?.adds_a_space_before_added_tokens() {
+                bail!("it would put a stray space before the added tokens");
+            }
             let options = EncodeOptions {
                 add_special_tokens: false,
                 encode_special_tokens: true,
@@ -121,7 +160,9 @@ mod engine {
         }
 
         fn encode(&self, _: usize, document: &str, ids: &mut Vec<u32>) -> Result<()> {
-            thread_local!(static TOKENS: std::cell::RefCell<Vec<PipelineToken>> = const { std::cell::RefCell::new(Vec::new()) });
+            thread_local! {
+                static TOKENS: RefCell<Vec<PipelineToken>> = const { RefCell::new(Vec::new()) };
+            }
             let tokenizer = self.tokenizer.as_ref().context("the tokenizer is not loaded")?;
             TOKENS.with_borrow_mut(|tokens| {
                 tokens.clear();

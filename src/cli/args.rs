@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use anyhow::Result;
+use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde_json::Value;
 
@@ -123,12 +124,18 @@ pub struct CheckArgs {
     #[arg(long, value_name = "FILE")]
     pub current: PathBuf,
     /// Check only these fields
-    #[arg(long, value_delimiter = ',', value_parser = megatron::METRICS)]
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(megatron::metrics()))]
     pub metrics: Vec<String>,
+    /// Check the fields that a test's model_config.yaml lists as METRICS
+    #[arg(long, value_name = "FILE", conflicts_with = "metrics")]
+    pub model_config: Option<PathBuf>,
+    /// Allow the current file to lack some of the golden's requests
+    #[arg(long)]
+    pub subset: bool,
     /// Change a tolerance, as in tolerance.logprobs=0.01
     #[arg(long, value_name = "KEY.PATH=VALUE", value_parser = Override::parse)]
     pub set: Vec<Override>,
-    /// Fail if the current file lacks a request
+    /// Fail if any check is skipped
     #[arg(long)]
     pub strict: bool,
     #[command(flatten)]

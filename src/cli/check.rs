@@ -21,12 +21,19 @@ pub fn check(args: &CheckArgs) -> Result<Verdict> {
         let message = format!("{path} has no request and no throughput to compare with");
         return Err(Invalid::new(message).into());
     }
-    let comparison = megatron::Comparison::of(&golden, &current, &args.metrics, &tolerance)?;
+    let mut warnings = Vec::new();
+    let metrics = match &args.model_config {
+        Some(path) => megatron::gated_fields(path, &mut warnings)
+            .map_err(|cause| Invalid::new(format!("{cause:#}")))?,
+        None => args.metrics.clone(),
+    };
+    let comparison =
+        megatron::Comparison::of(&golden, &current, &metrics, args.subset, &tolerance)?;
 
     let mut report = Report::new("check", generate::NAME, Machine::this_one());
-    report.spec = json!({ "metrics": args.metrics });
+    report.spec = json!({ "metrics": metrics });
     report.checks = comparison.checks;
-    report.warnings = comparison.warnings;
+    report.warnings = [warnings, comparison.warnings].concat();
     for path in [&args.golden, &args.current].into_iter().filter(|path| path.is_file()) {
         report.assets.push(Asset {
             path: path.file_name().unwrap_or_default().display().to_string(),

@@ -16,6 +16,9 @@ pub fn plan(spec: &Path, as_json: bool, choice: &Choice) -> Result<Verdict> {
     if let Some(shard) = choice.shard {
         plan.split(shard);
     }
+    for warning in plan.unused() {
+        console::say(&format!("warning: {warning}"));
+    }
     let labels = plan.chosen().map(|job| &job.cell.label);
     if as_json {
         let cells = labels.map(|Label { id, model, input, axes, .. }| {

@@ -5,13 +5,14 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::args::{Choice, RunArgs};
-use crate::console;
 use crate::exec::signals;
+use crate::machine::Machine;
 use crate::render::Faulty;
 use crate::report::Verdict;
-use crate::run::{self, Finished, Plan, Saver};
+use crate::run::{self, Plan, Saver, Scratch};
 use crate::spec::Invalid;
 use crate::text::printable;
+use crate::{console, files};
 
 /// Reads a spec, and keeps the cells that `--only` picks.
 pub fn load(spec: &Path, choice: &Choice) -> Result<Plan, Invalid> {
@@ -25,14 +26,28 @@ pub fn run(args: &RunArgs) -> Result<Verdict> {
     console::set_verbose(args.options.verbose);
     let plans = load_all(args)?;
     let saver = args.output.saver()?;
+    let mut finished = Vec::new();
+    let verdict = run_each(plans, args, &saver, &mut finished);
+    // An interrupted command must not repeat the specs that it finished, and no other reuses them.
+    if signals::check().is_ok() {
+        for scratch in finished {
+            scratch.discard();
+        }
+    }
+    verdict
+}
+
+/// Adds to `finished` the scratch folder of each spec whose report is safe.
+fn run_each(
+    plans: Vec<Plan>,
+    args: &RunArgs,
+    saver: &Saver,
+    finished: &mut Vec<Scratch>,
+) -> Result<Verdict> {
     let mut verdict = Verdict::Pass;
-    let mut saved = Vec::new();
     for mut plan in plans {
-        match run_one(&mut plan, args, &saver) {
-            Ok(finished) => {
-                verdict = verdict.max(finished.report.verdict);
-                saved.push(finished.scratch);
-            }
+        match run_one(&mut plan, args, saver, finished) {
+            Ok(own) => verdict = verdict.max(own),
             // One spec's missing file does not cost the others their run.
             Err(error) if !error.is::<Invalid>() && !error.is::<Faulty>() => {
                 super::complain(&error);
@@ -43,10 +58,6 @@ pub fn run(args: &RunArgs) -> Result<Verdict> {
         signals::check().inspect_err(|_| {
             console::say("help: the same command with --resume goes on from here")
         })?;
-    }
-    // This waits until now, because a resumed command must not repeat the specs that it finished.
-    for scratch in saved {
-        scratch.discard();
     }
     Ok(verdict)
 }
@@ -79,7 +90,12 @@ fn report_name(plan: &Plan) -> String {
     plan.spec.report.name(&plan.spec.name, "<platform>")
 }
 
-fn run_one(plan: &mut Plan, args: &RunArgs, saver: &Saver) -> Result<Finished> {
+fn run_one(
+    plan: &mut Plan,
+    args: &RunArgs,
+    saver: &Saver,
+    safe: &mut Vec<Scratch>,
+) -> Result<Verdict> {
     if plan.chosen().next().is_none() {
         bail!(
             "{}: no cell is left to run\n\
@@ -93,10 +109,17 @@ fn run_one(plan: &mut Plan, args: &RunArgs, saver: &Saver) -> Result<Finished> {
     if let Some(shard) = args.choice.shard {
         plan.split(shard);
     }
-    let finished = run::run(plan, &args.options, &saver.out)?;
+    let name = plan.spec.report.name(&plan.spec.name, &args.options.platform(&Machine::this_one()));
+    saver.check_targets(&files::file_name(&name))?;
+    let shard = plan.shard.map(|shard| [shard.index, shard.count]);
+    let finished =
+        run::run(plan, &args.options, &saver.out).inspect_err(|_| saver.withdraw(&name, shard))?;
     let presented = super::present(&finished.report, Some(saver));
     super::print(&printable(
         &finished.blessed.iter().map(|change| format!("bless: {change}\n")).collect::<String>(),
     ))?;
-    presented.map(|_| finished)
+    if presented.as_ref().err().is_none_or(|error| error.is::<Faulty>()) {
+        safe.push(finished.scratch);
+    }
+    presented
 }

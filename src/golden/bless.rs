@@ -1,5 +1,7 @@
 //! `--bless`: makes a run's results the goldens, changing as little as it can.
 
+use std::collections::HashSet;
+
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -8,7 +10,7 @@ use super::outputs::Entry;
 use super::{Goldens, Run};
 use crate::check::speed;
 use crate::files;
-use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Status};
+use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Status, Verdict};
 use crate::spec::GoldenCheck;
 use crate::task::Attachments;
 use crate::text::short;
@@ -27,7 +29,16 @@ type Works<'a> = IndexMap<String, Vec<&'a MeasuredCell>>;
 
 impl Goldens {
     /// Writes the files in which something has changed.
-    pub fn bless(&mut self, run: &Run) -> Result<Blessing> {
+    ///
+    /// A cell is not blessed if its parity is among the failures of `checks`.
+    pub fn bless(&mut self, run: &Run, checks: &[Check]) -> Result<Blessing> {
+        // Another blessing may have written since this run began.
+        let _lock = files::lock_folder(&self.outputs_path.with_file_name(""));
+        self.load()?;
+        self.rename_cells(run.rename);
+        let parities = checks.iter().filter(|check| matches!(check.kind, CheckKind::Parity { .. }));
+        let failed = parities.filter(|check| check.finding.verdict == Verdict::Fail);
+        let disagreeing: HashSet<&String> = failed.map(|check| &check.cell).collect();
         let mut all: IndexMap<String, Vec<&Cell>> = IndexMap::new();
         for cell in run.cells().filter(|cell| cell.status() != Status::Skipped) {
             all.entry(cell.label().id_without_threads()).or_default().push(cell);
@@ -35,7 +46,13 @@ impl Goldens {
         let mut blessing = Blessing::default();
         let mut works = Works::new();
         for (id, cells) in all {
-            match self.fit_to_bless(&cells, run) {
+            let fit = self.fit_to_bless(&cells, run).and_then(|cells| {
+                match cells.iter().find(|cell| disagreeing.contains(&cell.label.id)) {
+                    Some(cell) => Err(format!("the parity of {} failed", cell.label.id)),
+                    None => Ok(cells),
+                }
+            });
+            match fit {
                 Ok(cells) => drop(works.insert(id, cells)),
                 Err(reason) => {
                     let finding = Finding::fail(format!("not blessed: {reason}"));

@@ -44,6 +44,8 @@ pub struct Run<'a> {
     pub machine: &'a Machine,
     /// The cells that have goldens, by id.
     pub subjects: HashMap<&'a str, Subject<'a>>,
+    /// Gives a stored cell's id as it is today, with no absolute path in it.
+    pub rename: &'a dyn Fn(&str) -> String,
     /// The command that blesses this spec.
     pub bless_command: String,
     /// Whether cells were timed, as they are not under `--verify`.
@@ -79,6 +81,7 @@ impl Run<'_> {
 pub struct Goldens {
     task: &'static dyn AnyTask,
     checks: Vec<GoldenCheck>,
+    may_replace: bool,
     outputs_path: PathBuf,
     outputs: OutputFile,
     platform_path: PathBuf,
@@ -86,19 +89,21 @@ pub struct Goldens {
 }
 
 impl Goldens {
-    /// A file that is absent is empty. One that is damaged is an error, unless `is_blessing`.
+    /// A file that is absent is empty. One that is damaged is an error, unless `may_replace`: only
+    /// blessing a whole spec makes up for all that it held.
     pub fn open(
         path: PathBuf,
         keys: &GoldenKeys,
         task: &'static dyn AnyTask,
         platform: &str,
-        is_blessing: bool,
+        may_replace: bool,
     ) -> Result<Self, Invalid> {
         let stem = path.file_stem().unwrap_or_default().display();
         let platform_path =
             path.with_file_name(format!("{stem}.{}.json", files::file_name(platform)));
         let name = task.info().name;
         let mut goldens = Self {
+            may_replace,
             task,
             checks: keys.check.clone(),
             outputs_path: path,
@@ -106,16 +111,30 @@ impl Goldens {
             platform_path,
             platform: PlatformFile::new(name, platform),
         };
-        if goldens.has(GoldenCheck::Outputs) && goldens.outputs_path.exists() {
-            let file = OutputFile::read(&goldens.outputs_path, task);
-            replace_with(&mut goldens.outputs, file, is_blessing)?;
-        }
-        let has_figures = goldens.has(GoldenCheck::Speed) || goldens.has(GoldenCheck::Memory);
-        if has_figures && goldens.platform_path.exists() {
-            let file = read(&goldens.platform_path, name);
-            replace_with(&mut goldens.platform, file, is_blessing)?;
-        }
+        goldens.load()?;
         Ok(goldens)
+    }
+
+    /// Reads the files as they are now.
+    fn load(&mut self) -> Result<(), Invalid> {
+        if self.has(GoldenCheck::Outputs) && self.outputs_path.exists() {
+            let file = OutputFile::read(&self.outputs_path, self.task);
+            replace_with(&mut self.outputs, file, self.may_replace)?;
+        }
+        let has_figures = self.has(GoldenCheck::Speed) || self.has(GoldenCheck::Memory);
+        if has_figures && self.platform_path.exists() {
+            let file = read(&self.platform_path, self.task.info().name);
+            replace_with(&mut self.platform, file, self.may_replace)?;
+        }
+        Ok(())
+    }
+
+    /// Gives each stored cell the id that `rename` makes of its own.
+    pub fn rename_cells(&mut self, rename: impl Fn(&str) -> String) {
+        self.outputs.cells =
+            self.outputs.cells.drain(..).map(|(id, entry)| (rename(&id), entry)).collect();
+        self.platform.cells =
+            self.platform.cells.drain(..).map(|(id, entry)| (rename(&id), entry)).collect();
     }
 
     /// Whether the spec asks for this kind of check.
@@ -124,12 +143,21 @@ impl Goldens {
     }
 }
 
-fn replace_with<T>(slot: &mut T, file: Result<T>, is_blessing: bool) -> Result<(), Invalid> {
+/// A sound file that is not this spec's golden, and so is never replaced.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Foreign(String);
+
+fn replace_with<T>(slot: &mut T, file: Result<T>, may_replace: bool) -> Result<(), Invalid> {
     match file {
         Ok(file) => *slot = file,
-        Err(_) if is_blessing => {}
+        Err(cause) if cause.is::<Foreign>() => {
+            let help = "help: give the golden another `path`, or remove that file";
+            return Err(Invalid::new(format!("{cause}\n{help}")));
+        }
+        Err(_) if may_replace => {}
         Err(cause) => {
-            let help = "help: restore it from git, or replace it with --bless";
+            let help = "help: restore it from git, or replace it with --bless on the whole spec";
             return Err(Invalid::new(format!("{cause:#}\n{help}")));
         }
     }
@@ -141,11 +169,18 @@ fn read<T: DeserializeOwned>(path: &Path, task: &str) -> Result<T> {
     let value = files::read_json(path)?;
     match value["format"].as_u64() {
         Some(format) if format > FORMAT.into() => {
-            bail!("{name} is of format {format}, and this runner reads {FORMAT}: upgrade runner")
+            bail!(Foreign(format!(
+                "{name} is of format {format}, and this runner reads {FORMAT}: upgrade runner"
+            )))
+        }
+        Some(_) if value["cells"].is_array() => {
+            bail!(Foreign(format!("{name} is a report, not a golden file")))
         }
         Some(1..) if value["task"] == task => {}
-        Some(1..) => bail!("{name} is for the task {}, not `{task}`", value["task"]),
-        _ => bail!("{name} is not a golden file: it has no `format`"),
+        Some(1..) => {
+            bail!(Foreign(format!("{name} is for the task {}, not `{task}`", value["task"])))
+        }
+        _ => bail!(Foreign(format!("{name} is not a golden file: it has no `format`"))),
     }
     serde_path_to_error::deserialize(value).with_context(|| format!("{name} is not a golden file"))
 }

@@ -1,4 +1,4 @@
-//! JPEG, PNG, WebP and BMP files to upright 8-bit pixels of a given size.
+//! Picture files to upright 8-bit pixels of a given size.
 
 use std::io::Cursor;
 use std::path::Path;
@@ -11,18 +11,21 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 
 use crate::value::{Dtype, Tensor};
 
-pub const ENDINGS: &[&str] = &[".jpg", ".jpeg", ".png", ".webp", ".bmp"];
+pub const ENDINGS: &[&str] =
+    &[".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"];
 
 const MAX_PIXELS: u64 = 250_000_000;
 
 /// Reads a picture as RGB. Alpha is dropped, not blended, as Pillow's `convert` does.
 pub fn read(path: &Path) -> Result<RgbImage> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    decode(&bytes).map_err(|cause| {
-        anyhow!(
-            "{} is not a usable picture: {cause}\nhelp: give a whole JPEG, PNG, WebP or BMP file",
+    super::guarded("it is damaged", || decode(&bytes)).map_err(|cause| {
+        let error = anyhow!(
+            "{} is not a usable picture: {cause}\n\
+             help: give a whole JPEG, PNG, WebP, BMP, TIFF or GIF file",
             path.display()
-        )
+        );
+        super::foreign::explain(path, error)
     })
 }
 

@@ -2,8 +2,10 @@
 
 pub mod audio;
 pub mod corpus;
+pub mod foreign;
 pub mod image;
 pub mod labels;
+pub mod python_json;
 
 use std::panic::{self, AssertUnwindSafe};
 

@@ -1,5 +1,6 @@
 //! Expands a spec's matrix into cells. Start at [`cells`].
 
+mod paths;
 mod shard;
 
 use std::collections::HashSet;
@@ -13,6 +14,7 @@ use crate::spec::{
     placeholder,
 };
 use crate::value::{Axes, Label};
+pub use paths::PathNames;
 pub use shard::{Shard, linked_groups};
 
 const MAX_CELLS: usize = 100_000;
@@ -29,17 +31,24 @@ pub struct Cell {
     pub keys: Keys,
 }
 
+pub struct Expansion {
+    pub cells: Vec<Cell>,
+    /// The place in `matrix.exclude` of each selector that dropped no cell.
+    pub idle_excludes: Vec<usize>,
+}
+
 /// The cells in the spec's order: by model, then input, then each axis as written.
 pub fn cells(
     spec: &Spec,
     document: &Document,
     defaults: Counts,
     cores: usize,
-) -> Result<Vec<Cell>, Vec<Problem>> {
+) -> Result<Expansion, Vec<Problem>> {
     let axes = axes(spec, document, cores);
     let mut cells = Vec::new();
     let mut problems = Vec::new();
     let mut ids = HashSet::new();
+    let mut idle_excludes = (0..spec.matrix.exclude.len()).collect_vec();
     let mut size = Size::default();
     for pair in pairs(spec, document) {
         let used = pair.used_axes(&axes);
@@ -49,14 +58,17 @@ pub fn cells(
         for index in 0..count {
             match pair.cell(spec, defaults, combination(&used, index)) {
                 Ok(cell)
-                    if spec.matrix.exclude.iter().any(|selector| cell.label.matches(selector)) => {}
+                    if spec.matrix.exclude.iter().any(|selector| cell.label.matches(selector)) =>
+                {
+                    idle_excludes.retain(|&at| !cell.label.matches(&spec.matrix.exclude[at]));
+                }
                 Ok(cell) if ids.insert(cell.label.id.clone()) => cells.push(cell),
                 Ok(cell) => problems.push(doubled_id(&cell.label)),
                 Err(problem) => problems.push(problem),
             }
         }
     }
-    if problems.is_empty() { Ok(cells) } else { Err(problems) }
+    if problems.is_empty() { Ok(Expansion { cells, idle_excludes }) } else { Err(problems) }
 }
 
 fn doubled_id(label: &Label) -> Problem {

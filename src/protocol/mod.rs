@@ -104,6 +104,9 @@ pub enum Event {
         /// The outputs of the `checked_calls`, each in the same form.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         earlier_outputs: Vec<Value>,
+        /// The files of code that the worker ran. `--resume` repeats a process if one has changed.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        code: Vec<PathBuf>,
     },
     Error {
         message: String,

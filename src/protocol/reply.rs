@@ -1,5 +1,7 @@
 //! Gathers one worker's events. Any program can be a worker, so nothing is taken on trust.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,6 +17,7 @@ pub struct Reply {
     process: Option<Process>,
     output: Option<Value>,
     earlier_outputs: Vec<Value>,
+    code: Vec<PathBuf>,
 }
 
 /// An event that asks something of the parent at once.
@@ -30,6 +33,7 @@ pub struct Measurement {
     /// Only the task can check this.
     pub output: Value,
     pub earlier_outputs: Vec<Value>,
+    pub code: Vec<PathBuf>,
 }
 
 impl Reply {
@@ -42,9 +46,10 @@ impl Reply {
             Event::Signature(signature) => set_once(&mut self.signature, signature, "signature")?,
             Event::Loaded(runtime) => set_once(&mut self.runtime, runtime, "loaded")?,
             Event::Samples(process) => set_once(&mut self.process, process, "samples")?,
-            Event::Output { output, earlier_outputs } => {
+            Event::Output { output, earlier_outputs, code } => {
                 set_once(&mut self.output, output, "output")?;
                 self.earlier_outputs = earlier_outputs;
+                self.code = code;
             }
             Event::Progress { message } => return Ok(Some(Notice::Progress(message))),
             Event::Waiting(waiting) => return Ok(Some(Notice::Waiting(waiting))),
@@ -75,7 +80,8 @@ impl Reply {
             );
         }
         let earlier_outputs = std::mem::take(&mut self.earlier_outputs);
-        Ok(Measurement { runtime, process, output: self.output()?, earlier_outputs })
+        let code = std::mem::take(&mut self.code);
+        Ok(Measurement { runtime, process, output: self.output()?, earlier_outputs, code })
     }
 
     /// The answer to a task's own question.

@@ -78,6 +78,7 @@ pub fn comparison(old: &Report, new: &Report, task: &dyn AnyTask) -> Result<Stri
     ];
     let variables = context! {
         name => new.name.as_str(),
+        trouble => super::headline::trouble(new),
         headline => headline(&speeds, &both),
         cautions => cautions(old, new, &speeds),
         tables => Value::from(Serde(tables.into_iter().flatten().collect_vec())),

@@ -3,11 +3,42 @@
 use itertools::Itertools;
 
 use crate::report::speedup::{self, Row};
-use crate::report::{Report, Verdict};
+use crate::report::{Report, Status, Verdict};
 use crate::stats::Interval;
 use crate::text::{self, count, number};
 
+/// What did not pass, if anything, and then what was measured.
 pub fn headline(report: &Report) -> String {
+    match trouble(report) {
+        Some(trouble) => format!("{trouble} {}", finding(report)),
+        None => finding(report),
+    }
+}
+
+/// A sentence that names the first of the things that gave the report its verdict.
+pub fn trouble(report: &Report) -> Option<String> {
+    let word = match report.verdict {
+        Verdict::Fail => "Failed",
+        Verdict::Inconclusive => "Inconclusive",
+        Verdict::Pass | Verdict::Skipped => return None,
+    };
+    let failed = report.cells.iter().filter(|cell| cell.status() == Status::Failed);
+    let checks = report.checks.iter().filter(|check| check.finding.verdict == report.verdict);
+    let of_checks = checks.map(|check| match check.cell.as_str() {
+        "" => format!("the {} check", check.kind.name()),
+        cell => format!("the {} check of {cell}", check.kind.name()),
+    });
+    let mut causes = failed.map(|cell| format!("the cell {}", cell.label().id)).chain(of_checks);
+    let Some(first) = causes.next() else {
+        return report.is_interrupted().then(|| "Interrupted.".into());
+    };
+    Some(match causes.count() {
+        0 => format!("{word}: {first}."),
+        more => format!("{word}: {first}, and {more} more."),
+    })
+}
+
+fn finding(report: &Report) -> String {
     if report.cells.is_empty() && !report.checks.is_empty() {
         let agrees = if report.verdict == Verdict::Pass { "agree" } else { "do not agree" };
         return format!("The current results {agrees} with the golden ones.");

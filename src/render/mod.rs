@@ -46,6 +46,17 @@ impl Format {
         }
     }
 
+    /// Whether a text is a report in this format, even a damaged one.
+    pub fn recognises(self, text: &str) -> bool {
+        let marks: &[&str] = match self {
+            Self::Md | Self::Html | Self::Comment => &["Verdict "],
+            Self::Json => &["\"format\"", "\"verdict\""],
+            Self::Csv => &["id,model,input,"],
+            Self::Junit => &["<testsuite name=", "<system-out>"],
+        };
+        text.trim().is_empty() || marks.iter().all(|mark| text.contains(mark))
+    }
+
     fn template(self) -> Template {
         let source = match self {
             Self::Md => include_str!("../../templates/report.md.j2"),

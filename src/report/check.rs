@@ -98,6 +98,8 @@ pub struct Finding {
     pub expected: Value,
     pub actual: Value,
     pub details: IndexMap<String, Value>,
+    /// Why a pass may mean little. These become warnings of the report.
+    pub cautions: Vec<String>,
 }
 
 impl Finding {
@@ -108,6 +110,7 @@ impl Finding {
             expected: Value::Null,
             actual: Value::Null,
             details: IndexMap::new(),
+            cautions: Vec::new(),
         }
     }
 
@@ -168,6 +171,7 @@ impl Finding {
             let as_grave = findings.iter().filter(|finding| finding.verdict == worst.verdict);
             worst.message = as_grave.map(|finding| &finding.message).join("\n");
         }
+        worst.cautions = findings.into_iter().flat_map(|finding| finding.cautions).collect();
         worst
     }
 
@@ -196,7 +200,7 @@ struct WireCheck {
 
 impl From<Check> for WireCheck {
     fn from(check: Check) -> Self {
-        let Finding { verdict, message, expected, actual, mut details } = check.finding;
+        let Finding { verdict, message, expected, actual, mut details, .. } = check.finding;
         if let CheckKind::Limit { metric: Some(metric), .. } = &check.kind {
             details.insert("metric".into(), metric.as_str().into());
         }
@@ -232,7 +236,7 @@ impl From<WireCheck> for Check {
         Self {
             kind: kind.unwrap_or(CheckKind::Field(wire.kind)),
             cell: wire.cell,
-            finding: Finding { verdict, message, expected, actual, details },
+            finding: Finding { verdict, message, expected, actual, details, cautions: Vec::new() },
         }
     }
 }

@@ -74,6 +74,9 @@ pub struct Part {
     pub shard: Option<[usize; 2]>,
     pub interrupted: bool,
     pub strict: bool,
+    /// The other flags that decide which checks are made.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flags: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -93,6 +96,16 @@ pub struct Rules {
     /// How far speed and memory may move before `update = "on-change"` writes the files again.
     pub bands: Bands,
     pub limits: Vec<Limit>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub named_outputs: Vec<NamedOutput>,
+}
+
+/// An output that has a tolerance of its own.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct NamedOutput {
+    pub name: String,
+    /// The models of which one must give it. If none is named, any may.
+    pub models: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

@@ -43,6 +43,7 @@ pub fn run(plan: &Plan, options: &Options, out: &Path) -> Result<Finished> {
     signals::defer(true);
     let mut judge = Judge::new(&setting, goldens);
     let measured = measurer.measure(cells, &judge);
+    setting.scratch.check_room()?;
 
     let mut report = publish::draft(&setting, &measured);
     judge.check(&measured.cells, &mut report);

@@ -8,7 +8,7 @@ use crate::machine::Machine;
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Running")]
 pub struct Options {
-    /// Check outputs only, in one call a cell
+    /// Check all but speed, in one call a cell
     #[arg(long)]
     pub verify: bool,
     /// Count any skipped or inconclusive check as failed
@@ -48,6 +48,19 @@ pub struct Options {
 }
 
 impl Options {
+    /// The parts of one run must agree in these, as in `--verify` and `--base`.
+    pub fn flags_that_choose_checks(&self) -> Vec<String> {
+        let mut flags = Vec::new();
+        if self.bless {
+            flags.push("--bless".into());
+        }
+        if self.no_golden {
+            flags.push("--no-golden".into());
+        }
+        flags.extend(self.platform.iter().map(|name| format!("--platform {name}")));
+        flags
+    }
+
     /// The class of machine that speed and memory goldens belong to.
     pub fn platform(&self, machine: &Machine) -> String {
         self.platform.clone().unwrap_or_else(|| machine.platform())

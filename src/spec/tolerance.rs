@@ -60,6 +60,20 @@ impl ToleranceKeys {
         })
     }
 
+    /// The names of the keys for speed and memory that it sets.
+    pub fn band_keys(&self) -> Vec<&'static str> {
+        let has_throughput = self.throughput.slower.or(self.throughput.faster).is_some();
+        [has_throughput.then_some("throughput"), self.memory.map(|_| "memory")]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// The names of the other keys that it sets.
+    pub fn task_keys(&self) -> impl Iterator<Item = &str> {
+        self.for_outputs.keys().map(String::as_str)
+    }
+
     /// The names under `outputs`, each of which has a tolerance of its own.
     pub fn output_names(&self) -> impl Iterator<Item = &String> {
         self.for_outputs.get("outputs").and_then(Value::as_object).into_iter().flat_map(Table::keys)

@@ -52,6 +52,7 @@ pub trait AnyTask {
 
 /// A [`Case`] of any task.
 pub trait AnyCase {
+    fn idle_settings(&self) -> Vec<&'static str>;
     fn prepare(&self, context: &mut Preparation) -> Result<Payload>;
 }
 
@@ -170,6 +171,10 @@ impl<T: Task> AnyTask for T {
 }
 
 impl<T: Task> AnyCase for Case<T> {
+    fn idle_settings(&self) -> Vec<&'static str> {
+        T::idle_settings(self)
+    }
+
     fn prepare(&self, context: &mut Preparation) -> Result<Payload> {
         Payload::new(&T::prepare(self, context)?)
     }

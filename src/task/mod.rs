@@ -67,7 +67,8 @@ pub trait Task: Sized + 'static {
     type InputKeys: DeserializeOwned + JsonSchema;
     /// The keys that the task's table, an input or a model may set.
     type Settings: DeserializeOwned + JsonSchema;
-    /// Its keys in a `tolerance` table.
+    /// Its keys in a `tolerance` table. One that only goldens or only parity reads says so in its
+    /// schema, as `x-only`, so that a spec which sets it elsewhere is warned.
     type Tolerance: DeserializeOwned + JsonSchema;
     /// What a worker is given.
     type Payload: Serialize + DeserializeOwned + JsonSchema;
@@ -117,6 +118,11 @@ pub trait Task: Sized + 'static {
 
     /// The arguments of each untimed question that [`Self::parity`] asks of workers.
     fn question_schemas(_: &mut SchemaGenerator) -> Vec<Schema> {
+        Vec::new()
+    }
+
+    /// The settings that a cell with these keys does not read.
+    fn idle_settings(_: &Case<Self>) -> Vec<&'static str> {
         Vec::new()
     }
 
@@ -211,10 +217,20 @@ pub struct Preparation<'a> {
     pub sources: &'a Sources,
     /// This is empty unless the task needs it and the worker describes its model.
     pub signature: &'a Signature,
+    /// For a candidate of a parity, where the task needs signatures.
+    pub reference: Option<Reference<'a>>,
     pub seed: u64,
     /// An empty folder for the payload's files.
     pub folder: &'a Path,
     pub warnings: Vec<String>,
+}
+
+/// The cell whose input a candidate's must match.
+#[derive(Clone, Copy)]
+pub struct Reference<'a> {
+    pub signature: &'a Signature,
+    /// Its input's keys and its settings.
+    pub keys: &'a crate::value::Table,
 }
 
 /// What [`Task::digest`] works with.

@@ -22,6 +22,9 @@ pub struct Runtime {
     /// What a reader needs to know to understand the figures.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
+    /// What could make the figures mislead. These go to the report's own warnings.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 impl Runtime {

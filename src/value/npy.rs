@@ -1,4 +1,4 @@
-//! NumPy's `.npy` files, in either byte order and either memory order.
+//! NumPy's `.npy` and `.npz` files, in either byte order and either memory order.
 
 use std::fs::File;
 use std::io::{BufReader, Read};
@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use npyz::{DType, Endianness, NpyHeader, Order};
+use zip::ZipArchive;
 
 use super::{Dtype, Tensor};
 
@@ -36,7 +37,59 @@ pub fn read(path: &Path) -> Result<Tensor> {
     })
 }
 
+/// Whether a file is a `.npz`, which holds arrays by name.
+pub fn is_archive(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("npz"))
+}
+
+/// The names of the arrays in a `.npz` file.
+pub fn archived_names(path: &Path) -> Result<Vec<String>> {
+    with_archive(path, |archive| {
+        let members = archive.file_names().collect::<Result<Vec<_>, _>>()?;
+        Ok(members
+            .iter()
+            .filter_map(|member| member.strip_suffix(".npy"))
+            .map(Into::into)
+            .collect())
+    })
+}
+
+/// Reads one array of a `.npz` file.
+pub fn read_archived(path: &Path, name: &str) -> Result<Tensor> {
+    with_archive(path, |archive| {
+        let mut member = archive.by_name(&format!("{name}.npy"))?;
+        let tensor = decode(&mut member).with_context(|| format!("`{name}`"))?;
+        // The checksum is compared when the end is read.
+        member.take(1).read_to_end(&mut Vec::new())?;
+        Ok(tensor)
+    })
+}
+
+fn with_archive<T>(
+    path: &Path,
+    read: impl FnOnce(&mut ZipArchive<File>) -> Result<T>,
+) -> Result<T> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let result =
+        ZipArchive::new(file).map_err(Into::into).and_then(|mut archive| read(&mut archive));
+    result.map_err(|cause| {
+        anyhow::anyhow!(
+            "{} is not a usable .npz file: {cause:#}\nhelp: save numeric arrays with `numpy.savez`",
+            path.display()
+        )
+    })
+}
+
 fn decode(mut reader: impl Read) -> Result<Tensor> {
+    // The parser makes room for whatever length a header states, which from version 2 on has 32 bits.
+    let mut start = Vec::new();
+    reader.by_ref().take(12).read_to_end(&mut start)?;
+    if let [0x93, b'N', b'U', b'M', b'P', b'Y', 2..=u8::MAX, _, _, _, third, fourth] = start[..]
+        && [third, fourth] != [0, 0]
+    {
+        bail!("its header is over the limit of 64 KiB");
+    }
+    let mut reader = start.as_slice().chain(reader);
     let header = NpyHeader::from_reader(&mut reader)?;
     let DType::Plain(kind) = header.dtype() else { bail!("it holds records") };
     let code = format!("{}{}", kind.type_char().to_str(), kind.size_field());

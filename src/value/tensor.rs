@@ -272,6 +272,9 @@ pub struct TensorInfo {
     /// The tensor's own name, where it differs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alias: Option<String>,
+    /// For a candidate's input, the name of the reference's input that gets the same data.
+    #[serde(skip)]
+    pub partner: Option<String>,
     pub dtype: Dtype,
     pub shape: Vec<Dim>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -280,7 +283,20 @@ pub struct TensorInfo {
 
 impl TensorInfo {
     pub fn is_named(&self, name: &str) -> bool {
-        self.name == name || self.alias.as_deref() == Some(name)
+        self.names().any(|own| own == name)
+    }
+
+    /// Each name by which a spec may call it.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        [Some(&self.name), self.alias.as_ref(), self.partner.as_ref()]
+            .into_iter()
+            .flatten()
+            .map(String::as_str)
+    }
+
+    /// Whether it holds integers that stand for themselves, as ids do.
+    pub fn is_plain_integer(&self) -> bool {
+        self.dtype.integer_range().is_some() && self.quantization.is_none()
     }
 
     /// Such as `[batch, 3, ?, 224]`.

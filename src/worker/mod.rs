@@ -59,7 +59,7 @@ fn answer(line: &str, events: &mut Events) -> Result<()> {
         Action::Describe => events.send(&Event::Signature(engine.signature())),
         Action::Ask(question) => {
             let output = engine.answer(&question)?;
-            events.send(&Event::Output { output, earlier_outputs: Vec::new() })
+            events.send(&Event::Output { output, earlier_outputs: Vec::new(), code: Vec::new() })
         }
         Action::Measure(asked) => {
             let mut workload = engine.into_workload(&asked.data, &setup)?;
@@ -92,7 +92,7 @@ fn measure(
     let output = workload.output(&asked.output_folder)?;
     let completed = kept_outputs.into_iter().map(|kept| workload.complete_output(kept, &output));
     let earlier_outputs = completed.collect::<Result<_>>()?;
-    events.send(&Event::Output { output, earlier_outputs })
+    events.send(&Event::Output { output, earlier_outputs, code: Vec::new() })
 }
 
 /// Returns how far to go in the next turn, or `None` when the turns are over.

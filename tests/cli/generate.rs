@@ -444,3 +444,58 @@ fn candles_own_kernels_which_serve_other_cpus_give_the_same_tokens() {
         project.command("${ROOT}/specs/s3-tiny.toml --verify --set matrix.seconds=[3]");
     Ran::of(speech.env("RUNNER_KERNELS", "candle")).code(0);
 }
+
+#[test]
+fn shards_may_have_any_names_that_the_index_gives() {
+    let case = tiny("sharded");
+    let project = project(&case, "");
+    let index = "model/model.safetensors.index.json";
+    project.write(index, project.read(index).replace("-of-00002", "-of-000002"));
+    for shard in 1..=2 {
+        let name =
+            |count: &str| project.path(&format!("model/model-0000{shard}-of-{count}.safetensors"));
+        fs::rename(name("00002"), name("000002")).unwrap();
+    }
+
+    agrees("renamed shards", &output(&project, ""), &case);
+}
+
+#[test]
+fn an_adapter_on_the_embedding_equals_the_model_that_numpy_merged() {
+    let mut case = tiny("lora");
+    case["model"] = "f32".into();
+    let project = project(&case, &model("merged", "merged", ""));
+    copy(&project, "f32", "merged");
+    copy(&project, "tokenizer", "merged");
+    edit(&project, "adapter/adapter_config.json", "target_modules", json!(["embed_tokens"]));
+    project.python(
+        "def save(path, tensors):
+    ends = np.cumsum([0] + [4 * t.size for t in tensors.values()]).tolist()
+    header = json.dumps({name: dict(dtype='F32', shape=t.shape, data_offsets=ends[i:i + 2]) for i, (name, t) in enumerate(tensors.items())}).encode()
+    open(path, 'wb').write(len(header).to_bytes(8, 'little') + header + b''.join(t.astype('f4').tobytes() for t in tensors.values()))
+raw = open('model/model.safetensors', 'rb').read()
+start = 8 + int.from_bytes(raw[:8], 'little')
+weights = {name: np.frombuffer(raw[start:][slice(*t['data_offsets'])], 'f4').reshape(t['shape']) for name, t in json.loads(raw[8:start]).items() if name[0] != '_'}
+a, b = (np.random.default_rng(0).normal(0, 0.3, shape) for shape in [(4, 300), (32, 4)])
+base, name = weights['model.embed_tokens.weight'], 'base_model.model.model.embed_tokens.'
+save('adapter/adapter_model.safetensors', {name + 'lora_embedding_A': a, name + 'lora_embedding_B': b, name + 'base_layer.weight': base})
+save('merged/model.safetensors', {**weights, 'lm_head.weight': base, 'model.embed_tokens.weight': base + 1.5 * (b @ a).T})",
+    );
+
+    let report = project.run("", 0);
+    let [adapted, merged] = ["m", "merged"].map(|name| &cell(&report, name)["output"]);
+    agrees("the adapted embedding", adapted, merged);
+}
+
+#[test]
+fn what_is_not_applied_or_is_converted_is_noted() {
+    let penalised = project(&tiny("llama"), "");
+    penalised.write("model/generation_config.json", r#"{"repetition_penalty": 1.3, "top_k": 0}"#);
+    has(
+        &text(&cell(&penalised.run("", 0), "m")["notes"]),
+        &["sets `repetition_penalty`, which is not"],
+    );
+
+    let converted = project(&tiny("gguf-q8_0"), "dtype = 'f16'");
+    has(&text(&cell(&converted.run("", 0), "m")["notes"]), &["converted from Q8_0 to F16"]);
+}

@@ -39,8 +39,10 @@ fn every_kind_of_picture_becomes_the_pixels_that_pillow_gives() {
         "from PIL import Image
 y, x = np.mgrid[:90, :70]
 picture = Image.fromarray(np.stack([x * 3, y * 2, x + y], -1).astype('uint8'))
-for name in ['a.png', 'a.bmp', 'a.webp', 'a.jpg']:
+for name in ['a.png', 'a.bmp', 'a.webp', 'a.jpg', 'jpeg.jfif']:
     picture.save(name, quality=98, lossless=True, subsampling=0)
+picture.save('a.gif')
+picture.save('a.tif', compression='tiff_lzw')
 picture.save('jpeg-by-content.png', 'JPEG', quality=98, progressive=True, subsampling=0)
 picture.convert('CMYK').save('cmyk.jpg', quality=98)
 picture.convert('L').save('grey.png')
@@ -58,6 +60,9 @@ Image.fromarray((np.indices((192, 256)).sum(0) % 2 * 255).astype('uint8')).save(
         "a.bmp",
         "a.webp",
         "a.jpg",
+        "jpeg.jfif",
+        "a.gif",
+        "a.tif",
         "jpeg-by-content.png",
         "cmyk.jpg",
         "grey.png",

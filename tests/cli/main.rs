@@ -4,6 +4,7 @@ mod assets;
 mod compatibility;
 mod corpora;
 mod docs;
+mod files;
 mod first_minutes;
 mod formats;
 mod generate;

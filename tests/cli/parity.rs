@@ -137,7 +137,8 @@ fn cosine_judges_each_row_shows_the_scale_and_never_passes_zeros() {
     );
     values("cosine = 0.59", "[1, 0]", "[3, 4]", "pass");
     values("cosine = 0.61", "[1, 0]", "[3, 4]", "fail");
-    for (a, b) in [("[0, 0]", "[0, 0]"), ("[1, 2]", "[0, 0]"), ("[0, 0]", "[1, 2]")] {
+    values("cosine = 0.1", "[0, 0]", "[0, 0]", "pass");
+    for (a, b) in [("[1, 2]", "[0, 0]"), ("[0, 0]", "[1, 2]")] {
         has(&values("cosine = 0.1", a, b, "fail"), &["all zeros"]);
     }
     values("cosine = 0.9, atol = 0.1", "[1, 2]", "[2, 4]", "fail");
@@ -150,7 +151,7 @@ fn top_k_compares_the_best_positions_and_is_not_fooled_by_flat_scores() {
     values("top_k = 1", "[5, 5, 1]", "[30, 40, 0]", "pass");
     values("top_k = 1", "[5, 4, 1]", "[0, 0, 0]", "fail");
     values("top_k = 1", "[0, 0, 0]", "[5, 4, 1]", "fail");
-    has(&values("top_k = 3", "[5, 4, 1]", "[1, 2, 3]", "fail"), &["cannot fail"]);
+    has(&values("top_k = 3", "[5, 4, 1]", "[1, 2, 3]", "fail"), &["compared by element"]);
 }
 
 #[test]
@@ -173,7 +174,7 @@ fn outputs_pair_by_the_spec_then_by_name_then_by_position() {
         &["pairs p with t"],
     );
     has(&verdict("", &reference, "tensors = [{ name = 'p' }]", "fail"), &["q has no partner"]);
-    has(&verdict("outputs = { p = 'y' }", &reference, "", "pass"), &["not compared: q"]);
+    has(&verdict("outputs = { p = 'y' }", &reference, "", "fail"), &["q has no partner"]);
 }
 
 #[test]

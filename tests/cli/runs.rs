@@ -91,7 +91,7 @@ fn the_statistics_equal_numpys_and_scipys() {
     let (a, b) = (draw(1, 3), draw(2, 1));
     let keys = |log, samples| format!("options = {{ log = '{log}', each_samples = {samples} }}");
     let project = Project::scripted(
-        "[run]\nprocesses = 4\ntimed = 37",
+        "[run]\nprocesses = 4\ntimed = 37\nschedule = 'processes'",
         &[("a", &keys("a", &a)), ("b", &keys("b", &b))],
     );
 

@@ -486,3 +486,35 @@ fn lengths_may_differ_only_as_the_tails_explain_and_an_empty_or_failed_side_fail
         check(&report, name, "fail");
     }
 }
+
+#[test]
+fn a_wav_whose_sizes_are_a_little_off_gives_the_clean_ones_tokens() {
+    let faults = ["short", "long", "header"];
+    let inputs = faults.map(|name| input(name, &format!("{name}.wav"))).concat();
+    let project = project(&(model("m", "onnx", &tiny("v1"), "") + &inputs), &["5"]);
+    project.python(
+        "clean = open('5.wav', 'rb').read()
+for name, at, size in [('short', 4, len(clean) - 16), ('long', 4, len(clean)), ('header', 40, len(clean))]:
+    open(name + '.wav', 'wb').write(clean[:at] + size.to_bytes(4, 'little') + clean[at + 4:])",
+    );
+
+    let report = project.run("--verify", 0);
+    for name in faults {
+        agrees(&report, &format!("m/{}", key(name)), "v1", "5");
+    }
+}
+
+#[test]
+fn a_silent_first_channel_is_warned_of_and_rf64_is_named() {
+    let project = project(&model("m", "onnx", &tiny("v1"), ""), &["5"]);
+    project.python(
+        "import sounds, wave
+with wave.open('5.wav', 'wb') as file:
+    file.setparams((2, 2, 16000, 0, 'NONE', ''))
+    file.writeframes((sounds.babble(1)[:, None] * [0, 30000]).astype('<i2').tobytes())",
+    );
+    project.runner("spec.toml --verify").code(0).complains(&["silent while another is not"]);
+
+    project.write("5.wav", b"RF64\xFF\xFF\xFF\xFFWAVEds64");
+    project.runner("spec.toml --verify").code(1).complains(&["RF64 audio", "ffmpeg"]);
+}

@@ -122,7 +122,7 @@ fn tokenizers_gives_pythons_ids_with_nothing_added_cut_or_padded_on_either_versi
         &[
             "| tokenizers 0.23.2 |",
             "| tokenizers 1.0.0-rc.3 |",
-            "refuses this file",
+            "cannot take this file",
             "emptied before each call",
         ],
     );

@@ -3,10 +3,12 @@
 
 mod base;
 mod faults;
+mod files;
 mod goldens;
 mod launchers;
 mod limits;
 mod megatron;
+mod planted;
 mod processes;
 mod reports;
 mod resume;
@@ -16,6 +18,7 @@ mod spec;
 #[path = "../support/mod.rs"]
 mod support;
 mod turns;
+mod verdicts;
 mod warnings;
 mod workers;
 

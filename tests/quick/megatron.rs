@@ -62,9 +62,10 @@ fn each_boundary_holds_on_both_sides() {
 }
 
 #[test]
-fn requests_may_be_fewer_but_never_other_none_or_empty() {
-    check(golden(), changed("/1", Value::Null), "").code(0).complains(&["lacks request 1"]);
-    check(golden(), changed("/1", Value::Null), "--strict").code(1);
+fn a_lost_request_fails_unless_a_subset_is_allowed() {
+    check(golden(), changed("/1", Value::Null), "").code(1).says(&["lacks request 1", "--subset"]);
+    check(golden(), changed("/1", Value::Null), "--subset").code(0).complains(&["lacks request 1"]);
+    check(golden(), changed("/1", Value::Null), "--subset --strict").code(1);
     check(golden(), changed("/2", json!({ "generated_text": "c" })), "")
         .code(1)
         .says(&["no request 2"]);
@@ -158,5 +159,48 @@ fn megatrons_own_files_pass_against_themselves_and_fail_with_one_change() {
             };
             check(&original, file, "").code(1).says(&[field.trim_end_matches("/3")]);
         }
+    }
+}
+
+#[test]
+fn routing_is_compared_at_the_goldens_tokens_with_experts_in_any_order() {
+    let golden = json!({ "0": { "routing_indices": [[[1, 2]], [[3, 4]]], "routing_indices_token_indices": [0, 2] } });
+    let current = |routing: Value| json!({ "0": { "routing_indices": routing } });
+
+    check(&golden, &golden, "").code(0);
+    check(&golden, current(json!([[[2, 1]], [[9, 9]], [[4, 3]]])), "").code(0);
+    check(&golden, current(json!([[[1, 2]], [[3, 4]], [[3, 5]]])), "")
+        .code(1)
+        .says(&["token 2 in layer 0"]);
+    check(&golden, current(json!([[[1, 2]], [[3, 4]]])), "")
+        .code(1)
+        .says(&["no routing for token 2"]);
+    check(&golden, current(json!([[[1, 2], [1, 2]], [], [[3, 4]]])), "").code(1);
+}
+
+#[test]
+fn a_model_config_chooses_the_fields_and_none_of_them_is_passed_over() {
+    let with_top = |logprob: f64| {
+        let mut file = changed("/0/top_n_logprobs", json!([{ "a": -1, "b": logprob }]));
+        file["1"]["logprobs"] = json!([-1.0]);
+        file
+    };
+    let mut current = with_top(-2.5);
+    current["throughput"] = json!(1);
+    current["lifetime_prefill_token_count"] = json!(89);
+    let project = Project::new("");
+    project.write("a.json", with_top(-2.0).to_string()).write("b.json", current.to_string());
+
+    for (metrics, code) in [
+        ("\n  - \"generated_tokens\"\n  - logprobs  # gated", 0),
+        ("[logprobs, throughput]", 1),
+        ("[logprobs, top_n_logprobs]", 1),
+        ("[logprobs, lifetime_prefill_token_count]", 1),
+        ("[logprobs, memory_phase_leak]", 1),
+        ("", 2),
+        ("[logprobs", 2),
+    ] {
+        project.write("c.yaml", format!("MODEL_ARGS:\n  --bf16: true\nMETRICS: {metrics}\n"));
+        project.runner("check --golden a.json --current b.json --model-config c.yaml").code(code);
     }
 }

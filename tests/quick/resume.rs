@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::processes::{family_is_gone, signal, start_until_hung};
-use crate::support::{Project, cell, failed, list};
+use crate::support::{Project, cell, failed, list, python_worker};
 
 /// Stopped during the third of four processes of `a`, whose times say which turn they had.
 fn stopped(by: Signal, other: &str) -> Project {
@@ -85,4 +85,20 @@ fn with_nothing_to_resume_it_starts_afresh() {
     let project = Project::scripted("", &[("m", "")]);
 
     project.runner("spec.toml --resume").code(0).complains(&["with 0 of the processes"]);
+}
+
+#[test]
+fn work_of_a_module_that_has_changed_is_done_again() {
+    let code = "import sys\nsys.path.append('lib')\nimport answer\n\
+                def load(cell):\n    open('log', 'a').write('x')\n    \
+                if len(open('log').read()) == 2:\n        \
+                open('pids', 'w').write(f'{os.getpid()}\\n')\n        time.sleep(300)\n    \
+                return lambda: answer.VALUE";
+    let project = python_worker("", "random = true", code);
+    project.write("lib/answer.py", "VALUE = 1.0");
+    signal(start_until_hung(&project, "--processes 2"), Signal::SIGTERM);
+
+    let report = project.write("lib/answer.py", "VALUE = 22.0").run("--processes 2 --resume", 0);
+    assert_eq!(cell(&report, "m")["deterministic"], true);
+    assert_eq!(project.read("log"), "xxxx");
 }

@@ -110,3 +110,25 @@ fn cells_that_take_turns_stay_in_one_shard_and_a_shard_left_empty_still_merges()
     assert_eq!(list(&report["comparisons"]).len(), 4);
     assert!(list(&report["comparisons"]).iter().all(|comparison| comparison["paired"] == true));
 }
+
+#[test]
+fn merge_refuses_parts_between_which_a_parity_was_never_checked() {
+    let head = "run.processes = 1\nparity = [{ reference = 'a', candidate = 'b' }]";
+    let project = Project::scripted(head, &[("a", ""), ("b", "options.values = [9, 9]")]);
+    for model in ["a", "b"] {
+        project.runner(&format!("spec.toml --only {model} --out {model}")).code(0);
+    }
+
+    project.runner("merge a/spec.json b/spec.json").code(1).complains(&["never checked"]);
+}
+
+#[test]
+fn a_shard_that_cannot_start_leaves_no_older_report_to_merge() {
+    let head = "run = { processes = 1, schedule = 'processes' }";
+    let project = Project::scripted(head, &[("a", ""), ("b", "files.w = 'w'")]);
+    project.write("w", "weights").runner("spec.toml --shard 2/2 --out parts").code(0);
+
+    std::fs::remove_file(project.path("w")).unwrap();
+    project.runner("spec.toml --shard 2/2 --out parts").code(1);
+    assert!(!project.path(&shard(2, 2)).exists());
+}

@@ -14,6 +14,8 @@ from itertools import chain
 
 request = json.loads(sys.stdin.readline())
 options = request["options"]
+if "cases" in options:
+    options |= options["cases"][int(options["case"])]
 
 
 def send(event, **fields):
@@ -62,6 +64,8 @@ def write_ids(documents):
 
 
 act = pick("act", "")
+if "hang_at" in options and os.path.exists("may-hang"):
+    act = "family hang" if append("may-hang", "") == options["hang_at"] else ""
 if "family" in act:
     kin = [subprocess.Popen(["sleep", "300"], start_new_session="detached" in act)]
     append("pids", " ".join(str(pid) for pid in [os.getpid(), *(child.pid for child in kin)]))

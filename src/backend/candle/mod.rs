@@ -136,27 +136,8 @@ const SHARD_INDEX: &str = "model.safetensors.index.json";
 const ADAPTER_FILES: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
 
 fn model_files(names: &[String]) -> Result<Vec<String>> {
-    let shard_count = |name: &String| {
-        name.strip_prefix("model-")?
-            .strip_suffix(".safetensors")?
-            .split_once("-of-")?
-            .1
-            .parse()
-            .ok()
-    };
     let mut needed = vec!["config.json".to_owned()];
-    match names
-        .iter()
-        .find_map(shard_count)
-        .filter(|_| !names.iter().any(|name| name == WHOLE_WEIGHTS))
-    {
-        Some(count @ ..=9999_u32) => needed.extend(
-            (1..=count)
-                .map(|shard| format!("model-{shard:05}-of-{count:05}.safetensors"))
-                .chain([SHARD_INDEX.into()]),
-        ),
-        _ => needed.push(WHOLE_WEIGHTS.into()),
-    }
+    needed.extend(weight_files(names));
     let optional = [
         "tokenizer.json",
         "generation_config.json",
@@ -169,6 +150,38 @@ fn model_files(names: &[String]) -> Result<Vec<String>> {
         .into_iter()
         .chain(names.iter().filter(|name| optional.contains(&name.as_str())).cloned())
         .collect())
+}
+
+/// The files that the weights must be in, as far as the folder's names tell.
+fn weight_files(names: &[String]) -> Vec<String> {
+    let has = |wanted: &str| names.iter().any(|name| name == wanted);
+    if has(WHOLE_WEIGHTS) {
+        return vec![WHOLE_WEIGHTS.into()];
+    }
+    let counts_from_zero = names.iter().any(|name| name.starts_with("model-00000-"));
+    let count = names.iter().find_map(|name| usual_shard_count(name));
+    let mut files: Vec<String> = match count.filter(|_| !counts_from_zero) {
+        Some(count) => {
+            (1..=count).map(|shard| format!("model-{shard:05}-of-{count:05}.safetensors")).collect()
+        }
+        // The index may name its shards anything. Mistral ships a second copy of the weights.
+        None if has(SHARD_INDEX) => {
+            let is_shard = |name: &&String| {
+                name.ends_with(".safetensors") && !name.starts_with("consolidated")
+            };
+            names.iter().filter(is_shard).cloned().collect()
+        }
+        None => return vec![WHOLE_WEIGHTS.into()],
+    };
+    files.push(SHARD_INDEX.into());
+    files
+}
+
+/// The count in a name such as `model-00001-of-00004.safetensors`.
+fn usual_shard_count(name: &str) -> Option<u32> {
+    let numbers = name.strip_prefix("model-")?.strip_suffix(".safetensors")?;
+    let (shard, count) = numbers.split_once("-of-")?;
+    count.parse().ok().filter(|_| shard.len() == 5 && count.len() == 5)
 }
 
 fn adapter_files(names: &[String]) -> Result<Vec<String>> {

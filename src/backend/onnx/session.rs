@@ -3,7 +3,7 @@
 use std::ffi::CStr;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
 use indexmap::IndexMap;
 use ort::environment::Environment;
 use ort::memory::Allocator;
@@ -93,13 +93,8 @@ impl Onnx {
                 .map(|provider| provider::coverage(&session, provider))
                 .transpose()?,
             notes: session.outputs().iter().filter_map(unchecked_output_note).collect(),
+            warnings: Vec::new(),
         };
-        if signature.outputs.is_empty() {
-            bail!(
-                "{} has no output that is a numeric tensor\nhelp: measure it with a worker",
-                path.display()
-            );
-        }
         Ok((Self { inputs: Vec::new(), outputs: Vec::new(), session, signature }, runtime))
     }
 }
@@ -242,6 +237,7 @@ fn tensor_info(outlet: &Outlet) -> Option<TensorInfo> {
     Some(TensorInfo {
         name: outlet.name().into(),
         alias: None,
+        partner: None,
         dtype: dtype(*ty)?,
         shape: dims.collect(),
         quantization: None,

@@ -130,6 +130,8 @@ api! {
         GetOpInput(op: Handle, index: usize) -> Handle;
         GetTensorDefiningOp(tensor: Handle, exists: &mut bool) -> DefiningOp;
 
+        GetNumModelSignatures(model: Handle) -> usize;
+        GetSignatureKey(signature: Handle) -> *const c_char;
         GetModelSignature(model: Handle, index: usize) -> Handle;
         GetNumSignatureInputs(signature: Handle) -> usize;
         GetNumSignatureOutputs(signature: Handle) -> usize;

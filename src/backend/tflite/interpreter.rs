@@ -17,8 +17,6 @@ use super::delegate::Accelerators;
 pub use super::delegate::Coverage;
 use crate::value::{Dim, Quantization, Signature, Tensor, TensorInfo};
 
-/// Of a model's signatures, the first is run.
-const SIGNATURE: usize = 0;
 const EDGE_TPU_OPERATOR: &str = "edgetpu-custom-op";
 /// The least room for an output with an open dimension. Its shape may settle only during the
 /// call, and XNNPACK writes before LiteRT checks the size. Untouched pages cost no memory.
@@ -28,6 +26,8 @@ const OPEN_OUTPUT_BYTES: usize = 256 << 20;
 pub struct Options<'a> {
     pub library: &'a Path,
     pub model: &'a Path,
+    /// The key of the signature to run, if not the first.
+    pub signature: Option<&'a str>,
     pub threads: usize,
     /// A path or a bare name for `dlopen`, and the delegate's options.
     pub delegate: Option<(&'a OsStr, &'a [(String, String)])>,
@@ -56,7 +56,7 @@ impl Interpreter {
         let mut this = Self {
             compiled: None,
             buffers: None,
-            model: Model::load(api, &accelerators, options.model)?,
+            model: Model::load(api, &accelerators, options.model, options.signature)?,
             accelerators,
             api,
             threads: options.threads,
@@ -100,6 +100,11 @@ impl Interpreter {
         &self.model.signature
     }
 
+    /// The keys of all the file's signatures.
+    pub fn signature_keys(&self) -> &[String] {
+        &self.model.signature_keys
+    }
+
     /// How many of the model's nodes each accelerator took.
     pub fn coverage(&self) -> Coverage {
         self.coverage
@@ -140,7 +145,7 @@ impl Interpreter {
         let result = unsafe {
             self.api.RunCompiledModel(
                 compiled,
-                SIGNATURE,
+                self.model.signature_index,
                 inputs.len(),
                 inputs.as_ptr(),
                 outputs.len(),
@@ -211,7 +216,13 @@ impl Interpreter {
                 let rank = shape.len();
                 // SAFETY: `sizes` has `rank` elements.
                 unsafe {
-                    api.CompiledModelResizeInputTensor(compiled, SIGNATURE, index, sizes, rank)
+                    api.CompiledModelResizeInputTensor(
+                        compiled,
+                        self.model.signature_index,
+                        index,
+                        sizes,
+                        rank,
+                    )
                 }
                 .map_err(|failure| self.explain(failure))?;
             }
@@ -246,7 +257,13 @@ impl Interpreter {
         let first = layouts.as_mut_ptr();
         // SAFETY: there is room for `count` layouts.
         unsafe {
-            self.api.GetCompiledModelOutputTensorLayouts(compiled, SIGNATURE, count, first, true)
+            self.api.GetCompiledModelOutputTensorLayouts(
+                compiled,
+                self.model.signature_index,
+                count,
+                first,
+                true,
+            )
         }
         .map_err(|failure| self.explain(failure))?;
         let shapes = layouts.iter().map(Layout::shape);
@@ -399,12 +416,20 @@ struct Model {
     path: PathBuf,
     inputs: Vec<Port>,
     outputs: Vec<Port>,
+    signature_keys: Vec<String>,
+    /// Which of them runs.
+    signature_index: usize,
     signature: Signature,
     stateful: bool,
 }
 
 impl Model {
-    fn load(api: &Api, accelerators: &Accelerators, path: &Path) -> Result<Self> {
+    fn load(
+        api: &Api,
+        accelerators: &Accelerators,
+        path: &Path,
+        key: Option<&str>,
+    ) -> Result<Self> {
         let shown = path.display();
         File::open(path).map_err(|cause| {
             anyhow!("cannot open `{shown}`: {cause}\nhelp: check the model's `path`")
@@ -425,11 +450,22 @@ impl Model {
             ),
         };
 
+        let signature_keys = signature_keys(api, &object)?;
+        let Some(signature_index) =
+            key.map_or(Some(0), |key| signature_keys.iter().position(|own| own == key))
+        else {
+            bail!(
+                "`{shown}` has no signature `{}`\nhelp: set `signature` to one of `{}`",
+                key.unwrap_or_default(),
+                signature_keys.join("`, `")
+            );
+        };
+
         let mut inputs = Vec::new();
         let mut outputs = Vec::new();
         // SAFETY: every handle and name belongs to `object`; the indices are below their counts.
         let stateful = unsafe {
-            let signature = api.GetModelSignature(object.handle(), SIGNATURE)?;
+            let signature = api.GetModelSignature(object.handle(), signature_index)?;
             for index in 0..api.GetNumSignatureInputs(signature)? {
                 let tensor = api.GetSignatureInputTensorByIndex(signature, index)?;
                 let name = api.GetSignatureInputName(signature, index)?;
@@ -444,7 +480,16 @@ impl Model {
         };
         let infos = |ports: &[Port]| ports.iter().map(|port| port.info.clone()).collect();
         let signature = Signature { inputs: infos(&inputs), outputs: infos(&outputs) };
-        Ok(Self { object, path: path.into(), inputs, outputs, signature, stateful })
+        Ok(Self {
+            object,
+            path: path.into(),
+            inputs,
+            outputs,
+            signature_keys,
+            signature_index,
+            signature,
+            stateful,
+        })
     }
 
     fn check(&self, inputs: &[Tensor]) -> Result<()> {
@@ -565,6 +610,7 @@ impl Port {
         let dim = |&size: &c_int| size.try_into().map_or(Dim::Open(String::new()), Dim::Fixed);
         let info = TensorInfo {
             alias: (own_name != name).then_some(own_name),
+            partner: None,
             name,
             dtype,
             shape: declared.layout.sizes().iter().map(dim).collect(),
@@ -594,4 +640,16 @@ unsafe fn read_quantization(api: &Api, tensor: Handle) -> Result<Option<Quantiza
     let quantization = Quantization { scale: stored.scale.into(), zero_point: stored.zero_point };
     // A scale of zero is how older converters say "not quantised".
     Ok((stored.scale > 0.0).then_some(quantization))
+}
+
+fn signature_keys(api: &Api, model: &Owned) -> Result<Vec<String>> {
+    let mut keys = Vec::new();
+    // SAFETY: each index is below the count, and each key is a C string that the model owns.
+    unsafe {
+        for index in 0..api.GetNumModelSignatures(model.handle())? {
+            let key = api.GetSignatureKey(api.GetModelSignature(model.handle(), index)?)?;
+            keys.push(CStr::from_ptr(key).to_string_lossy().into());
+        }
+    }
+    Ok(keys)
 }

@@ -10,16 +10,14 @@ use crate::task::infer::{self, Model};
 use crate::value::{Coverage, Runtime, Setup, Signature, Tensor};
 
 pub fn load(setup: &Setup) -> Result<Loaded> {
-    let options: Vec<_> = setup
-        .options::<Options>()?
-        .delegate_options
-        .into_iter()
-        .map(|(name, value)| (name, value.0))
-        .collect();
+    let Options { delegate_options, signature } = setup.options()?;
+    let options: Vec<_> =
+        delegate_options.into_iter().map(|(name, value)| (name, value.0)).collect();
     let delegate = setup.files.get("delegate");
     let interpreter = Interpreter::load(&interpreter::Options {
         library: setup.file("library")?,
         model: setup.file("path")?,
+        signature: signature.as_deref(),
         threads: setup.threads,
         delegate: delegate.map(|library| (library.as_os_str(), &options[..])),
     })?;
@@ -34,8 +32,16 @@ pub fn load(setup: &Setup) -> Result<Loaded> {
             nodes: counts.delegate.unwrap_or(counts.xnnpack),
             total_nodes: counts.total,
         }),
-        notes: Vec::new(),
+        ..Runtime::default()
     };
+    match (signature, interpreter.signature_keys()) {
+        (Some(key), _) => runtime.notes.push(format!("the signature `{key}` ran")),
+        (None, keys @ [first, _, ..]) => runtime.warnings.push(format!(
+            "the file has the signatures `{}`, and only `{first}` ran: choose one with `signature`",
+            keys.join("`, `")
+        )),
+        (None, _) => {}
+    }
     if interpreter.resets_by_recompiling() {
         let note = "the model keeps state, so it is compiled again before each call, \
                     off the clock: every timed call is a first call";

@@ -61,6 +61,9 @@ struct Options {
     /// passed to the delegate as text
     #[serde(default)]
     delegate_options: IndexMap<String, Text>,
+    /// which of the file's signatures runs; by default the first
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    signature: Option<String>,
 }
 
 fn needs(keys: &Keys) -> Result<Needs, Problem> {

@@ -17,6 +17,8 @@ struct Survey {
     /// The first of those.
     first_outside: Vec<usize>,
     greatest_difference: f64,
+    /// The size of the reference's largest finite element.
+    greatest_value: f64,
     /// The least `atol` that would pass every element.
     needed_atol: f64,
     /// The element that needs it.
@@ -33,7 +35,15 @@ pub fn compare(pair: &Pair, allowance: Allowance) -> Comparison {
             pair.count,
             short(greatest)
         );
-        (Finding::pass(message), greatest)
+        let mut finding = Finding::pass(message);
+        if greatest > 0.0 && allowance.atol >= survey.greatest_value && survey.greatest_value > 0.0
+        {
+            finding.cautions.push(format!(
+                "`atol` is {}, and no value of the reference is greater, so even zeros would pass",
+                short(allowance.atol)
+            ));
+        }
+        (finding, greatest)
     } else {
         (Finding::fail(describe_failure(pair, &survey, &rule)), survey.needed_atol)
     };
@@ -50,6 +60,7 @@ fn survey(pair: &Pair, Allowance { atol, rtol }: Allowance) -> Survey {
         outside: 0,
         first_outside: Vec::new(),
         greatest_difference: 0.0,
+        greatest_value: pair.reference.greatest_magnitude(),
         needed_atol: f64::NEG_INFINITY,
         worst: 0,
     };
@@ -92,10 +103,12 @@ fn describe_failure(pair: &Pair, survey: &Survey, rule: &str) -> String {
         pair.count,
         pair.describe(survey.worst)
     );
-    if survey.needed_atol.is_finite() {
-        message += &format!("atol = {} would pass", short(survey.needed_atol * 1.001));
-    } else {
+    if !survey.needed_atol.is_finite() {
         message += "no tolerance would pass";
+    } else if survey.needed_atol >= survey.greatest_value / 2.0 {
+        message += "that is as large as the values, so check the model and its inputs' `layout`";
+    } else {
+        message += &format!("atol = {} would pass", short(survey.needed_atol * 1.001));
     }
     let others = survey.first_outside.iter().filter(|&&index| index != survey.worst).take(LISTED);
     let others = others.map(|&index| pair.describe(index)).collect_vec();

@@ -38,6 +38,17 @@ impl Side {
         self.quantization.is_none() && self.tensor.dtype().integer_range().is_some()
     }
 
+    /// The size of its largest finite element.
+    pub fn greatest_magnitude(&self) -> f64 {
+        let magnitudes = (0..self.tensor.count()).map(|index| self.real(index).abs());
+        magnitudes.filter(|magnitude| magnitude.is_finite()).fold(0.0, f64::max)
+    }
+
+    /// How many elements each of its rows has.
+    pub fn row_width(&self) -> usize {
+        self.tensor.shape().iter().copied().rfind(|&size| size > 1).unwrap_or(1)
+    }
+
     #[inline]
     fn real(&self, index: usize) -> f64 {
         let stored = self.tensor.value(index);

@@ -68,9 +68,14 @@ pub fn cosine(pair: &Pair, least: f64) -> Comparison {
     let mut message = if below == 0 {
         format!("cosine at least {shown} in {}, and {least} is asked", count(rows.count, "row"))
     } else {
+        // A bound below this would pass rows that have little in common.
+        let advice = if lowest >= 0.5 {
+            format!("and cosine = {shown} would pass")
+        } else {
+            format!("at {shown}")
+        };
         format!(
-            "{below} of {} rows are below cosine {least}; \
-             the worst is row {}, and cosine = {shown} would pass",
+            "{below} of {} rows are below cosine {least}; the worst is row {}, {advice}",
             rows.count,
             rows.name(worst_row)
         )
@@ -106,6 +111,9 @@ impl Similarity {
                 return Err(format!("it has an infinity {}", pair.describe(index)));
             }
         }
+        if reference_scale == 0.0 && candidate_scale == 0.0 {
+            return Ok(Self { cosine: 1.0, magnitude_ratio: 1.0 });
+        }
         if reference_scale == 0.0 {
             return Err("the expected row is all zeros".into());
         }
@@ -134,10 +142,6 @@ impl Similarity {
 /// Every row's best `k` positions must be the same.
 pub fn top_k(pair: &Pair, k: usize) -> Comparison {
     let rows = Rows::of(pair);
-    if k >= rows.width {
-        let message = format!("top_k = {k} cannot fail on rows of {}: make it smaller", rows.width);
-        return Comparison::fatal(Finding::fail(message));
-    }
     let mut differing = (0..rows.count).filter(|&row| !ranks_alike(pair, rows.elements(row), k));
     let Some(first) = differing.next() else {
         let mut message = format!("the same top {k}");
@@ -162,8 +166,12 @@ pub fn top_k(pair: &Pair, k: usize) -> Comparison {
     Comparison::new(finding, differing as f64 / rows.count as f64)
 }
 
-/// Where the reference's scores tie, either position will do. A flat row ranks nothing.
+/// Where the reference's scores tie, either position will do. A flat row ranks nothing, and so
+/// agrees only with the very same row.
 fn ranks_alike(pair: &Pair, row: Range<usize>, k: usize) -> bool {
+    if row.clone().all(|index| pair.reference.real(index) == pair.candidate.real(index)) {
+        return true;
+    }
     let sides = [pair.reference, pair.candidate];
     let [reference, candidate] = sides.map(|side| {
         let positions = top(side, row.clone(), k).into_iter();

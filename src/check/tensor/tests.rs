@@ -125,5 +125,12 @@ fn top_k_counts_the_rows_that_differ() {
                 .ends_with("but one side's scores are all equal")
         );
     }
-    assert!(compare(&[2], &[2.0, 1.0], &[2.0, 1.0], top(2)).fatal);
+}
+
+#[test]
+fn identical_tensors_pass_every_rule_although_a_row_is_all_zeros() {
+    let values = [0.0, 0.0, 0.0, 1.0, 2.0, 3.0];
+    for rule in [elements(0.0, 0.0), cosine(1.0), top(1)] {
+        assert!(compare(&[2, 3], &values, &values, rule).finding.passed(), "{rule:?}");
+    }
 }

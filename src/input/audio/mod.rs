@@ -5,7 +5,7 @@ mod resample;
 
 use std::f64::consts::TAU;
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read, Seek};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
@@ -15,7 +15,7 @@ use symphonia::core::codecs::audio::AudioCodecParameters;
 use symphonia::core::codecs::audio::well_known::CODEC_ID_MP3;
 use symphonia::core::errors::Error;
 use symphonia::core::formats::TrackType;
-use symphonia::core::io::MediaSourceStream;
+use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
 
 use resample::Resampler;
 
@@ -49,17 +49,29 @@ fn gaussian(rng: &mut ChaCha8Rng) -> f64 {
 pub fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     super::guarded("it is damaged", || decode(file, warnings)).map_err(|cause| {
-        anyhow!(
+        let error = anyhow!(
             "{} is not usable audio: {cause:#}\n\
              help: give a whole WAV, FLAC, MP3 or Ogg Vorbis file",
             path.display()
-        )
+        );
+        super::foreign::explain(path, error)
     })
+}
+
+/// Writers often get a WAV's outermost size wrong, and nothing needs it. So it is read as the
+/// "unknown" that a pipe gives.
+fn without_riff_size(mut file: File) -> Result<Box<dyn MediaSource>> {
+    let mut start = [0; 8];
+    if file.read_exact(&mut start).is_ok() && start.starts_with(b"RIFF") {
+        return Ok(Box::new(ReadOnlySource::new(b"RIFF\xFF\xFF\xFF\xFF".chain(file))));
+    }
+    file.rewind()?;
+    Ok(Box::new(file))
 }
 
 fn decode(file: File, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
     ensure!(file.metadata()?.len() > 0, "it is empty");
-    let stream = MediaSourceStream::new(Box::new(file), Default::default());
+    let stream = MediaSourceStream::new(without_riff_size(file)?, Default::default());
     let mut reader = symphonia::default::get_probe().probe(
         &Default::default(),
         stream,
@@ -75,6 +87,8 @@ fn decode(file: File, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
         symphonia::default::get_codecs().make_audio_decoder(codec, &Default::default())?;
     let mut channels: Vec<Vec<f32>> = Vec::new();
     let mut frames = 0;
+    let mut first_is_heard = false;
+    let mut another_is_heard = false;
     loop {
         let packet = match reader.next_packet() {
             Ok(Some(packet)) if packet.track_id != track.id => continue,
@@ -93,6 +107,12 @@ fn decode(file: File, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
             MAX_SECONDS / 3600
         );
         resampler.push(first);
+        first_is_heard = first_is_heard || is_heard(first);
+        another_is_heard = another_is_heard || channels[1..].iter().any(|other| is_heard(other));
+    }
+    if !first_is_heard && another_is_heard {
+        let warning = "only the first channel is used, and it is silent while another is not";
+        warnings.push(format!("{warning}: save the recording as mono"));
     }
     if let Some(stated) = track.num_frames
         && !was_piped(codec, channels.len(), stated)
@@ -100,6 +120,11 @@ fn decode(file: File, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
         check_length(codec, frames as u64, stated, warnings)?;
     }
     Ok(resampler.finish())
+}
+
+/// Whether any sample is above -60 dB. Dither stays below that.
+fn is_heard(samples: &[f32]) -> bool {
+    samples.iter().any(|sample| sample.abs() > 1e-3)
 }
 
 /// A WAV that was written to a pipe states the greatest size that its header can hold.
@@ -116,6 +141,13 @@ fn check_length(
     warnings: &mut Vec<String>,
 ) -> Result<()> {
     if stated <= frames {
+        return Ok(());
+    }
+    // Some writers count a WAV's header, of up to about so many bytes, as samples.
+    const HEADER_BYTES: u64 = 64;
+    if stated - frames <= HEADER_BYTES && frames > 10 * HEADER_BYTES {
+        warnings
+            .push(format!("the recording has {frames} samples, and its header states {stated}"));
         return Ok(());
     }
     if codec.codec != CODEC_ID_MP3 {

@@ -1,8 +1,9 @@
-//! Documents from Parquet, JSON lines, CSV and plain text. Start at [`read`].
+//! Documents from Parquet, JSON, CSV and plain text. Start at [`read`].
 //!
 //! Readers stream: each hands one document at a time to a [`Sink`], which says when to stop.
 
 mod csv;
+mod json;
 mod lines;
 mod parquet;
 
@@ -11,7 +12,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use crate::files;
@@ -38,6 +39,17 @@ pub const ENDINGS: &[&str] = &[
     ".txt.zst",
 ];
 
+/// No line, row or array may be longer than this, since each is held whole.
+const MAX_PIECE_BYTES: u64 = 1 << 30;
+
+/// How a corpus's files are read.
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    pub column: &'a str,
+    /// Whether quote marks in CSV enclose fields. If not, they are text.
+    pub quoting: bool,
+}
+
 /// Takes a document; a null arrives as an empty one.
 pub type Sink<'a> = &'a mut dyn FnMut(&str) -> Result<ControlFlow<()>>;
 
@@ -61,14 +73,25 @@ impl Kind {
     }
 }
 
-pub fn read(path: &Path, column: &str, sink: Sink) -> Result<()> {
+/// Hands each document of a file to `sink`.
+pub fn read(path: &Path, options: Options, warnings: &mut Vec<String>, sink: Sink) -> Result<()> {
+    let name = path.display();
     let read = File::open(path).map_err(Into::into).and_then(|file| match Kind::of(path) {
-        Kind::Parquet => parquet::read(file, column, sink),
-        Kind::Json => lines::json(decoded(file)?, column, sink),
-        Kind::Csv => csv::read(decoded(file)?, column, sink),
+        Kind::Parquet => parquet::read(file, options.column, sink),
+        Kind::Json => json::read(decoded(file)?, options.column, sink),
         Kind::Text => lines::text(decoded(file)?, sink),
+        Kind::Csv => {
+            let is_tsv = name.to_string().to_lowercase().contains(".tsv");
+            if let Some(line) = csv::read(decoded(file)?, options, is_tsv, sink)? {
+                warnings.push(format!(
+                    "{name}: a quote mark on line {line} joins several lines into one row; \
+                     if quote marks are only text there, set `quoting = false`"
+                ));
+            }
+            Ok(())
+        }
     });
-    read.with_context(|| path.display().to_string())
+    read.map_err(|error| super::foreign::explain(path, error.context(name.to_string())))
 }
 
 /// Undoes gzip or zstd, whatever the file is called, then UTF-16 and any byte-order mark.
@@ -130,6 +153,10 @@ mod tests {
         Ok(documents)
     }
 
+    fn read_csv(table: &[u8], sink: Sink) -> Result<()> {
+        csv::read(table, Options { column: "text", quoting: true }, false, sink).map(drop)
+    }
+
     proptest! {
         #![proptest_config(crate::stats::seeded(300))]
 
@@ -149,10 +176,12 @@ mod tests {
             let table = table.replace('\n', line_end).into_bytes();
             let json = json.into_bytes();
 
-            assert_eq!(collect(|sink| csv::read(&table[..], "text", sink)).unwrap(), documents);
-            assert_eq!(collect(|sink| lines::json(&json[..], "text", sink)).unwrap(), documents);
-            let _ = collect(|sink| csv::read(&table[..cut.index(table.len())], "text", sink));
-            let _ = collect(|sink| lines::json(&json[..cut.index(json.len())], "text", sink));
+            assert_eq!(collect(|sink| read_csv(&table, sink)).unwrap(), documents);
+            assert_eq!(collect(|sink| json::read(&json[..], "text", sink)).unwrap(), documents);
+            let array = serde_json::to_vec(&documents).unwrap();
+            assert_eq!(collect(|sink| json::read(&array[..], "text", sink)).unwrap(), documents);
+            let _ = collect(|sink| read_csv(&table[..cut.index(table.len())], sink));
+            let _ = collect(|sink| json::read(&json[..cut.index(json.len())], "text", sink));
         }
     }
 }

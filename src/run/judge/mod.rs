@@ -17,10 +17,12 @@ use crate::exec::signals;
 use crate::files;
 use crate::golden::{self, Goldens, Subject};
 use crate::machine::Machine;
-use crate::report::{Check, CheckKind, Finding, MeasuredCell, Report, Verdict};
-use crate::spec::{GoldenCheck, Invalid, Key, expand};
+use crate::report::{
+    Check, CheckKind, Finding, MeasuredCell, NamedOutput, Report, Verdict, warnings,
+};
+use crate::spec::{GoldenCheck, Invalid, Key, Limit, expand};
 use crate::task::{AnyTask, Timing};
-use crate::value::{Label, Metric, Process};
+use crate::value::{Label, Metric, MetricKind, Process};
 
 /// Reads the spec's goldens, if the run uses any.
 pub fn open_goldens(
@@ -43,7 +45,11 @@ pub fn open_goldens(
         None => format!("golden/{}.json", files::file_name(&spec.name)).into(),
     };
     let path = document.base(&key).join(path);
-    Goldens::open(path, keys, plan.task, &options.platform(machine), options.bless).map(Some)
+    let may_replace = options.bless && plan.jobs.iter().all(|job| job.chosen);
+    let mut goldens =
+        Goldens::open(path, keys, plan.task, &options.platform(machine), may_replace)?;
+    goldens.rename_cells(|id| plan.paths.in_text(id));
+    Ok(Some(goldens))
 }
 
 /// A task's metrics for one process alone.
@@ -51,6 +57,55 @@ pub fn process_rates(
     task: &'static dyn AnyTask,
 ) -> impl Fn(&MeasuredCell, &Process) -> Vec<(Metric, f64)> {
     move |cell, process| task.rates(&cell.output, Timing::of(std::slice::from_ref(process)))
+}
+
+/// A tolerance for an output that its models do not give is a typo, and would leave the real
+/// output under a rule that its author did not mean.
+pub fn unknown_outputs(report: &Report, all_models: &[&str], task: &dyn AnyTask) -> Vec<Check> {
+    let mut checks = Vec::new();
+    for NamedOutput { name, models } in &report.rules.named_outputs {
+        let models = if models.is_empty() {
+            all_models.into()
+        } else {
+            models.iter().map(String::as_str).collect_vec()
+        };
+        let cells =
+            report.cells.iter().filter(|cell| models.contains(&cell.label().model.as_str()));
+        let cells = cells.collect_vec();
+        // A model that is left to another part of the run may give it.
+        let has_all =
+            models.iter().all(|model| cells.iter().any(|cell| cell.label().model == *model));
+        let outputs = cells.iter().filter_map(|cell| cell.measured()).map(|cell| &cell.output);
+        let given = outputs.map(|output| task.output_names(output)).collect_vec();
+        if has_all && !given.is_empty() && !given.iter().flatten().contains(&name.as_str()) {
+            let which = if models.len() == all_models.len() {
+                "model".into()
+            } else {
+                format!("one of {}", models.join(", "))
+            };
+            let message = format!("`tolerance.outputs` names {name}, which no {which} gives");
+            checks.push(Finding::fail(message).into_check(CheckKind::Tolerance, ""));
+        }
+    }
+    checks
+}
+
+/// Under `--verify`, the limits that are no matter of speed.
+pub fn limits_to_check(limits: &[Limit], task: &dyn AnyTask, verify: bool) -> Vec<Limit> {
+    let info = task.info();
+    let is_speed = |name: &str| {
+        let mut known = info.other_metrics.iter().chain([&info.throughput]).chain(&Metric::COMMON);
+        match known.find(|metric| metric.name == name) {
+            Some(metric) => metric.kind == MetricKind::Speed,
+            // Of a worker's own figure, only the name is known.
+            None => {
+                name == limit::SPEEDUP
+                    || limit::latency_figure(name).is_some()
+                    || ["_ms", "_per_s"].iter().any(|unit| name.ends_with(unit))
+            }
+        }
+    };
+    limits.iter().filter(|limit| !verify || !is_speed(&limit.metric)).cloned().collect()
 }
 
 pub struct Judge<'a> {
@@ -61,8 +116,12 @@ pub struct Judge<'a> {
 impl Goals for Judge<'_> {
     fn first_goal(&self, cell: &CellRun) -> usize {
         let run = &cell.job.cell.run;
-        let is_blessing_speed = self.setting.options.bless && self.has_speed_golden();
-        if is_blessing_speed { run.max_processes } else { run.processes }
+        match self.setting.options {
+            Options { bless: false, .. } => run.processes,
+            Options { verify: false, .. } if self.has_speed_golden() => run.max_processes,
+            // It takes a second process to see whether an output repeats.
+            _ => run.processes.max(2),
+        }
     }
 
     fn needs_probes(&self, cell: &CellRun) -> bool {
@@ -100,12 +159,16 @@ impl<'a> Judge<'a> {
         with_results(self.setting, cells, |run| {
             report.checks.extend(self.parity_checks(run));
             report.checks.extend(self.base_output_checks(run));
-            report.checks.extend(self.unknown_outputs(run));
+            report.checks.extend(self.unknown_outputs(report));
             if let Some(goldens) = self.gating_goldens() {
                 report.checks.extend(goldens.output_checks(run, &mut report.warnings));
             }
             report.checks.extend(self.speed_checks(run));
         });
+        let cautions = report.checks.iter().flat_map(|check| {
+            check.finding.cautions.iter().map(|caution| (check.cell.as_str(), caution))
+        });
+        report.warnings.extend(warnings::gather(cautions.unique()));
         report.warnings.extend(precision::warnings(self.setting.plan, cells));
     }
 
@@ -113,7 +176,7 @@ impl<'a> Judge<'a> {
     pub fn bless(&mut self, cells: &[CellRun], report: &mut Report) -> Vec<String> {
         let is_asked = self.setting.options.bless && signals::check().is_ok();
         let Some(goldens) = self.goldens.as_mut().filter(|_| is_asked) else { return Vec::new() };
-        match with_results(self.setting, cells, |run| goldens.bless(run)) {
+        match with_results(self.setting, cells, |run| goldens.bless(run, &report.checks)) {
             Ok(mut blessing) => {
                 report.checks.extend(blessing.refusals);
                 report.warnings.extend(blessing.warnings);
@@ -177,25 +240,10 @@ impl<'a> Judge<'a> {
         all
     }
 
-    /// A tolerance for an output that nothing gives is a typo, and would leave the real output
-    /// under a rule that its author did not mean.
-    fn unknown_outputs(&self, run: &golden::Run) -> Vec<Check> {
+    fn unknown_outputs(&self, report: &Report) -> Vec<Check> {
         let plan = self.setting.plan;
-        let outputs = &run.outputs.by_cell;
-        if outputs.len() < plan.jobs.len() {
-            // A cell without a result might have given it.
-            return Vec::new();
-        }
-        let given: HashSet<&str> =
-            outputs.values().flat_map(|outputs| plan.task.output_names(&outputs[0])).collect();
-        let of_parities = plan.spec.parity.iter().map(|parity| &parity.tolerance);
-        let of_models = plan.jobs.iter().map(|job| &job.cell.model.tolerance);
-        let tables = [&plan.spec.tolerance].into_iter().chain(of_parities).chain(of_models);
-        let names = tables.flat_map(|table| table.output_names()).unique();
-        let findings = names.filter(|name| !given.contains(name.as_str())).map(|name| {
-            Finding::fail(format!("`tolerance.outputs` names {name}, which no model gives"))
-        });
-        findings.map(|finding| finding.into_check(CheckKind::Tolerance, "")).collect()
+        let models = plan.spec.models.keys().map(String::as_str).collect_vec();
+        unknown_outputs(report, &models, plan.task)
     }
 
     /// The checks that more processes can change.
@@ -203,21 +251,18 @@ impl<'a> Judge<'a> {
         let spec = &self.setting.plan.spec;
         let mut checks =
             self.gating_goldens().map(|goldens| goldens.platform_checks(run)).unwrap_or_default();
-        if run.is_timed {
-            let mut limits = limit::checks(&spec.limit, &spec.baseline, run.evidence);
-            if run.is_sharded {
-                // A speed-up over a cell of another shard is left to `runner merge`.
-                limits.retain(|check| {
-                    check.kind.reference().is_none_or(|id| run.evidence.cell(id).is_some())
-                });
-            }
-            checks.extend(limits);
-            for (job, twin) in self.with_twins() {
-                let label = &job.cell.label;
-                checks.extend(
-                    twin.map(|twin| base::speed_check(label, twin, job.bands, run.evidence)),
-                );
-            }
+        let limits = limits_to_check(&spec.limit, self.setting.plan.task, !run.is_timed);
+        let mut limits = limit::checks(&limits, &spec.baseline, run.evidence);
+        if run.is_sharded {
+            // A speed-up over a cell of another shard is left to `runner merge`.
+            limits.retain(|check| {
+                check.kind.reference().is_none_or(|id| run.evidence.cell(id).is_some())
+            });
+        }
+        checks.extend(limits);
+        for (job, twin) in self.with_twins().into_iter().filter(|_| run.is_timed) {
+            let label = &job.cell.label;
+            checks.extend(twin.map(|twin| base::speed_check(label, twin, job.bands, run.evidence)));
         }
         checks
     }
@@ -246,6 +291,7 @@ fn with_results<T>(
         },
         machine: &setting.machine,
         subjects: golden_subjects(setting),
+        rename: &|id| plan.paths.in_text(id),
         bless_command,
         is_timed: !options.verify,
         is_sharded: plan.shard.is_some(),

@@ -112,7 +112,9 @@ impl<'a> CellRun<'a> {
     pub fn to_cell(&self, task: &dyn AnyTask) -> Cell {
         let label = self.job.cell.label.clone();
         match &self.failure {
-            Some(Failure::Unavailable(reason)) if self.job.cell.model.optional => {
+            Some(Failure::Unavailable(reason))
+                if self.job.cell.model.optional && self.processes.is_empty() =>
+            {
                 Cell::skipped(label, reason)
             }
             Some(failure) => Cell::failed(label, &failure.to_string()),

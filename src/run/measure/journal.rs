@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -40,7 +40,10 @@ impl Fingerprint {
                 files::sha256(plan.document.root.to_string().as_bytes()),
             ),
             ("the kind of machine".to_owned(), platform.into()),
-            ("runner's version".to_owned(), env!("CARGO_PKG_VERSION").into()),
+            (
+                "runner itself".to_owned(),
+                std::env::current_exe().map(|path| files::stamp(&path)).unwrap_or_default(),
+            ),
         ]);
         parts
             .extend(resolved.assets.iter().map(|asset| (asset.path.clone(), asset.sha256.clone())));
@@ -54,9 +57,7 @@ impl Fingerprint {
             let scripts = command.iter().map(|word| job.document.folder().join(word));
             let unpinned = resolved.jobs[&index].iter().filter(|files| files.pinned.is_none());
             for path in scripts.chain(unpinned.filter_map(|files| files.library.clone())) {
-                let sha256 = hashes.entry(path).or_insert_with_key(|path| {
-                    path.is_file().then(|| files::sha256_of_file(path).ok())
-                });
+                let sha256 = hashes.entry(path).or_insert_with_key(|path| hash_with_kin(path));
                 content += &format!("{sha256:?}");
             }
             let name = format!("the program or environment of {}", job.cell.label.id);
@@ -68,6 +69,24 @@ impl Fingerprint {
     fn first_change<'a>(&'a self, now: &'a Self) -> Option<&'a String> {
         self.0.keys().chain(now.0.keys()).find(|&name| self.0.get(name) != now.0.get(name))
     }
+}
+
+/// The hashes of a program's file, and of the Python modules beside a script, which it may import.
+fn hash_with_kin(path: &Path) -> Vec<String> {
+    let mut paths = vec![path.to_owned()];
+    if is_python(path) {
+        let beside = fs::read_dir(path.with_file_name(".")).into_iter().flatten().flatten();
+        paths.extend(beside.map(|entry| entry.path()).filter(|path| is_python(path)).sorted());
+    }
+    paths
+        .iter()
+        .filter(|path| path.is_file())
+        .flat_map(|path| files::sha256_of_file(path))
+        .collect()
+}
+
+fn is_python(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "py")
 }
 
 pub struct Journal {

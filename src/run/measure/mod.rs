@@ -114,7 +114,8 @@ impl<'a> Measurer<'a> {
                 .iter()
                 .flat_map(|done| &done.outputs)
                 .flat_map(|output| self.setting.plan.task.bulk(output));
-            let is_whole = bulk.all(|sha256| blobs.has(sha256));
+            let is_whole = bulk.all(|sha256| blobs.has(sha256))
+                && outcome.iter().all(|done| done.is_current());
             if let Some(&at) = places.get(cell.as_str()).filter(|_| is_whole) {
                 cells[at].record(outcome);
                 replayed += 1;
@@ -151,7 +152,7 @@ impl<'a> Measurer<'a> {
             let reached = goals.clone();
             for (cell, goal) in cells.iter().zip(&mut goals) {
                 if doubtful.contains(cell.id()) {
-                    *goal = speed::next_goal(*goal, cell.job.cell.run.max_processes);
+                    *goal = speed::next_goal(*goal, cell.job.cell.run.max_processes).max(*goal);
                 }
             }
             if goals == reached {
@@ -192,7 +193,9 @@ impl<'a> Measurer<'a> {
                 with_probes,
                 on_outcome: &mut |at, outcome| {
                     let entry = Entry { cell: cells[at].id().into(), outcome };
-                    write_down(&mut self.journal, &entry);
+                    if entry.outcome.is_ok() || !self.setting.scratch.blames_full_disk() {
+                        write_down(&mut self.journal, &entry);
+                    }
                     outcomes.push((at, entry.outcome));
                 },
             };

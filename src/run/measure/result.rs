@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::exec::{self, Ending, Failure};
+use crate::files;
 use crate::machine::Machine;
 use crate::protocol::{Measure, Measurement};
 use crate::run::prepare::{Ready, Setting};
@@ -22,6 +23,8 @@ pub struct ProcessResult {
     pub outputs: Vec<Output>,
     pub warnings: Vec<String>,
     pub fallback: Option<Fallback>,
+    /// Each file of code that it ran, with its stamp.
+    pub code: Vec<(PathBuf, String)>,
 }
 
 /// Why a cell ran as whole processes, although others were there to take turns with.
@@ -72,15 +75,24 @@ impl ProcessResult {
         let machine = ending.machine.take();
         let in_turns = ending.takes_turns && ending.had_company;
         let probes = ending.probes;
-        let Measurement { runtime, process, output, earlier_outputs } =
+        let Measurement { mut runtime, process, output, earlier_outputs, code } =
             ready.worker.read(ending, |reply| reply.measurement(asked))?;
         // A peak can come and go between two looks at the worker.
         let memory_limit = ready.worker.launch.memory_limit.unwrap_or(u64::MAX);
         exec::check_memory(process.peak_rss_bytes, memory_limit)?;
 
+        // These go into goldens too, so they cannot wait for the report to be cleaned.
+        for version in runtime.versions.values_mut() {
+            *version = setting.redactor.text(version);
+        }
+
         let task = setting.plan.task;
         let blobs = &setting.scratch.blobs;
-        let mut digestion = Digestion { sources: &ready.sources, blobs, warnings: Vec::new() };
+        let mut digestion = Digestion {
+            sources: &ready.sources,
+            blobs,
+            warnings: std::mem::take(&mut runtime.warnings),
+        };
         let mut outputs = Vec::new();
         for raw in [output].into_iter().chain(earlier_outputs) {
             let output = task.digest(&asked.data, raw, &mut digestion)?;
@@ -97,6 +109,12 @@ impl ProcessResult {
             outputs,
             warnings: digestion.warnings,
             fallback: None,
+            code: code.iter().map(|path| (path.clone(), files::stamp(path))).collect(),
         })
+    }
+
+    /// Whether the code that it ran is still as it was.
+    pub fn is_current(&self) -> bool {
+        self.code.iter().all(|(path, stamp)| files::stamp(path) == *stamp)
     }
 }

@@ -93,6 +93,8 @@ impl Plan {
             job.cell.run = twin.cell.run.clone();
             job.cell.model.golden = Some(false);
             job.chosen = twin.chosen;
+            let reference = job.reference.and_then(|other| kept.binary_search(&other).ok());
+            job.reference = reference.map(|other| own_count + other);
             job.input_from = own_count + donor;
             self.jobs.push(job);
         }

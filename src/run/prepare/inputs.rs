@@ -12,7 +12,7 @@ use super::{Job, Setting};
 use crate::exec::Failure;
 use crate::protocol::{Action, Reply};
 use crate::spec::Table;
-use crate::task::{Preparation, Sources};
+use crate::task::{Preparation, Reference, Sources};
 use crate::value::{Payload, Signature};
 
 /// A cell that has all it needs to be measured.
@@ -110,25 +110,50 @@ impl<'a> Preparer<'a> {
     fn input(&mut self, index: usize) -> Result<Rc<Input>, Failure> {
         let needs_signature = self.setting.plan.task.info().needs_signature;
         let signature = if needs_signature { self.signature(index)? } else { Rc::default() };
+        let reference = if needs_signature { self.reference(index) } else { None };
         let cell = &self.job(index).cell;
         let keys = self.input_keys(index)?;
-        let key = format!("{:?}", (&cell.label.input, keys, &signature.inputs, cell.run.seed));
+        // A reference that takes the same tensors under the same keys changes nothing.
+        let reference = reference
+            .as_ref()
+            .filter(|(its_signature, its_keys)| {
+                its_signature.inputs != signature.inputs || *its_keys != keys
+            })
+            .map(|(signature, keys)| Reference { signature, keys });
+        let matched = reference.map(|reference| (&reference.signature.inputs, reference.keys));
+        let key =
+            format!("{:?}", (&cell.label.input, &keys, &signature.inputs, cell.run.seed, matched));
         if !self.inputs.contains_key(&key) {
-            self.inputs.insert(key.clone(), self.build_input(index, &signature));
+            self.inputs.insert(key.clone(), self.build_input(index, &signature, reference));
         }
         self.inputs[&key].clone()
     }
 
-    fn build_input(&self, index: usize, signature: &Signature) -> Result<Rc<Input>, Failure> {
+    /// The signature and keys of the job's reference. One that fails is reported as itself.
+    fn reference(&mut self, index: usize) -> Option<(Rc<Signature>, Table)> {
+        let reference = self.job(self.job(index).reference?).input_from;
+        self.setting.resolved.jobs.get(&reference)?;
+        Some((self.signature(reference).ok()?, self.input_keys(reference).ok()?))
+    }
+
+    fn build_input(
+        &self,
+        index: usize,
+        signature: &Signature,
+        reference: Option<Reference>,
+    ) -> Result<Rc<Input>, Failure> {
         let job = self.job(index);
         let mut preparation = Preparation {
             sources: &self.files(index)?.task_sources(),
             signature,
+            reference,
             seed: job.cell.run.seed,
             folder: &self.setting.scratch.empty_folder(&format!("input-{}", self.inputs.len()))?,
             warnings: Vec::new(),
         };
-        let payload = job.case.prepare(&mut preparation)?;
+        let payload = job.case.prepare(&mut preparation).inspect_err(|_| {
+            self.setting.scratch.blames_full_disk();
+        })?;
         Ok(Rc::new(Input { payload, warnings: preparation.warnings }))
     }
 }

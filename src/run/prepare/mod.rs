@@ -4,8 +4,10 @@ mod base;
 mod groups;
 mod inputs;
 mod plan;
+mod redact;
 mod resolve;
 mod scratch;
+mod unused;
 mod worker;
 
 use std::path::Path;
@@ -23,6 +25,7 @@ use crate::value::Signature;
 use inputs::Preparer;
 pub use inputs::Ready;
 pub use plan::{Job, Plan};
+use redact::Redactor;
 pub use resolve::{Files, Resolved};
 pub use scratch::Scratch;
 pub use worker::run_round;
@@ -37,6 +40,7 @@ pub struct Setting<'a> {
     /// What was doubtful in finding the files.
     pub warnings: Vec<String>,
     pub scratch: Scratch,
+    pub redactor: Redactor<'a>,
     pub revision: Option<Revision>,
 }
 
@@ -45,10 +49,21 @@ impl<'a> Setting<'a> {
     pub fn new(plan: &'a Plan, options: &'a Options, machine: Machine, out: &Path) -> Result<Self> {
         let mut store = Store::from_environment(options.offline);
         let resolved = resolve::resolve(plan, &mut store)?;
+        store.warnings.extend(plan.unused());
         store.warnings.extend(base::untracked_files(plan, &resolved));
         let scratch = Scratch::open(out, &scratch_name(plan, options), options.resume)?;
+        let redactor = Redactor::new(plan, scratch.path());
         let revision = base::revision(plan, out);
-        Ok(Self { plan, options, machine, resolved, warnings: store.warnings, scratch, revision })
+        Ok(Self {
+            plan,
+            options,
+            machine,
+            resolved,
+            warnings: store.warnings,
+            scratch,
+            redactor,
+            revision,
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 //!
 //! This opens only the spec.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
 
@@ -9,8 +10,8 @@ use itertools::Itertools;
 
 use super::base::Checkout;
 use crate::backend::{self, Backend, Needs};
-use crate::check::{Rule, limit};
-use crate::plan::{self, Cell, Shard};
+use crate::check::{Rule, limit, parity};
+use crate::plan::{self, Cell, Expansion, PathNames, Shard};
 use crate::spec::{Bands, Document, Invalid, Key, Override, Problem, Spec, Want};
 use crate::task::{self, AnyCase, AnyTask};
 use crate::value::{Label, Metric};
@@ -27,6 +28,10 @@ pub struct Plan {
     pub shard: Option<Shard>,
     /// The older revision, under `--base`.
     pub base: Option<Checkout>,
+    /// The absolute paths that the spec holds, and what reports call them.
+    pub paths: PathNames,
+    /// Patterns and selectors that have picked nothing.
+    pub(super) idle_patterns: Vec<String>,
 }
 
 /// A cell, with its keys parsed.
@@ -44,6 +49,8 @@ pub struct Job {
     pub bands: Bands,
     /// The index of the job whose input this one gets: its own, unless its model has `like`.
     pub input_from: usize,
+    /// The job that parity takes as its reference, whose input its own must match.
+    pub reference: Option<usize>,
     /// Whether this run measures it.
     pub chosen: bool,
 }
@@ -60,25 +67,57 @@ impl Plan {
 
     fn new(document: Document) -> Result<Self, Invalid> {
         let document = Rc::new(document);
-        let spec = Spec::from_document(&document, &schema::SPEC)?;
+        let mut spec = Spec::from_document(&document, &schema::SPEC)?;
         let task = task::find(&spec.task).expect("the schema allows only the tasks that exist");
-        let jobs = jobs(&spec, &document, task).map_err(|problems| document.invalid(problems))?;
+        let Expansion { mut cells, idle_excludes } =
+            plan::cells(&spec, &document, task.info().default_counts, machine::usable_cores())
+                .map_err(|problems| document.invalid(problems))?;
+        let idle_patterns =
+            idle_excludes.iter().map(|at| format!("`matrix.exclude.{at}`")).collect();
+        // A path on an axis would otherwise be in every id, and so in reports and goldens.
+        let paths = PathNames::of(&document.root);
+        for cell in &mut cells {
+            cell.label = paths.in_label(&cell.label);
+        }
+        for value in spec.limit.iter_mut().flat_map(|limit| limit.selector.values_mut()) {
+            paths.in_value(value);
+        }
+        let jobs =
+            jobs(cells, &spec, &document, task).map_err(|problems| document.invalid(problems))?;
         let parity_rules = spec.parity.iter().enumerate().map(|(index, parity)| {
             let home = Key::of(&["parity", &index.to_string(), "tolerance"]);
             task.read_rule(&[(&parity.tolerance, home), (&spec.tolerance, Key::of(&["tolerance"]))])
         });
         let parity_rules =
             parity_rules.try_collect().map_err(|problem| document.invalid([problem]))?;
-        Ok(Self { spec, document, task, jobs, parity_rules, shard: None, base: None })
+        Ok(Self {
+            spec,
+            document,
+            task,
+            jobs,
+            parity_rules,
+            shard: None,
+            base: None,
+            paths,
+            idle_patterns,
+        })
     }
 
     /// Keeps only the cells that one of the patterns picks.
     pub fn choose(&mut self, patterns: &[String]) -> Result<(), Invalid> {
-        for job in self.jobs.iter_mut().filter(|_| !patterns.is_empty()) {
-            job.chosen = false;
-            for pattern in patterns {
-                job.chosen |= plan::picks(pattern, &job.cell.label)
+        for job in &mut self.jobs {
+            job.chosen = patterns.is_empty();
+        }
+        for pattern in patterns {
+            let mut has_picked = false;
+            for job in &mut self.jobs {
+                let picks = plan::picks(pattern, &job.cell.label)
                     .map_err(|cause| Invalid::new(format!("--only {pattern}: {cause}")))?;
+                job.chosen |= picks;
+                has_picked |= picks;
+            }
+            if !has_picked {
+                self.idle_patterns.push(format!("--only {pattern}"));
             }
         }
         Ok(())
@@ -105,11 +144,11 @@ impl Plan {
 }
 
 fn jobs(
+    cells: Vec<Cell>,
     spec: &Spec,
     document: &Rc<Document>,
     task: &dyn AnyTask,
 ) -> Result<Vec<Job>, Vec<Problem>> {
-    let cells = plan::cells(spec, document, task.info().default_counts, machine::usable_cores())?;
     let (mut jobs, problems): (Vec<Job>, Vec<Vec<Problem>>) =
         cells.into_iter().map(|cell| Job::new(cell, spec, document, task)).partition_result();
     let mut problems = problems.concat();
@@ -123,7 +162,19 @@ fn jobs(
             Err(problem) => problems.push(problem),
         }
     }
+    for (candidate, reference) in references(&jobs, spec) {
+        jobs[candidate].reference.get_or_insert(reference);
+    }
     if problems.is_empty() { Ok(jobs) } else { Err(problems) }
+}
+
+/// The index of each candidate of a parity, with that of its reference.
+fn references(jobs: &[Job], spec: &Spec) -> Vec<(usize, usize)> {
+    let labels = jobs.iter().map(|job| &job.cell.label).collect_vec();
+    let places: HashMap<_, _> =
+        labels.iter().enumerate().map(|(at, label)| (&label.id, at)).collect();
+    let pairs = spec.parity.iter().flat_map(|parity| parity::pairs(parity, &labels));
+    pairs.map(|[reference, candidate]| (places[&candidate.id], places[&reference.id])).collect()
 }
 
 impl Job {
@@ -151,6 +202,7 @@ impl Job {
                 sources,
                 golden_rule,
                 input_from: 0,
+                reference: None,
                 chosen: true,
             }),
             (needs, case, rule) => {

@@ -72,7 +72,11 @@ pub fn resolve(plan: &Plan, store: &mut Store) -> Result<Resolved> {
         missing: IndexSet::new(),
     };
     let chosen = plan.jobs.iter().enumerate().filter(|(_, job)| job.chosen);
-    let needed = chosen.flat_map(|(index, job)| [job.input_from, index]).unique();
+    let needed = chosen.flat_map(|(index, job)| [job.input_from, index]);
+    // An input is built to match its reference's, whether or not that is measured.
+    let matches =
+        |index: usize| plan.jobs[index].reference.filter(|_| plan.task.info().needs_signature);
+    let needed = needed.flat_map(|index| [index].into_iter().chain(matches(index))).unique();
     let mut jobs = needed.map(|index| (index, finder.files(&plan.jobs[index]))).collect_vec();
     // Runtimes are large, so they are not fetched for a run that cannot start.
     if finder.missing.is_empty() {
@@ -90,9 +94,17 @@ pub fn resolve(plan: &Plan, store: &mut Store) -> Result<Resolved> {
     Ok(Resolved { jobs: jobs.into_iter().collect(), assets: finder.assets.into_iter().collect() })
 }
 
+/// Why a file cannot be used.
+#[derive(Clone)]
+struct Lack {
+    reason: String,
+    /// Only a file that is not there excuses an optional model.
+    is_absent: bool,
+}
+
 struct Finder<'a> {
     store: &'a mut Store,
-    found: HashMap<(PathBuf, Key, Source), Result<Rc<Asset>, String>>,
+    found: HashMap<(PathBuf, Key, Source), Result<Rc<Asset>, Lack>>,
     libraries: HashMap<&'static str, Result<PathBuf, String>>,
     assets: IndexSet<report::Asset>,
     missing: IndexSet<String>,
@@ -127,7 +139,11 @@ impl Finder<'_> {
         for want in wants {
             match self.find(job, want) {
                 Ok(asset) => drop(found.insert(want.name.clone(), asset)),
-                Err(mut reason) => {
+                Err(Lack { reason, is_absent: false }) => {
+                    self.note_missing(job, &want.key, &reason);
+                    lacks.push(reason);
+                }
+                Err(Lack { mut reason, .. }) => {
                     if let Some(hint) =
                         job.cell.model.hint.as_ref().filter(|_| is_models(&want.key))
                     {
@@ -162,17 +178,24 @@ impl Finder<'_> {
     /// Notes that the run cannot start, unless what is lacking is an optional model's own.
     fn note_lack(&mut self, job: &Job, key: &Key, reason: String) -> String {
         if !(job.cell.model.optional && is_models(key)) {
-            self.missing.insert(format!("{}: `{key}`: {reason}", job.document.locate(key)));
+            self.note_missing(job, key, &reason);
         }
         reason
     }
 
-    fn find(&mut self, job: &Job, want: &Want) -> Result<Rc<Asset>, String> {
+    fn note_missing(&mut self, job: &Job, key: &Key, reason: &str) {
+        self.missing.insert(format!("{}: `{key}`: {reason}", job.document.locate(key)));
+    }
+
+    fn find(&mut self, job: &Job, want: &Want) -> Result<Rc<Asset>, Lack> {
         let base = job.document.base(&want.key);
         let key = (base.into(), want.key.clone(), want.source.clone());
         let found = self.found.entry(key).or_insert_with(|| {
             let asset = self.store.find(&want.source, want.form, base);
-            let asset = asset.map_err(|error| format!("{error:#}"))?;
+            let asset = asset.map_err(|error| Lack {
+                reason: format!("{error:#}"),
+                is_absent: !error.is::<assets::WrongFile>(),
+            })?;
             for mut record in records(&want.source, &asset) {
                 if job.cell.label.base_of.is_some() {
                     record.path += "@base";

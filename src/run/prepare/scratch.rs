@@ -1,14 +1,15 @@
 //! A run's own folder under `<out>/.runner/`, for bulk data and the journal. Start at [`Scratch`].
 
+use std::cell::Cell;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, bail};
 
 use crate::backend::external::PYTHON_HELPER;
-use crate::files;
 use crate::value::Blobs;
+use crate::{console, files};
 
 const LOCK: &str = "lock";
 const JOURNAL: &str = "journal.jsonl";
@@ -19,12 +20,19 @@ const BLOBS: &str = "blobs";
 pub struct Scratch {
     folder: PathBuf,
     pub blobs: Blobs,
+    /// Whether something failed while the disk had no room.
+    has_run_out: Cell<bool>,
     _lock: File,
 }
 
 impl Scratch {
     pub fn open(out: &Path, name: &str, resume: bool) -> Result<Self> {
         let claimed = claim(out, name, resume).and_then(|(folder, lock)| {
+            if !resume && folder.join(JOURNAL).exists() {
+                console::say(
+                    "warning: this replaces the journal that --resume would have gone on from",
+                );
+            }
             clear(&folder, if resume { &[LOCK, BLOBS, JOURNAL] } else { &[LOCK] })?;
             Ok((folder, lock))
         });
@@ -34,7 +42,12 @@ impl Scratch {
                 out.display()
             )
         })?;
-        let scratch = Self { blobs: Blobs::open(folder.join(BLOBS))?, folder, _lock: lock };
+        let scratch = Self {
+            blobs: Blobs::open(folder.join(BLOBS))?,
+            folder,
+            has_run_out: Cell::new(false),
+            _lock: lock,
+        };
         let helper = scratch.empty_folder("python")?.join("runner_worker.py");
         fs::write(&helper, PYTHON_HELPER)
             .with_context(|| format!("cannot write {}", helper.display()))?;
@@ -61,6 +74,30 @@ impl Scratch {
         let _ = fs::remove_dir_all(&folder);
         fs::create_dir(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
         Ok(folder)
+    }
+
+    /// Looks, after a failure, whether the disk is full, in which case the model is not to blame.
+    pub fn blames_full_disk(&self) -> bool {
+        const LEAST_ROOM: u64 = 64 << 10;
+        let disk = nix::sys::statvfs::statvfs(&self.folder);
+        // A file system that has no size of its own reports no blocks at all.
+        let is_full = disk.is_ok_and(|disk| {
+            disk.blocks() > 0 && disk.blocks_available() * disk.fragment_size() < LEAST_ROOM
+        });
+        self.has_run_out.set(self.has_run_out.get() || is_full);
+        is_full
+    }
+
+    /// Fails if any failure was a full disk's, since a report of that would replace a good one.
+    pub fn check_room(&self) -> Result<()> {
+        if self.has_run_out.get() {
+            self.shrink();
+            bail!(
+                "there is no space left for {}\nhelp: make room, and run again with --resume",
+                self.folder.display()
+            );
+        }
+        Ok(())
     }
 
     /// Removes all but what `--resume` needs.

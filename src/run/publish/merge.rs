@@ -1,5 +1,6 @@
 //! `runner merge`: the reports of a spec's parts, as the one report of the whole.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -7,7 +8,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::check::{self, Evidence};
-use crate::report::{Asset, Cell, Check, CheckKind, Report, warnings};
+use crate::report::{Asset, Cell, Check, CheckKind, Report, Revision, warnings};
 use crate::run::judge;
 use crate::spec::Invalid;
 use crate::task;
@@ -20,6 +21,7 @@ pub fn merge(parts: &[Saved], strict: bool) -> Result<Report> {
     let Some((_, first)) = parts.first() else { bail!("there is no report to merge") };
     check_alike(parts)?;
     let cells = cells(parts)?;
+    check_parities_made(parts)?;
     let mut merged = Report {
         complete: true,
         part: None,
@@ -29,9 +31,7 @@ pub fn merge(parts: &[Saved], strict: bool) -> Result<Report> {
         cells: cells.into_values().collect(),
         ..first.clone()
     };
-    if !merged.verify {
-        merged.checks.extend(limit_checks(&merged)?);
-    }
+    merged.checks.extend(checks_across_parts(&merged)?);
     let was_strict = parts.iter().flat_map(|(_, report)| &report.part).any(|part| part.strict);
     if strict || was_strict {
         check::make_strict(&mut merged.checks);
@@ -43,7 +43,11 @@ pub fn merge(parts: &[Saved], strict: bool) -> Result<Report> {
 fn check_alike(parts: &[Saved]) -> Result<()> {
     let (first_path, first) = &parts[0];
     for (path, report) in parts {
-        if report.name != first.name || report.spec != first.spec || report.verify != first.verify {
+        if report.name != first.name
+            || report.spec != first.spec
+            || report.verify != first.verify
+            || flags(report) != flags(first)
+        {
             let message = format!(
                 "{} and {} are not parts of one run: their specs or flags differ",
                 first_path.display(),
@@ -51,8 +55,47 @@ fn check_alike(parts: &[Saved]) -> Result<()> {
             );
             return Err(Invalid::new(message).into());
         }
+        if let Some((own, other)) =
+            commits(report).zip(commits(first)).filter(|(own, other)| own != other)
+        {
+            bail!(
+                "{} ran at {own}, and {} at {other}\nhelp: run every part again, at one commit",
+                path.display(),
+                first_path.display()
+            );
+        }
         if report.is_interrupted() {
             bail!("{} is of an interrupted run\nhelp: finish it with --resume", path.display());
+        }
+    }
+    Ok(())
+}
+
+fn flags(report: &Report) -> &[String] {
+    report.part.as_ref().map_or(&[], |part| &part.flags)
+}
+
+fn commits(report: &Report) -> Option<String> {
+    let Revision { commit, base, .. } = report.revision.as_ref()?;
+    let against = base.iter().map(|base| format!(" against {base:.7}")).join("");
+    Some(format!("{commit:.7}{against}"))
+}
+
+/// A report has no whole outputs, so a parity whose cells ran apart cannot be made up for.
+fn check_parities_made(parts: &[Saved]) -> Result<()> {
+    for (path, report) in parts {
+        let ids: HashSet<&String> = report.cells.iter().map(|cell| &cell.label().id).collect();
+        for check in &report.checks {
+            if let CheckKind::Parity { reference: Some(reference) } = &check.kind
+                && !(ids.contains(reference) && ids.contains(&check.cell))
+            {
+                bail!(
+                    "{} has only one of {reference} and {}, so their parity was never checked\n\
+                     help: run both together; --shard keeps them so",
+                    path.display(),
+                    check.cell
+                );
+            }
         }
     }
     Ok(())
@@ -111,11 +154,15 @@ fn rank(kind: &CheckKind) -> u8 {
     }
 }
 
-/// Judges the limits again, now that every cell is here.
-fn limit_checks(report: &Report) -> Result<Vec<Check>> {
+/// Judges the names of outputs and the limits again, now that every cell is here.
+fn checks_across_parts(report: &Report) -> Result<Vec<Check>> {
     let task = task::find(&report.task).context("the reports are of an unknown task")?;
     let labels = report.cells.iter().map(Cell::label).collect();
     let rates = judge::process_rates(task);
     let evidence = Evidence::new(labels, &report.cells, task.info().throughput, &rates);
-    Ok(check::limit::checks(&report.rules.limits, &report.baseline, &evidence))
+    let models = report.cells.iter().map(|cell| cell.label().model.as_str()).unique().collect_vec();
+    let mut checks = judge::unknown_outputs(report, &models, task);
+    let limits = judge::limits_to_check(&report.rules.limits, task, report.verify);
+    checks.extend(check::limit::checks(&limits, &report.baseline, &evidence));
+    Ok(checks)
 }

@@ -3,7 +3,6 @@
 mod export;
 mod merge;
 mod read;
-mod redact;
 mod save;
 
 use std::collections::HashMap;
@@ -12,17 +11,17 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::measure::{CellRun, Measurements};
-use super::prepare::Setting;
+use super::prepare::{Plan, Setting};
 use crate::backend::Loader;
 use crate::exec::signals;
 use crate::report::{
-    CheckKind, Comparison, Finding, Part, Report, Rules, Warning, difference, speedup, warnings,
+    CheckKind, Comparison, Finding, NamedOutput, Part, Report, Rules, Warning, difference, speedup,
+    warnings,
 };
 use crate::spec::Bands;
 use crate::{check, files};
 pub use merge::merge;
 pub use read::{parse_report, read_report};
-use redact::Redactor;
 pub use save::Saver;
 
 /// A report of the cells, with no checks yet.
@@ -34,11 +33,12 @@ pub fn draft(setting: &Setting, measured: &Measurements) -> Report {
         verify: options.verify,
         platform: options.platform(machine),
         baseline: spec.baseline.clone(),
-        spec: redact::spec(&plan.document.root),
+        spec: setting.redactor.spec(&plan.document.root),
         rules: Rules {
             files: spec.report.clone(),
             bands: Bands::of(&[&spec.tolerance]),
             limits: spec.limit.clone(),
+            named_outputs: named_outputs(plan),
         },
         revision: setting.revision.clone(),
         assets: setting.resolved.assets.clone(),
@@ -48,9 +48,23 @@ pub fn draft(setting: &Setting, measured: &Measurements) -> Report {
     }
 }
 
+fn named_outputs(plan: &Plan) -> Vec<NamedOutput> {
+    let mut tables = vec![(&plan.spec.tolerance, Vec::new())];
+    for parity in &plan.spec.parity {
+        tables.push((&parity.tolerance, vec![parity.reference.clone(), parity.candidate.clone()]));
+    }
+    for cell in plan.jobs.iter().map(|job| &job.cell).filter(|cell| cell.label.base_of.is_none()) {
+        tables.push((&cell.model.tolerance, vec![cell.label.model.clone()]));
+    }
+    let named = tables.iter().flat_map(|(table, models)| {
+        table.output_names().map(|name| NamedOutput { name: name.clone(), models: models.clone() })
+    });
+    named.unique().collect()
+}
+
 /// Exports what `--save-outputs` asks for, and gives the report its warnings and its verdict.
 pub fn finish(setting: &Setting, cells: &[CellRun], report: &mut Report) {
-    let Setting { plan, options, scratch, .. } = setting;
+    let Setting { plan, options, .. } = setting;
     report.part = part(setting);
     report.complete = report.part.is_none();
     if let Some(folder) = &options.save_outputs {
@@ -66,7 +80,7 @@ pub fn finish(setting: &Setting, cells: &[CellRun], report: &mut Report) {
         check::make_strict(&mut report.checks);
     }
     add_warnings(setting, cells, report);
-    Redactor::new(plan, scratch.path()).report(report);
+    setting.redactor.report(report);
     report.conclude();
 }
 
@@ -80,6 +94,7 @@ fn part(setting: &Setting) -> Option<Part> {
         shard: plan.shard.map(|shard| [shard.index, shard.count]),
         interrupted,
         strict: setting.options.strict,
+        flags: setting.options.flags_that_choose_checks(),
     })
 }
 

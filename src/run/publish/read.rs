@@ -60,5 +60,6 @@ fn migrate_rules(spec: &Value) -> Result<Rules> {
         files: Option::deserialize(&spec["report"])?.unwrap_or_default(),
         bands: Bands::of(&[&tolerance]),
         limits: Option::deserialize(&spec["limit"])?.unwrap_or_default(),
+        named_outputs: Vec::new(),
     })
 }

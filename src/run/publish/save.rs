@@ -1,5 +1,6 @@
 //! Writes a report's files, without letting a lesser run replace a whole one's. Start at [`Saver`].
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -10,7 +11,7 @@ use crate::check::speed::Band;
 use crate::files::{self, Staged};
 use crate::render::{Format, Renderer, Template};
 use crate::report::{MeasuredCell, Report, difference, speedup};
-use crate::spec::{Bands, Update};
+use crate::spec::{Bands, Invalid, Update};
 use crate::value::{Metric, MetricKind};
 use crate::{console, task};
 
@@ -26,7 +27,7 @@ impl Saver {
         let name = files::file_name(&report.rules.files.name(&report.name, &report.platform));
         match (report.part.as_ref().and_then(|part| part.shard), report.complete, report.verify) {
             (Some([index, count]), ..) => {
-                let name = format!("{name}.shard-{index}-of-{count}");
+                let name = shard_stem(&name, [index, count]);
                 if report.is_interrupted() && self.path(&name, Format::Json).exists() {
                     format!("{name}.partial")
                 } else {
@@ -56,7 +57,13 @@ impl Saver {
     pub fn save(&self, report: &Report, stem: &str) -> Result<()> {
         let renderer = Renderer::new(report, stem);
         let mut rendered = Vec::new();
-        for &format in &self.formats {
+        self.check_targets(stem)?;
+        // A file of an earlier run must not be left to tell another story.
+        let formats = Format::value_variants()
+            .iter()
+            .copied()
+            .filter(|format| self.formats.contains(format) || self.holds_report(stem, *format));
+        for format in formats {
             rendered.extend(renderer.files(format)?);
         }
         // A fault in a user's template must not cost the run its other reports.
@@ -69,11 +76,47 @@ impl Saver {
             .collect();
         // All are on disk before any is replaced, so that a full disk leaves the old set whole.
         let staged = rendered.iter().map(|(path, text)| Staged::new(path, text.as_bytes()));
-        files::commit_together(&self.out, staged.collect::<Result<_>>()?)?;
+        let _lock = files::lock_folder(&self.out);
+        staged.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Staged::commit)?;
         for (path, _) in &rendered {
             console::say(&format!("wrote {}", path.display()));
         }
         faults.into_iter().try_for_each(|fault| fault.map(drop))
+    }
+
+    /// Fails if writing a report of this name would replace a file that is not one.
+    pub fn check_targets(&self, stem: &str) -> Result<(), Invalid> {
+        for &format in &self.formats {
+            let path = self.path(stem, format);
+            if path.is_file() && !self.holds_report(stem, format) {
+                return Err(Invalid::new(format!(
+                    "{} is not a report, and writing one would replace it\n\
+                     help: choose another folder with --out, or another `name`",
+                    path.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// After a run that gave no report, removes the files that a machine would take for its result.
+    /// A whole run's committed report stays.
+    pub fn withdraw(&self, name: &str, shard: Option<[usize; 2]>) {
+        let name = files::file_name(name);
+        let (stem, formats) = match shard {
+            Some(shard) => (shard_stem(&name, shard), Format::value_variants()),
+            None => (name, &[Format::Junit, Format::Comment][..]),
+        };
+        for &format in formats.iter().filter(|&&format| self.holds_report(&stem, format)) {
+            let _ = fs::remove_file(self.path(&stem, format));
+        }
+    }
+
+    fn holds_report(&self, stem: &str, format: Format) -> bool {
+        let path = self.path(stem, format);
+        path.is_file()
+            && files::read_text(&path, files::MAX_JSON_BYTES)
+                .is_ok_and(|text| format.recognises(&text))
     }
 
     fn path(&self, stem: &str, format: Format) -> PathBuf {
@@ -88,12 +131,16 @@ impl Saver {
             #[serde(default)]
             verify: bool,
         }
-        let read = |path: &Path| serde_json::from_slice::<Kind>(&std::fs::read(path).ok()?).ok();
+        let read = |path: &Path| serde_json::from_slice::<Kind>(&fs::read(path).ok()?).ok();
         match read(&self.path(name, Format::Json)) {
             Some(kind) => kind.complete && (verify_counts || !kind.verify),
             None => Format::value_variants().iter().any(|&format| self.path(name, format).exists()),
         }
     }
+}
+
+fn shard_stem(name: &str, [index, count]: [usize; 2]) -> String {
+    format!("{name}.shard-{index}-of-{count}")
 }
 
 fn tells_the_same(old: &Report, new: &Report) -> bool {

@@ -60,12 +60,16 @@ impl Task for Generate {
         Prompt::new(&case.input, &case.settings, context.sources)
     }
 
-    fn digest(_: &Prompt, generation: Generation, context: &mut Digestion) -> Result<Generation> {
+    fn digest(
+        prompt: &Prompt,
+        generation: Generation,
+        context: &mut Digestion,
+    ) -> Result<Generation> {
         generation.validate()?;
         if generation.has_nan() {
             context.warnings.push("a log-probability is NaN".into());
         }
-        Ok(generation)
+        Ok(Generation { sampled: prompt.temperature > 0.0, ..generation })
     }
 
     fn rates(generation: &Generation, timing: Timing) -> Vec<(Metric, f64)> {
@@ -115,6 +119,10 @@ impl Task for Generate {
 
     fn summarise(generation: &Generation) -> Facts {
         generation.summarise()
+    }
+
+    fn idle_settings(case: &Case<Self>) -> Vec<&'static str> {
+        if case.settings.temperature == 0.0 { vec!["top_p"] } else { Vec::new() }
     }
 
     fn describe_work(prompt: &Prompt) -> Facts {

@@ -21,6 +21,9 @@ pub struct Generation {
     /// For each greedy token, by how much its log-probability led the next best.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub margins: Vec<Real>,
+    /// Set by `runner`: whether the tokens were drawn at a temperature above 0.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub sampled: bool,
 }
 
 impl Generation {

@@ -31,7 +31,7 @@ pub struct Settings {
     /// 0, the default, is greedy; sampling is seeded, so every call repeats
     #[serde(default)]
     #[schemars(range(min = 0))]
-    temperature: f64,
+    pub temperature: f64,
     /// sample among the likeliest tokens that together reach this probability
     #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
     top_p: Option<f64>,
@@ -98,7 +98,7 @@ impl Prompt {
 
 /// A file's line ends, and the last one that editors add, would change the tokens.
 fn read_prompt(path: &Path) -> Result<String> {
-    let text = files::read_text(path, 16 << 20)?.replace("\r\n", "\n");
+    let text = files::read_text(path, 16 << 20)?.replace("\r\n", "\n").replace('\r', "\n");
     let prompt = text.trim_end_matches('\n');
     if prompt.is_empty() {
         bail!("{} is empty\nhelp: give the model some text to continue", path.display());

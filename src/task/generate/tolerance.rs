@@ -6,16 +6,16 @@ use serde::Deserialize;
 #[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
 pub struct Tolerance {
     /// how far each log-probability may be from its golden
-    #[schemars(range(min = 0))]
+    #[schemars(range(min = 0), extend("x-only" = "golden"))]
     logprobs: Option<f64>,
     /// parity of generation: the least share of steps at which both rank the same token first
-    #[schemars(range(min = 0, max = 1))]
+    #[schemars(range(min = 0, max = 1), extend("x-only" = "parity"))]
     pub top1_agreement: Option<f64>,
     /// parity of generation: the most that the reference's tokens' log-probabilities differ, on average
-    #[schemars(range(min = 0))]
+    #[schemars(range(min = 0), extend("x-only" = "parity"))]
     pub logprob_difference: Option<f64>,
     /// parity of generation: the greatest mean KL divergence, in nats
-    #[schemars(range(min = 0))]
+    #[schemars(range(min = 0), extend("x-only" = "parity"))]
     pub kl_divergence: Option<f64>,
 }
 

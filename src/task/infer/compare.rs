@@ -4,6 +4,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::layout::{self, Arrangement, Layout};
 use super::output::Inference;
 use super::pairing::Pairing;
 use super::tolerance::{self, Tolerance};
@@ -22,6 +23,8 @@ pub struct Rules<'a> {
     /// have the same names.
     pub renamed: Option<&'a IndexMap<String, String>>,
     pub min_pass_rate: f64,
+    /// The `layout` of the reference's model, and of the candidate's.
+    pub layouts: [Option<Layout>; 2],
 }
 
 impl Rules<'_> {
@@ -71,7 +74,9 @@ impl Rules<'_> {
         if failing.len() > 1 + NAMED {
             message += ", …";
         }
-        Finding::judged(rate >= self.min_pass_rate && !worst.fatal, message)
+        let cautions = worst_first.iter().flat_map(|(_, item)| item.finding.cautions.clone());
+        let finding = Finding::judged(rate >= self.min_pass_rate && !worst.fatal, message);
+        Finding { cautions: cautions.unique().collect(), ..finding }
             .values(self.min_pass_rate, rate)
             .detail("worst_item", *worst_name)
             .detail("items_off", failing.len())
@@ -109,9 +114,36 @@ impl Rules<'_> {
     ) -> Result<Comparison> {
         let names = [reference.name.as_str(), candidate.name.as_str()];
         let reference = self.read(reference)?;
-        let candidate = self.read(candidate)?;
-        let rule = tolerance::rule(self.tolerances, names, reference.is_plain_integer());
-        Ok(tensor::compare(&reference, &candidate, rule))
+        let mut candidate = self.read(candidate)?;
+        let (rule, note) = tolerance::rule(self.tolerances, names, &reference);
+        let mut notes = Vec::from_iter(note);
+        let [references_layout, candidates_layout] = self.layouts;
+        let from = Arrangement { shape: candidate.tensor.shape(), layout: candidates_layout };
+        let to = Arrangement { shape: reference.tensor.shape(), layout: references_layout };
+        // A golden is of the same model, whose layout must not change.
+        let may_move = self.renamed.is_some();
+        let axes = layout::channel_move(from, to).filter(|_| may_move);
+        let possible_moves = layout::moves_that_fit(from.shape, |moved| moved == to.shape);
+        if let Some(axes) = &axes {
+            notes.push(format!("the candidate's {:?} was transposed", from.shape));
+            candidate.tensor = candidate.tensor.permute(axes);
+        }
+        let mut comparison = tensor::compare(&reference, &candidate, rule);
+        let is_ambiguous = may_move && axes.is_none() && self.layouts.contains(&None);
+        let has_channels = reference.tensor.shape().iter().filter(|&&size| size > 1).count() > 1;
+        if is_ambiguous
+            && has_channels
+            && !possible_moves.is_empty()
+            && !comparison.finding.passed()
+        {
+            let note = "its shape does not tell where the channels are: \
+                        if the models differ in that, set each one's `layout`";
+            notes.push(note.into());
+        }
+        for note in notes {
+            comparison.finding.message += &format!(" ({note})");
+        }
+        Ok(comparison)
     }
 
     fn read(&self, digest: &TensorDigest) -> Result<Side> {
@@ -134,7 +166,7 @@ mod tests {
             sha256: blobs.put(&vec![1; length]).unwrap(),
             quantization: None,
         });
-        Inference { tensors: tensors.collect(), top: Vec::new(), items: Vec::new() }
+        Inference { tensors: tensors.collect(), ..Inference::default() }
     }
 
     #[test]

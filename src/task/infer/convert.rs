@@ -8,9 +8,10 @@ use image::RgbImage;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use super::keys::{Layout, PerChannel, Settings};
+use super::keys::{PerChannel, Settings};
+use super::layout::{self, Arrangement, Layout};
 use crate::spec::ByName;
-use crate::value::{Dim, Dtype, Tensor, TensorInfo};
+use crate::value::{Dim, Dtype, Quantization, Tensor, TensorInfo};
 
 const TO_NCHW: [usize; 4] = [0, 3, 1, 2];
 const TO_NHWC: [usize; 4] = [0, 2, 3, 1];
@@ -29,6 +30,8 @@ pub fn of<'a, T>(setting: &'a Option<ByName<T>>, info: &TensorInfo) -> Option<&'
 pub struct Target<'a> {
     info: TensorInfo,
     settings: &'a Settings,
+    /// The input of the parity's reference that gets the same data.
+    pub partner: Option<Box<Target<'a>>>,
 }
 
 impl<'a> Target<'a> {
@@ -44,13 +47,14 @@ impl<'a> Target<'a> {
             // A model that declares no rank at all looks like one that takes a scalar.
             if !info.shape.is_empty() && !fits(shape, &info.shape) {
                 bail!(
-                    "`shape` is {shape:?}, but the input `{name}` takes {}\nhelp: give `shape` as a table by tensor name, or under each model",
+                    "`shape` is {shape:?}, but the input `{name}` takes {}\n\
+                     help: give `shape` as a table by tensor name, or under each model",
                     info.shape_text()
                 );
             }
             info.shape = shape.iter().copied().map(Dim::Fixed).collect();
         }
-        Ok(Self { info, settings })
+        Ok(Self { info, settings, partner: None })
     }
 
     pub fn picture(mut self, picture: RgbImage) -> Result<Tensor> {
@@ -68,12 +72,14 @@ impl<'a> Target<'a> {
         }
         let shape = self.shape()?;
         let batched = if rank == 3 { [&[1], &shape[..]].concat() } else { shape.clone() };
-        let layout = self.settings.layout.or(layout_of(&batched));
+        let layout = self.settings.layout.or(Layout::of_pictures(&batched));
         let (batch, size) = match (layout, &batched[..]) {
             (Some(Layout::Nhwc), &[n, h, w, c @ (1 | 3)])
             | (Some(Layout::Nchw), &[n, c @ (1 | 3), h, w]) => (n, [h, w, c]),
             _ => bail!(
-                "the input `{name}` takes {declared}, which does not tell where a picture's 1 or 3 channels go\nhelp: set `layout` to \"nhwc\" or \"nchw\", or feed it with `npy`"
+                "the input `{name}` takes {declared}, \
+                 which does not tell where a picture's 1 or 3 channels go\n\
+                 help: set `layout` to \"nhwc\" or \"nchw\", or feed it with `npy`"
             ),
         };
         self.info.dtype.bytes_for(&shape)?;
@@ -93,7 +99,9 @@ impl<'a> Target<'a> {
             Ok(array)
         } else if array.dtype() == Dtype::Uint8 && (normalised || self.info.quantization.is_some())
         {
-            self.pixels(&array, self.settings.layout.or(layout_of(&shape)))
+            self.pixels(&array, self.settings.layout.or(Layout::of_pictures(&shape)))
+        } else if let Some(partners) = self.partners_quantization(array.dtype()) {
+            self.reals(shape, array.values().map(|stored| partners.real(stored)))
         } else if self.info.quantization.is_some() {
             self.reals(shape, array.values())
         } else {
@@ -102,34 +110,51 @@ impl<'a> Target<'a> {
         }
     }
 
+    /// An array of the partner's quantised type holds its stored values, not real ones.
+    fn partners_quantization(&self, dtype: Dtype) -> Option<Quantization> {
+        let partner = &self.partner.as_ref()?.info;
+        partner.quantization.filter(|_| partner.dtype == dtype && dtype != Dtype::Uint8)
+    }
+
     pub fn random(&self, seed: u64, stream: usize) -> Result<Tensor> {
+        if let Some(partner) = &self.partner
+            && let Ok(partners_shape) = partner.shape()
+        {
+            let from = Arrangement { shape: &partners_shape, layout: partner.settings.layout };
+            let to = Arrangement { shape: &self.shape()?, layout: self.settings.layout };
+            if let Some(axes) = layout::channel_move(from, to) {
+                return Ok(self.draw(from, seed, stream)?.permute(&axes));
+            }
+        }
+        self.draw(Arrangement { shape: &self.shape()?, layout: self.settings.layout }, seed, stream)
+    }
+
+    fn draw(&self, arrangement: Arrangement, seed: u64, stream: usize) -> Result<Tensor> {
+        let Arrangement { shape, layout } = arrangement;
+        let TensorInfo { name, dtype, .. } = &self.info;
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         rng.set_stream(stream as u64);
-        let shape = self.shape()?;
-        let count = self.info.dtype.bytes_for(&shape)? / self.info.dtype.size();
+        let count = dtype.bytes_for(shape)? / dtype.size();
         let draws = std::iter::repeat_with(|| rng.random::<f64>()).take(count);
-        // Values are drawn channels last, so that both layouts get the same picture.
-        let nchw =
-            shape.len() == 4 && self.settings.layout.or(layout_of(&shape)) == Some(Layout::Nchw);
-        let drawn = if nchw { TO_NHWC.map(|axis| shape[axis]).into() } else { shape };
+        // A picture is drawn channels last, so that both layouts get the same one.
+        let is_nchw =
+            shape.len() == 4 && layout.or(Layout::of_pictures(shape)) == Some(Layout::Nchw);
+        let drawn = if is_nchw { layout::moved(shape, &TO_NHWC) } else { shape.into() };
         let range = of(&self.settings.range, &self.info).copied();
-        let tensor =
-            if self.info.dtype.integer_range().is_some() && self.info.quantization.is_none() {
-                // 0 and 1 are in every vocabulary; a mask hides nothing.
-                let usual = if self.info.name.to_lowercase().contains("mask") {
-                    [1.0, 1.0]
-                } else {
-                    [0.0, 1.0]
-                };
-                let [least, most] = range.unwrap_or(usual);
-                let values = draws.map(|draw| least + (draw * (most - least + 1.0)).floor());
-                Tensor::from_exact_values(self.info.dtype, drawn, values)
-                    .with_context(|| format!("`range` of `{}`", self.info.name))?
-            } else {
-                let [least, most] = range.unwrap_or([0.0, 1.0]);
-                self.reals(drawn, draws.map(|draw| least + draw * (most - least)))?
-            };
-        Ok(if nchw { tensor.permute(&TO_NCHW) } else { tensor })
+        let tensor = if self.info.is_plain_integer() {
+            // 0 and 1 are in every vocabulary, and a mask of ones hides nothing.
+            let known_as = self.info.partner.as_ref().unwrap_or(name);
+            let usual =
+                if known_as.to_lowercase().contains("mask") { [1.0, 1.0] } else { [0.0, 1.0] };
+            let [least, most] = range.unwrap_or(usual);
+            let values = draws.map(|draw| least + (draw * (most - least + 1.0)).floor());
+            Tensor::from_exact_values(*dtype, drawn, values)
+                .with_context(|| format!("`range` of `{name}`"))?
+        } else {
+            let [least, most] = range.unwrap_or([0.0, 1.0]);
+            self.reals(drawn, draws.map(|draw| least + draw * (most - least)))?
+        };
+        Ok(if is_nchw { tensor.permute(&TO_NCHW) } else { tensor })
     }
 
     fn shape(&self) -> Result<Vec<usize>> {
@@ -155,14 +180,24 @@ impl<'a> Target<'a> {
         if wanted.is_empty() || fits(array.shape(), wanted) {
             return Ok(array);
         }
-        let axes = layout_of(array.shape())
-            .map(|layout| if layout == Layout::Nhwc { TO_NCHW } else { TO_NHWC });
-        match axes.filter(|axes| fits(&axes.map(|axis| array.shape()[axis]), wanted)) {
-            Some(axes) => Ok(array.permute(&axes)),
-            None => bail!(
-                "it has the shape {given:?}, but the input `{}` takes {}",
-                self.info.name,
-                self.info.shape_text()
+        let mut moves = layout::moves_that_fit(array.shape(), |moved| fits(moved, wanted));
+        let pictures_layout = Layout::of_pictures(array.shape());
+        let other = |layout| if layout == Layout::Nhwc { Layout::Nchw } else { Layout::Nhwc };
+        if let Some(layout) = self.settings.layout.or(pictures_layout.map(other))
+            && moves.len() > 1
+        {
+            moves.retain(|axes| *axes == layout.move_into(axes.len()));
+        }
+        let mismatch = format!(
+            "it has the shape {given:?}, but the input `{}` takes {}",
+            self.info.name,
+            self.info.shape_text()
+        );
+        match &moves[..] {
+            [axes] => Ok(array.permute(axes)),
+            [] => bail!(mismatch),
+            _ => bail!(
+                "{mismatch}, and its channels could move either way\nhelp: set the model's `layout`"
             ),
         }
     }
@@ -172,13 +207,15 @@ impl<'a> Target<'a> {
         let shape = pixels.shape().to_vec();
         let TensorInfo { name, dtype, quantization, .. } = &self.info;
         let Settings { mean, std, .. } = self.settings;
-        if mean.is_none() && std.is_none() {
+        // A byte's 256 steps are the pixels' own. A wider quantised type takes them as reals.
+        if mean.is_none() && std.is_none() && (quantization.is_none() || dtype.size() == 1) {
             let shift = if *dtype == Dtype::Int8 { 128.0 } else { 0.0 };
             return Tensor::from_values(*dtype, shape, pixels.values().map(|pixel| pixel - shift));
         }
-        if dtype.integer_range().is_some() && quantization.is_none() {
+        if self.info.is_plain_integer() {
             bail!(
-                "the input `{name}` is plain {dtype}, which cannot hold normalised pixels\nhelp: set `mean` and `std` on the other models only"
+                "the input `{name}` is plain {dtype}, which cannot hold normalised pixels\n\
+                 help: set `mean` and `std` on the other models only"
             );
         }
         let (channels, run) = match (layout, &shape[..]) {
@@ -223,14 +260,4 @@ fn fits(shape: &[usize], declared: &[Dim]) -> bool {
             .iter()
             .zip(declared)
             .all(|(&size, dim)| matches!(dim, Dim::Open(_)) || *dim == Dim::Fixed(size))
-}
-
-/// The layout of a batch of pictures, where the shape allows only one.
-fn layout_of(shape: &[usize]) -> Option<Layout> {
-    let &[_, first, _, last] = shape else { return None };
-    match ([1, 3].contains(&first), [1, 3].contains(&last)) {
-        (true, false) => Some(Layout::Nchw),
-        (false, true) => Some(Layout::Nhwc),
-        _ => None,
-    }
 }

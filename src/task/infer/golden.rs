@@ -47,7 +47,7 @@ impl GoldenForm<Inference> for StoredInference {
     }
 
     fn restore(self, blobs: &Blobs, attachments: &Attachments) -> Result<Inference> {
-        let mut output = Inference { tensors: Vec::new(), top: Vec::new(), items: Vec::new() };
+        let mut output = Inference::default();
         match self {
             Self::Tensors { tensors } => output.tensors = restore_all(tensors, blobs, attachments)?,
             Self::Items { items } => {

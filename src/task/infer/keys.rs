@@ -3,17 +3,18 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::layout::Layout;
 use crate::input::image;
 use crate::spec::{ByName, Form, Keys, Problem, Source, Want};
 use crate::value::Dtype;
 
-const ARRAYS: Form = Form::Items(&[".npy"]);
+const ARRAYS: Form = Form::Items(&[".npy", ".npz"]);
 
 #[derive(Deserialize, JsonSchema)]
 pub struct InputKeys {
     /// a picture, or a folder or glob of them
     pub image: Option<Source>,
-    /// a .npy file, folder or glob; or a table of them by tensor name
+    /// a .npy or .npz file, folder or glob; or a table of them by tensor name
     pub npy: Option<ByName<Source>>,
     /// seeded random values
     #[serde(default)]
@@ -26,7 +27,7 @@ pub struct Settings {
     pub shape: Option<ByName<Vec<usize>>>,
     /// the element type, for a worker that does not describe its inputs
     pub dtype: Option<ByName<Dtype>>,
-    /// where a picture's channels are, when the shape does not tell
+    /// where the channels are, when the shape does not tell
     pub layout: Option<Layout>,
     /// subtracted from pixels, which run from 0 to 255
     pub mean: Option<PerChannel>,
@@ -34,18 +35,8 @@ pub struct Settings {
     pub std: Option<PerChannel>,
     /// the least and greatest random value
     pub range: Option<ByName<[f64; 2]>>,
-    /// a file of class names, one a line
+    /// a file of class names: one a line, CSV or JSON
     pub labels: Option<Source>,
-}
-
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[schemars(extend("enum" = ["nhwc", "nchw", "NHWC", "NCHW"]))]
-pub enum Layout {
-    #[serde(alias = "NHWC")]
-    Nhwc,
-    #[serde(alias = "NCHW")]
-    Nchw,
 }
 
 #[derive(Deserialize, JsonSchema)]

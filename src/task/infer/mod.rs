@@ -5,8 +5,10 @@ mod convert;
 mod feed;
 mod golden;
 mod keys;
+mod layout;
 mod output;
 mod pairing;
+mod partners;
 mod starter;
 mod tables;
 mod tolerance;
@@ -79,17 +81,22 @@ impl Task for Infer {
         tolerances: &[Tolerance],
         blobs: &Blobs,
     ) -> Finding {
-        Rules { tolerances, blobs, renamed: None, min_pass_rate: 1.0 }.compare(reference, candidate)
+        let rules =
+            Rules { tolerances, blobs, renamed: None, min_pass_rate: 1.0, layouts: [None; 2] };
+        rules.compare(reference, candidate)
     }
 
     fn parity(pair: &Pair<Inference>, tolerances: &[Tolerance]) -> Finding {
-        let rules = Rules {
-            tolerances,
-            blobs: pair.blobs,
-            renamed: Some(&pair.keys.outputs),
-            min_pass_rate: pair.keys.min_pass_rate.unwrap_or(1.0),
-        };
-        pair.compare_each(|reference, candidate| rules.compare(reference, candidate))
+        pair.compare_each(|reference, candidate| {
+            let rules = Rules {
+                tolerances,
+                blobs: pair.blobs,
+                renamed: Some(&pair.keys.outputs),
+                min_pass_rate: pair.keys.min_pass_rate.unwrap_or(1.0),
+                layouts: [reference.layout, candidate.layout],
+            };
+            rules.compare(reference, candidate)
+        })
     }
 
     fn tables(report: &Report) -> Vec<Option<Table>> {
@@ -103,6 +110,10 @@ impl Task for Infer {
 
     fn summarise(output: &Inference) -> Facts {
         output.summarise()
+    }
+
+    fn idle_settings(case: &Case<Self>) -> Vec<&'static str> {
+        if case.input.random { vec!["mean", "std"] } else { vec!["range"] }
     }
 
     /// Sizes are sorted, so that the order of inputs and of channels makes no difference.

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::feed::InputItems;
+use super::layout::Layout;
 use super::top::Ranking;
 use crate::files;
 use crate::input::labels::Labels;
@@ -18,9 +19,12 @@ use crate::value::{RawTensor, Real, TensorDigest};
 #[derive(Serialize, Deserialize)]
 pub struct RawInference {
     pub items: Vec<Vec<RawTensor>>,
+    /// Whether the model has only outputs that are no numeric tensors, such as strings.
+    #[serde(default)]
+    pub has_no_numbers: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Inference {
     /// Of the first item, where there are several.
     pub tensors: Vec<TensorDigest>,
@@ -29,6 +33,9 @@ pub struct Inference {
     /// One output for each file of a folder or glob.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub items: Vec<Item>,
+    /// The model's `layout`, where the spec gives one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -53,6 +60,15 @@ impl Inference {
         if raw.items.len() != count {
             bail!("the worker gave outputs for {} items, not {count}", raw.items.len());
         }
+        if raw.has_no_numbers {
+            return Ok(Self::default());
+        }
+        if raw.items.iter().any(Vec::is_empty) {
+            bail!(
+                "the worker gave no output tensor\n\
+                 help: return the model's outputs from the timed call"
+            );
+        }
         let labels = context.sources.file("labels").map(Labels::read).transpose()?;
         let mut items = Vec::new();
         for (input, tensors) in inputs.items.iter().zip(raw.items) {
@@ -62,7 +78,8 @@ impl Inference {
             context.warnings.push(format!("all {count} items gave the same output"));
         }
         let Item { name, tensors, top } = items[0].clone();
-        Ok(Self { tensors, top, items: if name.is_empty() { Vec::new() } else { items } })
+        let items = if name.is_empty() { Vec::new() } else { items };
+        Ok(Self { tensors, top, items, layout: inputs.layout })
     }
 
     /// Each item's tensors, by its name. A lone input is one item with no name.
@@ -95,16 +112,10 @@ impl Item {
         labels: Option<&Labels>,
         context: &mut Digestion,
     ) -> Result<Self> {
-        if raw_tensors.is_empty() {
-            bail!(
-                "the worker gave no output tensor\n\
-                 help: return the model's outputs from the timed call"
-            );
-        }
         if let Some(doubled) = raw_tensors.iter().map(|raw| &raw.name).duplicates().next() {
             bail!("the worker gave two outputs named `{doubled}`");
         }
-        let mut ranking = Ranking::new(labels);
+        let mut ranking = Ranking::new(labels, &raw_tensors);
         let mut tensors = Vec::new();
         for raw in raw_tensors {
             let tensor = raw.read()?;

@@ -47,16 +47,16 @@ impl<'a> Pairing<'a> {
             return Ok(pairing);
         }
         let all_left = names(references.iter().chain(&candidates).copied());
-        let Some(renamed) = renamed else {
+        if renamed.is_none() {
             return Err(format!("the outputs' names have changed: only one side has {all_left}"));
-        };
+        }
         let references_left = names(references.iter().copied());
         if references.len() == candidates.len() {
             let candidates_left = names(candidates.iter().copied());
             pairing.note =
                 Some(format!("{references_left} paired with {candidates_left} by position"));
             pairing.pairs.extend(references.into_iter().zip(candidates).map(<[_; 2]>::from));
-        } else if references.is_empty() || !renamed.is_empty() {
+        } else if references.is_empty() {
             pairing.note = Some(format!("not compared: {all_left}"));
         } else {
             let message = format!("{references_left} has no partner: {both}");

@@ -70,8 +70,6 @@ fn sizes(input: &TensorInfo) -> Vec<usize> {
 
 /// Each tensor's sizes and whether it holds plain integers, in an order that ignores the model's.
 fn forms(tensors: &[TensorInfo]) -> Vec<(Vec<usize>, bool)> {
-    let forms = tensors.iter().map(|tensor| {
-        (sizes(tensor), tensor.dtype.integer_range().is_some() && tensor.quantization.is_none())
-    });
+    let forms = tensors.iter().map(|tensor| (sizes(tensor), tensor.is_plain_integer()));
     forms.sorted().collect()
 }

@@ -2,24 +2,31 @@
 
 use super::output::Class;
 use crate::input::labels::Labels;
-use crate::value::{Quantization, Real, Tensor};
+use crate::value::{Quantization, RawTensor, Real, Tensor};
 
 /// Ranks the first output that is one row of scores, preferring one that the labels fit.
 pub struct Ranking<'a> {
     labels: Option<&'a Labels>,
+    /// For a detector, how many boxes it gives. A row of that length holds no classes.
+    boxes: Option<usize>,
     classes: Option<usize>,
     labelled: bool,
     top: Vec<Class>,
 }
 
 impl<'a> Ranking<'a> {
-    pub fn new(labels: Option<&'a Labels>) -> Self {
-        Self { labels, classes: None, labelled: false, top: Vec::new() }
+    pub fn new(labels: Option<&'a Labels>, outputs: &[RawTensor]) -> Self {
+        let boxes = outputs.iter().find_map(|output| match output.shape[..] {
+            [1, boxes, 4] | [boxes @ (2..), 4] => Some(boxes),
+            _ => None,
+        });
+        Self { labels, boxes, classes: None, labelled: false, top: Vec::new() }
     }
 
     pub fn offer(&mut self, tensor: &Tensor, quantization: Option<Quantization>) {
         let classes = tensor.count();
-        if self.labelled || classes < 2 || !tensor.shape().contains(&classes) {
+        let is_one_row = classes > 1 && tensor.shape().contains(&classes);
+        if self.labelled || !is_one_row || self.boxes == Some(classes) {
             return;
         }
         let names = self.labels.and_then(|labels| labels.for_classes(classes));
@@ -30,7 +37,7 @@ impl<'a> Ranking<'a> {
             |index| quantization.map_or(tensor.value(index), |q| q.real(tensor.value(index)));
         let class = |index| Class {
             index,
-            label: names.as_ref().and_then(|names| names.get(&index)).map(|&name| name.into()),
+            label: names.and_then(|names| names.get(&index)).cloned(),
             score: Real(score(index)),
         };
         self.top = crate::value::best(5, 0..classes, score).into_iter().map(class).collect();
@@ -45,6 +52,14 @@ impl<'a> Ranking<'a> {
                  so classes are shown by index",
                 labels.count()
             )),
+            (Some(labels), Some(classes)) => {
+                let named = labels.for_classes(classes).map_or(0, |names| names.len());
+                if named < classes {
+                    warnings.push(format!(
+                        "the labels name only {named} of the model's {classes} classes"
+                    ));
+                }
+            }
             (Some(_), None) => {
                 warnings.push("`labels` is unused: no output is one row of class scores".into())
             }

@@ -30,7 +30,7 @@ pub fn engine(model: impl Model + 'static) -> Box<dyn Engine> {
 
 impl Engine for Box<dyn Model> {
     fn into_workload(self: Box<Self>, data: &Payload, _: &Setup) -> Result<Box<dyn Workload>> {
-        let InputItems { items } = data.parse()?;
+        let InputItems { items, .. } = data.parse()?;
         Ok(Box::new(InferWorkload { model: *self, items, loaded: None }))
     }
 
@@ -97,6 +97,7 @@ impl Workload for InferWorkload {
             }
             items.push(self.write_outputs(index, folder)?);
         }
-        Ok(serde_json::to_value(RawInference { items })?)
+        let has_no_numbers = self.model.as_ref().signature().outputs.is_empty();
+        Ok(serde_json::to_value(RawInference { items, has_no_numbers })?)
     }
 }

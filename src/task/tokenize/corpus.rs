@@ -29,7 +29,10 @@ impl Corpus {
     /// Reads the source `corpus`, up to `samples` documents.
     pub fn gather(settings: &Settings, context: &mut Preparation) -> Result<Self> {
         let files = &context.sources.0["corpus"].files;
-        let column = settings.column.as_deref().unwrap_or("text");
+        let options = corpus::Options {
+            column: settings.column.as_deref().unwrap_or("text"),
+            quoting: settings.quoting.unwrap_or(true),
+        };
         let most = settings.samples.map_or(usize::MAX, usize::from);
         let unwritable = || format!("cannot write in {}", context.folder.display());
         let mut writer = Writer::create(context.folder).with_context(unwritable)?;
@@ -41,7 +44,7 @@ impl Corpus {
             if Kind::of(&file.path) != Kind::of(&files[0].path) {
                 of_another_kind.get_or_insert(&file.name);
             }
-            corpus::read(&file.path, column, &mut |document| {
+            corpus::read(&file.path, options, &mut context.warnings, &mut |document| {
                 writer.add(document).with_context(unwritable)?;
                 let is_full = writer.corpus.documents == most;
                 Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
@@ -60,6 +63,16 @@ impl Corpus {
                 "the corpus mixes formats, as in {} and {name}: use a glob to leave some out",
                 files[0].name
             ));
+        }
+        let has_any =
+            |kinds: &[Kind]| files.iter().any(|file| kinds.contains(&Kind::of(&file.path)));
+        if settings.quoting.is_some() && !has_any(&[Kind::Csv]) {
+            context.warnings.push("`quoting` has no effect: the corpus has no CSV".into());
+        }
+        if settings.column.is_some() && !has_any(&[Kind::Csv, Kind::Json, Kind::Parquet]) {
+            context
+                .warnings
+                .push("`column` has no effect: the corpus is read as plain text".into());
         }
         if settings.samples.is_some() && corpus.documents < most {
             context.warnings.push(format!(

@@ -35,7 +35,7 @@ const FIRST_PASS: Metric = Metric::rate("first_pass_mb_per_s", "MB/s");
 
 #[derive(Deserialize, JsonSchema)]
 pub struct InputKeys {
-    /// a file, folder or glob of Parquet, JSON lines, CSV or plain text
+    /// a file, folder or glob of Parquet, JSON, CSV or plain text
     corpus: Source,
 }
 
@@ -43,6 +43,8 @@ pub struct InputKeys {
 pub struct Settings {
     /// the column that holds the documents; by default "text"
     column: Option<String>,
+    /// whether quote marks in CSV enclose fields; by default true
+    quoting: Option<bool>,
     /// stop after this many documents
     samples: Option<NonZeroUsize>,
 }

@@ -12,6 +12,7 @@ use super::config::{Config, not_implemented};
 use super::source::Source;
 use super::text::Text;
 use crate::backend::candle::archive::{Archive, Entry, damaged};
+use crate::value::Table;
 
 /// The parts of a tensor's name in GGUF, and what Hugging Face calls them.
 const NAMES: [(&str, &str); 12] = [
@@ -36,7 +37,7 @@ const END_TOKENS: [&str; 6] =
 /// Reads a GGUF file's header. A `tokenizer` takes the place of the file's own.
 pub fn read(path: &Path, tokenizer: Option<&Path>) -> Result<Source> {
     let content = Content::read(&mut BufReader::new(File::open(path)?))
-        .map_err(|cause| damaged(path, format!("it is not whole GGUF ({cause})")))?;
+        .map_err(|cause| explain_header(path, &cause.to_string()))?;
     let mut weights = Archive::default();
     for (name, info) in &content.tensor_infos {
         let offset = content.tensor_data_offset.saturating_add(info.offset);
@@ -51,6 +52,33 @@ pub fn read(path: &Path, tokenizer: Option<&Path>) -> Result<Source> {
     let metadata: Value =
         content.metadata.into_iter().map(|(key, field)| (key, to_json(field))).collect();
     to_source(&metadata, weights, tokenizer).with_context(|| path.display().to_string())
+}
+
+/// candle gives a tensor of a kind that it does not know only as a number, in its message.
+fn explain_header(path: &Path, cause: &str) -> anyhow::Error {
+    let number =
+        cause.lines().next().and_then(|line| line.strip_prefix("unknown dtype for tensor "));
+    let kind = match number {
+        Some("16") => "IQ2_XXS",
+        Some("17") => "IQ2_XS",
+        Some("18") => "IQ3_XXS",
+        Some("19") => "IQ1_S",
+        Some("20") => "IQ4_NL",
+        Some("21") => "IQ3_S",
+        Some("22") => "IQ2_S",
+        Some("23") => "IQ4_XS",
+        Some("29") => "IQ1_M",
+        Some("34") => "TQ1_0",
+        Some("35") => "TQ2_0",
+        Some("39") => "MXFP4",
+        Some(other) => other,
+        None => return damaged(path, format!("it is not whole GGUF ({cause})")),
+    };
+    anyhow::anyhow!(
+        "{} has tensors of the kind {kind}, which is not implemented\n\
+         help: use a Q8_0 or Q4_0 file, or measure it with llama.cpp in a worker",
+        path.display()
+    )
 }
 
 fn to_source(metadata: &Value, mut weights: Archive, tokenizer: Option<&Path>) -> Result<Source> {
@@ -79,11 +107,10 @@ fn to_source(metadata: &Value, mut weights: Archive, tokenizer: Option<&Path>) -
     let text = Text {
         tokenizer,
         template: metadata["tokenizer.chat_template"].as_str().map(Into::into),
-        start_text: special_token_text(metadata, "bos").into(),
-        end_text: special_token_text(metadata, "eos").into(),
+        special_tokens: special_tokens(metadata),
         end_tokens: end_tokens(metadata),
     };
-    Ok(Source { config, weights, text, interleaved: family == "llama" })
+    Ok(Source { config, weights, text, interleaved: family == "llama", notes: Vec::new() })
 }
 
 /// The value of `prefix.key`, which is `null` if the file has none.
@@ -157,10 +184,18 @@ fn special_token_id(metadata: &Value, role: &str) -> Option<u64> {
     tokenizer_field(metadata, &format!("{role}_token_id")).as_u64()
 }
 
-/// The text of the token that has a role, which is empty if there is no such token.
-fn special_token_text<'a>(metadata: &'a Value, role: &str) -> &'a str {
-    let tokens = tokenizer_field(metadata, "tokens");
-    special_token_id(metadata, role).and_then(|id| tokens[id as usize].as_str()).unwrap_or("")
+fn special_token_text<'a>(metadata: &'a Value, role: &str) -> Option<&'a str> {
+    let id = special_token_id(metadata, role)?;
+    tokenizer_field(metadata, "tokens")[id as usize].as_str()
+}
+
+/// The texts of the tokens that have roles, under the names that chat templates use.
+fn special_tokens(metadata: &Value) -> Table {
+    let roles = [("bos", "bos"), ("eos", "eos"), ("unknown", "unk"), ("padding", "pad")];
+    let texts = roles.into_iter().filter_map(|(role, name)| {
+        Some((format!("{name}_token"), special_token_text(metadata, role)?.into()))
+    });
+    texts.collect()
 }
 
 fn end_tokens(metadata: &Value) -> Vec<u32> {
@@ -275,7 +310,7 @@ fn added_tokens(metadata: &Value, vocabulary: &[&str]) -> Vec<Value> {
 
 /// The post-processor that puts the start token before a text.
 fn start_token_processor(metadata: &Value) -> Value {
-    let start = special_token_text(metadata, "bos");
+    let start = special_token_text(metadata, "bos").unwrap_or("");
     let start_id = tokenizer_field(metadata, "bos_token_id");
     let sequence = |id: &str| json!({ "Sequence": { "id": id, "type_id": 0 } });
     json!({

@@ -5,11 +5,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde_json::Value;
 
-use super::super::matrix::LowRankUpdate;
+use super::super::matrix::{LowRankUpdate, Raw};
 use super::config::{is_set, not_implemented, set_keys};
 use super::source::read_json;
+use super::weights::EMBEDDING;
 use crate::backend::candle::ADAPTER_FILES;
 use crate::backend::candle::archive::Archive;
+
+/// PEFT puts this before each module's name.
+const PREFIX: &str = "base_model.model";
 
 /// Each of these makes the update something other than `scale · B · A` on the stored weights.
 const NOT_IMPLEMENTED: [&str; 14] = [
@@ -59,6 +63,15 @@ impl Adapter {
         self.weights.entry(&tensor_name(module, 'A')).is_some()
     }
 
+    /// Takes the adapter's own copy of a module's matrix, which replaces the model's. PEFT saves
+    /// one for the embedding and the head, whose vocabulary training may have changed.
+    pub fn take_base(&mut self, module: &str, shape: [usize; 2]) -> Result<Option<Raw>> {
+        let names = ["base_layer.weight", "weight"].map(|part| format!("{PREFIX}.{module}.{part}"));
+        let saved = names.iter().find(|name| self.weights.entry(name).is_some());
+        let base = saved.map(|name| self.weights.take(name, &shape)).transpose();
+        base.map_err(|cause| self.does_not_fit(cause))
+    }
+
     /// Takes the update for a module's matrix of this shape, if there is one. It is already scaled.
     pub fn take(&mut self, module: &str, shape: [usize; 2]) -> Result<Option<LowRankUpdate>> {
         self.read_update(module, shape).map_err(|cause| self.does_not_fit(cause))
@@ -82,6 +95,14 @@ impl Adapter {
             (true, Some(false)) => bail!("it has a tensor for {module}, and does not target it"),
             (false, _) => return Ok(None),
             (true, _) => {}
+        }
+        // An embedding's two factors are stored transposed.
+        if module == EMBEDDING {
+            let up = self.weights.take(&tensor_name(module, 'A'), &[self.rank, rows])?.tensor()?;
+            let down =
+                self.weights.take(&tensor_name(module, 'B'), &[columns, self.rank])?.tensor()?;
+            let up = (up.t()?.contiguous()? * self.scale)?;
+            return Ok(Some(LowRankUpdate { up, down: down.t()?.contiguous()? }));
         }
         let up = self.weights.take(&tensor_name(module, 'B'), &[rows, self.rank])?.tensor()?;
         let down = self.weights.take(&tensor_name(module, 'A'), &[self.rank, columns])?.tensor()?;
@@ -139,5 +160,8 @@ fn rank_and_scale(config: &Value) -> Result<(usize, f64)> {
 }
 
 fn tensor_name(module: &str, side: char) -> String {
-    format!("base_model.model.{module}.lora_{side}.weight")
+    if module == EMBEDDING {
+        return format!("{PREFIX}.{module}.lora_embedding_{side}");
+    }
+    format!("{PREFIX}.{module}.lora_{side}.weight")
 }

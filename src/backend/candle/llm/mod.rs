@@ -1,5 +1,6 @@
 //! Language models of the Llama family and Qwen2. Start at [`Llm`].
 
+mod chat;
 mod config;
 mod gguf;
 mod lora;
@@ -72,7 +73,7 @@ impl Llm {
         variant: &Variant,
         gpu: Option<Device>,
     ) -> Result<(Self, Vec<String>)> {
-        let Source { config, weights, text, interleaved } = if path.is_dir() {
+        let Source { config, weights, text, interleaved, mut notes } = if path.is_dir() {
             source::read_folder(path, tokenizer)?
         } else {
             gguf::read(path, tokenizer)?
@@ -108,7 +109,7 @@ impl Llm {
         }
         let norm = reader.norm("model.norm")?;
 
-        let mut notes = reader.finish()?;
+        notes.extend(reader.finish()?);
         if cpu_layers > 0 {
             notes.push(format!("the CPU's work ran on {}", Isa::describe(Isa::best())));
         }

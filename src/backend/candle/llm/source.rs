@@ -6,9 +6,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use serde_json::Value;
 
-use super::config::Config;
+use super::config::{Config, set_keys};
 use super::text::Text;
 use crate::backend::candle::archive::Archive;
 use crate::backend::candle::{SHARD_INDEX, WHOLE_WEIGHTS};
@@ -22,6 +23,8 @@ pub struct Source {
     pub text: Text,
     /// Whether the rows of queries and keys are ordered for rotating neighbours, not halves.
     pub interleaved: bool,
+    /// For the report.
+    pub notes: Vec<String>,
 }
 
 /// Reads a JSON file, and names it in any error.
@@ -48,11 +51,11 @@ pub fn read_folder(folder: &Path, tokenizer: Option<&Path>) -> Result<Source> {
     let text = Text {
         tokenizer: Text::read_tokenizer(tokenizer.unwrap_or(&folder.join("tokenizer.json")))?,
         template,
-        start_text: special_token("bos_token", &settings, &special_tokens),
-        end_text: special_token("eos_token", &settings, &special_tokens),
+        special_tokens: token_texts(&special_tokens).chain(token_texts(&settings)).collect(),
         end_tokens: end_tokens(&json).chain(end_tokens(&generation)).collect(),
     };
-    Ok(Source { config, weights, text, interleaved: false })
+    let notes = Vec::from_iter(unapplied_settings_note(&generation));
+    Ok(Source { config, weights, text, interleaved: false, notes })
 }
 
 /// A file that is absent reads as `null`.
@@ -94,12 +97,31 @@ fn chat_template(folder: &Path, settings: &Value) -> Result<Option<String>> {
     Ok(template.map(Into::into))
 }
 
-/// Either file may give a token's text, as a string or as the `content` of a table.
-fn special_token(name: &str, settings: &Value, special_tokens: &Value) -> String {
-    let text = [&settings[name], &special_tokens[name]]
-        .into_iter()
-        .find_map(|token| token.as_str().or(token["content"].as_str()));
-    text.unwrap_or("").to_owned()
+/// A file may give a special token's text as a string, or as the `content` of a table.
+fn token_texts(file: &Value) -> impl Iterator<Item = (String, Value)> {
+    let tokens = set_keys(file).filter(|(name, _)| name.ends_with("_token"));
+    tokens.filter_map(|(name, token)| {
+        Some((name.clone(), token.as_str().or(token["content"].as_str())?.into()))
+    })
+}
+
+/// Names what transformers' `generate` would take from the model's own file, and we do not.
+fn unapplied_settings_note(generation: &Value) -> Option<String> {
+    let changes_tokens = |(key, value): &(&String, &Value)| match key.as_str() {
+        "repetition_penalty" | "num_beams" | "typical_p" => value.as_f64() != Some(1.0),
+        "top_k" | "min_p" | "no_repeat_ngram_size" | "min_new_tokens" => {
+            value.as_f64() != Some(0.0)
+        }
+        "suppress_tokens" | "begin_suppress_tokens" | "bad_words_ids" | "sequence_bias" => true,
+        _ => false,
+    };
+    let settings = set_keys(generation).filter(changes_tokens).map(|(key, _)| key).join("`, `");
+    (!settings.is_empty()).then(|| {
+        format!(
+            "generation_config.json sets `{settings}`, which is not applied: \
+             transformers' own `generate` may give other tokens"
+        )
+    })
 }
 
 /// A config gives one end token, or a list of them.

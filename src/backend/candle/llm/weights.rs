@@ -12,7 +12,7 @@ use crate::backend::candle::archive::Archive;
 use crate::backend::candle::kernels::rows;
 use crate::backend::candle::matrix::{Matrix, Place, Raw, floats};
 
-const EMBEDDING: &str = "model.embed_tokens";
+pub const EMBEDDING: &str = "model.embed_tokens";
 const HEAD: &str = "lm_head";
 
 /// Projections of one input, side by side. Those of one kind are a single product.
@@ -81,6 +81,8 @@ pub struct Reader<'a> {
     /// The modules that `quantize` does not fit, by their width.
     unquantised: IndexMap<usize, Vec<String>>,
     any_quantised: bool,
+    /// Each change that was made to the kind of a matrix which the file has quantised.
+    converted: IndexSet<String>,
 }
 
 impl<'a> Reader<'a> {
@@ -93,13 +95,25 @@ impl<'a> Reader<'a> {
         storage: Storage,
     ) -> Self {
         let unquantised = IndexMap::new();
-        Self { config, archive, adapter, interleaved, storage, unquantised, any_quantised: false }
+        Self {
+            config,
+            archive,
+            adapter,
+            interleaved,
+            storage,
+            unquantised,
+            any_quantised: false,
+            converted: IndexSet::new(),
+        }
     }
 
     /// Reads the embedding, and the output matrix unless that is the same one.
     pub fn embedding_and_head(&mut self, head_place: &Place) -> Result<(Matrix, Option<Matrix>)> {
         let shape = [self.config.vocabulary, self.config.width];
-        let adapted = self.adapter.as_ref().is_some_and(|adapter| adapter.updates(HEAD));
+        let adapted = self
+            .adapter
+            .as_ref()
+            .is_some_and(|adapter| adapter.updates(HEAD) || adapter.updates(EMBEDDING));
         let shared = self.config.tied && !adapted && head_place.device().is_cpu();
         // A tied head that has an update or a device of its own reads the embedding's bytes again.
         if self.config.tied
@@ -110,6 +124,10 @@ impl<'a> Reader<'a> {
         }
         let embedding = Matrix::new(&self.matrix(EMBEDDING, shape)?, &Place::cpu())?;
         if shared {
+            // The adapter's copy of a tied head is its copy of the embedding.
+            if let Some(adapter) = &mut self.adapter {
+                adapter.take_base(HEAD, shape)?;
+            }
             return Ok((embedding, None));
         }
         let head = Matrix::new(&self.matrix(HEAD, shape)?, head_place)?;
@@ -152,13 +170,19 @@ impl<'a> Reader<'a> {
         if let Some(adapter) = self.adapter {
             adapter.finish()?;
         }
-        let notes: Vec<String> = self
+        let mut notes: Vec<String> = self
             .unquantised
             .iter()
             .map(|(&width, modules)| unquantised_note(width, modules))
             .collect();
         if self.storage.quantize.is_some() && !self.any_quantised {
             bail!("`quantize` fits no matrix of this model: {}", notes.join("; "));
+        }
+        if !self.converted.is_empty() {
+            notes.push(format!(
+                "the file's quantised matrices were converted {}, so these are not the file's own figures",
+                Vec::from_iter(self.converted).join(" and ")
+            ));
         }
         Ok(notes)
     }
@@ -205,11 +229,13 @@ impl<'a> Reader<'a> {
         let mut raw = self.archive.take(&format!("{module}.weight"), &shape)?;
         let row_bytes = raw.row_bytes();
         raw.bytes = self.deinterleave(module, raw.bytes, row_bytes);
-        let update = match &mut self.adapter {
-            Some(adapter) => adapter.take(module, shape)?,
-            None => None,
-        };
-        let mut kind = self.storage.dtype.unwrap_or(raw.kind);
+        let stored_kind = raw.kind;
+        let mut update = None;
+        if let Some(adapter) = &mut self.adapter {
+            raw = adapter.take_base(module, shape)?.unwrap_or(raw);
+            update = adapter.take(module, shape)?;
+        }
+        let mut kind = self.storage.dtype.unwrap_or(stored_kind);
         if let Some(quantised) = self.storage.quantize {
             if raw.columns.is_multiple_of(quantised.block_size()) {
                 kind = quantised;
@@ -217,6 +243,9 @@ impl<'a> Reader<'a> {
             } else {
                 self.unquantised.entry(raw.columns).or_default().push(module.into());
             }
+        }
+        if stored_kind.block_size() > 1 && kind != stored_kind {
+            self.converted.insert(format!("from {stored_kind:?} to {kind:?}"));
         }
         raw.convert(kind, update)
     }

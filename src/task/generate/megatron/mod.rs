@@ -1,27 +1,42 @@
 //! Megatron-LM's rules for comparing two inference results. Start at [`Comparison`].
 
+mod config;
+mod fields;
 mod results;
 
-use itertools::Itertools;
 use serde_json::Value;
 
-use super::compare;
 use super::tolerance::Tolerance;
 use crate::check::speed::Band;
 use crate::report::{Check, CheckKind, Finding, Verdict};
 use crate::spec::{Bands, Key, Problem, ToleranceKeys};
 use crate::text::short;
 use crate::value::MetricKind;
+pub use config::gated_fields;
 pub use results::Results;
 use results::{Figure, Request};
 
 const THROUGHPUT: &str = "throughput";
 const MEMORY: &str = "mem-max-allocated-bytes";
-const REQUEST_FIELDS: [&str; 3] = ["generated_tokens", "logprobs", "generated_text"];
+const PREFILL_COUNT: &str = "lifetime_prefill_token_count";
 
-/// What `--metrics` may name.
-pub const METRICS: [&str; 5] =
-    [REQUEST_FIELDS[0], REQUEST_FIELDS[1], REQUEST_FIELDS[2], THROUGHPUT, MEMORY];
+/// These are gated wherever the golden has them, unless fields are named.
+const REQUEST_FIELDS: [&str; 4] =
+    ["generated_tokens", "logprobs", "generated_text", fields::ROUTING];
+
+/// These are gated only when they are named.
+const FURTHER_REQUEST_FIELDS: [&str; 5] = [
+    "prompt_logprobs",
+    "generated_logprobs",
+    "top_n_logprobs",
+    "prompt_top_n_logprobs",
+    "generated_top_n_logprobs",
+];
+
+/// Every field that can be gated.
+pub fn metrics() -> Vec<&'static str> {
+    [&REQUEST_FIELDS[..], &[THROUGHPUT, MEMORY], &FURTHER_REQUEST_FIELDS, &[PREFILL_COUNT]].concat()
+}
 
 /// What comparing a golden file with a current one found.
 pub struct Comparison {
@@ -36,25 +51,29 @@ impl Comparison {
         golden: &Results,
         current: &Results,
         metrics: &[String],
+        allows_subset: bool,
         tolerance: &ToleranceKeys,
     ) -> Result<Self, Problem> {
         let logprobs = tolerance.for_task::<Tolerance>(&Key::of(&["tolerance"]))?.logprobs();
         let mut comparison =
             Self { checks: Vec::new(), warnings: Vec::new(), metrics: metrics.into() };
-        comparison.request_ids(golden, current);
+        comparison.request_ids(golden, current, allows_subset);
         comparison.figures(golden, current, Bands::of(&[tolerance]));
         for (id, reference) in &golden.requests {
             if let Some(candidate) = current.requests.get(id) {
                 comparison.request(id, reference, candidate, logprobs);
             }
         }
-        comparison.absent_metrics();
         comparison.counters(golden, current);
+        comparison.absent_metrics();
         Ok(comparison)
     }
 
     fn is_asked(&self, field: &str) -> bool {
-        self.metrics.is_empty() || self.metrics.iter().any(|metric| metric == field)
+        if self.metrics.is_empty() {
+            return !FURTHER_REQUEST_FIELDS.contains(&field) && field != PREFILL_COUNT;
+        }
+        self.metrics.iter().any(|metric| metric == field)
     }
 
     fn has_checked(&self, field: &str) -> bool {
@@ -65,8 +84,8 @@ impl Comparison {
         self.checks.push(finding.into_check(CheckKind::Field(field.into()), subject));
     }
 
-    /// The current requests must be some or all of the golden's.
-    fn request_ids(&mut self, golden: &Results, current: &Results) {
+    /// The current requests must be the golden's, or some of them if a subset is allowed.
+    fn request_ids(&mut self, golden: &Results, current: &Results, allows_subset: bool) {
         let extra = only_in(current, golden);
         let missing = only_in(golden, current);
         let [all, left] = [golden, current].map(|results| results.requests.len());
@@ -76,8 +95,14 @@ impl Comparison {
             let missing = missing.join(", ");
             let message =
                 format!("the current file lacks request {missing}: {left} of {all} are left");
-            self.warnings.push(message.clone());
-            Finding::new(if left == 0 { Verdict::Fail } else { Verdict::Skipped }, message)
+            if left == 0 {
+                Finding::fail(message)
+            } else if allows_subset {
+                self.warnings.push(message.clone());
+                Finding::new(Verdict::Skipped, message)
+            } else {
+                Finding::fail(message + "; if that is meant, add --subset")
+            }
         } else {
             return;
         };
@@ -96,14 +121,15 @@ impl Comparison {
     }
 
     fn request(&mut self, id: &str, reference: &Request, candidate: &Request, tolerance: f64) {
-        if !REQUEST_FIELDS.iter().any(|field| self.is_asked(field)) {
+        let all_fields = REQUEST_FIELDS.into_iter().chain(FURTHER_REQUEST_FIELDS);
+        let asked: Vec<_> = all_fields.filter(|field| self.is_asked(field)).collect();
+        if asked.is_empty() {
             return;
         }
         let subject = format!("request {id}");
         let checks_before = self.checks.len();
-        let findings = compare_fields(reference, candidate, tolerance);
-        for (field, finding) in REQUEST_FIELDS.into_iter().zip(findings) {
-            if let Some(finding) = finding.filter(|_| self.is_asked(field)) {
+        for field in asked {
+            if let Some(finding) = fields::compare(field, reference, candidate, tolerance) {
                 self.add(field, &subject, finding);
             }
         }
@@ -114,11 +140,17 @@ impl Comparison {
     }
 
     fn absent_metrics(&mut self) {
-        let has_compared = METRICS.iter().any(|field| self.has_checked(field));
-        let verdict = if has_compared { Verdict::Skipped } else { Verdict::Fail };
+        let known = metrics();
+        let has_compared = known.iter().any(|field| self.has_checked(field));
         for metric in self.metrics.clone() {
-            if !self.has_checked(&metric) {
-                let message = format!("--metrics names {metric}, and there was none to compare");
+            if !known.contains(&metric.as_str()) {
+                let message = format!("{metric} is to be gated, and runner has no rule for it");
+                self.add(&metric, "", Finding::fail(message + ": name the others with --metrics"));
+            } else if !self.has_checked(&metric) {
+                // Megatron-LM's test insists on these two, and passes over the others.
+                let is_needed = !has_compared || [MEMORY, PREFILL_COUNT].contains(&metric.as_str());
+                let verdict = if is_needed { Verdict::Fail } else { Verdict::Skipped };
+                let message = format!("{metric} is to be gated, and there was none to compare");
                 self.add(&metric, "", Finding::new(verdict, message));
             }
         }
@@ -127,8 +159,12 @@ impl Comparison {
     fn counters(&mut self, golden: &Results, current: &Results) {
         for (name, reference) in &golden.counters {
             let candidate = current.counters.get(name);
-            if reference.is_number() && candidate != Some(reference) {
-                let candidate = candidate.map_or("none".into(), Value::to_string);
+            let is_same = candidate == Some(reference);
+            let candidate = candidate.map_or("none".into(), Value::to_string);
+            if name == PREFILL_COUNT && self.is_asked(name) {
+                let message = format!("expected {reference}, got {candidate}");
+                self.add(name, "", Finding::judged(is_same, message));
+            } else if reference.is_number() && !is_same {
                 self.warnings.push(format!(
                     "the counter {name} differs, and is not gated: \
                      expected {reference}, got {candidate}"
@@ -170,37 +206,4 @@ fn compare_figure(name: &str, reference: Figure, candidate: Option<Figure>, band
         message += ": if that is a real gain, bless again by updating the golden";
     }
     Finding::judged(passed, message).values(reference, candidate)
-}
-
-/// A finding for each of [`REQUEST_FIELDS`] that the golden has.
-fn compare_fields(
-    reference: &Request,
-    candidate: &Request,
-    tolerance: f64,
-) -> [Option<Finding>; 3] {
-    [
-        compare_field(&reference.generated_tokens, &candidate.generated_tokens, |one, other| {
-            compare::tokens(REQUEST_FIELDS[0], one, other)
-        }),
-        compare_field(&reference.logprobs, &candidate.logprobs, |one, other| {
-            compare::logprobs(one, other, tolerance)
-        }),
-        compare_field(&reference.generated_text, &candidate.generated_text, |one, other| {
-            let shorter = one.chars().count().min(other.chars().count());
-            let [one, other] = [one, other].map(|text| text.chars().take(shorter).join(""));
-            compare::text(&one, &other)
-        }),
-    ]
-}
-
-fn compare_field<T>(
-    reference: &Option<T>,
-    candidate: &Option<T>,
-    compare: impl Fn(&T, &T) -> Finding,
-) -> Option<Finding> {
-    let reference = reference.as_ref()?;
-    Some(match candidate {
-        Some(candidate) => compare(reference, candidate),
-        None => Finding::fail("the golden has it, and the current request does not"),
-    })
 }

@@ -1,15 +1,14 @@
 //! Reads one of Megatron-LM's inference result files. Start at [`Results`].
 
 use std::path::Path;
-use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
-use regex::{Captures, Regex};
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{MEMORY, REQUEST_FIELDS, THROUGHPUT};
+use crate::input::python_json;
 use crate::value::{Real, Table, axis_text};
 use crate::{files, stats};
 
@@ -31,6 +30,15 @@ pub struct Request {
     pub generated_tokens: Option<Vec<i64>>,
     pub logprobs: Option<Vec<Real>>,
     pub generated_text: Option<String>,
+    #[serde(flatten)]
+    pub others: Table,
+}
+
+impl Request {
+    /// One of its other fields, unless that is null.
+    pub fn other(&self, field: &str) -> Option<&Value> {
+        self.others.get(field).filter(|value| !value.is_null())
+    }
 }
 
 #[derive(Deserialize)]
@@ -100,16 +108,8 @@ fn is_neutral(value: &Value) -> bool {
     value.is_number() || value.as_object().is_some_and(Table::is_empty)
 }
 
-/// Python writes `NaN` and `Infinity` bare, which is not JSON. Inside strings they stay as they are.
 fn quote_non_finite(text: &str) -> String {
-    static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#""(?:[^"\\]|\\.)*"|(NaN|-?Infinity)"#).expect("the pattern is valid")
-    });
-    TOKEN
-        .replace_all(text, |found: &Captures| {
-            found.get(1).map_or_else(|| found[0].into(), |bare| format!("\"{}\"", bare.as_str()))
-        })
-        .into()
+    python_json::replace_non_finite(text, |bare| format!("\"{bare}\""))
 }
 
 /// A list's first entry is the warm-up. For memory alone, a single entry is kept.

@@ -3,6 +3,8 @@
 //! Free-running outputs part at the first differing token, and say nothing after it. So both
 //! models are asked what they would have predicted at each step of the reference's output.
 
+mod decoding;
+
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -12,7 +14,7 @@ use super::compare;
 use super::output::Generation;
 use super::tolerance::Tolerance;
 use crate::check::parity::{Pair, Side};
-use crate::report::Finding;
+use crate::report::{Finding, Verdict};
 use crate::stats::mean;
 use crate::text::short;
 use crate::value::{Better, Dtype, RawTensor, Real, Tensor, best};
@@ -38,7 +40,9 @@ pub struct Scores {
 }
 
 pub fn compare(pair: &Pair<Generation>, tolerance: Tolerance) -> Finding {
-    let scores = match [&pair.reference, &pair.candidate].map(|side| ask_scores(pair, side)) {
+    let scores = match [&pair.reference, &pair.candidate]
+        .map(|side| ask_scores(pair, side, pair.reference.outputs[0]))
+    {
         [Ok(reference), Ok(candidate)] => [reference, candidate],
         [Err(cause), _] | [_, Err(cause)] => {
             return Finding::fail(format!("scoring failed: {cause:#}"));
@@ -50,12 +54,26 @@ pub fn compare(pair: &Pair<Generation>, tolerance: Tolerance) -> Finding {
             compare::compare(reference, candidate, tolerance.logprobs())
         });
     }
-    compare_scored(pair.reference.outputs[0], pair.candidate.outputs[0], scores, tolerance)
+    let finding =
+        compare_scored(pair.reference.outputs[0], pair.candidate.outputs[0], scores, tolerance);
+    if !finding.passed() {
+        return finding;
+    }
+    match pair.candidate.outputs.iter().try_for_each(|output| decoding::check(pair, output)) {
+        Ok(()) => finding,
+        Err(fault) => {
+            Finding { verdict: Verdict::Fail, ..finding }.suffixed(&format!("; but {fault:#}"))
+        }
+    }
 }
 
-/// Has one side score the reference's tokens. Returns `None` from a worker that cannot.
-fn ask_scores(pair: &Pair<Generation>, side: &Side<Generation>) -> Result<Option<Tensor>> {
-    let Generation { prompt_tokens, generated_tokens, .. } = pair.reference.outputs[0].clone();
+/// Has one side score a generation's tokens. Returns `None` from a worker that cannot.
+fn ask_scores(
+    pair: &Pair<Generation>,
+    side: &Side<Generation>,
+    generation: &Generation,
+) -> Result<Option<Tensor>> {
+    let Generation { prompt_tokens, generated_tokens, .. } = generation.clone();
     let arguments = serde_json::to_value(Score { prompt_tokens, tokens: generated_tokens })?;
     let answer = pair.workers.ask(side.label, Score::ACTION, serde_json::from_value(arguments)?);
     let scores = answer.and_then(|answer| {

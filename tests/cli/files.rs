@@ -1,0 +1,234 @@
+//! Ordinary files that are easy to misread. Each folder of `tests/fixtures/files` has a README with
+//! what an independent reference gives.
+
+use serde_json::{Value, json};
+
+use crate::support::{Project, Ran, capped, cell, failed, has, list, root, text};
+
+fn case(name: &str) -> Project {
+    let project = Project::new("");
+    Ran::of(
+        project
+            .program("cp")
+            .arg("-r")
+            .arg(root(&format!("tests/fixtures/files/{name}/.")))
+            .arg("."),
+    )
+    .code(0);
+    project
+}
+
+fn warnings(report: &Value) -> String {
+    text(&report["warnings"])
+}
+
+fn corpus(name: &str) -> Project {
+    Project::new(&format!(
+        "task = 'tokenize'\nmodels.m = {{ backend = 'tiktoken', encoding = 'gpt2' }}\ninputs.x.corpus = '{name}'"
+    ))
+}
+
+/// Checks the report's counts against Python's tiktoken on a list of texts.
+#[track_caller]
+fn has_documents(project: &Project, report: &Value, texts: &str) {
+    let code = format!(
+        "texts = [t.encode('utf-16', 'surrogatepass').decode('utf-16', 'replace') for t in {texts}]\nprint([len(texts), len(''.join(texts).encode())])"
+    );
+    let output = &cell(report, "m")["output"];
+    assert_eq!(format!("[{}, {}]", output["documents"], output["bytes"]), project.python(&code));
+}
+
+#[test]
+fn twins_agree_across_renaming_channel_order_and_quantised_types() {
+    for name in ["channels-last-1d-random", "channels-last-output", "int16-picture"] {
+        case(name).run("--verify", 0);
+    }
+    has(
+        &warnings(&case("inputs-renamed").run("--verify", 0)),
+        &["by position", "`args_0` gets the data of `query`"],
+    );
+}
+
+#[test]
+fn arrays_named_for_the_reference_feed_a_candidate_that_names_them_otherwise() {
+    let project = Project::new(
+        "task = 'infer'\nmodels.a = { backend = 'onnx', path = 'a.onnx' }\nmodels.b = { backend = 'onnx', path = 'b.onnx' }\n\
+         parity = [{ reference = 'a', candidate = 'b' }]\ninputs.table.npy = { p = 'p.npy', q = 'q.npy' }\n\
+         inputs.archive.npy = 'both.npz'\ninputs.random.random = true",
+    );
+    project.python(
+        "import models
+models.save('a.onnx', 'g (float[2] p, float[2] q) => (float[2] y) { y = Sub(p, q) }')
+models.save('b.onnx', 'g (float[2] in_q, float[2] x_p) => (float[2] y) { y = Sub(x_p, in_q) }')
+np.save('p.npy', [5.0, 9.0]); np.save('q.npy', [1.0, 2.0]); np.savez_compressed('both.npz', q=[1.0, 2.0], p=[5.0, 9.0])",
+    );
+
+    let report = project.run("--verify", 0);
+    for id in ["a/table", "b/table", "a/archive", "b/archive"] {
+        assert_eq!(cell(&report, id)["output"]["top"][0]["score"], 7.0, "{id}");
+    }
+    project.python("np.savez('both.npz', p=[5.0, 9.0], r=[1.0, 2.0])");
+    failed(&project.run("--verify", 1), "a/archive", &["no array for the input `q`", "`p`, `r`"]);
+}
+
+#[test]
+fn a_shape_that_hides_its_channel_order_fails_with_advice_until_layouts_are_set() {
+    let project = Project::new(
+        "task = 'infer'\nmodels.a = { backend = 'onnx', path = 'a.onnx' }\nmodels.b = { backend = 'onnx', path = 'b.onnx' }\n\
+         parity = [{ reference = 'a', candidate = 'b' }]\ninputs.x.random = true",
+    );
+    project.python(
+        "import models
+for name, axis in [('a', 1), ('b', 2)]:
+    models.save(name + '.onnx', 'g (float[1, 4, 4] x) => (float[1, 4, 4] y) { y = Softmax<axis = %d>(x) }' % axis)",
+    );
+
+    project.runner("spec.toml --verify").code(1).says(&["set each one's `layout`"]);
+    project.run("--verify --set models.a.layout=nchw --set models.b.layout=nhwc", 0);
+}
+
+#[test]
+fn a_signature_is_chosen_by_its_key_or_else_all_are_named() {
+    let project = case("several-signatures");
+    let choose = |key: &str| {
+        format!("--verify --set models.before.signature={key} --set models.after.signature={key}")
+    };
+
+    has(
+        &warnings(&project.run("--verify", 0)),
+        &["`reset`, `serving_default`", "only `reset` ran"],
+    );
+    let report = project.run(&choose("serving_default"), 1);
+    assert_eq!(
+        [&cell(&report, "after")["status"], &report["checks"][0]["verdict"]],
+        ["ok", "fail"]
+    );
+    failed(
+        &project.run(&choose("serve"), 1),
+        "after",
+        &["no signature `serve`", "`serving_default`"],
+    );
+}
+
+#[test]
+fn a_model_with_only_strings_to_give_is_timed_and_passes_no_parity() {
+    let project = case("zipmap-string-labels");
+    let report = project.run("--processes 2", 0);
+    has(&text(&cell(&report, "trees")["notes"]), &["neither reported nor checked"]);
+
+    let twin = "[models.twin]\nbackend = 'onnx'\npath = 'm.onnx'\n[[parity]]\nreference = 'trees'\ncandidate = 'twin'";
+    project.write("spec.toml", project.read("spec.toml") + twin);
+    project.runner("spec.toml --verify").code(1).says(&["nothing to compare"]);
+}
+
+#[test]
+fn a_folder_counts_the_files_that_it_passes_over() {
+    let project = corpus("texts");
+    project.write("texts/a.txt", "one").write("texts/b.md", "two").write("texts/.DS_Store", "");
+
+    has(&warnings(&project.run("--verify", 0)), &["1 of the 2 files", "b.md"]);
+}
+
+#[test]
+fn json_is_read_as_python_writes_it_in_lines_or_as_an_array() {
+    let records = r"[{'text': 'cut \ud83d', 'n': float('nan')}, {'text': float('nan')}, {'text': 'NaN \\ud83d 😀'}]";
+    for code in ["json.dumps(records, indent=1)", r"'\n'.join(map(json.dumps, records))"] {
+        let project = corpus("c.json");
+        project.python(&format!("records = {records}\nopen('c.json', 'w').write({code})"));
+
+        has_documents(&project, &project.run("--verify", 0), r"['cut \ud83d', 'NaN \\ud83d 😀']");
+    }
+}
+
+#[test]
+fn stray_quotes_in_a_tsv_are_warned_of_and_can_be_switched_off() {
+    let project = corpus("c.tsv");
+    project.write("c.tsv", "id\ttext\n1\t\"Good\n2\tfine\n3\tbad\"\n");
+
+    has(&warnings(&project.run("--verify", 0)), &["line 2", "`quoting = false`"]);
+    let report = project.run("--verify --set inputs.x.quoting=false", 0);
+    has_documents(&project, &report, r#"['"Good', 'fine', 'bad"']"#);
+    assert!(!warnings(&report).contains("quot"));
+}
+
+#[test]
+fn a_file_that_is_not_read_is_named_for_what_it_is() {
+    let project = corpus("c.arrow");
+    project.python(
+        "import pyarrow as pa
+table = pa.table({'text': ['a']})
+with pa.ipc.new_stream('c.arrow', table.schema) as stream: stream.write(table)",
+    );
+    failed(&project.run("--verify", 1), "m", &["an Arrow file", "Parquet"]);
+
+    let model = "--set models.m={backend='tokenizers',path='${ROOT}/tests/fixtures/files/sentencepiece.model'}";
+    let report = project.write("c.arrow", "text").run(&format!("--verify {model}"), 1);
+    failed(&report, "m", &["a SentencePiece model", "tokenizer.json"]);
+}
+
+#[test]
+fn a_csv_row_or_npy_header_past_its_limit_is_refused_under_a_memory_cap() {
+    let project = corpus("c.csv.gz");
+    project.python("import gzip\nopen('c.csv.gz', 'wb').write(gzip.compress(b'text\\n') + gzip.compress(b'a' * (1 << 24)) * 320)");
+    capped(&project, "spec.toml").code(1).complains(&["over the limit of 1 GiB"]);
+
+    let project = Project::scripted("", &[("m", "")]);
+    project.write("x.npy", b"\x93NUMPY\x02\x00\xFF\xFF\xFF\xFF{'descr'");
+    capped(&project, "spec.toml --set 'inputs.x={npy=\"x.npy\"}'")
+        .code(1)
+        .complains(&["header is over the limit"]);
+}
+
+#[test]
+fn labels_may_be_json_or_csv_and_numbered_ones_must_reach_the_last_class() {
+    let project =
+        Project::scripted("run.processes = 1", &[("m", "options.values = [0.1, 0.2, 0.7]")]);
+    let run = |name: &str, labels: &str| {
+        project.write(name, labels).run(&format!("--set infer.labels={name}"), 0)
+    };
+
+    for (name, labels) in [
+        ("l.json", r#"["a", "b", "c"]"#),
+        ("l.json", r#"{"2": "c", "0": "a", "1": "b"}"#),
+        ("l.json", r#"{"c": 2, "a": 0, "b": 1}"#),
+        ("l.json", r#"{"0": ["n1", "a"], "1": ["n2", "b"], "2": ["n3", "c"]}"#),
+        ("l.json", r#"{"model_type": "vit", "id2label": {"0": "a", "1": "b", "2": "c"}}"#),
+        ("l.csv", "index,mid,display_name\r\n0,/m/0,\"a, b\"\r\n1,/m/1,b\r\n2,/m/2,c\r\n"),
+        ("l.csv", "c;2\nb;1\na;0"),
+        ("l.csv", "label\na\nb\nc"),
+        ("l.csv", "a\nb\nc"),
+    ] {
+        assert_eq!(cell(&run(name, labels), "m")["output"]["top"][0]["label"], "c", "{labels}");
+    }
+    has(&warnings(&run("l.txt", "0 a\n2 c")), &["only 2 of the model's 3"]);
+    let report = run("l.txt", "0 b\n1 c");
+    has(&warnings(&report), &["3 classes", "2 labels"]);
+    assert!(
+        list(&cell(&report, "m")["output"]["top"]).iter().all(|class| class["label"].is_null())
+    );
+}
+
+#[test]
+fn a_detectors_slots_are_not_named_as_classes() {
+    assert_eq!(
+        cell(&case("detector-labels").run("--verify", 0), "detector")["output"]["top"],
+        json!([])
+    );
+}
+
+#[test]
+fn an_adapter_on_the_head_gives_pefts_tokens() {
+    let report = case("lora-on-head").run("--verify", 0);
+
+    let expected = [&[104; 10][..], &[163, 116]].concat();
+    assert_eq!(cell(&report, "m")["output"]["generated_tokens"], json!(expected));
+}
+
+#[test]
+fn an_added_token_gains_no_space() {
+    let project = case("added-token-gains-a-space");
+    let expected =
+        project.python("print(hashlib.sha256(np.uint32([2, 3, 31, 4]).tobytes()).hexdigest())");
+
+    assert_eq!(cell(&project.run("--verify", 0), "m")["output"]["sha256"], expected);
+}

@@ -1,0 +1,163 @@
+//! No rule passes what it cannot judge, no key is ignored in silence, and no summary hides a failure.
+
+use crate::support::{Project, has, python_worker};
+
+const PARITY: &str = "run.processes = 1\n[[parity]]\nreference = 'a'\ncandidate = 'b'";
+
+fn pair(parity: &str, a: &str, b: &str) -> Project {
+    let [a, b] = [a, b].map(|options| format!("options = {{ {options} }}"));
+    Project::scripted(&format!("{PARITY}\n{parity}"), &[("a", &a), ("b", &b)])
+}
+
+#[test]
+fn a_rule_that_does_not_suit_the_data_gives_way_to_one_that_does() {
+    let ids = |values: &str| format!("values = {values}, tensors = [{{ dtype = 'int64' }}]");
+    for (tolerance, a, b) in [
+        ("cosine = 0.999", "values = [0.001]".into(), "values = [950]".into()),
+        ("top_k = 2", "values = [1, 2]".into(), "values = [9, 7]".into()),
+        ("cosine = 0.999", ids("[3000, 3001]"), ids("[3002, 3003]")),
+        ("", "values = [1e-6, 2e-6]".into(), "values = [0, 0]".into()),
+    ] {
+        let parity = format!("tolerance = {{ {tolerance} }}");
+        pair(&parity, &a, &b).run("", 1);
+        pair(&parity, &a, &a).run("", 0);
+    }
+    pair("tolerance.atol = 5", "values = [1, 2]", "values = [0, 0]")
+        .runner("spec.toml")
+        .code(0)
+        .complains(&["even zeros would pass"]);
+}
+
+#[test]
+fn identical_rows_of_zeros_pass_every_rule() {
+    let zeros = "values = [0, 0, 0]";
+    for tolerance in ["cosine = 0.999", "top_k = 1", "atol = 0"] {
+        pair(&format!("tolerance.{tolerance}"), zeros, zeros).run("", 0);
+    }
+}
+
+#[test]
+fn naming_one_pair_of_outputs_excuses_no_other() {
+    let a = "tensors = [{ name = 'p' }, { name = 'q' }, { name = 'r' }]";
+    let b = "tensors = [{ name = 'z' }, { name = 'w' }]";
+
+    pair("outputs.p = 'z'", a, b).runner("spec.toml").code(1).says(&["no partner"]);
+}
+
+#[test]
+fn a_failure_never_advises_a_tolerance_that_would_pass_anything() {
+    let ran = pair("", "values = [1, -1]", "values = [-1, 1]").runner("spec.toml").code(1);
+
+    assert!(!ran.stdout.contains("would pass"), "{}", ran.stdout);
+}
+
+#[test]
+fn a_key_or_pattern_with_no_effect_is_named_by_every_command() {
+    let project = pair("tolerance = { throughput.slower = 0.1, logprobs = 1 }", "", "");
+    let flags =
+        "--set models.b.tolerance.atol=1 --set inputs.x.mean=1 --only a --only b --only int-8";
+    let idle = ["tolerance.throughput", "logprobs", "models.b.tolerance.atol", "mean", "int-8"];
+
+    for command in ["spec.toml", "plan spec.toml"] {
+        project.runner(&format!("{command} {flags}")).code(0).complains(&idle);
+    }
+}
+
+#[test]
+fn a_tolerance_for_an_output_that_the_pair_lacks_fails_even_beside_a_skipped_model() {
+    let project = pair("tolerance.outputs.why.atol = 0", "", "");
+    let absent = "[models.tpu]\nbackend = 'worker'\ncommand = ['no-such-program']\noptional = true";
+    project.write("spec.toml", project.read("spec.toml") + absent);
+
+    project.runner("spec.toml").code(1).says(&["names why"]);
+}
+
+#[test]
+fn verify_checks_a_limit_that_is_no_matter_of_speed() {
+    let limits = "limit = [{ metric = 'accuracy', min = 0.9 }, { metric = 'fps', min = 1e9 }]";
+    let project = Project::scripted(limits, &[("m", "options.figures.metrics.accuracy = 0.5")]);
+
+    project.run("--verify", 1);
+    project.run("--verify --set limit.0.min=0.4", 0);
+}
+
+#[test]
+fn an_optional_model_is_excused_only_for_what_is_missing() {
+    let sha256 = "0".repeat(64);
+    let file =
+        format!("files.w = {{ url = 'http://127.0.0.1:9/w', path = 'w', sha256 = '{sha256}' }}");
+    let project = Project::scripted("", &[("a", ""), ("b", &format!("optional = true\n{file}"))]);
+
+    project.run("--offline", 0);
+    project.write("w", "other").runner("spec.toml --offline").code(1).complains(&["sha256"]);
+}
+
+#[test]
+fn one_local_file_never_stands_for_two_addresses() {
+    let [a, b] =
+        ["old", "new"].map(|folder| format!("files.w = 'http://127.0.0.1:9/{folder}/w.bin'"));
+    let project = Project::scripted(PARITY, &[("a", &a), ("b", &b)]);
+    project.write("copies/w.bin", "weights");
+
+    crate::support::Ran::of(project.command("spec.toml --offline").env("RUNNER_ASSETS", "copies"))
+        .code(1)
+        .complains(&["would stand for both"]);
+}
+
+#[test]
+fn the_first_line_of_every_output_says_what_failed() {
+    let project = pair("", "", "ms = 0.5, values = [9, 9]");
+    let ran = project.runner("spec.toml --format md,json,comment").code(1);
+    let compared = project.runner("compare reports/spec.json reports/spec.json").stdout;
+
+    for output in [
+        ran.stdout,
+        compared,
+        project.read("reports/spec.md"),
+        project.read("reports/spec.comment.md"),
+    ] {
+        has(&output.lines().next().unwrap().to_lowercase(), &["fail"]);
+    }
+}
+
+#[test]
+fn no_green_file_is_left_beside_a_failing_run() {
+    let project = pair("", "", "");
+    project.run("--format json,junit", 0);
+
+    project.run("--set models.b.options.values=[9,9]", 1);
+    has(&project.read("reports/spec.junit.xml"), &["failures=\"1\""]);
+    project.run("--format json,junit", 0);
+    project.runner("spec.toml --set models.b.files.w=absent").code(1);
+    assert!(!project.path("reports/spec.junit.xml").exists());
+}
+
+#[test]
+fn a_candidate_that_scores_well_and_decodes_badly_fails() {
+    let scores = "scores = [[-0.1, -3, -3], [-0.1, -3, -3]]";
+    let model = |tokens: &str, text: &str| {
+        let output =
+            format!("prompt_tokens = [1], generated_tokens = {tokens}, logprobs = [-0.1, -0.1]");
+        format!("options = {{ {scores}, output = {{ {output}, generated_text = '{text}' }} }}")
+    };
+    for (tokens, text, code) in [("[0, 0]", "aa", 0), ("[0, 2]", "ac", 1), ("[0, 0]", "zz", 1)] {
+        let project = Project::scripted(
+            PARITY,
+            &[("a", &model("[0, 0]", "aa")), ("b", &model(tokens, text))],
+        );
+        let spec = project.read("spec.toml").replace("'infer'", "'generate'");
+
+        project.write("spec.toml", spec.replace("random = true", "prompt = 'x'")).run("", code);
+    }
+}
+
+#[test]
+fn marks_that_turn_text_around_are_replaced() {
+    let project =
+        python_worker("", "random = true", "def load(cell):\n    raise ValueError('a\\u2067b')");
+
+    let ran = project.runner("spec.toml").code(1);
+    assert!(
+        ![ran.stdout, ran.stderr, project.read("reports/spec.md")].concat().contains('\u{2067}')
+    );
+}
