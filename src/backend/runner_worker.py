@@ -269,7 +269,9 @@ def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -
     output = write_output(model, cell, timer.result, request["output_folder"])
     earlier_outputs = timer.earlier_outputs(output)
     _send("output", output=output, earlier_outputs=earlier_outputs, code=_imported_files())
-    (model.method("close") or (lambda: None))()
+    close = model.method("close")
+    if close:
+        close()
 
 
 def _score(model: _Model, request: dict[str, Any]) -> None:
