@@ -22,6 +22,8 @@ mod stats;
 
 mod value;
 
+mod quality;
+
 mod text;
 
 mod console;

@@ -11,6 +11,9 @@ use statrs::distribution::{ContinuousCDF, StudentsT};
 
 pub type Interval = [f64; 2];
 
+/// A normal variable is within this many standard deviations of its mean 95 times in 100.
+pub const NORMAL_QUANTILE: f64 = 1.959_963_984_540_054;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Latency {
     pub mean: f64,

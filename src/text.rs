@@ -57,9 +57,26 @@ pub fn speedup(ratio: f64, ends: Option<Interval>) -> String {
             Some(percent) => format!("the same to within {percent} % ({})", interval(both)),
             None => format!("no clear difference ({})", interval(both)),
         },
-        Some(both) => format!("{}× ({})", number(ratio), interval(both)),
-        None => format!("{}×", number(ratio)),
+        _ => {
+            let (factor, ends) = at_least_one(ratio, ends);
+            let direction = if is_slower(ratio) { " slower" } else { "" };
+            let ends = ends.map(|both| format!(" ({})", interval(both))).unwrap_or_default();
+            format!("{}×{direction}{ends}", number(factor))
+        }
     }
+}
+
+/// Whether a speed-up is below 1 by enough to show in three digits.
+pub fn is_slower(ratio: f64) -> bool {
+    ratio < 0.995
+}
+
+/// A speed-up and its interval; or, for a slow-down, how many times slower it is.
+pub fn at_least_one(ratio: f64, ends: Option<Interval>) -> (f64, Option<Interval>) {
+    if !is_slower(ratio) {
+        return (ratio, ends);
+    }
+    (ratio.recip(), ends.map(|[low, high]| [high.recip(), low.recip()]))
 }
 
 /// Such as `1 cell` or `3 processes`.

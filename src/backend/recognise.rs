@@ -6,9 +6,9 @@ use anyhow::{Result, bail};
 
 use super::candle::ARCHITECTURES;
 use crate::assets::{self, Store};
-use crate::files;
 use crate::spec::{Form, Source};
 use crate::task::{StarterModel, generate, infer, speech, tokenize};
+use crate::{console, files};
 
 /// The files that are taken for models when none is named.
 pub const FILE_ENDINGS: [&str; 4] = [".onnx", ".tflite", ".gguf", "tokenizer.json"];
@@ -70,7 +70,8 @@ fn recognise_folder(source: &str, store: &mut Store) -> Result<Vec<StarterModel>
     let name = model_name(Path::new(source).file_name());
     let config =
         find(&format!("{source}/config.json"), store).and_then(|file| files::read_json(&file.path));
-    if config.is_ok_and(|config| ARCHITECTURES.iter().any(|known| config["model_type"] == *known)) {
+    let config = config.unwrap_or_default();
+    if ARCHITECTURES.iter().any(|known| config["model_type"] == *known) {
         return Ok(vec![StarterModel {
             name,
             task: generate::NAME,
@@ -85,6 +86,15 @@ fn recognise_folder(source: &str, store: &mut Store) -> Result<Vec<StarterModel>
         let inner = format!("{source}/{inner}");
         match find(&inner, store) {
             Ok(_) => {
+                if inner.ends_with("tokenizer.json")
+                    && let Some(kind) = config["model_type"].as_str()
+                {
+                    console::say(&format!(
+                        "note: {source} is a language model of the kind `{kind}`, which is not built \
+                         in, so init passes over it and takes only its tokenizer\n\
+                         help: export it to ONNX, or run it through a worker: see docs/workers.md"
+                    ));
+                }
                 let models = recognise(&inner, store)?.into_iter();
                 return Ok(models
                     .map(|model| StarterModel { name: name.clone(), ..model })

@@ -543,7 +543,7 @@ def _listed(values: Any) -> list[Any]:
     return list(values.tolist() if hasattr(values, "tolist") else values)
 
 
-_OUTPUTS = {
+_OUTPUTS: dict[str, Callable[[_Model, Cell, Any, str], Any]] = {
     "infer": _infer_output,
     "tokenize": _tokenize_output,
     "generate": _generate_output,

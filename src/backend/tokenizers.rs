@@ -46,10 +46,12 @@ fn pick(names: &[String]) -> Result<Vec<String>> {
 #[cfg(feature = "tokenizers")]
 mod engine {
     use std::cell::RefCell;
+    use std::collections::HashMap;
 
     use anyhow::{Context, Error, Result, anyhow, bail};
     use serde::Deserialize;
     use serde_json::Value;
+    use serde_json::value::RawValue;
     use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
 
     use crate::backend::Loaded;
@@ -89,19 +91,39 @@ mod engine {
         let why = format!(
             "tokenizers 1.0 cannot take this file ({refusal}), so it ran on 0.23, which is far slower"
         );
+        let outline = serde_json::from_str::<Outline>(&json).ok();
+        let unknown_id = outline.and_then(|outline| outline.model.unknown_id());
         Ok((
-            tokenize::engine(legacy),
+            tokenize::engine(Legacy { tokenizer: legacy, unknown_id }),
             Runtime::of("tokenizers", "0.23.2").with_note(NOTE).with_note(&why),
         ))
     }
 
-    /// The parts of a `tokenizer.json` that say whether the 1.0 line gets it right.
+    /// The parts of a `tokenizer.json` that are looked at before a library reads it.
     #[derive(Deserialize)]
-    struct Outline {
+    struct Outline<'a> {
         #[serde(default)]
         added_tokens: Vec<AddedToken>,
         #[serde(default)]
         pre_tokenizer: Value,
+        #[serde(borrow)]
+        model: ModelOutline<'a>,
+    }
+
+    /// A Unigram model gives its unknown token's id, and any other its text.
+    #[derive(Deserialize)]
+    struct ModelOutline<'a> {
+        unk_id: Option<u32>,
+        unk_token: Option<String>,
+        #[serde(borrow)]
+        vocab: &'a RawValue,
+    }
+
+    impl ModelOutline<'_> {
+        fn unknown_id(&self) -> Option<u32> {
+            let Some(token) = &self.unk_token else { return self.unk_id };
+            serde_json::from_str::<HashMap<String, u32>>(self.vocab.get()).ok()?.remove(token)
+        }
     }
 
     #[derive(Deserialize)]
@@ -110,7 +132,7 @@ mod engine {
         special: bool,
     }
 
-    impl Outline {
+    impl Outline<'_> {
         /// 1.0.0-rc.3 adds a pre-tokenizer's leading space before it looks for the added tokens
         /// that are matched on normalised text. Every other version adds it after.
         fn adds_a_space_before_added_tokens(&self) -> bool {
@@ -130,11 +152,13 @@ mod engine {
         /// `None` only while it is being replaced, so that two never count towards peak memory.
         tokenizer: Option<PipelineTokenizer>,
         options: EncodeOptions,
+        unknown_id: Option<u32>,
     }
 
     impl Current {
         fn new(json: &str) -> Result<Self> {
-            if serde_json::from_str::<Outline>(json)?.adds_a_space_before_added_tokens() {
+            let outline: Outline = serde_json::from_str(json)?;
+            if outline.adds_a_space_before_added_tokens() {
                 bail!("it would put a stray space before the added tokens");
             }
             let options = EncodeOptions {
@@ -143,14 +167,22 @@ mod engine {
                 padding: Override::Off,
                 truncation: Override::Off,
             };
-            let mut current =
-                Self { json: tokenizers::canonicalize_str(json)?, tokenizer: None, options };
+            let mut current = Self {
+                json: tokenizers::canonicalize_str(json)?,
+                tokenizer: None,
+                options,
+                unknown_id: outline.model.unknown_id(),
+            };
             current.forget()?;
             Ok(current)
         }
     }
 
     impl Tokenizer for Current {
+        fn unknown_id(&self) -> Option<u32> {
+            self.unknown_id
+        }
+
         /// The crate has no way to empty its cache, so the tokenizer is built anew.
         fn forget(&mut self) -> Result<()> {
             self.tokenizer = None;
@@ -175,22 +207,31 @@ mod engine {
         }
     }
 
-    impl Tokenizer for tokenizers_legacy::Tokenizer {
+    struct Legacy {
+        tokenizer: tokenizers_legacy::Tokenizer,
+        unknown_id: Option<u32>,
+    }
+
+    impl Tokenizer for Legacy {
+        fn unknown_id(&self) -> Option<u32> {
+            self.unknown_id
+        }
+
         fn forget(&mut self) -> Result<()> {
             // BPE can be emptied in place; any other model only through a copy.
-            if let tokenizers_legacy::ModelWrapper::BPE(model) = self.get_model() {
+            if let tokenizers_legacy::ModelWrapper::BPE(model) = self.tokenizer.get_model() {
                 model.clear_cache();
             } else {
-                let mut model = self.get_model().clone();
+                let mut model = self.tokenizer.get_model().clone();
                 model.clear_cache();
-                self.with_model(model);
+                self.tokenizer.with_model(model);
             }
             Ok(())
         }
 
         fn encode(&self, _: usize, document: &str, ids: &mut Vec<u32>) -> Result<()> {
             ids.extend_from_slice(
-                self.encode_fast(document, false).map_err(Error::from_boxed)?.get_ids(),
+                self.tokenizer.encode_fast(document, false).map_err(Error::from_boxed)?.get_ids(),
             );
             Ok(())
         }

@@ -4,8 +4,10 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::Evidence;
+use super::quality::{self, Bound};
 use super::speed::{self, Band, Figure};
-use crate::report::{Check, CheckKind, Finding, MeasuredCell, Verdict, speedup};
+use crate::quality::CHANGE_SUFFIX;
+use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Verdict, speedup};
 use crate::spec::Limit;
 use crate::stats::{Estimate, Latency};
 use crate::text::short;
@@ -23,17 +25,22 @@ pub fn latency_figure(metric: &str) -> Option<&'static str> {
 }
 
 /// A cell that a limit applies to.
-pub struct Target<'a> {
-    pub label: &'a Label,
-    /// For a speed-up, the baseline's cell that it is over.
-    pub base: Option<&'a Label>,
+struct Target<'a> {
+    label: &'a Label,
+    /// For a speed-up or a change in quality, the baseline's cell that it is against.
+    base: Option<&'a Label>,
 }
 
-/// The cells among `labels` that a limit applies to.
-pub fn targets<'a>(limit: &Limit, baseline: &str, labels: &[&'a Label]) -> Vec<Target<'a>> {
+/// The cells of the spec that a limit applies to.
+fn targets<'a>(limit: &Limit, baseline: &str, evidence: &Evidence<'a>) -> Vec<Target<'a>> {
+    let labels = &evidence.labels;
     let current = labels.iter().copied().filter(|label| label.base_of.is_none());
     let selected = current.filter(|label| label.matches(&limit.selector));
-    if limit.metric != SPEEDUP {
+    // A worker may report a figure of its own under any name.
+    let mut measured = evidence.chosen().filter_map(Cell::measured);
+    let is_change = limit.metric.ends_with(CHANGE_SUFFIX)
+        && measured.all(|cell| cell.figure(&limit.metric).is_none());
+    if limit.metric != SPEEDUP && !is_change {
         return selected.map(|label| Target { label, base: None }).collect();
     }
     let mut bases = WorkIndex::of(baseline, labels);
@@ -52,7 +59,7 @@ pub fn targets<'a>(limit: &Limit, baseline: &str, labels: &[&'a Label]) -> Vec<T
 pub fn checks(limits: &[Limit], baseline: &str, evidence: &Evidence) -> Vec<Check> {
     let mut checks = Vec::new();
     for limit in limits {
-        let targets = targets(limit, baseline, &evidence.labels);
+        let targets = targets(limit, baseline, evidence);
         if targets.is_empty() {
             let message = format!(
                 "no cell that matches {} has a {}, so there was nothing to check",
@@ -93,12 +100,19 @@ fn judge(limit: &Limit, target: &Target, evidence: &Evidence) -> Result<Finding,
         (Some(min), None) => (format!("at least {min}"), json!(min)),
         (None, max) => (format!("at most {}", band.max), json!(max)),
     };
+    let name = &limit.metric;
+    let bound = Bound { metric: name, band, words: &bounds };
     if let Some(base) = target.base {
-        let finding = judge_speedup(target.label, base, band, &bounds, evidence)?;
+        let finding = match name.strip_suffix(CHANGE_SUFFIX) {
+            Some(metric) => judge_change(metric, [target.label, base], &bound, evidence)?,
+            None => judge_speedup(target.label, base, band, &bounds, evidence)?,
+        };
         return Ok(Finding { expected, ..finding });
     }
-    let name = &limit.metric;
     let cell = evidence.measured(target.label)?;
+    if let Some(own) = cell.quality.get(name) {
+        return Ok(Finding { expected, ..quality::judge(own, &bound) });
+    }
     match read(cell, name, evidence) {
         Some(Reading::Noisy(figure)) => {
             let finding = speed::finding(name, figure, band, &bounds, cell.processes.len());
@@ -109,6 +123,23 @@ fn judge(limit: &Limit, target: &Target, evidence: &Evidence) -> Result<Finding,
             Ok(Finding::judged(band.contains(value), message).values(expected, value))
         }
         None => Err(Finding::fail(format!("the cell has no {name}"))),
+    }
+}
+
+/// Holds the change in one metric, from the second cell to the first, against a limit.
+fn judge_change(
+    metric: &str,
+    labels: [&Label; 2],
+    bound: &Bound,
+    evidence: &Evidence,
+) -> Result<Finding, Finding> {
+    let [cell, base] = evidence.both_measured(labels)?;
+    let id = &base.label.id;
+    match cell.quality_changes.get(id).and_then(|changes| changes.get(metric)) {
+        Some(change) => Ok(quality::judge_change(change, bound)),
+        None => Err(Finding::fail(format!(
+            "it and {id} have no {metric} on the same items, from the same run"
+        ))),
     }
 }
 

@@ -10,6 +10,7 @@
 pub mod base;
 pub mod limit;
 pub mod parity;
+mod quality;
 pub mod speed;
 pub mod tensor;
 

@@ -47,6 +47,9 @@ pub enum Command {
         /// .onnx, .tflite, .gguf or tokenizer.json files, model folders, or hf:// [default: the files here]
         #[arg(value_name = "MODEL")]
         models: Vec<String>,
+        /// Your own pictures or text to run on: a file, folder or glob
+        #[arg(long, value_name = "PATH")]
+        data: Option<String>,
         /// The spec goes to NAME.toml, which must not exist
         #[arg(long, default_value = "runner")]
         name: String,

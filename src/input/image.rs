@@ -1,15 +1,11 @@
-//! Picture files to upright 8-bit pixels of a given size.
+//! Picture files to upright 8-bit pixels.
 
 use std::io::Cursor;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
-use fast_image_resize::images::Image;
-use fast_image_resize::{FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
-
-use crate::value::{Dtype, Tensor};
 
 pub const ENDINGS: &[&str] =
     &[".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"];
@@ -63,25 +59,4 @@ fn jpeg_is_whole(bytes: &[u8]) -> bool {
             [] => return false,
         };
     }
-}
-
-/// A uint8 tensor of `[height, width, channels]`, for one or three channels.
-///
-/// The resize is Pillow's bilinear: when shrinking, the filter widens, so it is antialiased.
-pub fn pixels(picture: RgbImage, [height, width, channels]: [usize; 3]) -> Result<Tensor> {
-    Dtype::Uint8.bytes_for(&[height, width, 3])?;
-    let source =
-        Image::from_vec_u8(picture.width(), picture.height(), picture.into_raw(), PixelType::U8x3)?;
-    let mut target = Image::new(width.try_into()?, height.try_into()?, PixelType::U8x3);
-    let options = ResizeOptions::new().resize_alg(ResizeAlg::Convolution(FilterType::Bilinear));
-    Resizer::new().resize(&source, &mut target, &options)?;
-    let mut bytes = target.into_vec();
-    if channels == 1 {
-        // ITU-R BT.601 luma.
-        let luma = |&[r, g, b]: &[u8; 3]| {
-            (299 * u32::from(r) + 587 * u32::from(g) + 114 * u32::from(b) + 500) / 1000
-        };
-        bytes = bytes.as_chunks().0.iter().map(|pixel| luma(pixel) as u8).collect();
-    }
-    Tensor::new(Dtype::Uint8, vec![height, width, channels], bytes)
 }

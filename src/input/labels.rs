@@ -1,6 +1,6 @@
 //! A classifier's labels file: lines, CSV or JSON, with or without indices. Start at [`Labels`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -41,8 +41,9 @@ impl Labels {
         Ok(Self { readings })
     }
 
-    pub fn count(&self) -> usize {
-        self.readings[0].len()
+    /// The names by index, where the number of classes is not known.
+    pub fn likeliest(&self) -> &Names {
+        &self.readings[0]
     }
 
     /// The names by index, or `None` if they do not fit a model with this many classes: a file
@@ -52,6 +53,45 @@ impl Labels {
             names.contains_key(&0) && names.keys().next_back() == Some(&(classes - 1))
         })
     }
+}
+
+/// Finds classes by name.
+pub struct LabelIndex {
+    by_whole_name: HashMap<String, Vec<usize>>,
+    /// ImageNet's labels list synonyms, and may start with a WordNet id.
+    by_part: HashMap<String, Vec<usize>>,
+}
+
+impl LabelIndex {
+    pub fn new(names: &Names) -> Self {
+        let mut parts = Vec::new();
+        for (&index, name) in names {
+            let (id, synonyms) = match name.split_once(' ') {
+                Some((id, rest)) if is_wordnet_id(id) => (Some(id), rest),
+                _ => (None, name.as_str()),
+            };
+            parts.extend(synonyms.split(',').chain(id).map(|part| (loosely(part), index)).unique());
+        }
+        let whole_names = names.iter().map(|(&index, name)| (loosely(name), index));
+        Self {
+            by_whole_name: whole_names.into_group_map(),
+            by_part: parts.into_iter().into_group_map(),
+        }
+    }
+
+    /// Every class that goes by this name, whatever its case, and with `_` for a space.
+    pub fn find(&self, name: &str) -> &[usize] {
+        let name = loosely(name);
+        self.by_whole_name.get(&name).or(self.by_part.get(&name)).map_or(&[], Vec::as_slice)
+    }
+}
+
+fn loosely(name: &str) -> String {
+    name.trim().to_lowercase().replace('_', " ")
+}
+
+fn is_wordnet_id(word: &str) -> bool {
+    word.len() == 9 && word.strip_prefix('n').is_some_and(|digits| digits.parse::<u32>().is_ok())
 }
 
 fn in_order<'a>(names: impl IntoIterator<Item = &'a str>) -> Names {

@@ -1,10 +1,10 @@
-//! The one sentence that a report opens with.
+//! The answer that a report opens with.
 
 use itertools::Itertools;
 
 use crate::report::speedup::{self, Row};
-use crate::report::{Report, Status, Verdict};
-use crate::stats::Interval;
+use crate::report::{ModelVerdict, Report, Status, Verdict, decision};
+use crate::stats::{Estimate, Interval};
 use crate::text::{self, count, number};
 
 /// What did not pass, if anything, and then what was measured.
@@ -46,9 +46,10 @@ fn finding(report: &Report) -> String {
     if report.is_empty_shard() {
         return "No cell fell to this shard, because compared cells stay together.".into();
     }
-    let rows = speedup::rows(&report.measured());
-    let of_baseline = rows.iter().find(|row| row[0].label.model == report.baseline);
-    let Some(first) = of_baseline.or(rows.first()) else { return "No cell ran.".into() };
+    let rows = decision::best_rows(report);
+    let Some((model, best)) = rows.get_key_value(report.baseline.as_str()).or(rows.first()) else {
+        return "No cell ran.".into();
+    };
     if report.verify {
         return "Outputs only were checked, in one call a cell: this run says nothing about speed."
             .into();
@@ -56,34 +57,48 @@ fn finding(report: &Report) -> String {
     if let Some(sentence) = against_base(report) {
         return sentence;
     }
-    let model = &first[0].label.model;
-    // Only cells that do the same work can be ranked, so the free axes stay at their first values.
-    let (own, others): (Vec<&Row>, Vec<&Row>) = rows
+    let own = speedup::rows(&report.measured());
+    let own = own
         .iter()
-        .filter(|row| same_work(row, first))
-        .partition(|row| row[0].label.model == *model);
-    let best = speedup::fastest(own.iter().copied()).unwrap_or(first);
-    let rival = speedup::fastest(others.into_iter());
-    let fewest_threads = own.iter().min_by_key(|row| threads(row));
-    let comparison = match (rival, fewest_threads) {
-        (Some(rival), _) if own.len() > 1 => {
-            compare(rival, best, &format!("{}, its best thread count", name(best)))
-        }
-        (Some(rival), _) => compare(rival, best, &name(best)),
-        (None, Some(fewest)) if fewest[0].label != best[0].label => {
-            compare(best, fewest, &format!("on {}", count(threads(fewest), "thread")))
-        }
-        (None, _) => None,
+        .filter(|row| row[0].label.id_without_threads() == best[0].label.id_without_threads());
+    let own = own.collect_vec();
+    let best_name = match own.len() {
+        1 => name(best),
+        _ => format!("{}, its best thread count", name(best)),
     };
-    let mut sentence = comparison.unwrap_or_else(|| alone(best));
-    if rival.is_none() && report.cells.iter().any(|cell| cell.label().model != *model) {
-        sentence += "; no other model has a result to compare";
+    // A model that failed, or may have, is never held up as the one to choose.
+    for verdict in [ModelVerdict::Pass, ModelVerdict::Unchecked] {
+        let rivals =
+            report.decision.iter().filter(|row| row.verdict == verdict && row.model != *model);
+        let rival = speedup::fastest(rivals.filter_map(|row| rows.get(row.model.as_str())));
+        if let Some(rival) = rival
+            && let Some(sentence) = compare(rival, best, &best_name)
+        {
+            return format!("{sentence}. {}", standing(verdict, rival, best));
+        }
     }
-    sentence + "."
+    let fewest =
+        own.iter().min_by_key(|row| threads(row)).filter(|row| threads(row) != threads(best));
+    let scaling =
+        fewest.and_then(|row| compare(best, row, &format!("on {}", count(threads(row), "thread"))));
+    let sentence = scaling.unwrap_or_else(|| alone(best));
+    match (report.decision.len(), rows.len()) {
+        (1, _) => format!("{sentence}."),
+        (_, 1) => format!("{sentence}; no other model has a result to compare."),
+        _ => format!("{sentence}; no other model has passed."),
+    }
 }
 
-fn same_work(row: &Row, other: &Row) -> bool {
-    row.iter().cartesian_product(other).any(|(cell, other)| cell.label.same_work(&other.label))
+/// What the checks say of the best of the baseline's rivals.
+fn standing(verdict: ModelVerdict, rival: &Row, baseline: &Row) -> String {
+    let model = &rival[0].label.model;
+    let ratio = speedup::of(rival, baseline).map(Estimate::exp);
+    let is_faster = ratio.is_some_and(|(ratio, ends)| ratio > 1.0 && !text::includes_one(ends));
+    match verdict {
+        ModelVerdict::Pass if is_faster => "It is the fastest model that passed.".into(),
+        ModelVerdict::Pass => format!("{model} passed."),
+        _ => format!("{model} was not checked."),
+    }
 }
 
 fn threads(row: &Row) -> usize {
@@ -92,14 +107,17 @@ fn threads(row: &Row) -> usize {
 
 fn compare(row: &Row, base: &Row, base_name: &str) -> Option<String> {
     let (ratio, ends) = speedup::of(row, base)?.exp();
+    let unclear = ends.filter(|_| text::includes_one(ends));
+    let is_slower = unclear.is_none() && text::is_slower(ratio);
+    let (ratio, ends) = if is_slower { text::at_least_one(ratio, ends) } else { (ratio, ends) };
     let mut evidence = describe_interval(ends);
     if row.iter().cartesian_product(base).any(|(cell, other)| cell.ran_unlike(other)) {
         evidence += "; on unlike machines";
     }
     let name = name(row);
     let ratio = number(ratio);
-    let unclear = ends.filter(|_| text::includes_one(ends));
     Some(match unclear.map(text::same_to_within) {
+        None if is_slower => format!("{name} is {ratio}× slower than {base_name} ({evidence})"),
         None => format!("{name} is {ratio}× as fast as {base_name} ({evidence})"),
         Some(Some(percent)) => format!(
             "{name} is as fast as {base_name}, to within {percent} % ({ratio}×, {evidence})"

@@ -4,6 +4,7 @@
 
 mod charts;
 mod comparison;
+mod decision;
 mod headline;
 mod history;
 mod sheet;
@@ -105,17 +106,16 @@ impl<'a> Renderer<'a> {
     }
 }
 
-/// The answer, the main table, whatever did not pass, and the verdict.
+/// The answer, the decision, the main table, whatever did not pass, and the verdict.
 pub fn terminal(report: &Report) -> String {
     /// With more checks than this, those that passed are left to the report's files.
-    const MOST_CHECKS: usize = 12;
+    const MOST_CHECKS: usize = 4;
 
     let view = View::of(report);
     let mut parts = vec![view.headline];
-    for (index, table) in view.tables.iter().enumerate() {
-        if index == 0 || is_brief(table) {
-            parts.push(format!("{}\n{}", table.plain(), table.note).trim_end().into());
-        }
+    let brief = view.tables.iter().skip(1).filter(|table| is_brief(table));
+    for table in view.decision.iter().chain(view.tables.first()).chain(brief) {
+        parts.push(format!("{}\n{}", table.plain(), table.note).trim_end().into());
     }
     for problem in &view.problems {
         let cells = problem.cells.join(", ");

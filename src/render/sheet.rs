@@ -38,6 +38,16 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
     sheet.add("checks", |cell| json!(worst_verdicts.get(&cell.label().id)));
     sheet.add("platform", |cell| cell.machine().unwrap_or(&report.machine).platform().into());
     sheet.add("reason", |cell| json!(cell.reason()));
+    for metric in report.measured().iter().flat_map(|cell| cell.quality.keys()).unique() {
+        let quality =
+            |cell: &Cell| json!(cell.measured().and_then(|cell| cell.quality.get(metric)));
+        sheet.add(metric, |cell| quality(cell)["value"].clone());
+        sheet.add(&format!("{metric}_low"), |cell| quality(cell)["ci95"][0].clone());
+        sheet.add(&format!("{metric}_high"), |cell| quality(cell)["ci95"][1].clone());
+        sheet.add(&format!("{metric}_change"), |cell| {
+            comparison(cell)["quality"][metric]["change"].clone()
+        });
+    }
     sheet.rows
 }
 

@@ -5,19 +5,27 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::decision;
 use crate::machine::Machine;
 use crate::report::{Cell, Check, Report, Status, Verdict};
 use crate::table::{Builder, Role, Table};
 use crate::task;
 use crate::text::{self, count};
+use crate::value::Metric;
 
 #[derive(Serialize)]
 pub struct View {
     pub headline: String,
+    /// The report's verdict, or `unchecked` where it passed with no check.
+    pub verdict: String,
     /// The verdict and its counts, in one line.
     pub outcome: String,
+    pub decision: Option<Table>,
     pub tables: Vec<Table>,
+    /// Every check; and then those that did not pass, apart from those that did.
     pub checks: Option<Table>,
+    pub open_checks: Option<Table>,
+    pub passed_checks: Option<Table>,
     /// Skipped and failed cells, those with one reason together.
     pub problems: Vec<Problem>,
     pub notes: Vec<String>,
@@ -37,11 +45,17 @@ pub struct Problem {
 
 impl View {
     pub fn of(report: &Report) -> Self {
+        let metrics = task::find(&report.task).map_or(&[][..], |task| task.info().quality_metrics);
+        let (passed, open) = report.checks.iter().partition(|check| check.finding.passed());
         Self {
             headline: super::headline::headline(report),
             outcome: outcome(report),
-            tables: tables(report),
-            checks: checks(&report.checks),
+            verdict: verdict(report),
+            decision: decision::table(report, metrics),
+            tables: tables(report, metrics),
+            checks: checks("Checks", report.checks.iter().collect()),
+            open_checks: checks("Checks that did not pass", open),
+            passed_checks: checks("Checks that passed", passed),
             problems: problems(&report.cells),
             notes: notes(report),
             facts: facts(report),
@@ -49,12 +63,21 @@ impl View {
     }
 }
 
-fn tables(report: &Report) -> Vec<Table> {
+fn tables(report: &Report, quality_metrics: &[Metric]) -> Vec<Table> {
     let mut tables = task::find(&report.task).map(|task| task.tables(report)).unwrap_or_default();
     if report.verify {
         tables.retain(|table| table.role != Role::Speed);
     }
-    tables
+    let after_the_first = tables.len().min(1);
+    tables.splice(
+        after_the_first..after_the_first,
+        decision::quality_tables(report, quality_metrics),
+    );
+    tables.into_iter().flat_map(Table::fitted).collect()
+}
+
+fn verdict(report: &Report) -> String {
+    if report.is_unchecked() { "unchecked".into() } else { report.verdict.to_string() }
 }
 
 fn outcome(report: &Report) -> String {
@@ -69,11 +92,14 @@ fn outcome(report: &Report) -> String {
     ];
     let mut parts =
         vec![tally("cell", &statuses, &cell_words), tally("check", &verdicts, &check_words)];
+    if report.is_unchecked() && report.checks.is_empty() {
+        parts.push("no check was made".into());
+    }
     if !report.complete {
         parts.push("the run is incomplete".into());
     }
     parts.retain(|part| !part.is_empty());
-    format!("{}: {}", report.verdict, parts.join("; "))
+    format!("{}: {}", verdict(report), parts.join("; "))
 }
 
 /// Such as `3 cells ok, 1 failed`.
@@ -89,10 +115,9 @@ fn tally<T: PartialEq>(noun: &str, states: &[T], words: &[(T, &str)]) -> String 
     parts.join(", ")
 }
 
-fn checks(checks: &[Check]) -> Option<Table> {
-    let mut checks = checks.iter().collect_vec();
+fn checks(title: &str, mut checks: Vec<&Check>) -> Option<Table> {
     checks.sort_by_key(|check| (check.finding.passed(), std::cmp::Reverse(check.finding.verdict)));
-    Builder::new("Checks", Role::Detail, &checks)
+    Builder::new(title, Role::Detail, &checks)
         .verdict(|check| check.finding.verdict)
         .text("Check", |check| Some(check.kind.name().into()))
         .text("Cell", |check| Some(check.cell.clone()))

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
 use crate::machine::Machine;
+use crate::quality::{Changes, Qualities};
 use crate::stats::Latency;
 use crate::value::{Label, Metric, Output, POSSIBLE_MS, Process, Runtime};
 
@@ -27,6 +28,11 @@ pub struct MeasuredCell {
     pub processes: Vec<Process>,
     pub latency_ms: Latency,
     pub metrics: IndexMap<String, Number>,
+    pub quality: Qualities,
+    /// Its quality less that of each cell that it is compared with, by that cell's id.
+    pub quality_changes: IndexMap<String, Changes>,
+    /// The size of its model's files, if it has any.
+    pub model_bytes: Option<u64>,
     /// The metric that the task's speed-ups compare.
     pub throughput: f64,
     /// This is the first process's.
@@ -159,6 +165,15 @@ struct WireCell {
     latency_ms: Option<Latency>,
     /// The first is the task's throughput.
     metrics: IndexMap<String, Number>,
+    /// By metric, where the input has a `truth`.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    quality: Qualities,
+    /// Its quality less that of each cell that it is compared with, by that cell's id.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    quality_changes: IndexMap<String, Changes>,
+    /// The size of its model's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    model_bytes: Option<u64>,
     /// Of the first process.
     output: Option<Output>,
     /// Whether every call that was looked at gave the same output; null if one process did.
@@ -186,6 +201,9 @@ impl From<Cell> for WireCell {
                 processes: cell.processes,
                 latency_ms: Some(cell.latency_ms),
                 metrics: cell.metrics,
+                quality: cell.quality,
+                quality_changes: cell.quality_changes,
+                model_bytes: cell.model_bytes,
                 output: Some(cell.output),
                 deterministic: cell.deterministic,
                 oversubscribed: cell.oversubscribed,
@@ -200,6 +218,9 @@ impl From<Cell> for WireCell {
                 processes: Vec::new(),
                 latency_ms: None,
                 metrics: IndexMap::new(),
+                quality: IndexMap::new(),
+                quality_changes: IndexMap::new(),
+                model_bytes: None,
                 output: None,
                 deterministic: None,
                 oversubscribed: false,
@@ -233,6 +254,9 @@ impl TryFrom<WireCell> for Cell {
             processes,
             latency_ms,
             metrics: wire.metrics,
+            quality: wire.quality,
+            quality_changes: wire.quality_changes,
+            model_bytes: wire.model_bytes,
             throughput: f64::NAN,
             output,
             deterministic: wire.deterministic,

@@ -2,6 +2,7 @@
 
 mod cell;
 mod check;
+pub mod decision;
 pub mod difference;
 pub mod speedup;
 pub mod warnings;
@@ -14,11 +15,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::machine::Machine;
+use crate::quality::Changes;
 use crate::spec::{Bands, Limit, ReportKeys};
 use crate::stats::{Interval, Latency};
 use crate::value::Axes;
 pub use cell::{Cell, MeasuredCell, Status};
 pub use check::{Check, CheckKind, Finding, Verdict};
+pub use decision::{Decision, ModelVerdict};
 pub use warnings::Warning;
 
 pub const FORMAT: u32 = 1;
@@ -41,6 +44,9 @@ pub struct Report {
     #[serde(default)]
     pub verify: bool,
     pub baseline: String,
+    /// A row for each model.
+    #[serde(default)]
+    pub decision: Vec<Decision>,
     /// The spec as it ran, without the values of `env`. It is there to be shown.
     pub spec: Value,
     /// What `runner merge` and `runner render` need of the spec.
@@ -129,6 +135,9 @@ pub struct Comparison {
     /// The two ran on machines of different classes.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unlike_machines: bool,
+    /// By metric: the cell's quality less the baseline's, on the same items.
+    #[serde(default, skip_serializing_if = "Changes::is_empty")]
+    pub quality: Changes,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -156,6 +165,7 @@ impl Report {
             platform: machine.platform(),
             verify: false,
             baseline: String::new(),
+            decision: Vec::new(),
             spec: Value::Null,
             rules: Rules::default(),
             machine,
@@ -193,6 +203,11 @@ impl Report {
         self.part.as_ref().is_some_and(|part| part.interrupted)
     }
 
+    /// Whether it has passed only because nothing was checked.
+    pub fn is_unchecked(&self) -> bool {
+        self.verdict == Verdict::Pass && !self.checks.iter().any(|check| check.finding.passed())
+    }
+
     /// Fills in what follows from the cells and checks: comparisons, versions and the verdict.
     pub fn conclude(&mut self) {
         let measured = self.cells.iter().filter_map(Cell::measured).collect_vec();
@@ -210,6 +225,7 @@ impl Report {
         self.warnings = self.warnings.drain(..).unique().collect();
         let of_checks = self.checks.iter().map(|check| check.finding.verdict);
         self.verdict = of_checks.fold(self.verdict_of_cells(), Verdict::max);
+        self.decision = decision::decide(self);
     }
 
     fn verdict_of_cells(&self) -> Verdict {

@@ -156,6 +156,7 @@ fn compare(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Comparison> {
         ci95,
         paired: within_rounds(cell, base).is_some(),
         unlike_machines: cell.ran_unlike(base),
+        quality: cell.quality_changes.get(&base.label.id).cloned().unwrap_or_default(),
     })
 }
 

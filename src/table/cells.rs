@@ -30,13 +30,14 @@ pub fn by_label<'a, T>(
     for axis in axes.unique() {
         table = table.figure(axis, |item| label(item).axes.get(axis).map(axis_text));
     }
-    table
+    table.keys()
 }
 
 /// Starts a table of speeds, with the columns that tell its cells apart.
 pub fn by_cell<'a>(title: &str, cells: &'a [&'a MeasuredCell]) -> CellTable<'a> {
     by_label(title, Role::Speed, cells, |cell| &cell.label)
         .figure("Threads", |cell| Some(marked(cell.label.threads().to_string(), cell)))
+        .keys()
         .note_if(cells.iter().any(|cell| cell.oversubscribed), OVERSUBSCRIBED_NOTE)
 }
 

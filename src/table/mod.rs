@@ -7,7 +7,6 @@ use itertools::Itertools;
 use serde::Serialize;
 use unicode_width::UnicodeWidthStr;
 
-use crate::report::Verdict;
 use crate::text;
 
 #[derive(Serialize)]
@@ -32,12 +31,30 @@ pub enum Role {
     Detail,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Column {
     pub title: String,
     pub numeric: bool,
     /// Whether its entries are verdicts, which a page may colour.
     pub verdicts: bool,
+    #[serde(skip)]
+    rank: Rank,
+}
+
+/// What becomes of a column when its table is too wide.
+#[derive(Clone, Copy, PartialEq)]
+enum Rank {
+    /// It tells the rows apart, and so stands in both parts.
+    Key,
+    Major,
+    /// It moves to a second table.
+    Minor,
+}
+
+impl Column {
+    fn new(title: &str, numeric: bool) -> Self {
+        Self { title: title.into(), numeric, verdicts: false, rank: Rank::Major }
+    }
 }
 
 /// Builds a [`Table`] column by column, from one item per row.
@@ -46,6 +63,8 @@ pub struct Column {
 pub struct Builder<'a, T> {
     items: &'a [T],
     table: Table,
+    /// Whether the column that was last asked for is in the table.
+    has_last_column: bool,
 }
 
 impl<'a, T> Builder<'a, T> {
@@ -57,17 +76,17 @@ impl<'a, T> Builder<'a, T> {
             note: String::new(),
             role,
         };
-        Self { items, table }
+        Self { items, table, has_last_column: false }
     }
 
     /// Adds a column of words.
     pub fn text(self, title: &str, entry: impl Fn(&T) -> Option<String>) -> Self {
-        self.column(Column { title: title.into(), numeric: false, verdicts: false }, entry)
+        self.column(Column::new(title, false), entry)
     }
 
     /// Adds a column of figures that are already text.
     pub fn figure(self, title: &str, entry: impl Fn(&T) -> Option<String>) -> Self {
-        self.column(Column { title: title.into(), numeric: true, verdicts: false }, entry)
+        self.column(Column::new(title, true), entry)
     }
 
     /// Adds a column of measurements, to three digits.
@@ -81,9 +100,25 @@ impl<'a, T> Builder<'a, T> {
     }
 
     /// Adds the column of verdicts.
-    pub fn verdict(self, entry: impl Fn(&T) -> Verdict) -> Self {
-        let column = Column { title: "Verdict".into(), numeric: false, verdicts: true };
+    pub fn verdict<V: ToString>(self, entry: impl Fn(&T) -> V) -> Self {
+        let column = Column { verdicts: true, ..Column::new("Verdict", false) };
         self.column(column, |item| Some(entry(item).to_string()))
+    }
+
+    /// Marks the columns so far as those that tell the rows apart.
+    pub fn keys(mut self) -> Self {
+        for column in &mut self.table.columns {
+            column.rank = Rank::Key;
+        }
+        self
+    }
+
+    /// Lets the last column move to a second table, if this one is too wide.
+    pub fn minor(mut self) -> Self {
+        if let Some(column) = self.table.columns.last_mut().filter(|_| self.has_last_column) {
+            column.rank = Rank::Minor;
+        }
+        self
     }
 
     /// Adds a sentence on how to read the table.
@@ -104,7 +139,8 @@ impl<'a, T> Builder<'a, T> {
 
     fn column(mut self, column: Column, entry: impl Fn(&T) -> Option<String>) -> Self {
         let entries = self.items.iter().map(entry).collect_vec();
-        if entries.iter().any(Option::is_some) {
+        self.has_last_column = entries.iter().any(Option::is_some);
+        if self.has_last_column {
             self.table.columns.push(column);
             for (row, entry) in self.table.rows.iter_mut().zip(entries) {
                 row.push(entry.unwrap_or_default());
@@ -115,6 +151,37 @@ impl<'a, T> Builder<'a, T> {
 }
 
 impl Table {
+    /// The table itself if it fits a pull request's comment, and otherwise its two parts.
+    pub fn fitted(self) -> Vec<Self> {
+        /// A comment is about 780 pixels wide, and a character about 7.5.
+        const MOST_CHARACTERS: usize = 104;
+        /// A column's padding is as wide as this many characters.
+        const PADDING: usize = 4;
+        let widths = self.columns.iter().enumerate().map(|(at, column)| {
+            let entries = self.rows.iter().map(|row| row[at].as_str());
+            entries.chain(column.title.split(' ')).map(str::width).max().unwrap_or(0) + PADDING
+        });
+        let has_minor = self.columns.iter().any(|column| column.rank == Rank::Minor);
+        if widths.sum::<usize>() <= MOST_CHARACTERS || !has_minor {
+            return vec![self];
+        }
+        let title = format!("{}, in detail", self.title);
+        let details = Self { title, note: String::new(), ..self.without(Rank::Major) };
+        vec![self.without(Rank::Minor), details]
+    }
+
+    fn without(&self, rank: Rank) -> Self {
+        let kept = self.columns.iter().positions(|column| column.rank != rank).collect_vec();
+        let row = |row: &Vec<String>| kept.iter().map(|&at| row[at].clone()).collect();
+        Self {
+            title: self.title.clone(),
+            columns: kept.iter().map(|&at| self.columns[at].clone()).collect(),
+            rows: self.rows.iter().map(row).collect(),
+            note: self.note.clone(),
+            role: self.role,
+        }
+    }
+
     /// The titles and rows, aligned for a terminal.
     pub fn plain(&self) -> String {
         let mut lines = vec![String::new(); self.rows.len() + 1];

@@ -8,8 +8,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    Attachments, Case, Digestion, GoldenForm, Preparation, SaveTensor, Starter, Task, TaskInfo,
-    Timing,
+    Attachments, Case, Dataset, Digestion, Evaluation, GoldenForm, Preparation, SaveTensor,
+    Starter, Subject, Task, TaskInfo, Timing, Workers,
 };
 use crate::check::Rule;
 use crate::check::parity::{Pair, Side};
@@ -30,6 +30,7 @@ pub trait AnyTask {
     /// Checks an output from a saved report, and returns it as a run would have made it.
     fn read_output(&self, saved: &Output) -> Result<Output>;
     fn digest(&self, payload: &Payload, raw: Value, context: &mut Digestion) -> Result<Output>;
+    fn evaluate(&self, subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>>;
     fn rates(&self, output: &Output, timing: Timing) -> Vec<(Metric, f64)>;
     fn tables(&self, report: &Report) -> Vec<Table>;
     fn summarise(&self, output: &Output) -> Facts;
@@ -39,7 +40,7 @@ pub trait AnyTask {
     fn output_names<'a>(&self, output: &'a Output) -> Vec<&'a str>;
     fn calls_differ(&self, output: &Output) -> bool;
     fn blessing_warning(&self, output: &Output) -> Option<String>;
-    fn export_input(&self, payload: &Payload, save: SaveTensor) -> Result<()>;
+    fn export_input(&self, payload: &Payload, dataset: &Dataset, save: SaveTensor) -> Result<()>;
     fn export_output(&self, output: &Output, blobs: &Blobs, save: SaveTensor) -> Result<()>;
     fn starter(&self) -> Option<Starter>;
     /// An output as a golden file holds it.
@@ -53,6 +54,7 @@ pub trait AnyTask {
 /// A [`Case`] of any task.
 pub trait AnyCase {
     fn idle_settings(&self) -> Vec<&'static str>;
+    fn has_truth(&self) -> bool;
     fn prepare(&self, context: &mut Preparation) -> Result<Payload>;
 }
 
@@ -109,6 +111,10 @@ impl<T: Task> AnyTask for T {
         Output::new(T::digest(&payload.parse()?, raw, context)?)
     }
 
+    fn evaluate(&self, subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
+        T::evaluate(subjects, workers)
+    }
+
     fn rates(&self, output: &Output, timing: Timing) -> Vec<(Metric, f64)> {
         output.get().map(|output| T::rates(output, timing)).unwrap_or_default()
     }
@@ -145,8 +151,8 @@ impl<T: Task> AnyTask for T {
         T::blessing_warning(output.get().ok()?)
     }
 
-    fn export_input(&self, payload: &Payload, save: SaveTensor) -> Result<()> {
-        T::export_input(&payload.parse()?, save)
+    fn export_input(&self, payload: &Payload, dataset: &Dataset, save: SaveTensor) -> Result<()> {
+        T::export_input(&payload.parse()?, dataset, save)
     }
 
     fn export_output(&self, output: &Output, blobs: &Blobs, save: SaveTensor) -> Result<()> {
@@ -173,6 +179,10 @@ impl<T: Task> AnyTask for T {
 impl<T: Task> AnyCase for Case<T> {
     fn idle_settings(&self) -> Vec<&'static str> {
         T::idle_settings(self)
+    }
+
+    fn has_truth(&self) -> bool {
+        T::has_truth(self)
     }
 
     fn prepare(&self, context: &mut Preparation) -> Result<Payload> {

@@ -3,6 +3,7 @@
 //! The rest of the program sees a task as an [`AnyTask`], and so names none of its types.
 
 mod any;
+mod dataset;
 mod engine;
 mod golden;
 mod starter;
@@ -28,9 +29,10 @@ use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::Table;
 use crate::value::{Blobs, Metric, Signature, Tensor};
 pub use any::{AnyCase, AnyTask, MakeSchema, TaskSchemas};
+pub use dataset::{Dataset, Evaluation, Subject, Workers};
 pub use engine::{Engine, Workload};
 pub use golden::{Attachments, GoldenForm, Whole};
-pub use starter::{Starter, StarterModel};
+pub use starter::{Companion, Starter, StarterData, StarterModel};
 pub use timing::Timing;
 
 /// The registry.
@@ -54,6 +56,8 @@ pub struct TaskInfo {
     /// The metric that speed-ups compare.
     pub throughput: Metric,
     pub other_metrics: &'static [Metric],
+    /// What it can score against a truth.
+    pub quality_metrics: &'static [Metric],
     pub default_counts: Counts,
     /// Whether preparing an input needs to know the model's tensors.
     pub needs_signature: bool,
@@ -126,6 +130,16 @@ pub trait Task: Sized + 'static {
         Vec::new()
     }
 
+    /// Whether a cell with these keys will be scored against a truth.
+    fn has_truth(_: &Case<Self>) -> bool {
+        false
+    }
+
+    /// The untimed pass over one input. It gives a result for each subject, or nothing at all.
+    fn evaluate(_: &[Subject], _: &dyn Workers) -> Vec<Result<Evaluation>> {
+        Vec::new()
+    }
+
     /// What in an input decides how much work it is. Speed-ups between unlike work are warned of.
     fn describe_work(_: &Self::Payload) -> Facts {
         Facts::new()
@@ -157,7 +171,7 @@ pub trait Task: Sized + 'static {
     }
 
     /// For `--save-outputs`: hands over each tensor of an input.
-    fn export_input(_: &Self::Payload, _: SaveTensor) -> Result<()> {
+    fn export_input(_: &Self::Payload, _: &Dataset, _: SaveTensor) -> Result<()> {
         Ok(())
     }
 
@@ -222,6 +236,8 @@ pub struct Preparation<'a> {
     pub seed: u64,
     /// An empty folder for the payload's files.
     pub folder: &'a Path,
+    /// The task may leave here what it will need of the input later.
+    pub dataset: Dataset,
     pub warnings: Vec<String>,
 }
 
@@ -229,13 +245,14 @@ pub struct Preparation<'a> {
 #[derive(Clone, Copy)]
 pub struct Reference<'a> {
     pub signature: &'a Signature,
-    /// Its input's keys and its settings.
+    /// Its input's keys and its settings, with each file as its absolute path.
     pub keys: &'a crate::value::Table,
 }
 
 /// What [`Task::digest`] works with.
 pub struct Digestion<'a> {
     pub sources: &'a Sources,
+    pub dataset: &'a Dataset,
     pub blobs: &'a Blobs,
     pub warnings: Vec<String>,
 }

@@ -1,8 +1,12 @@
 //! A task's part in `runner init`. Start at [`Starter`].
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 use serde_json::Value;
 
+use super::FoundFile;
+use crate::input::image;
 use crate::value::Signature;
 
 pub struct Starter {
@@ -11,13 +15,23 @@ pub struct Starter {
     /// The ending and the content of a sample input, whose path the template gets as `sample`.
     pub sample: Option<(&'static str, &'static str)>,
     /// Works out what the template gets as `advice`.
-    pub advise: fn(&[StarterModel]) -> Value,
+    pub advise: fn(&[StarterModel], Option<&StarterData>) -> Value,
+    /// The names of files to look for beside each model. `{stem}` stands for the model's own.
+    pub companions: &'static [&'static [&'static str]],
+    /// The endings of each kind of data that `--data` may name.
+    pub data_endings: &'static [&'static [&'static str]],
 }
 
 impl Starter {
     /// A starter that is its template alone.
     pub fn plain(template: &'static str) -> Self {
-        Self { template, sample: None, advise: |_| Value::Null }
+        Self {
+            template,
+            sample: None,
+            advise: |_, _| Value::Null,
+            companions: &[],
+            data_endings: &[],
+        }
     }
 }
 
@@ -38,4 +52,35 @@ pub struct StarterModel {
     /// This is there if the task needs it, and the model could be loaded.
     #[serde(skip)]
     pub signature: Option<Signature>,
+    #[serde(skip)]
+    pub companions: Vec<Companion>,
+}
+
+/// A file that was found beside a model.
+#[derive(Clone)]
+pub struct Companion {
+    /// Its entry in [`Starter::companions`].
+    pub pattern: &'static str,
+    /// What a spec should call it.
+    pub source: String,
+    pub path: PathBuf,
+}
+
+/// What `--data` names.
+#[derive(Serialize)]
+pub struct StarterData {
+    pub path: String,
+    /// How many items it has at least.
+    pub count: usize,
+    /// The column of a corpus, where that is not the default.
+    pub column: Option<&'static str>,
+    #[serde(skip)]
+    pub files: Vec<FoundFile>,
+}
+
+impl StarterData {
+    pub fn has_pictures(&self) -> bool {
+        let name = self.files[0].path.to_string_lossy().to_lowercase();
+        image::ENDINGS.iter().any(|ending| name.ends_with(ending))
+    }
 }

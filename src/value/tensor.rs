@@ -191,6 +191,22 @@ impl Tensor {
         Self::new(self.dtype, shape, self.bytes)
     }
 
+    /// Joins tensors of one type and shape along their first dimension.
+    pub fn concatenate(parts: &[&Self]) -> Result<Self> {
+        let Some((first, rest)) = parts.first().and_then(|part| part.shape.split_first()) else {
+            bail!("there is no dimension to join along");
+        };
+        let bytes: Vec<&[u8]> = parts.iter().map(|part| part.bytes()).collect();
+        Self::new(parts[0].dtype, [&[first * parts.len()], rest].concat(), bytes.concat())
+    }
+
+    /// One entry of the first dimension, which it keeps with a size of 1.
+    pub fn row(&self, row: usize) -> Result<Self> {
+        let shape = [&[1], &self.shape[1..]].concat();
+        let length = self.dtype.bytes_for(&shape)?;
+        Self::new(self.dtype, shape, self.bytes[row * length..][..length].into())
+    }
+
     /// Reorders the dimensions, as NumPy's `transpose` does.
     pub fn permute(&self, axes: &[usize]) -> Self {
         let size = self.dtype.size();
@@ -297,6 +313,11 @@ impl TensorInfo {
     /// Whether it holds integers that stand for themselves, as ids do.
     pub fn is_plain_integer(&self) -> bool {
         self.dtype.integer_range().is_some() && self.quantization.is_none()
+    }
+
+    /// Whether it is named as a mask is, whose ones hide nothing.
+    pub fn is_mask(&self) -> bool {
+        self.partner.as_ref().unwrap_or(&self.name).to_lowercase().contains("mask")
     }
 
     /// Such as `[batch, 3, ?, 224]`.

@@ -86,7 +86,7 @@ impl Comparison {
         }
     }
 
-    fn new(finding: Finding, distance: f64) -> Self {
+    pub fn new(finding: Finding, distance: f64) -> Self {
         Self { finding, distance, fatal: false }
     }
 }

@@ -9,13 +9,13 @@ use itertools::Itertools;
 use serde_json::value::RawValue;
 
 use super::lines::each_line;
-use super::{MAX_PIECE_BYTES, Sink, find_column, no_column};
+use super::{MAX_PIECE_BYTES, Options, Sink, chat, find_column_or_chat, no_column};
 use crate::files::utf8;
 use crate::input::python_json::{replace_lone_surrogates, replace_non_finite};
 
 /// A record without the column counts as null, unless no record has it.
-pub fn read(mut reader: impl BufRead, column: &str, sink: Sink) -> Result<()> {
-    let mut records = Records { column, has_column: false, other_names: IndexSet::new() };
+pub fn read(mut reader: impl BufRead, options: Options, sink: Sink) -> Result<()> {
+    let mut records = Records { options, has_column: false, other_names: IndexSet::new() };
     if reader.fill_buf()?.trim_ascii_start().starts_with(b"[") {
         records.read_array(reader, sink)?;
     } else {
@@ -28,7 +28,7 @@ pub fn read(mut reader: impl BufRead, column: &str, sink: Sink) -> Result<()> {
     }
     if !records.has_column && !records.other_names.is_empty() {
         let names = records.other_names.iter().map(String::as_str).collect_vec();
-        return Err(no_column(&names, column));
+        return Err(no_column(&names, options.column));
     }
     Ok(())
 }
@@ -37,7 +37,7 @@ pub fn read(mut reader: impl BufRead, column: &str, sink: Sink) -> Result<()> {
 type Place<'a> = &'a dyn Fn() -> String;
 
 struct Records<'a> {
-    column: &'a str,
+    options: Options<'a>,
     has_column: bool,
     /// The first names in records that lack the column.
     other_names: IndexSet<String>,
@@ -92,13 +92,18 @@ impl Records<'_> {
             )
         })?;
         let names = record.keys().map(String::as_str).collect_vec();
-        let Some(at) = find_column(&names, self.column)? else {
+        let Some(at) = find_column_or_chat(&names, self.options.column)? else {
             let room = 100_usize.saturating_sub(self.other_names.len());
             self.other_names.extend(record.keys().take(room).cloned());
             return Ok(String::new());
         };
         self.has_column = true;
-        parse_text(record[at]).map_err(|_| {
+        let json = record[at].get();
+        let text = parse_text(record[at]).ok().or_else(|| {
+            let is_number = self.options.takes_numbers && json.parse::<f64>().is_ok();
+            if is_number { Some(json.into()) } else { parse_chat(json) }
+        });
+        text.ok_or_else(|| {
             anyhow!(
                 "{}: `{}` is not text\nhelp: set `column` to one that holds text",
                 place(),
@@ -111,6 +116,10 @@ impl Records<'_> {
 /// pandas writes a missing text as `NaN`.
 fn with_nulls(json: &str) -> String {
     replace_non_finite(json, |_| "null".into())
+}
+
+fn parse_chat(json: &str) -> Option<String> {
+    chat::text(serde_json::from_str(&replace_lone_surrogates(json)).ok()?)
 }
 
 /// A null is an empty text.

@@ -2,6 +2,7 @@
 //!
 //! Readers stream: each hands one document at a time to a [`Sink`], which says when to stop.
 
+mod chat;
 mod csv;
 mod json;
 mod lines;
@@ -48,6 +49,22 @@ pub struct Options<'a> {
     pub column: &'a str,
     /// Whether quote marks in CSV enclose fields. If not, they are text.
     pub quoting: bool,
+    /// Whether a column of numbers is read too, as their text.
+    pub takes_numbers: bool,
+}
+
+impl<'a> Options<'a> {
+    /// The usual way to read a column of text.
+    pub fn of(column: &'a str) -> Self {
+        Self { column, quoting: true, takes_numbers: false }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("there is no column `{column}`\nhelp: set `column` to one of `{}`", others.join("`, `"))]
+struct NoColumn {
+    column: String,
+    others: Vec<String>,
 }
 
 /// Takes a document; a null arrives as an empty one.
@@ -77,8 +94,8 @@ impl Kind {
 pub fn read(path: &Path, options: Options, warnings: &mut Vec<String>, sink: Sink) -> Result<()> {
     let name = path.display();
     let read = File::open(path).map_err(Into::into).and_then(|file| match Kind::of(path) {
-        Kind::Parquet => parquet::read(file, options.column, sink),
-        Kind::Json => json::read(decoded(file)?, options.column, sink),
+        Kind::Parquet => parquet::read(file, options, sink),
+        Kind::Json => json::read(decoded(file)?, options, sink),
         Kind::Text => lines::text(decoded(file)?, sink),
         Kind::Csv => {
             let is_tsv = name.to_string().to_lowercase().contains(".tsv");
@@ -92,6 +109,41 @@ pub fn read(path: &Path, options: Options, warnings: &mut Vec<String>, sink: Sin
         }
     });
     read.map_err(|error| super::foreign::explain(path, error.context(name.to_string())))
+}
+
+/// One entry for each row of a file.
+pub fn read_all(path: &Path, options: Options, warnings: &mut Vec<String>) -> Result<Vec<String>> {
+    let mut entries = Vec::new();
+    read(path, options, warnings, &mut |entry| {
+        entries.push(entry.to_owned());
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(entries)
+}
+
+/// How many rows a file has, up to `most`.
+pub fn count(path: &Path, options: Options, most: usize) -> Result<usize> {
+    let mut rows = 0;
+    read(path, options, &mut Vec::new(), &mut |_| {
+        rows += 1;
+        Ok(if rows < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    })?;
+    Ok(rows)
+}
+
+/// The first of `columns` that a file has. Plain text has none.
+pub fn first_column<'a>(path: &Path, columns: &[&'a str]) -> Result<Option<&'a str>> {
+    for &column in columns.iter().filter(|_| Kind::of(path) != Kind::Text) {
+        let options = Options { takes_numbers: true, ..Options::of(column) };
+        let mut until_filled = |entry: &str| {
+            Ok(if entry.is_empty() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        };
+        match read(path, options, &mut Vec::new(), &mut until_filled) {
+            Err(error) if error.is::<NoColumn>() => {}
+            read => return read.map(|()| Some(column)),
+        }
+    }
+    Ok(None)
 }
 
 /// Undoes gzip or zstd, whatever the file is called, then UTF-16 and any byte-order mark.
@@ -127,13 +179,17 @@ fn find_column(names: &[&str], column: &str) -> Result<Option<usize>> {
     Ok(found.first().copied())
 }
 
+/// Like [`find_column`]. Where there is no `text`, a column of chats stands for it.
+fn find_column_or_chat(names: &[&str], column: &str) -> Result<Option<usize>> {
+    match find_column(names, column)? {
+        None if column == "text" => find_column(names, chat::COLUMN),
+        found => Ok(found),
+    }
+}
+
 fn no_column(names: &[&str], column: &str) -> anyhow::Error {
-    let shown: Vec<String> =
-        names.iter().take(100).map(|name| name.chars().take(60).collect()).collect();
-    anyhow::anyhow!(
-        "there is no column `{column}`\nhelp: set `column` to one of `{}`",
-        shown.join("`, `")
-    )
+    let others = names.iter().take(100).map(|name| name.chars().take(60).collect());
+    NoColumn { column: column.into(), others: others.collect() }.into()
 }
 
 #[cfg(test)]
@@ -154,7 +210,7 @@ mod tests {
     }
 
     fn read_csv(table: &[u8], sink: Sink) -> Result<()> {
-        csv::read(table, Options { column: "text", quoting: true }, false, sink).map(drop)
+        csv::read(table, Options::of("text"), false, sink).map(drop)
     }
 
     proptest! {
@@ -177,11 +233,11 @@ mod tests {
             let json = json.into_bytes();
 
             assert_eq!(collect(|sink| read_csv(&table, sink)).unwrap(), documents);
-            assert_eq!(collect(|sink| json::read(&json[..], "text", sink)).unwrap(), documents);
+            assert_eq!(collect(|sink| json::read(&json[..], Options::of("text"), sink)).unwrap(), documents);
             let array = serde_json::to_vec(&documents).unwrap();
-            assert_eq!(collect(|sink| json::read(&array[..], "text", sink)).unwrap(), documents);
+            assert_eq!(collect(|sink| json::read(&array[..], Options::of("text"), sink)).unwrap(), documents);
             let _ = collect(|sink| read_csv(&table[..cut.index(table.len())], sink));
-            let _ = collect(|sink| json::read(&json[..cut.index(json.len())], "text", sink));
+            let _ = collect(|sink| json::read(&json[..cut.index(json.len())], Options::of("text"), sink));
         }
     }
 }

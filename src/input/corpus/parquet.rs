@@ -1,54 +1,38 @@
-//! One text column of a Parquet file. No other column is read.
+//! One column of a Parquet file. No other column is read.
 
 use std::fs::File;
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, anyhow, bail};
+use itertools::Itertools;
 use parquet::basic::Type;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::{AsBytes, DataType};
 use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
-use super::{Sink, find_column, no_column};
+use super::{Options, Sink, chat, find_column_or_chat, no_column};
 
 const DAMAGED: &str = "it is not a whole Parquet file";
 
-pub fn read(file: File, column: &str, sink: Sink) -> Result<()> {
-    crate::input::guarded(DAMAGED, || read_groups(file, column, sink))
+pub fn read(file: File, options: Options, sink: Sink) -> Result<()> {
+    crate::input::guarded(DAMAGED, || read_groups(file, options, sink))
 }
 
-fn read_groups(file: File, column: &str, sink: Sink) -> Result<()> {
+fn read_groups(file: File, options: Options, sink: Sink) -> Result<()> {
     let reader = SerializedFileReader::new(file).context(DAMAGED)?;
     let columns = reader.metadata().file_metadata().schema_descr().columns();
-    let names: Vec<String> = columns.iter().map(|column| column.path().string()).collect();
-    let names: Vec<&str> = names.iter().map(String::as_str).collect();
-    let at = find_column(&names, column)?.ok_or_else(|| no_column(&names, column))?;
-    let found = &columns[at];
-    if found.max_rep_level() > 0
-        || !matches!(found.physical_type(), Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY)
-    {
-        let holds = if found.max_rep_level() > 0 {
-            "lists".into()
-        } else {
-            found.physical_type().to_string()
-        };
-        bail!(
-            "the column `{}` holds {holds}, not text\nhelp: set `column` to another of `{}`",
-            names[at],
-            names.join("`, `")
-        );
-    }
-    let mut row = 0;
+    let at = choose_column(columns, options)?;
+    let mut rows = Rows { sink, present_level: columns[at].max_def_level(), count: 0 };
     for group in 0..reader.num_row_groups() {
-        let flow = match reader
-            .get_row_group(group)
-            .and_then(|group| group.get_column_reader(at))
-            .context(DAMAGED)?
-        {
-            ColumnReader::ByteArrayColumnReader(values) => read_values(values, &mut row, sink)?,
-            ColumnReader::FixedLenByteArrayColumnReader(values) => {
-                read_values(values, &mut row, sink)?
-            }
+        let group = reader.get_row_group(group).context(DAMAGED)?;
+        let flow = match group.get_column_reader(at).context(DAMAGED)? {
+            ColumnReader::ByteArrayColumnReader(values) => rows.read(values, add_bytes)?,
+            ColumnReader::FixedLenByteArrayColumnReader(values) => rows.read(values, add_bytes)?,
+            ColumnReader::Int32ColumnReader(values) => rows.read(values, add_number)?,
+            ColumnReader::Int64ColumnReader(values) => rows.read(values, add_number)?,
+            ColumnReader::FloatColumnReader(values) => rows.read(values, add_number)?,
+            ColumnReader::DoubleColumnReader(values) => rows.read(values, add_number)?,
             _ => bail!(DAMAGED),
         };
         if flow.is_break() {
@@ -58,37 +42,108 @@ fn read_groups(file: File, column: &str, sink: Sink) -> Result<()> {
     Ok(())
 }
 
-fn read_values<T: DataType>(
-    mut reader: ColumnReaderImpl<T>,
-    row: &mut u64,
-    sink: Sink,
-) -> Result<ControlFlow<()>> {
-    loop {
-        let (mut levels, mut values) = (Vec::new(), Vec::new());
-        let (records, ..) =
-            reader.read_records(256, Some(&mut levels), None, &mut values).context(DAMAGED)?;
-        if records == 0 {
-            return Ok(ControlFlow::Continue(()));
-        }
-        // A required column has no levels; in any other, a value's level is the highest.
-        let present =
-            if values.is_empty() { i16::MAX } else { levels.iter().copied().max().unwrap_or(0) };
-        let mut values = values.iter();
-        for index in 0..records {
-            *row += 1;
-            let value = levels
-                .get(index)
-                .is_none_or(|&level| level == present)
-                .then(|| values.next())
-                .flatten();
-            let text = std::str::from_utf8(value.map_or(&[], AsBytes::as_bytes));
-            if sink(text.map_err(|_| {
-                anyhow!("row {row} is not UTF-8 text\nhelp: set `column` to one that holds text")
-            })?)?
-            .is_break()
-            {
-                return Ok(ControlFlow::Break(()));
+/// The position of the column, which must hold what the caller can take.
+fn choose_column(columns: &[ColumnDescPtr], options: Options) -> Result<usize> {
+    let names = columns.iter().map(|column| name(column)).collect_vec();
+    let names = names.iter().map(String::as_str).collect_vec();
+    let found = find_column_or_chat(&names, options.column)?;
+    let at = found.ok_or_else(|| no_column(&names, options.column))?;
+    let column = &columns[at];
+    let is_usable = match column.physical_type() {
+        _ if column.max_rep_level() > 0 => is_chat(column),
+        Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY => true,
+        Type::INT32 | Type::INT64 | Type::FLOAT | Type::DOUBLE => options.takes_numbers,
+        Type::BOOLEAN | Type::INT96 => false,
+    };
+    if !is_usable {
+        let is_list = column.max_rep_level() > 0;
+        let holds = if is_list { "lists".into() } else { column.physical_type().to_string() };
+        bail!(
+            "the column `{}` holds {holds}, not text\nhelp: set `column` to another of `{}`",
+            names[at],
+            names.join("`, `")
+        );
+    }
+    Ok(at)
+}
+
+/// What was said in a list of messages goes by the list's own name.
+fn name(column: &ColumnDescriptor) -> String {
+    if is_chat(column) { column.path().parts()[0].clone() } else { column.path().string() }
+}
+
+fn is_chat(column: &ColumnDescriptor) -> bool {
+    let is_spoken = |part: &String| chat::SPOKEN_FIELDS.contains(&part.as_str());
+    let inner = &column.path().parts()[1..];
+    let is_part_of_content = column.name() == "text" && inner.iter().any(is_spoken);
+    let is_of_a_map = inner.iter().any(|part| part == "key_value");
+    column.max_rep_level() > 0
+        && column.physical_type() == Type::BYTE_ARRAY
+        && (inner.last().is_some_and(is_spoken) || is_part_of_content)
+        && !is_of_a_map
+}
+
+fn add_bytes(value: &impl AsBytes, text: &mut Vec<u8>) {
+    text.extend(value.as_bytes());
+}
+
+fn add_number(value: &impl ToString, text: &mut Vec<u8>) {
+    text.extend(value.to_string().bytes());
+}
+
+struct Rows<'a> {
+    sink: Sink<'a>,
+    /// The definition level of a value that is not null.
+    present_level: i16,
+    count: u64,
+}
+
+impl Rows<'_> {
+    /// Hands on each row of one group. The values of a list are joined, a line apart.
+    fn read<T: DataType>(
+        &mut self,
+        mut reader: ColumnReaderImpl<T>,
+        add: fn(&T::T, &mut Vec<u8>),
+    ) -> Result<ControlFlow<()>> {
+        let mut text = Vec::new();
+        loop {
+            let mut definitions = Vec::new();
+            let mut repetitions = Vec::new();
+            let mut values = Vec::new();
+            let (rows, _, slots) = reader
+                .read_records(256, Some(&mut definitions), Some(&mut repetitions), &mut values)
+                .context(DAMAGED)?;
+            if rows == 0 {
+                return Ok(ControlFlow::Continue(()));
+            }
+            let mut values = values.iter();
+            // A column that cannot be null has no definition levels, and one that is no list has
+            // no repetition levels.
+            for slot in 0..slots {
+                if definitions.get(slot).is_none_or(|&level| level == self.present_level) {
+                    if !text.is_empty() {
+                        text.push(b'\n');
+                    }
+                    add(values.next().context(DAMAGED)?, &mut text);
+                }
+                let ends_row = repetitions.get(slot + 1).is_none_or(|&level| level == 0);
+                if ends_row && self.hand_on(&mut text)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
             }
         }
+    }
+
+    fn hand_on(&mut self, bytes: &mut Vec<u8>) -> Result<ControlFlow<()>> {
+        self.count += 1;
+        let text = std::str::from_utf8(bytes).map_err(|_| {
+            anyhow!(
+                "row {} is not UTF-8 text\nhelp: set `column` to one that holds text",
+                self.count
+            )
+        })?;
+        let flow = (self.sink)(text);
+        bytes.clear();
+        flow
     }
 }

@@ -1,11 +1,10 @@
 //! Each cell's samples: how they are distributed, and how they went over time.
 
 use super::Cells;
-use super::svg::{Axis, CHARACTER, Point, Svg};
+use super::svg::{Axis, CHARACTER, Point, Svg, WIDTH};
 use crate::report::MeasuredCell;
 use crate::text::{self, clipped};
 
-const WIDTH: f64 = 840.0;
 const ROW: f64 = 22.0;
 /// The axis is repeated, so that one is always in view.
 const ROWS_AN_AXIS: usize = 25;
@@ -13,7 +12,7 @@ const ROWS_AN_AXIS: usize = 25;
 pub fn distributions(cells: &Cells) -> String {
     const TITLE: &str =
         "Latency in ms, on a logarithmic scale: thicker is more often, and the mark is the median";
-    let name = |cell: &MeasuredCell| clipped(&cell.label.id, 52);
+    let name = |cell: &MeasuredCell| clipped(&cell.label.id, 44);
     let longest = cells.all.iter().map(|cell| name(cell).chars().count()).max().unwrap_or(0);
     let left = 20.0 + CHARACTER * longest as f64;
     let [least, most] = range(cells.all.iter().flat_map(|cell| cell.samples()).flatten());

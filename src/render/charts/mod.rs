@@ -1,15 +1,20 @@
 //! A report's pictures, as SVG. Start at [`charts`].
 
 mod latency;
+mod quality;
 mod svg;
 mod throughput;
 
 use indexmap::IndexSet;
+use itertools::Itertools;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
-use crate::report::{MeasuredCell, Report};
+use crate::report::{MeasuredCell, Report, speedup};
+use crate::stats::Interval;
 use crate::task;
+use crate::text::clipped;
+use svg::{CHARACTER, COLOURS, MARGIN, Svg, WIDTH};
 
 #[derive(Serialize)]
 pub struct Chart {
@@ -36,10 +41,13 @@ pub fn charts(report: &Report, stem: &str) -> Vec<Chart> {
         let file = format!("{stem}.{name}.svg");
         Chart { title, link: utf8_percent_encode(&file, RESERVED).to_string(), file, svg }
     };
-    vec![
+    let mut charts = vec![
         chart("Throughput", "throughput", throughput::chart(&cells, task.info().throughput.unit)),
         chart("Latency distribution", "latency", latency::distributions(&cells)),
-    ]
+    ];
+    let against_quality = quality::chart(report, &cells, task.info());
+    charts.extend(against_quality.map(|svg| chart("Speed against quality", "quality", svg)));
+    charts
 }
 
 pub fn timelines(report: &Report) -> Vec<Timeline> {
@@ -68,7 +76,54 @@ impl<'a> Cells<'a> {
 
     /// A model has one colour in every chart.
     fn colour(&self, cell: &MeasuredCell) -> &'static str {
-        svg::COLOURS
-            [self.models.get_index_of(cell.label.model.as_str()).unwrap_or(0) % svg::COLOURS.len()]
+        let place = self.models.get_index_of(cell.label.model.as_str());
+        COLOURS[place.unwrap_or(0) % COLOURS.len()]
+    }
+
+    fn have_thread_counts(&self) -> bool {
+        !self.all.iter().map(|cell| cell.label.threads()).all_equal()
+    }
+
+    fn figures(&self) -> Vec<Figure<'a>> {
+        self.all.iter().filter_map(|cell| Figure::of(cell, self)).collect()
+    }
+
+    /// Names each model's colour, and returns where there is room below.
+    fn draw_legend(&self, svg: &mut Svg) -> f64 {
+        let mut x = MARGIN;
+        let mut y = 44.0;
+        for (model, colour) in self.models.iter().zip(COLOURS.iter().cycle()) {
+            let name = clipped(model, 40);
+            let width = 30.0 + CHARACTER * name.chars().count() as f64;
+            if x + width > WIDTH {
+                x = MARGIN;
+                y += 20.0;
+            }
+            svg.dot(colour, (x + 4.0, y));
+            svg.text((x + 13.0, y), "", &name);
+            x += width;
+        }
+        y + 28.0
+    }
+}
+
+/// One cell's throughput.
+struct Figure<'a> {
+    cell: &'a MeasuredCell,
+    colour: &'static str,
+    rate: f64,
+    ends: Option<Interval>,
+}
+
+impl<'a> Figure<'a> {
+    fn of(cell: &'a MeasuredCell, cells: &Cells) -> Option<Self> {
+        let (rate, ends) = speedup::log_throughput(cell)?.exp();
+        Some(Self { cell, colour: cells.colour(cell), rate, ends })
+    }
+
+    /// How far a scale must go for it. A very wide interval runs to the scale's end, and does not
+    /// flatten the rest.
+    fn reach(&self) -> f64 {
+        self.ends.map_or(self.rate, |[_, high]| high.min(1.5 * self.rate))
     }
 }

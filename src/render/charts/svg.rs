@@ -14,6 +14,10 @@ const STYLE: &str = "\
 .chart .end{text-anchor:end}.chart .middle{text-anchor:middle}.chart .paper{fill:var(--paper,#fff)}\
 .chart .grid{stroke:var(--grid,#d8dee4)}.chart .ink{stroke:var(--ink,#1f2328);stroke-width:1.5}";
 
+/// A chart is no wider than a pull request's comment.
+pub const WIDTH: f64 = 768.0;
+pub const MARGIN: f64 = 16.0;
+
 /// About the widest that a character of a label is, on average.
 pub const CHARACTER: f64 = 7.2;
 
@@ -44,6 +48,13 @@ impl Svg {
             "<path fill=\"none\" stroke=\"{colour}\" stroke-width=\"{width}\" stroke-linejoin=\"round\" d=\"{}\"/>\n",
             path(points)
         );
+    }
+
+    /// An interval between two heights.
+    pub fn upright_whisker(&mut self, colour: &str, x: f64, [low, high]: [f64; 2]) {
+        let [left, right] = [x - 4.0, x + 4.0];
+        let points = [(left, low), (right, low), (x, low), (x, high), (left, high), (right, high)];
+        self.stroke(colour, 1.2, &points);
     }
 
     pub fn fill(&mut self, colour: &str, points: &[Point]) {
@@ -83,16 +94,30 @@ pub struct Axis {
 impl Axis {
     /// From zero, so that lengths can be compared.
     pub fn linear(most: f64, positions: [f64; 2]) -> Self {
-        let most = most.clamp(1e-12, 1e300);
-        let unit = 10_f64.powf((most / 5.0).log10().floor());
-        let step = [1.0, 2.0, 5.0, 10.0]
-            .map(|factor| factor * unit)
-            .into_iter()
-            .find(|step| most / step <= 5.0)
-            .unwrap_or(most);
-        let ticks: Vec<f64> =
-            (0..=(most / step).ceil() as usize).map(|index| index as f64 * step).collect();
-        Self { values: [0.0, ticks[ticks.len() - 1]], positions, logarithmic: false, ticks }
+        Self::spanning(0.0, most.clamp(1e-12, 1e300), positions)
+    }
+
+    /// From the round value below `least` to the one above `most`.
+    pub fn spanning(least: f64, most: f64, positions: [f64; 2]) -> Self {
+        let span = (most - least).max(1e-3 * most.abs()).max(1e-12);
+        let unit = 10_f64.powf((span / 5.0).log10().floor());
+        let steps = [1.0, 2.0, 5.0, 10.0].map(|factor| factor * unit);
+        let step = steps.into_iter().find(|step| span / step <= 5.0).unwrap_or(span);
+        let first = (least / step).floor() as i64;
+        let last = ((most / step).ceil() as i64).max(first.saturating_add(1));
+        let ticks: Vec<f64> = (first..=last).map(|index| index as f64 * step).collect();
+        Self { values: [ticks[0], ticks[ticks.len() - 1]], positions, logarithmic: false, ticks }
+    }
+
+    /// With a tick at each of some sorted values. Values that double get a logarithmic scale.
+    pub fn through(ticks: Vec<f64>, positions: [f64; 2]) -> Self {
+        let [least, most] = [ticks[0], ticks[ticks.len() - 1]];
+        let logarithmic = least > 0.0 && most / least >= 4.0;
+        let mut values = [least, most].map(|end| if logarithmic { end.ln() } else { end });
+        if least == most {
+            values = [least - 1.0, most + 1.0];
+        }
+        Self { values, positions, logarithmic, ticks }
     }
 
     pub fn logarithmic(least: f64, most: f64, positions: [f64; 2]) -> Self {
@@ -120,32 +145,29 @@ impl Axis {
 
     /// Upright grid lines, with their values on top.
     pub fn draw_across(&self, svg: &mut Svg, top: f64, bottom: f64) {
-        svg.lines(
-            "grid",
-            &self
-                .ticks
-                .iter()
-                .map(|&tick| [(self.at(tick), top + 8.0), (self.at(tick), bottom)])
-                .collect::<Vec<_>>(),
-        );
-        self.ticks
-            .iter()
-            .for_each(|&tick| svg.text((self.at(tick), top), "dim middle", &tick_text(tick)));
+        self.draw_upright_lines(svg, [top + 8.0, bottom], top);
+    }
+
+    /// Upright grid lines, with their values below.
+    pub fn draw_below(&self, svg: &mut Svg, top: f64, bottom: f64) {
+        self.draw_upright_lines(svg, [top, bottom], bottom + 12.0);
+    }
+
+    fn draw_upright_lines(&self, svg: &mut Svg, ends: [f64; 2], text_y: f64) {
+        let lines = self.ticks.iter().map(|&tick| ends.map(|y| (self.at(tick), y)));
+        svg.lines("grid", &lines.collect::<Vec<_>>());
+        for &tick in &self.ticks {
+            svg.text((self.at(tick), text_y), "dim middle", &tick_text(tick));
+        }
     }
 
     /// Level grid lines, with their values on the left.
     pub fn draw_upright(&self, svg: &mut Svg, left: f64, right: f64) {
-        svg.lines(
-            "grid",
-            &self
-                .ticks
-                .iter()
-                .map(|&tick| [(left, self.at(tick)), (right, self.at(tick))])
-                .collect::<Vec<_>>(),
-        );
-        self.ticks
-            .iter()
-            .for_each(|&tick| svg.text((left - 6.0, self.at(tick)), "dim end", &tick_text(tick)));
+        let lines = self.ticks.iter().map(|&tick| [left, right].map(|x| (x, self.at(tick))));
+        svg.lines("grid", &lines.collect::<Vec<_>>());
+        for &tick in &self.ticks {
+            svg.text((left - 6.0, self.at(tick)), "dim end", &tick_text(tick));
+        }
     }
 }
 
@@ -155,10 +177,5 @@ fn tick_text(value: f64) -> String {
         1e4..1e6 => (value / 1e3, "k"),
         _ => (value, ""),
     };
-    let digits = text::number(scaled);
-    let plain = digits.contains('.') && !digits.contains('e');
-    format!(
-        "{}{unit}",
-        if plain { digits.trim_end_matches('0').trim_end_matches('.') } else { &digits }
-    )
+    format!("{}{unit}", text::short(scaled))
 }

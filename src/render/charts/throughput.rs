@@ -1,69 +1,42 @@
-//! Throughput with its 95 % interval, in a panel for each input: lines by threads where those
-//! vary, and otherwise bars.
-
-use std::collections::BTreeSet;
+//! Throughput with its 95 % interval: curves along an axis of numbers where the spec has one, and
+//! otherwise bars. Start at [`chart`].
 
 use indexmap::IndexMap;
+use itertools::Itertools;
 
-use super::Cells;
-use super::svg::{Axis, CHARACTER, COLOURS, Point, Svg};
-use crate::report::{MeasuredCell, speedup};
-use crate::stats::Interval;
+use super::svg::{Axis, CHARACTER, COLOURS, MARGIN, Point, Svg, WIDTH};
+use super::{Cells, Figure};
+use crate::report::MeasuredCell;
 use crate::text::{self, clipped};
 
-const WIDTH: f64 = 840.0;
-const MARGIN: f64 = 16.0;
-
-struct Figure<'a> {
-    cell: &'a MeasuredCell,
-    colour: &'static str,
-    rate: f64,
-    ends: Option<Interval>,
-}
-
 pub fn chart(cells: &Cells, unit: &str) -> String {
-    let mut panels: IndexMap<String, Vec<Figure>> = IndexMap::new();
-    for &cell in &cells.all {
-        let Some((rate, ends)) = speedup::log_throughput(cell).map(|rate| rate.exp()) else {
-            continue;
-        };
-        let free = text::axes(cell.label.free_axes());
-        let work = format!("{}, {free}", cell.label.input).trim_end_matches(", ").into();
-        panels.entry(work).or_default().push(Figure {
-            cell,
-            colour: cells.colour(cell),
-            rate,
-            ends,
-        });
+    let figures = cells.figures();
+    let along = curve_axis(cells);
+    let mut panels: IndexMap<String, Vec<&Figure>> = IndexMap::new();
+    for figure in &figures {
+        panels.entry(panel_name(figure.cell, along, cells)).or_default().push(figure);
     }
-    let threads: Vec<usize> = cells
-        .all
-        .iter()
-        .map(|cell| cell.label.threads())
-        .collect::<BTreeSet<_>>()
-        .into_iter()
-        .collect();
-    let by_threads = threads.len() > 1 && cells.models.len() <= COLOURS.len();
-    let title = format!(
-        "Throughput in {unit}{}, with 95 % intervals",
-        if by_threads { " by threads" } else { "" }
-    );
+    let by_axis = along.map(|axis| format!(" by {axis}")).unwrap_or_default();
+    let title = format!("Throughput in {unit}{by_axis}, with 95 % intervals");
 
     let mut svg = Svg::default();
     svg.text((MARGIN, 20.0), "bold", &title);
-    let columns = panels.len().clamp(1, if by_threads { 3 } else { 2 });
+    let columns = panels.len().clamp(1, if along.is_some() { 3 } else { 2 });
     let width = (WIDTH - MARGIN) / columns as f64;
-    let mut top = if by_threads { legend(&mut svg, cells) } else { 48.0 };
-    for row in panels.iter().collect::<Vec<_>>().chunks(columns) {
+    let mut top = if along.is_some() { cells.draw_legend(&mut svg) } else { 48.0 };
+    for row in panels.iter().collect_vec().chunks(columns) {
         let mut bottom = top;
-        for (column, (name, figures)) in row.iter().enumerate() {
+        for (column, (name, own)) in row.iter().enumerate() {
             let left = MARGIN + column as f64 * width;
             svg.text((left, top), "", &clipped(name, (width / CHARACTER) as usize - 2));
-            let corner = (left, top + 20.0);
-            bottom = bottom.max(if by_threads {
-                lines(&mut svg, figures, &threads, corner, width)
-            } else {
-                bars(&mut svg, figures, threads.len() > 1, corner, width)
+            // The panels of one input share a scale.
+            let of_input =
+                figures.iter().filter(|one| one.cell.label.input == own[0].cell.label.input);
+            let most = of_input.map(Figure::reach).fold(0.0, f64::max);
+            let panel = Panel { figures: own, corner: (left, top + 20.0), width, most };
+            bottom = bottom.max(match along {
+                Some(axis) => panel.draw_curves(&mut svg, axis),
+                None => panel.draw_bars(&mut svg, cells.have_thread_counts()),
             });
         }
         top = bottom + 28.0;
@@ -71,124 +44,111 @@ pub fn chart(cells: &Cells, unit: &str) -> String {
     svg.finish(&title, (WIDTH, top - 16.0))
 }
 
-/// Returns where there is room below it.
-fn legend(svg: &mut Svg, cells: &Cells) -> f64 {
-    let mut x = MARGIN;
-    let mut y = 44.0;
-    for (model, colour) in cells.models.iter().zip(COLOURS) {
-        let name = clipped(model, 40);
-        let width = 30.0 + CHARACTER * name.chars().count() as f64;
-        if x + width > WIDTH {
-            x = MARGIN;
-            y += 20.0;
-        }
-        svg.dot(colour, (x + 4.0, y));
-        svg.text((x + 13.0, y), "", &name);
-        x += width;
-    }
-    y + 28.0
+/// The first axis on which every cell has a number, and not all the same one. `threads` comes last.
+fn curve_axis<'a>(cells: &Cells<'a>) -> Option<&'a str> {
+    let first = &cells.all.first()?.label;
+    let mut names = first.free_axes().map(|(name, _)| name.as_str()).chain(["threads"]);
+    let found = names.find(|name| {
+        let values = cells.all.iter().map(|cell| value_on(cell, name)).collect_vec();
+        values.iter().all(Option::is_some) && !values.iter().all_equal()
+    });
+    found.filter(|_| cells.models.len() <= COLOURS.len())
 }
 
-/// A very wide interval runs to the axis's end, and does not flatten the rest.
-fn greatest(figures: &[Figure]) -> f64 {
-    figures
-        .iter()
-        .map(|figure| figure.ends.map_or(figure.rate, |[_, high]| high.min(1.5 * figure.rate)))
-        .fold(0.0, f64::max)
+fn value_on(cell: &MeasuredCell, axis: &str) -> Option<f64> {
+    cell.label.axes.get(axis)?.as_f64()
 }
 
-fn lines(
-    svg: &mut Svg,
-    figures: &[Figure],
-    threads: &[usize],
-    (left, top): Point,
+/// The input, and each axis that is not drawn within the panel.
+fn panel_name(cell: &MeasuredCell, along: Option<&str>, cells: &Cells) -> String {
+    let has_panel_for_threads = along.is_some() && cells.have_thread_counts();
+    let axes = cell.label.axes.iter().filter(|(name, _)| {
+        Some(name.as_str()) != along && (*name != "threads" || has_panel_for_threads)
+    });
+    format!("{}, {}", cell.label.input, text::axes(axes)).trim_end_matches(", ").into()
+}
+
+struct Panel<'a> {
+    figures: &'a [&'a Figure<'a>],
+    corner: Point,
     width: f64,
-) -> f64 {
-    let (left, right, bottom) =
-        (left + 44.0, left + width - MARGIN, top + (width * 0.6).min(240.0));
-    let axis = Axis::linear(greatest(figures), [bottom, top]);
-    axis.draw_upright(svg, left, right);
-    let step = (right - left) / threads.len() as f64;
-    let across =
-        |count: usize| left + step * (0.5 + threads.partition_point(|&other| other < count) as f64);
-    for &count in threads.iter().step_by((28.0 / step).ceil() as usize) {
-        let marked = figures
-            .iter()
-            .any(|figure| figure.cell.oversubscribed && figure.cell.label.threads() == count);
-        svg.text(
-            (across(count), bottom + 12.0),
-            "dim middle",
-            &format!("{count}{}", if marked { " †" } else { "" }),
-        );
-    }
-    svg.text(((left + right) / 2.0, bottom + 28.0), "dim middle", "threads");
-    for series in figures.chunk_by(|a, b| a.colour == b.colour) {
-        let mut points = Vec::new();
-        for Figure { cell, colour, rate, ends } in series {
-            let x = across(cell.label.threads());
-            points.push((x, axis.at(*rate)));
-            svg.dot(colour, (x, axis.at(*rate)));
-            if let Some([low, high]) = ends.map(|ends| ends.map(|end| axis.at(end))) {
-                svg.stroke(
-                    colour,
-                    1.2,
-                    &[
-                        (x - 4.0, low),
-                        (x + 4.0, low),
-                        (x, low),
-                        (x, high),
-                        (x - 4.0, high),
-                        (x + 4.0, high),
-                    ],
-                );
+    /// The greatest throughput that its scale must show.
+    most: f64,
+}
+
+impl Panel<'_> {
+    /// Draws a curve for each model, and returns where the panel ends.
+    fn draw_curves(&self, svg: &mut Svg, along: &str) -> f64 {
+        let (corner, top) = self.corner;
+        let left = corner + 44.0;
+        let right = corner + self.width - MARGIN;
+        let bottom = top + (self.width * 0.6).min(240.0);
+        let upright = Axis::linear(self.most, [bottom, top]);
+        upright.draw_upright(svg, left, right);
+
+        let value = |figure: &Figure| value_on(figure.cell, along).unwrap_or(0.0);
+        let values = self.figures.iter().map(|figure| value(figure)).sorted_by(f64::total_cmp);
+        let across = Axis::through(values.dedup().collect(), [left + 20.0, right - 20.0]);
+        let mut last_x = f64::MIN;
+        for &tick in &across.ticks {
+            let x = across.at(tick);
+            let mut there = self.figures.iter().filter(|figure| value(figure) == tick);
+            let is_marked = along == "threads" && there.any(|figure| figure.cell.oversubscribed);
+            if x - last_x >= 30.0 {
+                let mark = if is_marked { " †" } else { "" };
+                svg.text((x, bottom + 12.0), "dim middle", &format!("{tick}{mark}"));
+                last_x = x;
             }
         }
-        points.sort_by(|a, b| a.0.total_cmp(&b.0));
-        svg.stroke(series[0].colour, 2.0, &points);
-    }
-    bottom + 32.0
-}
+        svg.text((left.midpoint(right), bottom + 28.0), "dim middle", along);
 
-fn bars(
-    svg: &mut Svg,
-    figures: &[Figure],
-    name_threads: bool,
-    (left, top): Point,
-    width: f64,
-) -> f64 {
-    const ROW: f64 = 22.0;
-    let name = |cell: &MeasuredCell| {
-        let threads = if name_threads {
-            format!(", {}", text::count(cell.label.threads(), "thread"))
-        } else {
-            String::new()
-        };
-        clipped(&cell.label.model, (width / 3.0 / CHARACTER) as usize) + &threads
-    };
-    let longest = figures.iter().map(|figure| name(figure.cell).chars().count()).max().unwrap_or(0);
-    let (start, bottom) =
-        (left + 8.0 + CHARACTER * longest as f64, top + 10.0 + ROW * figures.len() as f64);
-    let axis = Axis::linear(greatest(figures), [start, left + width - 76.0]);
-    axis.draw_across(svg, top, bottom);
-    for (row, Figure { cell, colour, rate, ends }) in figures.iter().enumerate() {
-        let y = top + 10.0 + ROW * (row as f64 + 0.5);
-        svg.text((start - 8.0, y), "end", &name(cell));
-        svg.stroke(colour, 14.0, &[(start, y), (axis.at(*rate), y)]);
-        if let Some([low, high]) = ends.map(|ends| ends.map(|end| axis.at(end))) {
-            svg.lines(
-                "ink",
-                &[
-                    [(low, y), (high, y)],
-                    [(low, y - 4.0), (low, y + 4.0)],
-                    [(high, y - 4.0), (high, y + 4.0)],
-                ],
-            );
+        let by_model = self.figures.iter().sorted_by_key(|figure| figure.colour).collect_vec();
+        for curve in by_model.chunk_by(|one, other| one.colour == other.colour) {
+            let mut points = Vec::new();
+            for figure in curve {
+                let point = (across.at(value(figure)), upright.at(figure.rate));
+                points.push(point);
+                svg.dot(figure.colour, point);
+                if let Some(ends) = figure.ends {
+                    svg.upright_whisker(figure.colour, point.0, ends.map(|end| upright.at(end)));
+                }
+            }
+            points.sort_by(|one, other| one.0.total_cmp(&other.0));
+            svg.stroke(curve[0].colour, 2.0, &points);
         }
-        svg.text(
-            (axis.at(ends.map_or(*rate, |[_, high]| high)) + 6.0, y),
-            "dim",
-            &text::number(*rate),
-        );
+        bottom + 32.0
     }
-    bottom
+
+    /// Draws a bar for each cell, and returns where the panel ends.
+    fn draw_bars(&self, svg: &mut Svg, names_threads: bool) -> f64 {
+        const ROW: f64 = 22.0;
+        let (left, top) = self.corner;
+        let names = self.figures.iter().map(|figure| self.bar_name(figure.cell, names_threads));
+        let names = names.collect_vec();
+        let longest = names.iter().map(|name| name.chars().count()).max().unwrap_or(0);
+        let start = left + 8.0 + CHARACTER * longest as f64;
+        let bottom = top + 10.0 + ROW * self.figures.len() as f64;
+        let axis = Axis::linear(self.most, [start, left + self.width - 76.0]);
+        axis.draw_across(svg, top, bottom);
+        for (row, (figure, name)) in self.figures.iter().zip(&names).enumerate() {
+            let y = top + 10.0 + ROW * (row as f64 + 0.5);
+            let [low, high] = figure.ends.unwrap_or([figure.rate; 2]).map(|end| axis.at(end));
+            svg.text((start - 8.0, y), "end", name);
+            svg.stroke(figure.colour, 14.0, &[(start, y), (axis.at(figure.rate), y)]);
+            if figure.ends.is_some() {
+                let [low_end, high_end] = [low, high].map(|x| [(x, y - 4.0), (x, y + 4.0)]);
+                svg.lines("ink", &[[(low, y), (high, y)], low_end, high_end]);
+            }
+            svg.text((high + 6.0, y), "dim", &text::number(figure.rate));
+        }
+        bottom
+    }
+
+    fn bar_name(&self, cell: &MeasuredCell, names_threads: bool) -> String {
+        let model = clipped(&cell.label.model, (self.width / 3.0 / CHARACTER) as usize);
+        if !names_threads {
+            return model;
+        }
+        format!("{model}, {}", text::count(cell.label.threads(), "thread"))
+    }
 }

@@ -136,6 +136,7 @@ impl Goals for Judge<'_> {
     fn in_doubt(&self, cells: &[CellRun]) -> HashSet<String> {
         let checks = with_results(self.setting, cells, |run| self.speed_checks(run));
         let mut doubtful = HashSet::new();
+        // Quality is scored after the timing, so a limit on it is never in doubt here.
         for check in
             checks.into_iter().filter(|check| check.finding.verdict == Verdict::Inconclusive)
         {
@@ -246,7 +247,7 @@ impl<'a> Judge<'a> {
         unknown_outputs(report, &models, plan.task)
     }
 
-    /// The checks that more processes can change.
+    /// The checks that more processes can change, and with them the other limits.
     fn speed_checks(&self, run: &golden::Run) -> Vec<Check> {
         let spec = &self.setting.plan.spec;
         let mut checks =

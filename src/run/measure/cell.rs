@@ -1,5 +1,7 @@
 //! One cell while it is being measured, and how it becomes a cell of the report.
 
+use std::rc::Rc;
+
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use serde_json::Number;
@@ -7,10 +9,11 @@ use serde_json::Number;
 use super::result::{Fallback, ProcessResult};
 use crate::exec::Failure;
 use crate::machine::Machine;
+use crate::quality::{Changes, Scores};
 use crate::report::{Cell, MeasuredCell, Warning};
 use crate::run::prepare::{Job, PreparedCell, Ready};
 use crate::stats::{self, Latency};
-use crate::task::{AnyTask, Timing};
+use crate::task::{AnyTask, Evaluation, Timing};
 use crate::value::{Metric, Output, Process, Runtime};
 
 pub struct CellRun<'a> {
@@ -19,6 +22,9 @@ pub struct CellRun<'a> {
     pub ready: Option<Ready>,
     /// The number that it shares with the cells that it is measured together with.
     pub group: Option<usize>,
+    /// Its quality against that of other cells, by their ids.
+    pub quality_changes: IndexMap<String, Changes>,
+    evaluation: Option<Rc<Evaluation>>,
     failure: Option<Failure>,
     fallback: Option<Fallback>,
     processes: Vec<Process>,
@@ -39,6 +45,8 @@ impl<'a> CellRun<'a> {
             failure: ready.as_ref().err().cloned(),
             ready: ready.ok(),
             group: None,
+            quality_changes: IndexMap::new(),
+            evaluation: None,
             fallback: None,
             processes: Vec::new(),
             outputs: Vec::new(),
@@ -108,6 +116,24 @@ impl<'a> CellRun<'a> {
         self.fallback = result.fallback.or(self.fallback.take());
     }
 
+    /// Takes in what the untimed pass gave.
+    pub fn record_evaluation(&mut self, evaluation: &Rc<Evaluation>) {
+        self.outputs = evaluation.outputs.clone();
+        self.warnings.extend(evaluation.warnings.iter().cloned().map(Warning::OfTask));
+        self.evaluation = Some(Rc::clone(evaluation));
+    }
+
+    /// After an interrupted pass it has only a sample's outputs, on which no check may pass.
+    pub fn forget_processes(&mut self) {
+        self.processes.clear();
+        self.outputs.clear();
+    }
+
+    /// How it did on each item that has a truth.
+    pub fn scores(&self) -> Option<&Scores> {
+        self.evaluation.as_ref()?.scores.as_ref()
+    }
+
     /// The cell as it stands now.
     pub fn to_cell(&self, task: &dyn AnyTask) -> Cell {
         let label = self.job.cell.label.clone();
@@ -141,6 +167,13 @@ impl<'a> CellRun<'a> {
             latency_ms: Latency::of(&[samples]),
             throughput: throughput.unwrap_or(f64::NAN),
             metrics,
+            quality: self.scores().map(Scores::qualities).unwrap_or_default(),
+            quality_changes: self.quality_changes.clone(),
+            model_bytes: self
+                .ready
+                .as_ref()
+                .map(|ready| ready.worker.model_bytes)
+                .filter(|&n| n > 0),
             output: self.outputs[0].clone(),
             deterministic: (processes.len() > 1 || !is_deterministic).then_some(is_deterministic),
             machine: self.machine.clone(),

@@ -1,6 +1,7 @@
 //! Gives cells their processes, a round at a time. Start at [`Measurer::measure`].
 
 mod cell;
+mod evaluate;
 mod group;
 mod journal;
 mod progress;
@@ -99,6 +100,7 @@ impl<'a> Measurer<'a> {
         self.tell_of_fallbacks(&cells);
         let was_timed_here = options.launcher.is_none() && !options.verify;
         let busy = warnings::of_neighbours(&neighbours).filter(|_| was_timed_here);
+        evaluate::evaluate(&mut cells, self.setting, &mut self.progress);
         Measurements { cells, warnings: busy.into_iter().collect() }
     }
 

@@ -13,6 +13,7 @@ pub struct Progress {
     bar: ProgressBar,
     began: Instant,
     done: usize,
+    shown_tenth: Option<usize>,
     quiet: bool,
 }
 
@@ -20,7 +21,13 @@ impl Progress {
     pub fn new(quiet: bool) -> Self {
         let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}")
             .unwrap_or(ProgressStyle::default_bar());
-        Self { bar: ProgressBar::new(0).with_style(style), began: Instant::now(), done: 0, quiet }
+        Self {
+            bar: ProgressBar::new(0).with_style(style),
+            began: Instant::now(),
+            done: 0,
+            shown_tenth: None,
+            quiet,
+        }
     }
 
     /// Announces a process of the cell `id`, in a run of `total` processes.
@@ -40,11 +47,25 @@ impl Progress {
             .map_or(String::new(), |each| format!(", {} left", HumanDuration(each * left as u32)));
         let message = format!("{}{time}", printable(id).replace('\n', " "));
         self.done += 1;
+        self.show(self.done, total, message);
+    }
+
+    /// Tells how many of an input's items the untimed pass has done. Plain lines come by tenths.
+    pub fn show_items(&mut self, input: &str, done: usize, total: usize) {
+        let tenth = 10 * done / total.max(1);
+        let is_new = self.shown_tenth.replace(tenth) != Some(tenth);
+        let message = format!("{}: the untimed pass", printable(input).replace('\n', " "));
+        if !self.quiet && (is_new || !self.bar.is_hidden()) {
+            self.show(done, total, message);
+        }
+    }
+
+    fn show(&self, done: usize, total: usize, message: String) {
         if self.bar.is_hidden() || console::is_verbose() {
-            console::say(&format!("[{}/{total}] {message}", self.done));
+            console::say(&format!("[{done}/{total}] {message}"));
         } else {
             self.bar.set_length(total as u64);
-            self.bar.set_position(self.done as u64 - 1);
+            self.bar.set_position(done.saturating_sub(1) as u64);
             self.bar.set_message(message);
             self.bar.force_draw();
         }

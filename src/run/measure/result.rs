@@ -90,6 +90,7 @@ impl ProcessResult {
         let blobs = &setting.scratch.blobs;
         let mut digestion = Digestion {
             sources: &ready.sources,
+            dataset: &ready.input.dataset,
             blobs,
             warnings: std::mem::take(&mut runtime.warnings),
         };

@@ -24,7 +24,10 @@ impl Plan {
     /// The pairs of cells that no shard may part.
     pub(super) fn shard_links(&self) -> Vec<Link> {
         let cells = Chosen::of(self);
-        [cells.in_turns(), cells.with_parity(), cells.with_base(), cells.optional()].concat()
+        let links = [cells.in_turns(), cells.with_parity(), cells.with_base(), cells.optional()];
+        let mut scored = cells.with_baseline();
+        scored.retain(|&(at, _)| cells.jobs[at].case.has_truth());
+        [links.concat(), scored].concat()
     }
 }
 

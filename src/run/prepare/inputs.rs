@@ -12,7 +12,7 @@ use super::{Job, Setting};
 use crate::exec::Failure;
 use crate::protocol::{Action, Reply};
 use crate::spec::Table;
-use crate::task::{Preparation, Reference, Sources};
+use crate::task::{Dataset, Preparation, Reference, Sources};
 use crate::value::{Payload, Signature};
 
 /// A cell that has all it needs to be measured.
@@ -27,6 +27,7 @@ pub struct Ready {
 /// A prepared input.
 pub struct Input {
     pub payload: Payload,
+    pub dataset: Dataset,
     pub warnings: Vec<String>,
 }
 
@@ -149,11 +150,12 @@ impl<'a> Preparer<'a> {
             reference,
             seed: job.cell.run.seed,
             folder: &self.setting.scratch.empty_folder(&format!("input-{}", self.inputs.len()))?,
+            dataset: Dataset::default(),
             warnings: Vec::new(),
         };
         let payload = job.case.prepare(&mut preparation).inspect_err(|_| {
             self.setting.scratch.blames_full_disk();
         })?;
-        Ok(Rc::new(Input { payload, warnings: preparation.warnings }))
+        Ok(Rc::new(Input { payload, dataset: preparation.dataset, warnings: preparation.warnings }))
     }
 }

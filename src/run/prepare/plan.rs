@@ -12,6 +12,7 @@ use super::base::Checkout;
 use crate::backend::{self, Backend, Needs};
 use crate::check::{Rule, limit, parity};
 use crate::plan::{self, Cell, Expansion, PathNames, Shard};
+use crate::quality::CHANGE_SUFFIX;
 use crate::spec::{Bands, Document, Invalid, Key, Override, Problem, Spec, Want};
 use crate::task::{self, AnyCase, AnyTask};
 use crate::value::{Label, Metric};
@@ -152,7 +153,8 @@ fn jobs(
     let (mut jobs, problems): (Vec<Job>, Vec<Vec<Problem>>) =
         cells.into_iter().map(|cell| Job::new(cell, spec, document, task)).partition_result();
     let mut problems = problems.concat();
-    problems.extend(unknown_metrics(spec, task));
+    let has_truth = !problems.is_empty() || jobs.iter().any(|job| job.case.has_truth());
+    problems.extend(unknown_metrics(spec, task, has_truth));
     if !problems.is_empty() {
         return Err(problems);
     }
@@ -231,13 +233,19 @@ fn input_from(jobs: &[Job], index: usize) -> Result<usize, Problem> {
 }
 
 /// A worker may report figures of its own, so with one in the spec only a near miss is a typo.
-fn unknown_metrics(spec: &Spec, task: &dyn AnyTask) -> Vec<Problem> {
+fn unknown_metrics(spec: &Spec, task: &dyn AnyTask, has_truth: bool) -> Vec<Problem> {
     let info = task.info();
     let mut known = vec![info.throughput.name];
     known.extend(info.other_metrics.iter().map(|metric| metric.name));
     known.push(limit::SPEEDUP);
     known.extend(Metric::COMMON.map(|metric| metric.name));
     known.extend(limit::LATENCY_FIGURES);
+    let qualities = info.quality_metrics.iter().map(|metric| metric.name);
+    let qualities = qualities.flat_map(|name| [name.into(), format!("{name}{CHANGE_SUFFIX}")]);
+    let qualities: Vec<String> = qualities.collect();
+    if has_truth {
+        known.extend(qualities.iter().map(String::as_str));
+    }
     let has_worker = spec.models.values().any(|model| model.contains_key("command"));
     let mut problems = Vec::new();
     for (index, name) in spec.limit.iter().map(|limit| limit.metric.as_str()).enumerate() {
@@ -247,6 +255,12 @@ fn unknown_metrics(spec: &Spec, task: &dyn AnyTask) -> Vec<Problem> {
             .any(|other| other.len() > 5 && strsim::damerau_levenshtein(name, other) < 2);
         if !is_known && (is_near_miss || !has_worker) {
             let key = Key::of(&["limit", &index.to_string(), "metric"]);
+            if qualities.iter().any(|quality| quality == name) {
+                let problem =
+                    key.problem(format!("no input has a `truth`, so there is no `{name}`"));
+                problems.push(problem.help("set `truth` on an input"));
+                continue;
+            }
             let problem = key.problem(format!("the task `{}` has no metric `{name}`", spec.task));
             problems.push(problem.suggest(name, known.iter().copied()));
         }

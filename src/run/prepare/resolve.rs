@@ -34,8 +34,8 @@ impl Files {
             let joined = asset.files.iter().map(|file| &file.sha256).join("");
             match asset.files.len() {
                 0 => None,
-                // Class names are no part of an output that a golden keeps.
-                _ if name == "labels" => None,
+                // Class names and right answers are no part of an output that a golden keeps.
+                _ if name == "labels" || name == "truth" => None,
                 1 => hashes.insert(name.clone(), joined),
                 _ => hashes.insert(name.clone(), files::sha256(joined.as_bytes())),
             };

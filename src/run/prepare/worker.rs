@@ -25,7 +25,7 @@ pub struct Worker {
     pub setup: Setup,
     crash_help: Option<&'static str>,
     /// The size of its model's files.
-    model_bytes: u64,
+    pub model_bytes: u64,
 }
 
 impl Worker {
@@ -58,7 +58,9 @@ impl Worker {
             input,
             seed: cell.run.seed,
         };
-        let model_files = files.model.values().flat_map(|asset| &asset.files);
+        let is_runtime = |name: &str| ["library", "delegate"].contains(&name);
+        let model_assets = files.model.iter().filter(|(name, _)| !is_runtime(name));
+        let model_files = model_assets.flat_map(|(_, asset)| &asset.files);
         let model_bytes = model_files.map(|file| file.size).sum();
         Ok(Self { launch, setup, crash_help: needs.crash_help, model_bytes })
     }

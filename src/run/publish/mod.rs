@@ -69,7 +69,7 @@ pub fn finish(setting: &Setting, cells: &[CellRun], report: &mut Report) {
     report.complete = report.part.is_none();
     if let Some(folder) = &options.save_outputs {
         let folder = folder.join(files::file_name(&plan.spec.name));
-        let exported = cells.iter().try_for_each(|cell| export::export(cell, setting, &folder));
+        let exported = export::export(cells, setting, &folder);
         // The measurements are worth a report even so.
         if let Err(error) = exported {
             let finding = Finding::fail(format!("{error:#}"));

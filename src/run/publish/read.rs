@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::report::{Cell, FORMAT, Report, Rules};
+use crate::report::{Cell, FORMAT, Report, Rules, decision};
 use crate::spec::{Bands, ToleranceKeys};
 use crate::{files, task};
 
@@ -49,6 +49,9 @@ fn from_json(value: Value) -> Result<Report> {
             .with_context(|| format!("the output of the cell {id}"))?;
         // A report shows its throughput first, also after a tool has sorted its keys.
         cell.metrics.sort_by_key(|name, _| name != throughput.name);
+    }
+    if report.decision.is_empty() {
+        report.decision = decision::decide(&report);
     }
     Ok(report)
 }

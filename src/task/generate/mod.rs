@@ -40,6 +40,7 @@ impl Task for Generate {
         name: NAME,
         throughput: TOKENS_PER_S,
         other_metrics: &[TOTAL_TOKENS_PER_S, FIRST_TOKEN, PREFILL, DECODE],
+        quality_metrics: &[],
         default_counts: Counts::FEW,
         needs_signature: false,
     };

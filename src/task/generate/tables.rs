@@ -16,13 +16,18 @@ pub fn generation(report: &Report) -> Option<Table> {
     let lengths_differ = !lengths.map(|(input, _)| input).all_unique();
     by_cell("Generation", &cells)
         .mean_ms()
+        .minor()
         .number("Min ms", |cell| Some(cell.latency_ms.min))
+        .minor()
         .number("Max ms", |cell| Some(cell.latency_ms.max))
+        .minor()
         .count("Tokens", |cell| new_tokens(cell))
+        .minor()
         .metric("Tokens/s", TOKENS_PER_S)
         .metric("First token ms", FIRST_TOKEN)
         .metric("Decode tokens/s", DECODE)
         .metric("Load ms", Metric::LOAD)
+        .minor()
         .note_if(
             lengths_differ,
             "The cells generated different numbers of tokens, \
@@ -35,9 +40,12 @@ pub fn generation(report: &Report) -> Option<Table> {
 pub fn add_summary_columns<'a, 'b>(table: SummaryTable<'a, 'b>) -> SummaryTable<'a, 'b> {
     table
         .count("Tokens", all_new_tokens)
+        .minor()
         .number("Tokens/s", overall_rate)
         .number("First token ms", |row| row.mean(FIRST_TOKEN))
+        .minor()
         .number("Decode tokens/s", |row| row.mean(DECODE))
+        .minor()
 }
 
 pub fn texts(report: &Report) -> Option<Table> {

@@ -4,8 +4,9 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::detection::matching::BoxRule;
 use super::layout::{self, Arrangement, Layout};
-use super::output::Inference;
+use super::output::{Inference, Item};
 use super::pairing::Pairing;
 use super::tolerance::{self, Tolerance};
 use crate::check::tensor::{self, Comparison, Side};
@@ -29,8 +30,8 @@ pub struct Rules<'a> {
 
 impl Rules<'_> {
     pub fn compare(&self, reference: &Inference, candidate: &Inference) -> Finding {
-        let references = reference.each_item();
-        let candidates = candidate.each_item();
+        let sides = [reference.all_items(), candidate.all_items()];
+        let [references, candidates] = sides.each_ref().map(|items| by_name(items));
         let mut names = references.keys().chain(candidates.keys());
         let unpaired =
             names.find(|&name| !references.contains_key(name) || !candidates.contains_key(name));
@@ -41,9 +42,15 @@ impl Rules<'_> {
             );
             return Finding::fail(message).values(references, candidates);
         }
+        let box_rule = match self.box_rule(sides.iter().flat_map(|items| items.iter())) {
+            Ok(rule) => rule,
+            Err(message) => return Finding::fail(message),
+        };
         let mut items = references
             .iter()
-            .map(|(&name, tensors)| (name, self.compare_item(tensors, candidates[name])))
+            .map(|(&name, item)| {
+                (name, self.compare_item([item, candidates[name]], box_rule.as_ref()))
+            })
             .collect_vec();
         items.sort_by(|(_, one), (_, other)| {
             let [one_rank, other_rank] =
@@ -54,6 +61,17 @@ impl Rules<'_> {
             [("", only)] => only.finding.clone(),
             worst_first => self.judge_items(worst_first),
         }
+    }
+
+    /// There is none if no item has a box with a score. Then the tensors are compared.
+    fn box_rule<'a>(
+        &self,
+        items: impl Iterator<Item = &'a Item>,
+    ) -> Result<Option<BoxRule>, String> {
+        let scores = items.flat_map(|item| item.detections.iter().flatten()).map(|one| one.score.0);
+        let best_score = scores.fold(0.0, f64::max);
+        let keys = self.tolerances.iter().map(|tolerance| &tolerance.boxes).collect_vec();
+        (best_score > 0.0).then(|| BoxRule::new(&keys, best_score)).transpose()
     }
 
     fn judge_items(&self, worst_first: &[(&str, Comparison)]) -> Finding {
@@ -82,8 +100,53 @@ impl Rules<'_> {
             .detail("items_off", failing.len())
     }
 
-    fn compare_item(&self, references: &[TensorDigest], candidates: &[TensorDigest]) -> Comparison {
-        let Pairing { pairs, note, .. } = match Pairing::of(references, candidates, self.renamed) {
+    /// A detector's boxes are matched, and only its other outputs are compared as tensors.
+    fn compare_item(&self, items: [&Item; 2], box_rule: Option<&BoxRule>) -> Comparison {
+        let [reference, candidate] = items;
+        let (Some(rule), Some(references), Some(candidates)) =
+            (box_rule, &reference.detections, &candidate.detections)
+        else {
+            let mut comparison =
+                self.compare_outputs(&reference.tensors, &candidate.tensors, self.renamed);
+            if self.tolerances.iter().any(|tolerance| !tolerance.boxes.is_empty()) {
+                let caution = "`iou`, `min_score` and `score_diff` have no effect where a side \
+                               has no boxes: set `detection`, or bless the golden again";
+                comparison.finding.cautions.push(caution.into());
+            }
+            return comparison;
+        };
+        let mut boxes = rule.compare(references, candidates);
+        let [references, candidates] = items.map(|item| {
+            let others =
+                item.tensors.iter().filter(|own| !item.detection_outputs.contains(&own.name));
+            others.cloned().collect_vec()
+        });
+        if references.is_empty() {
+            if self.tolerances.iter().any(Tolerance::judges_tensors) {
+                let caution = "boxes are matched, so tolerances for tensors have no effect: \
+                               set `iou`, or `detection = false` to compare the tensors";
+                boxes.finding.cautions.push(caution.into());
+            }
+            return boxes;
+        }
+        let mut renamed = self.renamed.cloned();
+        if let Some(renamed) = &mut renamed {
+            renamed
+                .retain(|name, _| !items.iter().any(|item| item.detection_outputs.contains(name)));
+        }
+        Comparison::joined(vec![
+            boxes,
+            self.compare_outputs(&references, &candidates, renamed.as_ref()),
+        ])
+    }
+
+    fn compare_outputs(
+        &self,
+        references: &[TensorDigest],
+        candidates: &[TensorDigest],
+        renamed: Option<&IndexMap<String, String>>,
+    ) -> Comparison {
+        let Pairing { pairs, note, .. } = match Pairing::of(references, candidates, renamed) {
             Ok(pairing) => pairing,
             Err(message) => return Comparison::fatal(Finding::fail(message)),
         };
@@ -149,6 +212,10 @@ impl Rules<'_> {
     fn read(&self, digest: &TensorDigest) -> Result<Side> {
         Ok(Side { tensor: self.blobs.tensor(digest)?, quantization: digest.quantization })
     }
+}
+
+fn by_name(items: &[Item]) -> IndexMap<&str, &Item> {
+    items.iter().map(|item| (item.name.as_str(), item)).collect()
 }
 
 #[cfg(test)]

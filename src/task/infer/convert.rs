@@ -10,6 +10,8 @@ use rand::{RngExt, SeedableRng};
 
 use super::keys::{PerChannel, Settings};
 use super::layout::{self, Arrangement, Layout};
+use super::picture::Preprocessing;
+use crate::input::fitting::{Placement, Size};
 use crate::spec::ByName;
 use crate::value::{Dim, Dtype, Quantization, Tensor, TensorInfo};
 
@@ -57,44 +59,94 @@ impl<'a> Target<'a> {
         Ok(Self { info, settings, partner: None })
     }
 
-    pub fn picture(mut self, picture: RgbImage) -> Result<Tensor> {
-        let name = self.info.name.clone();
+    pub fn into_info(self) -> TensorInfo {
+        self.info
+    }
+
+    /// A model that fixes its batch size gets the picture that many times.
+    pub fn picture(
+        mut self,
+        picture: &RgbImage,
+        preprocessing: &Preprocessing,
+    ) -> Result<(Tensor, Placement)> {
         let declared = self.info.shape_text();
-        let rank = self.info.shape.len();
-        if self.info.shape == vec![Dim::Open(String::new()); 4] {
-            // Nothing is declared, so the picture keeps its size.
-            let own = [1, picture.height() as usize, picture.width() as usize, 3];
-            let axes =
-                if self.settings.layout == Some(Layout::Nchw) { TO_NCHW } else { [0, 1, 2, 3] };
-            self.info.shape = axes.map(|axis| Dim::Fixed(own[axis])).into();
-        } else if let (4, Some(batch @ Dim::Open(_))) = (rank, self.info.shape.first_mut()) {
-            *batch = Dim::Fixed(1);
-        }
+        let own = [picture.width(), picture.height()].map(|side| side as usize);
+        self.close_picture_dimensions(own, preprocessing);
         let shape = self.shape()?;
-        let batched = if rank == 3 { [&[1], &shape[..]].concat() } else { shape.clone() };
+        let batched = if shape.len() == 3 { [&[1], &shape[..]].concat() } else { shape.clone() };
         let layout = self.settings.layout.or(Layout::of_pictures(&batched));
-        let (batch, size) = match (layout, &batched[..]) {
+        let (batch, size, channels) = match (layout, &batched[..]) {
             (Some(Layout::Nhwc), &[n, h, w, c @ (1 | 3)])
-            | (Some(Layout::Nchw), &[n, c @ (1 | 3), h, w]) => (n, [h, w, c]),
+            | (Some(Layout::Nchw), &[n, c @ (1 | 3), h, w]) => (n, [w, h], c),
             _ => bail!(
-                "the input `{name}` takes {declared}, \
+                "the input `{}` takes {declared}, \
                  which does not tell where a picture's 1 or 3 channels go\n\
-                 help: set `layout` to \"nhwc\" or \"nchw\", or feed it with `npy`"
+                 help: set `layout` to \"nhwc\" or \"nchw\", or feed it with `npy`",
+                self.info.name
             ),
         };
         self.info.dtype.bytes_for(&shape)?;
-        let one = crate::input::image::pixels(picture, size)?;
-        let pixels =
-            Tensor::new(Dtype::Uint8, [&[batch], &size[..]].concat(), one.bytes().repeat(batch))?;
-        let pixels = if layout == Some(Layout::Nchw) { pixels.permute(&TO_NCHW) } else { pixels };
-        self.pixels(&pixels, layout)?.reshape(shape)
+        let (pixels, placement) = preprocessing.pixels(picture, size, channels)?;
+        // A channel has only 256 levels, so each is converted once, and then looked up.
+        let levels = (0..=u8::MAX).flat_map(|level| std::iter::repeat_n(level, channels));
+        let levels = Tensor::new(Dtype::Uint8, vec![256, channels], levels.collect())?;
+        let table = self.pixels(&levels, None)?;
+        let is_planar = layout == Some(Layout::Nchw);
+        let mut bytes = match self.info.dtype.size() {
+            1 => look_up::<1>(&pixels, &table, is_planar),
+            2 => look_up::<2>(&pixels, &table, is_planar),
+            4 => look_up::<4>(&pixels, &table, is_planar),
+            _ => look_up::<8>(&pixels, &table, is_planar),
+        };
+        if batch != 1 {
+            bytes = bytes.repeat(batch);
+        }
+        Ok((Tensor::new(self.info.dtype, shape, bytes)?, placement))
+    }
+
+    /// Gives a batch of one, and the size that `preprocess` asks for, where the model leaves them open.
+    fn close_picture_dimensions(&mut self, own: Size, preprocessing: &Preprocessing) {
+        let shape = &mut self.info.shape;
+        let is_undeclared = *shape == vec![Dim::Open(String::new()); 4];
+        if let [batch @ Dim::Open(_), _, _, _] = &mut shape[..] {
+            *batch = Dim::Fixed(1);
+        }
+        // With nothing declared and no `preprocess`, the picture keeps its size.
+        let size = preprocessing.size.map(|size| size.for_picture(own));
+        let Some([width, height]) = size.or(is_undeclared.then_some(own)) else { return };
+        // The models that have such a file were made with PyTorch, and have their channels first.
+        let is_first = size.is_some() && !matches!(shape.last(), Some(Dim::Fixed(1 | 3)));
+        let is_first = self.settings.layout.map_or(is_first, |layout| layout == Layout::Nchw);
+        let sizes = if is_first { [3, height, width] } else { [height, width, 3] };
+        for (dim, size) in shape.iter_mut().rev().zip(sizes.into_iter().rev()) {
+            if matches!(dim, Dim::Open(_)) {
+                *dim = Dim::Fixed(size);
+            }
+        }
+    }
+
+    /// Zeros, or ones for a mask, which has the picture's size unless the model fixes another.
+    pub fn filler(mut self, placement: Option<Placement>) -> Result<Tensor> {
+        let is_mask = self.info.is_mask();
+        if let Some(batch @ Dim::Open(_)) = self.info.shape.first_mut() {
+            *batch = Dim::Fixed(1);
+        }
+        let sides = placement.filter(|_| is_mask).into_iter().flat_map(|placed| placed.tensor_size);
+        for (dim, side) in self.info.shape.iter_mut().rev().zip(sides) {
+            if matches!(dim, Dim::Open(_)) {
+                *dim = Dim::Fixed(side);
+            }
+        }
+        let shape = self.shape()?;
+        let count = self.info.dtype.bytes_for(&shape)? / self.info.dtype.size();
+        self.reals(shape, std::iter::repeat_n(f64::from(is_mask), count))
     }
 
     pub fn array(&self, array: Tensor) -> Result<Tensor> {
         let array = self.arrange(array)?;
         let shape = array.shape().to_vec();
         let dtype = self.info.dtype;
-        let normalised = self.settings.mean.is_some() || self.settings.std.is_some();
+        let normalised = self.settings.normalises();
         if array.dtype() == dtype {
             Ok(array)
         } else if array.dtype() == Dtype::Uint8 && (normalised || self.info.quantization.is_some())
@@ -143,9 +195,7 @@ impl<'a> Target<'a> {
         let range = of(&self.settings.range, &self.info).copied();
         let tensor = if self.info.is_plain_integer() {
             // 0 and 1 are in every vocabulary, and a mask of ones hides nothing.
-            let known_as = self.info.partner.as_ref().unwrap_or(name);
-            let usual =
-                if known_as.to_lowercase().contains("mask") { [1.0, 1.0] } else { [0.0, 1.0] };
+            let usual = if self.info.is_mask() { [1.0, 1.0] } else { [0.0, 1.0] };
             let [least, most] = range.unwrap_or(usual);
             let values = draws.map(|draw| least + (draw * (most - least + 1.0)).floor());
             Tensor::from_exact_values(*dtype, drawn, values)
@@ -252,6 +302,24 @@ impl<'a> Target<'a> {
             values.map(|real| quantization.map_or(real, |q| q.stored(real))),
         )
     }
+}
+
+/// Replaces each byte of a picture with its element of `N` bytes, from a table by level and channel.
+fn look_up<const N: usize>(pixels: &[u8], table: &Tensor, is_planar: bool) -> Vec<u8> {
+    let channels = table.shape()[1];
+    let entries: &[[u8; N]] = table.bytes().as_chunks().0;
+    let entry = |level: u8, channel: usize| entries[usize::from(level) * channels + channel];
+    let mut elements = Vec::with_capacity(pixels.len());
+    if is_planar || channels == 1 {
+        for channel in 0..channels {
+            elements
+                .extend(pixels.chunks_exact(channels).map(|pixel| entry(pixel[channel], channel)));
+        }
+    } else {
+        let pixels = pixels.as_chunks::<3>().0.iter();
+        elements.extend(pixels.flat_map(|pixel| [0, 1, 2].map(|at| entry(pixel[at], at))));
+    }
+    elements.into_flattened()
 }
 
 fn fits(shape: &[usize], declared: &[Dim]) -> bool {

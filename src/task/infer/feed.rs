@@ -1,78 +1,314 @@
-//! Decides which source feeds which of a model's inputs, and writes the tensors of each item.
+//! Builds any item's tensors for one model, when they are needed. Start at [`Feed`].
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use image::RgbImage;
 use itertools::Itertools;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 use super::convert::{self, Target};
 use super::keys::{InputKeys, Settings};
-use super::layout::Layout;
 use super::partners;
-use crate::input::image;
+use super::picture::Preprocessing;
+use super::sentences::{self, Lengths, Sentences};
+use super::slots::{self, Slot};
+use crate::input::fitting::Placement;
 use crate::spec::ByName;
 use crate::task::{Found, Preparation, Reference};
 use crate::text;
-use crate::value::{Dim, Dtype, RawTensor, Tensor, TensorInfo, npy};
+use crate::value::{Dim, Dtype, Tensor, TensorInfo, npy};
 
-/// Timed calls cycle through the items.
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct InputItems {
-    pub items: Vec<InputItem>,
-    /// The model's `layout`, where the spec gives one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub layout: Option<Layout>,
+pub struct Feed {
+    pub settings: Settings,
+    /// For a worker that does not describe its inputs, only their names mean anything.
+    pub inputs: Vec<TensorInfo>,
+    is_declared: bool,
+    /// The inputs and settings of the parity's reference.
+    reference: Option<(Vec<TensorInfo>, Settings)>,
+    pub origin: Origin,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-pub struct InputItem {
-    /// The file's name within a folder or glob; empty for a lone input.
-    pub name: String,
-    pub tensors: Vec<RawTensor>,
+pub enum Origin {
+    Random { seed: u64 },
+    Files { slots: Vec<Slot>, items: Found, preprocessing: Preprocessing },
+    Text(Sentences),
 }
 
-/// Builds every item's tensors.
-pub fn items(
-    input: &InputKeys,
-    settings: &Settings,
-    context: &mut Preparation,
-) -> Result<InputItems> {
-    let mut declared = context.signature.inputs.clone();
-    let mut reference = None;
-    if let Some(Reference { signature, keys }) = context.reference
-        && !declared.is_empty()
-        && !signature.inputs.is_empty()
-    {
-        context.warnings.extend(partners::pair(&signature.inputs, &mut declared));
-        reference = Some((&signature.inputs[..], Settings::deserialize(keys)?));
+/// One item's input tensors.
+pub struct Built {
+    pub tensors: Vec<Tensor>,
+    pub facts: ItemFacts,
+}
+
+/// What it takes to read an item's outputs.
+#[derive(Clone, Copy, Default)]
+pub struct ItemFacts {
+    pub placement: Option<Placement>,
+    pub lengths: Option<Lengths>,
+}
+
+/// Keeps the picture that was read last, so that several models cost one decoding.
+#[derive(Default)]
+pub struct LastPicture(Option<(PathBuf, RgbImage)>);
+
+impl LastPicture {
+    fn read(&mut self, path: &Path) -> Result<&RgbImage> {
+        let entry = match self.0.take() {
+            Some((last, picture)) if last == path => (last, picture),
+            _ => (path.into(), crate::input::image::read(path)?),
+        };
+        Ok(&self.0.insert(entry).1)
     }
-    let declared = &declared[..];
-    if input.image.is_some() && settings.mean.is_none() && settings.std.is_none() {
-        context.warnings.extend(declared.iter().filter_map(clipped_pixels_warning));
-    }
-    let first_array = context.sources.file("npy").filter(|path| npy::is_archive(path));
-    let archived_names = first_array.map(npy::archived_names).transpose()?.unwrap_or_default();
-    if !declared.is_empty() {
-        known_names("npy", &input.npy, declared)?;
-        known_names("shape", &settings.shape, declared)?;
-        known_names("dtype", &settings.dtype, declared)?;
-        known_names("range", &settings.range, declared)?;
-    }
-    let names = match (declared, &input.npy, &settings.shape) {
-        ([], Some(ByName::Named(table)), _) => table.keys().map(String::as_str).collect(),
-        ([], None, Some(ByName::Named(table))) => table.keys().map(String::as_str).collect(),
-        ([], ..) if !archived_names.is_empty() => {
-            archived_names.iter().map(String::as_str).collect()
+}
+
+impl Feed {
+    pub fn new(keys: &InputKeys, settings: &Settings, context: &mut Preparation) -> Result<Self> {
+        let mut inputs = context.signature.inputs.clone();
+        let is_declared = !inputs.is_empty();
+        let mut reference = None;
+        if let Some(Reference { signature, keys }) = context.reference
+            && is_declared
+            && !signature.inputs.is_empty()
+        {
+            context.warnings.extend(partners::pair(&signature.inputs, &mut inputs));
+            reference = Some((signature.inputs.clone(), Settings::deserialize(keys)?));
         }
-        ([], None, None) if input.random => Vec::new(),
-        ([], ..) => vec!["input"],
-        _ => declared.iter().map(|info| info.name.as_str()).collect(),
+        if is_declared {
+            known_names("npy", &keys.npy, &inputs)?;
+            known_names("shape", &settings.shape, &inputs)?;
+            known_names("dtype", &settings.dtype, &inputs)?;
+            known_names("range", &settings.range, &inputs)?;
+        } else {
+            inputs = undeclared_inputs(keys, settings, context)?;
+        }
+        let origin = Origin::Random { seed: context.seed };
+        let mut feed = Self { settings: settings.clone(), inputs, is_declared, reference, origin };
+        if keys.text.is_some() {
+            let targets = (0..feed.inputs.len()).map(|at| feed.target(at, Dtype::Int64, 2));
+            let inputs = targets.map_ok(Target::into_info).try_collect()?;
+            feed.origin = Origin::Text(Sentences::new(keys, settings, inputs, context)?);
+        } else if !keys.random {
+            feed.origin = feed.files(keys, context)?;
+        }
+        Ok(feed)
+    }
+
+    fn files(&mut self, keys: &InputKeys, context: &mut Preparation) -> Result<Origin> {
+        let slots = slots::assign(keys, &self.inputs, context.sources)?;
+        let items = slots::item_files(&slots)?.clone();
+        let fed = || self.inputs.iter().zip(&slots);
+        let pictured = fed().find(|(_, slot)| matches!(slot, Slot::Picture(_)));
+        let pictured = pictured.map(|(info, _)| info).filter(|_| self.is_declared);
+        let filled = fed().filter(|(info, slot)| matches!(slot, Slot::Filler) && !info.is_mask());
+        let filled = filled.map(|(info, _)| &info.name).join("`, `");
+        if !filled.is_empty() {
+            context.warnings.push(format!("`{filled}` got zeros; `npy` can name a file for each"));
+        }
+        context.warnings.extend(small_mean_warning(&self.settings));
+        let preprocessing = Preprocessing::new(
+            &mut self.settings,
+            context.sources.file("preprocess").filter(|_| keys.image.is_some()),
+            pictured.is_some_and(TensorInfo::is_plain_integer),
+        )?;
+        if !self.settings.normalises() {
+            context.warnings.extend(pictured.and_then(clipped_pixels_warning));
+        }
+        if keys.image.is_some() && self.settings.crop_fraction.is_some() && !preprocessing.crops() {
+            context.warnings.push("`crop_fraction` has no effect without `fit = \"crop\"`".into());
+        }
+        Ok(Origin::Files { slots, items, preprocessing })
+    }
+
+    pub fn count(&self) -> usize {
+        match &self.origin {
+            Origin::Random { .. } => 1,
+            Origin::Files { items, .. } => {
+                if items.many {
+                    items.files.len()
+                } else {
+                    1
+                }
+            }
+            Origin::Text(sentences) => sentences.names.len(),
+        }
+    }
+
+    /// A file's name within its folder or glob, or a quotation. A lone input has none.
+    pub fn name(&self, item: usize) -> &str {
+        match &self.origin {
+            Origin::Files { items, .. } if items.many => &items.files[item].name,
+            Origin::Text(sentences) => &sentences.names[item],
+            _ => "",
+        }
+    }
+
+    /// Whether the model says that it takes any number of items at once.
+    pub fn may_batch(&self) -> bool {
+        let has_open_batch = |info: &TensorInfo| matches!(info.shape.first(), Some(Dim::Open(_)));
+        self.is_declared && self.inputs.iter().all(has_open_batch)
+    }
+
+    pub fn build(&self, item: usize, pictures: &mut LastPicture) -> Result<Built> {
+        let mut facts = ItemFacts::default();
+        let mut tensors = Vec::new();
+        match &self.origin {
+            Origin::Random { seed } => {
+                for position in 0..self.inputs.len() {
+                    let target = self.target(position, Dtype::Float32, 0)?;
+                    tensors.push(target.random(*seed, self.stream(position))?);
+                }
+            }
+            Origin::Text(sentences) => {
+                let (of_text, lengths) = sentences.tensors(item)?;
+                tensors = of_text;
+                facts.lengths = Some(lengths);
+            }
+            Origin::Files { slots, preprocessing, .. } => {
+                // The picture comes first, since a mask may take its size.
+                let positions =
+                    (0..slots.len()).sorted_by_key(|&at| matches!(slots[at], Slot::Filler));
+                let mut placed = Vec::new();
+                for position in positions {
+                    let tensor = match &slots[position] {
+                        Slot::Picture(source) => {
+                            let picture = pictures.read(&slots::file(source, item).path)?;
+                            self.picture(position, picture, preprocessing, &mut facts)?
+                        }
+                        Slot::Array { source, is_its_own } => {
+                            self.array(position, &slots::file(source, item).path, *is_its_own)?
+                        }
+                        Slot::Filler => {
+                            self.target(position, Dtype::Float32, 0)?.filler(facts.placement)?
+                        }
+                    };
+                    placed.push((position, tensor));
+                }
+                placed.sort_by_key(|(position, _)| *position);
+                tensors.extend(placed.into_iter().map(|(_, tensor)| tensor));
+            }
+        }
+        Ok(Built { tensors, facts })
+    }
+
+    /// Streams go by the order of names, the reference's where there is one, so that models which
+    /// order or name their inputs differently get the same values.
+    fn stream(&self, position: usize) -> usize {
+        let own = &self.inputs[position];
+        let (inputs, name) = match (&self.reference, &own.partner) {
+            (Some((inputs, _)), Some(partner)) => (inputs, partner),
+            _ => (&self.inputs, &own.name),
+        };
+        inputs.iter().filter(|other| other.name < *name).count()
+    }
+
+    fn picture(
+        &self,
+        position: usize,
+        picture: &RgbImage,
+        preprocessing: &Preprocessing,
+        facts: &mut ItemFacts,
+    ) -> Result<Tensor> {
+        let dtype = if self.settings.normalises() { Dtype::Float32 } else { Dtype::Uint8 };
+        let (tensor, placement) =
+            self.target(position, dtype, 4)?.picture(picture, preprocessing)?;
+        facts.placement = Some(placement);
+        Ok(tensor)
+    }
+
+    fn array(&self, position: usize, path: &Path, is_its_own: bool) -> Result<Tensor> {
+        let array = if npy::is_archive(path) {
+            npy::read_archived(path, &self.archived_name(position, path, is_its_own)?)?
+        } else {
+            npy::read(path)?
+        };
+        let target = self.target(position, array.dtype(), array.shape().len())?;
+        target.array(array).with_context(|| path.display().to_string())
+    }
+
+    /// Which array of a `.npz` file feeds the input at `position`.
+    fn archived_name(&self, position: usize, path: &Path, is_its_own: bool) -> Result<String> {
+        let archived = npy::archived_names(path)?;
+        let info = &self.inputs[position];
+        // This is what NumPy calls an array that was saved with no name.
+        let unnamed = format!("arr_{position}");
+        let only = archived.first().filter(|_| archived.len() == 1 && is_its_own);
+        let mut names = info.names().chain([unnamed.as_str()]);
+        let named = names.find_map(|name| archived.iter().find(|archived| *archived == name));
+        named.or(only).cloned().with_context(|| {
+            format!(
+                "{} has no array for the input `{}`, only `{}`\n\
+                 help: name each array after its input, as in `numpy.savez(file, name=array)`",
+                path.display(),
+                info.name,
+                archived.join("`, `")
+            )
+        })
+    }
+
+    /// What the model does not declare comes from the spec, or else from the source's own
+    /// `dtype` and `rank`.
+    fn target(&self, position: usize, dtype: Dtype, rank: usize) -> Result<Target<'_>> {
+        let mut info = self.inputs[position].clone();
+        let partner = self.partner(&info);
+        if !self.is_declared {
+            let rank = convert::of(&self.settings.shape, &info).map_or(rank, Vec::len);
+            info.shape = vec![Dim::Open(String::new()); rank];
+            info.dtype = convert::of(&self.settings.dtype, &info).copied().unwrap_or(dtype);
+        }
+        let mut target = Target::new(info, &self.settings)?;
+        target.partner = partner.map(Box::new);
+        Ok(target)
+    }
+
+    fn partner(&self, info: &TensorInfo) -> Option<Target<'_>> {
+        let (inputs, settings) = self.reference.as_ref()?;
+        let partner = inputs.iter().find(|input| Some(&input.name) == info.partner.as_ref())?;
+        Target::new(partner.clone(), settings).ok()
+    }
+}
+
+/// The inputs of a worker that does not describe them, as the spec and its files name them.
+fn undeclared_inputs(
+    keys: &InputKeys,
+    settings: &Settings,
+    context: &Preparation,
+) -> Result<Vec<TensorInfo>> {
+    let archive = context.sources.file("npy").filter(|path| npy::is_archive(path));
+    let archived = archive.map(npy::archived_names).transpose()?.unwrap_or_default();
+    let names: Vec<String> = match (&keys.npy, &settings.shape) {
+        (Some(ByName::Named(table)), _) => {
+            let for_picture = keys.image.iter().map(|_| "input".into());
+            for_picture.chain(table.keys().cloned()).collect()
+        }
+        (None, Some(ByName::Named(table))) => table.keys().cloned().collect(),
+        _ if !archived.is_empty() => archived,
+        _ if keys.text.is_some() => sentences::USUAL_INPUTS.map(Into::into).into(),
+        (None, None) if keys.random => Vec::new(),
+        _ => vec!["input".into()],
     };
-    let feeder = Feeder { input, settings, context, declared, names, reference };
-    let items = if input.random { vec![feeder.random_item()?] } else { feeder.file_items()? };
-    Ok(InputItems { items, layout: settings.layout })
+    let inputs = names.into_iter().map(|name| TensorInfo {
+        name,
+        alias: None,
+        partner: None,
+        dtype: Dtype::Float32,
+        shape: Vec::new(),
+        quantization: None,
+    });
+    Ok(inputs.collect())
+}
+
+fn small_mean_warning(settings: &Settings) -> Option<String> {
+    let mean = settings.mean.as_ref()?.values();
+    let is_small =
+        mean.iter().all(|value| value.abs() <= 1.0) && mean.iter().any(|&value| value != 0.0);
+    is_small.then(|| {
+        format!(
+            "`mean` looks as if it were on the scale of 0 to 1, but pixels run to 255: \
+             multiply `mean` and `std` by 255, as in mean = [{}]",
+            mean.iter().map(|value| text::short(255.0 * value)).join(", ")
+        )
+    })
 }
 
 fn clipped_pixels_warning(info: &TensorInfo) -> Option<String> {
@@ -84,175 +320,6 @@ fn clipped_pixels_warning(info: &TensorInfo) -> Option<String> {
             text::short(greatest)
         )
     })
-}
-
-struct Feeder<'a> {
-    input: &'a InputKeys,
-    settings: &'a Settings,
-    context: &'a Preparation<'a>,
-    /// This is empty for a worker that does not describe its inputs.
-    declared: &'a [TensorInfo],
-    /// The name of each input tensor.
-    names: Vec<&'a str>,
-    /// The inputs and settings of the parity's reference.
-    reference: Option<(&'a [TensorInfo], Settings)>,
-}
-
-impl Feeder<'_> {
-    fn random_item(&self) -> Result<InputItem> {
-        let mut tensors = Vec::new();
-        for position in 0..self.names.len() {
-            let stream = self.stream(position);
-            let target = self.target(position, Dtype::Float32, 0)?;
-            tensors.push(self.write(0, position, &target.random(self.context.seed, stream)?)?);
-        }
-        Ok(InputItem { name: String::new(), tensors })
-    }
-
-    /// Streams go by the order of names, the reference's where there is one, so that models which
-    /// order or name their inputs differently get the same values.
-    fn stream(&self, position: usize) -> usize {
-        let own_rank = self.names.iter().filter(|&&other| other < self.names[position]).count();
-        match (&self.reference, self.declared.get(position).and_then(|info| info.partner.as_ref()))
-        {
-            (Some((inputs, _)), Some(partner)) => {
-                inputs.iter().filter(|other| other.name < *partner).count()
-            }
-            _ => own_rank,
-        }
-    }
-
-    fn file_items(&self) -> Result<Vec<InputItem>> {
-        let sources = self.sources()?;
-        let mut items = Vec::new();
-        for (index, name) in item_names(&sources)?.into_iter().enumerate() {
-            let mut tensors = Vec::new();
-            for (position, found) in sources.iter().enumerate() {
-                let file = &found.files[if found.many { index } else { 0 }];
-                tensors.push(self.write(index, position, &self.read(position, &file.path)?)?);
-            }
-            items.push(InputItem { name, tensors });
-        }
-        Ok(items)
-    }
-
-    /// Reads a file as the input tensor at `position`.
-    fn read(&self, position: usize, path: &Path) -> Result<Tensor> {
-        if self.input.image.is_some() {
-            let picture = image::read(path)?;
-            let is_normalised = self.settings.mean.is_some() || self.settings.std.is_some();
-            let dtype = if is_normalised { Dtype::Float32 } else { Dtype::Uint8 };
-            return self.target(position, dtype, 4)?.picture(picture);
-        }
-        let array = if npy::is_archive(path) {
-            npy::read_archived(path, &self.archived_name(position, path)?)?
-        } else {
-            npy::read(path)?
-        };
-        let target = self.target(position, array.dtype(), array.shape().len())?;
-        target.array(array).with_context(|| path.display().to_string())
-    }
-
-    /// Which array of a `.npz` file feeds the input at `position`.
-    fn archived_name(&self, position: usize, path: &Path) -> Result<String> {
-        let archived = npy::archived_names(path)?;
-        // This is what NumPy calls an array that was saved with no name.
-        let unnamed = format!("arr_{position}");
-        let is_its_own_file =
-            self.names.len() == 1 || matches!(self.input.npy, Some(ByName::Named(_)));
-        let only = archived.first().filter(|_| archived.len() == 1 && is_its_own_file);
-        let mut names = self.names_of(position).into_iter().chain([unnamed.as_str()]);
-        let named = names.find_map(|name| archived.iter().find(|archived| *archived == name));
-        named.or(only).cloned().with_context(|| {
-            format!(
-                "{} has no array for the input `{}`, only `{}`\n\
-                 help: name each array after its input, as in `numpy.savez(file, name=array)`",
-                path.display(),
-                self.names[position],
-                archived.join("`, `")
-            )
-        })
-    }
-
-    /// Each name by which a spec may call the input at `position`.
-    fn names_of(&self, position: usize) -> Vec<&str> {
-        self.declared
-            .get(position)
-            .map_or(vec![self.names[position]], |info| info.names().collect())
-    }
-
-    fn write(&self, item: usize, position: usize, tensor: &Tensor) -> Result<RawTensor> {
-        let path = self.context.folder.join(format!("{item}.{position}"));
-        RawTensor::write(self.names[position], tensor, path)
-    }
-
-    /// What the model does not declare comes from the spec, or else from the source's own
-    /// `dtype` and `rank`.
-    fn target(&self, position: usize, dtype: Dtype, rank: usize) -> Result<Target<'_>> {
-        if let Some(info) = self.declared.get(position) {
-            let mut target = Target::new(info.clone(), self.settings)?;
-            target.partner = self.partner(info).map(Box::new);
-            return Ok(target);
-        }
-        let name = self.names[position].into();
-        let mut info = TensorInfo {
-            name,
-            alias: None,
-            partner: None,
-            dtype,
-            shape: Vec::new(),
-            quantization: None,
-        };
-        let rank = convert::of(&self.settings.shape, &info).map_or(rank, Vec::len);
-        info.shape = vec![Dim::Open(String::new()); rank];
-        info.dtype = convert::of(&self.settings.dtype, &info).copied().unwrap_or(dtype);
-        Target::new(info, self.settings)
-    }
-
-    fn partner(&self, info: &TensorInfo) -> Option<Target<'_>> {
-        let (inputs, settings) = self.reference.as_ref()?;
-        let partner = inputs.iter().find(|input| Some(&input.name) == info.partner.as_ref())?;
-        Target::new(partner.clone(), settings).ok()
-    }
-
-    /// The source of each input tensor.
-    fn sources(&self) -> Result<Vec<&Found>> {
-        let found = &self.context.sources.0;
-        let table = self.names.iter().map(|name| format!("{name:?} = \"….npy\"")).join(", ");
-        let help = format!("help: write npy = {{ {table} }}");
-        if !matches!(self.input.npy, Some(ByName::Named(_))) {
-            let count = self.names.len();
-            let source = found.get("image").or(found.get("npy"));
-            let mut files = source.iter().flat_map(|source| &source.files);
-            if count > 1 && !files.all(|file| npy::is_archive(&file.path)) {
-                bail!("the model has {count} inputs, and one file cannot feed them all\n{help}");
-            }
-            return Ok(source.into_iter().cycle().take(count).collect());
-        }
-        let mut sources = Vec::new();
-        for (position, &name) in self.names.iter().enumerate() {
-            let mut names = self.names_of(position).into_iter();
-            let Some(source) = names.find_map(|name| found.get(&format!("npy.{name}"))) else {
-                bail!("`npy` has no file for the input `{name}`\n{help}");
-            };
-            sources.push(source);
-        }
-        Ok(sources)
-    }
-}
-
-/// Folders and globs pair their files in sorted order; a single file serves every item.
-fn item_names(sources: &[&Found]) -> Result<Vec<String>> {
-    let mut many = sources.iter().filter(|found| found.many).map(|found| &found.files);
-    let Some(first) = many.next() else { return Ok(vec![String::new()]) };
-    if let Some(other) = many.find(|other| other.len() != first.len()) {
-        bail!(
-            "one input has {} files and another {}\nhelp: give each input one file per item",
-            first.len(),
-            other.len()
-        );
-    }
-    Ok(first.iter().map(|file| file.name.clone()).collect())
 }
 
 fn known_names<T>(key: &str, setting: &Option<ByName<T>>, declared: &[TensorInfo]) -> Result<()> {

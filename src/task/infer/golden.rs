@@ -5,6 +5,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::detection::Detected;
 use super::output::{Inference, Item};
 use crate::task::{Attachments, GoldenForm};
 use crate::value::{Blobs, Dtype, Quantization, Real, Tensor, TensorDigest};
@@ -15,8 +16,16 @@ const MOST_INLINE: usize = 256;
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a task's output")]
 pub enum StoredInference {
-    Tensors { tensors: Vec<StoredTensor> },
-    Items { items: IndexMap<String, Vec<StoredTensor>> },
+    Tensors {
+        tensors: Vec<StoredTensor>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        detected: Option<Detected>,
+    },
+    Items {
+        items: IndexMap<String, Vec<StoredTensor>>,
+        #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+        detected: IndexMap<String, Detected>,
+    },
 }
 
 /// Has one of `values` and `file`.
@@ -37,36 +46,56 @@ pub struct StoredTensor {
 impl GoldenForm<Inference> for StoredInference {
     fn store(output: &Inference, blobs: &Blobs, attachments: &Attachments) -> Result<Self> {
         if output.items.is_empty() {
-            return Ok(Self::Tensors { tensors: store_all(&output.tensors, blobs, attachments)? });
+            let tensors = store_all(&output.tensors, blobs, attachments)?;
+            return Ok(Self::Tensors { tensors, detected: detected_in(&output.all_items()[0]) });
         }
         let mut items = IndexMap::new();
+        let mut detected = IndexMap::new();
         for item in &output.items {
             items.insert(item.name.clone(), store_all(&item.tensors, blobs, attachments)?);
+            detected.extend(detected_in(item).map(|objects| (item.name.clone(), objects)));
         }
-        Ok(Self::Items { items })
+        Ok(Self::Items { items, detected })
     }
 
     fn restore(self, blobs: &Blobs, attachments: &Attachments) -> Result<Inference> {
-        let mut output = Inference::default();
+        let mut restored = Vec::new();
         match self {
-            Self::Tensors { tensors } => output.tensors = restore_all(tensors, blobs, attachments)?,
-            Self::Items { items } => {
+            Self::Tensors { tensors, detected } => {
+                restored.push(item(
+                    String::new(),
+                    restore_all(tensors, blobs, attachments)?,
+                    detected,
+                ));
+            }
+            Self::Items { items, mut detected } => {
                 for (name, stored) in items {
                     let tensors = restore_all(stored, blobs, attachments).context(name.clone())?;
-                    output.items.push(Item { name, tensors, top: Vec::new() });
+                    let objects = detected.swap_remove(&name);
+                    restored.push(item(name, tensors, objects));
                 }
             }
         }
-        Ok(output)
+        Ok(Inference::of(restored))
     }
 
     fn attachments(&self) -> Vec<String> {
         let tensors: Vec<&StoredTensor> = match self {
-            Self::Tensors { tensors } => tensors.iter().collect(),
-            Self::Items { items } => items.values().flatten().collect(),
+            Self::Tensors { tensors, .. } => tensors.iter().collect(),
+            Self::Items { items, .. } => items.values().flatten().collect(),
         };
         tensors.into_iter().filter_map(|tensor| tensor.file.clone()).collect()
     }
+}
+
+fn detected_in(item: &Item) -> Option<Detected> {
+    Some(Detected { detections: item.detections.clone()?, outputs: item.detection_outputs.clone() })
+}
+
+fn item(name: String, tensors: Vec<TensorDigest>, detected: Option<Detected>) -> Item {
+    let (detections, outputs) = detected.map(|own| (own.detections, own.outputs)).unzip();
+    let detection_outputs = outputs.unwrap_or_default();
+    Item { name, tensors, top: Vec::new(), detections, detection_outputs }
 }
 
 fn store_all(

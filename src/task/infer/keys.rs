@@ -1,10 +1,15 @@
 //! The keys that a spec gives `infer`, and the files that they name.
 
+use std::num::NonZeroUsize;
+
+use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::detection;
 use super::layout::Layout;
-use crate::input::image;
+use crate::input::fitting::Interpolation;
+use crate::input::{corpus, image, preset};
 use crate::spec::{ByName, Form, Keys, Problem, Source, Want};
 use crate::value::Dtype;
 
@@ -19,9 +24,13 @@ pub struct InputKeys {
     /// seeded random values
     #[serde(default)]
     pub random: bool,
+    /// a file, folder or glob of Parquet, JSON, CSV or plain text, for a text encoder
+    pub text: Option<Source>,
+    /// the right answers: "folders", a table of `file` and `label`, COCO's JSON, or a column of `text`
+    pub truth: Option<Source>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct Settings {
     /// sizes for the dimensions that the model leaves open
     pub shape: Option<ByName<Vec<usize>>>,
@@ -37,9 +46,81 @@ pub struct Settings {
     pub range: Option<ByName<[f64; 2]>>,
     /// a file of class names: one a line, CSV or JSON
     pub labels: Option<Source>,
+    /// a preprocessor_config.json or timm config.json, or a folder or repository that has one
+    pub preprocess: Option<Source>,
+    /// how a picture gets the model's size; by default "stretch"
+    pub fit: Option<Fit>,
+    /// the share of the resized picture's shorter side that a crop keeps; by default 0.875
+    #[schemars(range(min = 0.01, max = 1))]
+    pub crop_fraction: Option<f64>,
+    /// by default "bilinear"
+    pub interpolation: Option<Interpolation>,
+    /// whether shrinking averages over all the pixels that it merges; by default true
+    pub antialias: Option<bool>,
+    /// the order of a picture's channels; by default "rgb"
+    pub channels: Option<Channels>,
+    /// the column of `text` that holds the sentences, or two columns for pairs; by default "text"
+    pub column: Option<Columns>,
+    /// whether quote marks in CSV enclose fields; by default true
+    pub quoting: Option<bool>,
+    /// stop after this many rows of `text`
+    pub samples: Option<NonZeroUsize>,
+    /// a tokenizer.json, or a folder or repository that has one
+    pub tokenizer: Option<Source>,
+    /// longer texts are cut to this many tokens
+    pub max_length: Option<NonZeroUsize>,
+    /// makes one vector of a text's tokens
+    pub pooling: Option<Pooling>,
+    /// which outputs hold a detector's boxes, scores and classes, or "yolo"
+    pub detection: Option<detection::Setting>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+impl Settings {
+    /// Whether pixels are shifted or scaled.
+    pub fn normalises(&self) -> bool {
+        self.mean.is_some() || self.std.is_some()
+    }
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Fit {
+    Stretch,
+    Crop,
+    Letterbox,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Channels {
+    Rgb,
+    Bgr,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Pooling {
+    Mean,
+    Cls,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a column's name, or a list of two")]
+pub enum Columns {
+    One(String),
+    Pair([String; 2]),
+}
+
+impl Columns {
+    pub fn names(&self) -> Vec<&str> {
+        match self {
+            Self::One(name) => vec![name],
+            Self::Pair([first, second]) => vec![first, second],
+        }
+    }
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a number, or one for each channel")]
 pub enum PerChannel {
     All(f64),
@@ -57,11 +138,19 @@ impl PerChannel {
 
 /// Validates the keys, and lists the files that they name.
 pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<Want>, Problem> {
+    let is_beside_a_picture = input.image.is_some() && matches!(input.npy, Some(ByName::Named(_)));
     keys.one_of(&[
         ("image", input.image.is_some()),
-        ("npy", input.npy.is_some()),
+        ("npy", input.npy.is_some() && !is_beside_a_picture),
+        ("text", input.text.is_some()),
         ("random = true", input.random),
     ])?;
+    if input.random && input.truth.is_some() {
+        return Err(keys.key(&["truth"]).problem("random values have no `truth`"));
+    }
+    if input.text.is_some() && matches!(input.truth, Some(Source::Download(_))) {
+        return Err(keys.key(&["truth"]).problem("for `text`, `truth` is the name of a column"));
+    }
     if settings.std.as_ref().is_some_and(|std| std.values().contains(&0.0)) {
         return Err(keys.key(&["std"]).problem("`std` must not be 0"));
     }
@@ -84,5 +173,60 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
     if let Some(source) = &settings.labels {
         wants.push(Want::new(keys, &["labels"], source.clone(), Form::File));
     }
+    if let Some(source) = settings.preprocess.as_ref().filter(|_| input.image.is_some()) {
+        wants.push(Want::new(keys, &["preprocess"], source.clone(), Form::Bundle(pick_preset)));
+    }
+    if let Some(source) = &input.text {
+        let Some(tokenizer) = &settings.tokenizer else {
+            let problem = keys.key(&["text"]).problem("`text` needs a `tokenizer`");
+            return Err(
+                problem.help("name the model's tokenizer.json, or its folder or repository")
+            );
+        };
+        wants.push(Want::new(keys, &["text"], source.clone(), Form::Items(corpus::ENDINGS)));
+        wants.push(Want::new(
+            keys,
+            &["tokenizer"],
+            tokenizer.clone(),
+            Form::Bundle(pick_tokenizer),
+        ));
+    } else if let Some(source) = input.truth.as_ref().filter(|source| !is_folders(source)) {
+        wants.push(Want::new(keys, &["truth"], source.clone(), Form::File));
+    }
     Ok(wants)
+}
+
+fn is_folders(truth: &Source) -> bool {
+    matches!(truth, Source::Path(word) if word == "folders")
+}
+
+fn pick_preset(names: &[String]) -> Result<Vec<String>> {
+    pick_first(names, &preset::FILES)
+}
+
+fn pick_tokenizer(names: &[String]) -> Result<Vec<String>> {
+    pick_first(names, &["tokenizer.json"])
+}
+
+fn pick_first(names: &[String], wanted: &[&str]) -> Result<Vec<String>> {
+    let found = wanted.iter().find(|wanted| names.iter().any(|name| name == *wanted));
+    Ok(vec![found.with_context(|| format!("it has no {}", wanted.join(" or ")))?.to_string()])
+}
+
+/// The settings that a cell with this input does not read.
+pub fn idle_settings(input: &InputKeys) -> Vec<&'static str> {
+    let groups: [(bool, &[&str]); 4] = [
+        (input.random, &["range"]),
+        (input.image.is_some() || input.npy.is_some(), &["mean", "std"]),
+        (
+            input.image.is_some(),
+            &["preprocess", "fit", "crop_fraction", "interpolation", "antialias", "channels"],
+        ),
+        (
+            input.text.is_some(),
+            &["column", "quoting", "samples", "tokenizer", "max_length", "pooling"],
+        ),
+    ];
+    let idle = groups.into_iter().filter(|(are_read, _)| !are_read);
+    idle.flat_map(|(_, names)| names).copied().collect()
 }

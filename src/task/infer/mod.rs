@@ -1,14 +1,24 @@
 //! The task `infer`: tensors in, tensors out.
 
+mod chunks;
 mod compare;
 mod convert;
+mod detection;
 mod feed;
 mod golden;
+mod items;
 mod keys;
 mod layout;
 mod output;
 mod pairing;
 mod partners;
+mod pass;
+mod picture;
+mod pooling;
+mod quality;
+mod reader;
+mod sentences;
+mod slots;
 mod starter;
 mod tables;
 mod tolerance;
@@ -18,7 +28,10 @@ mod workload;
 use anyhow::Result;
 use itertools::Itertools;
 
-use super::{Case, Digestion, Preparation, SaveTensor, Starter, Task, TaskInfo, Timing};
+use super::{
+    Case, Dataset, Digestion, Evaluation, Preparation, SaveTensor, Starter, Subject, Task,
+    TaskInfo, Timing, Workers,
+};
 use crate::check::parity::Pair;
 use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
@@ -26,7 +39,8 @@ use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::{Table, overall};
 use crate::value::{Blobs, Metric};
 use compare::Rules;
-use feed::InputItems;
+use feed::LastPicture;
+use items::{InputItems, Items};
 use output::{Inference, RawInference};
 use tolerance::Tolerance;
 pub use workload::{Model, engine};
@@ -42,6 +56,7 @@ impl Task for Infer {
         name: NAME,
         throughput: FPS,
         other_metrics: &[],
+        quality_metrics: quality::METRICS,
         default_counts: Counts::MANY,
         needs_signature: true,
     };
@@ -59,15 +74,21 @@ impl Task for Infer {
     }
 
     fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<InputItems> {
-        feed::items(&case.input, &case.settings, context)
+        let (items, sample) = Items::prepare(&case.input, &case.settings, context)?;
+        context.dataset = Dataset::new(items);
+        Ok(sample)
     }
 
-    fn digest(
-        inputs: &InputItems,
-        raw: RawInference,
-        context: &mut Digestion,
-    ) -> Result<Inference> {
-        Inference::digest(inputs, raw, context)
+    fn digest(_: &InputItems, raw: RawInference, context: &mut Digestion) -> Result<Inference> {
+        Inference::digest(raw, context)
+    }
+
+    fn has_truth(case: &Case<Self>) -> bool {
+        case.input.truth.is_some()
+    }
+
+    fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
+        pass::evaluate(subjects, workers)
     }
 
     fn rates(_: &Inference, timing: Timing) -> Vec<(Metric, f64)> {
@@ -105,6 +126,7 @@ impl Task for Infer {
             overall::summary(report, |table| table),
             overall::pinned(report),
             tables::outputs(report),
+            tables::objects(report),
         ]
     }
 
@@ -113,7 +135,7 @@ impl Task for Infer {
     }
 
     fn idle_settings(case: &Case<Self>) -> Vec<&'static str> {
-        if case.input.random { vec!["mean", "std"] } else { vec!["range"] }
+        keys::idle_settings(&case.input)
     }
 
     /// Sizes are sorted, so that the order of inputs and of channels makes no difference.
@@ -132,7 +154,8 @@ impl Task for Infer {
     }
 
     fn bulk(output: &Inference) -> Vec<&str> {
-        let tensors = output.each_item().into_values().flatten();
+        let of_items = output.items.iter().flat_map(|item| &item.tensors);
+        let tensors = output.tensors.iter().chain(of_items);
         tensors.map(|tensor| tensor.sha256.as_str()).collect()
     }
 
@@ -144,19 +167,21 @@ impl Task for Infer {
         output.items.len() > 1
     }
 
-    fn export_input(inputs: &InputItems, save: SaveTensor) -> Result<()> {
-        for item in &inputs.items {
-            for raw in &item.tensors {
-                save(&item.name, &raw.name, raw.read()?)?;
+    fn export_input(_: &InputItems, dataset: &Dataset, save: SaveTensor) -> Result<()> {
+        let Items { feed, .. } = dataset.get()?;
+        for item in 0..feed.count() {
+            let built = feed.build(item, &mut LastPicture::default())?;
+            for (info, tensor) in feed.inputs.iter().zip(built.tensors) {
+                save(feed.name(item), &info.name, tensor)?;
             }
         }
         Ok(())
     }
 
     fn export_output(output: &Inference, blobs: &Blobs, save: SaveTensor) -> Result<()> {
-        for (item, tensors) in output.each_item() {
-            for digest in tensors {
-                save(item, &digest.name, blobs.tensor(digest)?)?;
+        for item in output.all_items().iter() {
+            for digest in &item.tensors {
+                save(&item.name, &digest.name, blobs.tensor(digest)?)?;
             }
         }
         Ok(())

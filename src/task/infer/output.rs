@@ -1,16 +1,18 @@
 //! What `infer` gives: from a worker's tensors to what reports hold. Start at [`Inference`].
 
+use std::borrow::Cow;
+
 use anyhow::{Result, bail};
-use indexmap::IndexMap;
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::feed::InputItems;
+use super::detection::Detection;
+use super::items::Items;
 use super::layout::Layout;
-use super::top::Ranking;
+use super::quality::Scorer;
+use super::reader::{OutputTensor, Reader};
 use crate::files;
-use crate::input::labels::Labels;
 use crate::report::difference::Facts;
 use crate::task::Digestion;
 use crate::value::{RawTensor, Real, TensorDigest};
@@ -24,13 +26,28 @@ pub struct RawInference {
     pub has_no_numbers: bool,
 }
 
+impl RawInference {
+    pub fn check_count(&self, count: usize) -> Result<()> {
+        if self.items.len() != count {
+            bail!("the worker gave outputs for {} items, not {count}", self.items.len());
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Inference {
     /// Of the first item, where there are several.
     pub tensors: Vec<TensorDigest>,
     /// The five best classes, where an output is one row of scores.
     pub top: Vec<Class>,
-    /// One output for each file of a folder or glob.
+    /// A detector's objects, the best first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detections: Option<Vec<Detection>>,
+    /// The names of the tensors that they were read from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub detection_outputs: Vec<String>,
+    /// One output for each file of a folder or glob, or for each text.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub items: Vec<Item>,
     /// The model's `layout`, where the spec gives one.
@@ -38,11 +55,17 @@ pub struct Inference {
     pub layout: Option<Layout>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Item {
     pub name: String,
     pub tensors: Vec<TensorDigest>,
     pub top: Vec<Class>,
+    /// A detector's objects, the best first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub detections: Option<Vec<Detection>>,
+    /// The names of the tensors that they were read from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub detection_outputs: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -54,40 +77,44 @@ pub struct Class {
 }
 
 impl Inference {
-    /// Checks a worker's tensors, ranks their classes, and moves their bytes into the blobs.
-    pub fn digest(inputs: &InputItems, raw: RawInference, context: &mut Digestion) -> Result<Self> {
-        let count = inputs.items.len();
-        if raw.items.len() != count {
-            bail!("the worker gave outputs for {} items, not {count}", raw.items.len());
-        }
+    /// Reads a timed process's outputs, which are of the input's sample.
+    pub fn digest(raw: RawInference, context: &mut Digestion) -> Result<Self> {
+        let items: &Items = context.dataset.get()?;
+        raw.check_count(items.sample.len())?;
         if raw.has_no_numbers {
             return Ok(Self::default());
         }
-        if raw.items.iter().any(Vec::is_empty) {
-            bail!(
-                "the worker gave no output tensor\n\
-                 help: return the model's outputs from the timed call"
-            );
+        let reader = Reader::new(items, context.sources, context.blobs)?;
+        let mut read = Vec::new();
+        for (&member, outputs) in items.sample.iter().zip(raw.items) {
+            read.push(reader.item(
+                member,
+                OutputTensor::read_all(outputs)?,
+                &mut context.warnings,
+            )?);
         }
-        let labels = context.sources.file("labels").map(Labels::read).transpose()?;
-        let mut items = Vec::new();
-        for (input, tensors) in inputs.items.iter().zip(raw.items) {
-            items.push(Item::digest(&input.name, tensors, labels.as_ref(), context)?);
-        }
-        if count > 1 && items.iter().map(|item| &item.tensors).all_equal() {
-            context.warnings.push(format!("all {count} items gave the same output"));
-        }
-        let Item { name, tensors, top } = items[0].clone();
-        let items = if name.is_empty() { Vec::new() } else { items };
-        Ok(Self { tensors, top, items, layout: inputs.layout })
+        // A truth that does not suit the model is refused now, and not after all the timing.
+        Scorer::new(&reader, &read[0])?;
+        Ok(Self { layout: items.feed.settings.layout, ..Self::of(read) })
     }
 
-    /// Each item's tensors, by its name. A lone input is one item with no name.
-    pub fn each_item(&self) -> IndexMap<&str, &[TensorDigest]> {
-        if self.items.is_empty() {
-            return IndexMap::from([("", &self.tensors[..])]);
+    /// The output that has these items. One with no name is a lone input.
+    pub fn of(mut items: Vec<Item>) -> Self {
+        let first = items.first().cloned().unwrap_or_default();
+        let Item { name, tensors, top, detections, detection_outputs } = first;
+        if name.is_empty() {
+            items.clear();
         }
-        self.items.iter().map(|item| (item.name.as_str(), &item.tensors[..])).collect()
+        Self { tensors, top, detections, detection_outputs, items, layout: None }
+    }
+
+    /// Every item. A lone input is one item with no name.
+    pub fn all_items(&self) -> Cow<'_, [Item]> {
+        if !self.items.is_empty() {
+            return Cow::Borrowed(&self.items);
+        }
+        let Self { tensors, top, detections, detection_outputs, .. } = self.clone();
+        Cow::Owned(vec![Item { name: String::new(), tensors, top, detections, detection_outputs }])
     }
 
     pub fn summarise(&self) -> Facts {
@@ -97,41 +124,16 @@ impl Inference {
             let name = class.label.clone().unwrap_or(class.index.to_string());
             facts.insert("top class".into(), name);
         }
+        if let Some(detections) = &self.detections {
+            let mut classes = detections.iter().take(5).map(Detection::class_name);
+            facts.insert("best objects".into(), classes.join(", "));
+        }
         if !self.items.is_empty() {
-            let sha256 = files::sha256(format!("{:?}", self.items).as_bytes());
+            let each = self.items.iter().map(|item| (&item.name, &item.tensors, &item.top));
+            let sha256 = files::sha256(format!("{:?}", each.collect_vec()).as_bytes());
             facts.insert("all items".into(), format!("{}, sha256 {sha256:.12}", self.items.len()));
         }
         facts
-    }
-}
-
-impl Item {
-    fn digest(
-        name: &str,
-        raw_tensors: Vec<RawTensor>,
-        labels: Option<&Labels>,
-        context: &mut Digestion,
-    ) -> Result<Self> {
-        if let Some(doubled) = raw_tensors.iter().map(|raw| &raw.name).duplicates().next() {
-            bail!("the worker gave two outputs named `{doubled}`");
-        }
-        let mut ranking = Ranking::new(labels, &raw_tensors);
-        let mut tensors = Vec::new();
-        for raw in raw_tensors {
-            let tensor = raw.read()?;
-            if tensor.dtype().integer_range().is_none() && tensor.values().any(f64::is_nan) {
-                context.warnings.push(format!("output `{}` holds NaN", raw.name));
-            }
-            ranking.offer(&tensor, raw.quantization);
-            tensors.push(TensorDigest {
-                name: raw.name,
-                dtype: raw.dtype,
-                shape: raw.shape,
-                sha256: context.blobs.put(tensor.bytes())?,
-                quantization: raw.quantization,
-            });
-        }
-        Ok(Self { name: name.into(), tensors, top: ranking.finish(&mut context.warnings) })
     }
 }
 

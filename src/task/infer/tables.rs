@@ -2,10 +2,11 @@
 
 use itertools::Itertools;
 
+use super::detection::Detection;
 use super::output::Inference;
 use super::{FPS, Infer};
 use crate::report::Report;
-use crate::table::cells::{by_cell, by_output, with_distinct_outputs};
+use crate::table::cells::{by_cell, by_label, by_output, with_distinct_outputs};
 use crate::table::{Role, Table};
 use crate::task::Task;
 use crate::text;
@@ -14,7 +15,9 @@ pub fn latency(report: &Report) -> Option<Table> {
     by_cell("Latency", &report.measured())
         .mean_ms()
         .figure("95 % interval", |cell| cell.latency_ms.ci95.map(text::interval))
+        .minor()
         .number("Median ms", |cell| Some(cell.latency_ms.median))
+        .minor()
         .number("p95 ms", |cell| Some(cell.latency_ms.p95))
         .metric("FPS", FPS)
         .memory_and_speedup(report)
@@ -27,7 +30,38 @@ pub fn outputs(report: &Report) -> Option<Table> {
         .text("First item", |cell| Some(Infer::output(cell)?.items.first()?.name.clone()))
         .text("Tensors", |cell| Infer::output(cell).map(first_tensors))
         .text("Top classes", |cell| Infer::output(cell).and_then(top_classes))
+        .text("Objects", |cell| Infer::output(cell)?.detections.as_deref().map(best_objects))
         .finish()
+}
+
+/// The objects in each detector's first item.
+pub fn objects(report: &Report) -> Option<Table> {
+    const LISTED: usize = 10;
+    let mut rows = Vec::new();
+    for cell in with_distinct_outputs(&report.measured()) {
+        let detections = Infer::output(cell).and_then(|output| output.detections.as_ref());
+        rows.extend(detections.into_iter().flatten().take(LISTED).map(|one| (cell, one)));
+    }
+    by_label("Objects", Role::Detail, &rows, |(cell, _)| &cell.label)
+        .text("Class", |(_, one)| Some(one.class_name()))
+        .number("Score", |(_, one)| Some(one.score.0))
+        .figure("Left, top, right, bottom", |(_, one)| {
+            Some(one.corners().map(text::number).join(", "))
+        })
+        .note("These are the ten best of the first item. The JSON report has all, of every item.")
+        .finish()
+}
+
+fn best_objects(detections: &[Detection]) -> String {
+    let mut best = detections
+        .iter()
+        .take(3)
+        .map(|one| format!("{} ({})", one.class_name(), text::number(one.score.0)));
+    match detections.len() {
+        0 => "none".into(),
+        1..=3 => best.join(", "),
+        all => format!("{}, and {} more", best.join(", "), all - 3),
+    }
 }
 
 fn first_tensors(output: &Inference) -> String {

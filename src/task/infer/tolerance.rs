@@ -7,12 +7,15 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::detection::matching::BoxKeys;
 use crate::check::tensor::{Allowance, Side, TensorRule};
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Tolerance {
     #[serde(flatten)]
     every_output: TensorKeys,
+    #[serde(flatten)]
+    pub boxes: BoxKeys,
     /// tolerances for single output tensors, by name
     #[serde(default)]
     outputs: IndexMap<String, TensorKeys>,
@@ -31,6 +34,14 @@ struct TensorKeys {
     cosine: Option<f64>,
     /// in place of atol and rtol: each row's best k positions must be the same
     top_k: Option<NonZeroUsize>,
+}
+
+impl Tolerance {
+    /// Whether it says anything of tensors.
+    pub fn judges_tensors(&self) -> bool {
+        let keys = &self.every_output;
+        keys.judges_elements() || keys.judges_rows() || !self.outputs.is_empty()
+    }
 }
 
 impl TensorKeys {

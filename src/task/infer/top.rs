@@ -1,70 +1,66 @@
-//! A classifier's five best classes.
+//! A classifier's five best classes. Start at [`ClassRow`].
 
 use super::output::Class;
-use crate::input::labels::Labels;
-use crate::value::{Quantization, RawTensor, Real, Tensor};
+use super::reader::OutputTensor;
+use crate::input::labels::{Labels, Names};
+use crate::value::{Real, TensorDigest, best};
 
-/// Ranks the first output that is one row of scores, preferring one that the labels fit.
-pub struct Ranking<'a> {
-    labels: Option<&'a Labels>,
-    /// For a detector, how many boxes it gives. A row of that length holds no classes.
-    boxes: Option<usize>,
-    classes: Option<usize>,
-    labelled: bool,
-    top: Vec<Class>,
+/// The output that holds a score for each class.
+#[derive(Clone, Copy)]
+pub struct ClassRow<'a> {
+    /// Its place among the outputs.
+    pub position: usize,
+    pub classes: usize,
+    /// The labels, if they fit that many classes.
+    pub names: Option<&'a Names>,
 }
 
-impl<'a> Ranking<'a> {
-    pub fn new(labels: Option<&'a Labels>, outputs: &[RawTensor]) -> Self {
+impl<'a> ClassRow<'a> {
+    /// The first output that is one row of scores, preferring one that the labels fit.
+    pub fn find(outputs: &[TensorDigest], labels: Option<&'a Labels>) -> Option<Self> {
+        let rows = Self::all(outputs, labels);
+        rows.iter().find(|row| row.names.is_some()).or(rows.first()).copied()
+    }
+
+    /// Every output that could be one.
+    pub fn all(outputs: &[TensorDigest], labels: Option<&'a Labels>) -> Vec<Self> {
+        // Beside a detector's boxes, a row of their number holds no classes.
         let boxes = outputs.iter().find_map(|output| match output.shape[..] {
             [1, boxes, 4] | [boxes @ (2..), 4] => Some(boxes),
             _ => None,
         });
-        Self { labels, boxes, classes: None, labelled: false, top: Vec::new() }
+        let rows = outputs.iter().enumerate().filter_map(|(position, output)| {
+            let classes: usize = output.shape.iter().product();
+            let is_one_row = classes > 1 && output.shape.contains(&classes);
+            (is_one_row && boxes != Some(classes)).then(|| {
+                let names = labels.and_then(|labels| labels.for_classes(classes));
+                Self { position, classes, names }
+            })
+        });
+        rows.collect()
     }
 
-    pub fn offer(&mut self, tensor: &Tensor, quantization: Option<Quantization>) {
-        let classes = tensor.count();
-        let is_one_row = classes > 1 && tensor.shape().contains(&classes);
-        if self.labelled || !is_one_row || self.boxes == Some(classes) {
-            return;
-        }
-        let names = self.labels.and_then(|labels| labels.for_classes(classes));
-        if names.is_none() && self.classes.is_some() {
-            return;
-        }
-        let score =
-            |index| quantization.map_or(tensor.value(index), |q| q.real(tensor.value(index)));
+    pub fn best(self, output: &OutputTensor) -> Vec<Class> {
         let class = |index| Class {
             index,
-            label: names.and_then(|names| names.get(&index)).cloned(),
-            score: Real(score(index)),
+            label: self.names.and_then(|names| names.get(&index)).cloned(),
+            score: Real(output.real(index)),
         };
-        self.top = crate::value::best(5, 0..classes, score).into_iter().map(class).collect();
-        self.classes = Some(classes);
-        self.labelled = names.is_some();
+        best(5, 0..self.classes, |index| output.real(index)).into_iter().map(class).collect()
     }
+}
 
-    pub fn finish(self, warnings: &mut Vec<String>) -> Vec<Class> {
-        match (self.labels, self.classes) {
-            (Some(labels), Some(classes)) if !self.labelled => warnings.push(format!(
-                "the model has {classes} classes and its labels file {} labels, \
-                 so classes are shown by index",
-                labels.count()
-            )),
-            (Some(labels), Some(classes)) => {
-                let named = labels.for_classes(classes).map_or(0, |names| names.len());
-                if named < classes {
-                    warnings.push(format!(
-                        "the labels name only {named} of the model's {classes} classes"
-                    ));
-                }
-            }
-            (Some(_), None) => {
-                warnings.push("`labels` is unused: no output is one row of class scores".into())
-            }
-            _ => {}
-        }
-        self.top
+/// Says why the labels do not name every class, if they do not.
+pub fn warning(row: Option<ClassRow>, labels: &Labels) -> Option<String> {
+    match row {
+        None => Some("`labels` is unused: no output is one row of class scores".into()),
+        Some(ClassRow { classes, names: None, .. }) => Some(format!(
+            "the model has {classes} classes and its labels file {} labels, \
+             so classes are shown by index",
+            labels.likeliest().len()
+        )),
+        Some(ClassRow { classes, names: Some(names), .. }) => (names.len() < classes).then(|| {
+            format!("the labels name only {} of the model's {classes} classes", names.len())
+        }),
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::feed::{InputItem, InputItems};
+use super::items::{InputItem, InputItems};
 use super::output::RawInference;
 use crate::task::{Engine, Workload};
 use crate::value::{Payload, RawTensor, Setup, Signature, Tensor};

@@ -10,7 +10,9 @@ use anyhow::{Context, Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Case, Digestion, Preparation, SaveTensor, Starter, Task, TaskInfo, Timing, Whole};
+use super::{
+    Case, Dataset, Digestion, Preparation, SaveTensor, Starter, Task, TaskInfo, Timing, Whole,
+};
 use crate::check::parity::Pair;
 use crate::input::audio::{self, mel};
 use crate::report::difference::{Facts, describe_ids};
@@ -51,6 +53,7 @@ impl Task for SpeechTokens {
         name: NAME,
         throughput: AUDIO_PER_S,
         other_metrics: &[],
+        quality_metrics: &[],
         default_counts: Counts::FEW,
         needs_signature: false,
     };
@@ -140,7 +143,7 @@ impl Task for SpeechTokens {
         Facts::from([("the recording's frames".into(), recording.frames.to_string())])
     }
 
-    fn export_input(recording: &Recording, save: SaveTensor) -> Result<()> {
+    fn export_input(recording: &Recording, _: &Dataset, save: SaveTensor) -> Result<()> {
         save("", "mel", recording.mel.read()?)
     }
 

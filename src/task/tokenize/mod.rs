@@ -20,7 +20,7 @@ use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
 use crate::spec::{Counts, Form, Keys, Problem, Source, Want};
 use crate::table::{Table, overall};
-use crate::value::{Blobs, Dtype, Metric, Tensor};
+use crate::value::{Better, Blobs, Dtype, Metric, Tensor};
 use corpus::Corpus;
 use output::{RawTokenization, Tokenization};
 pub use workload::{Tokenizer, engine};
@@ -31,6 +31,8 @@ const MB_PER_S: Metric = Metric::rate("mb_per_s", "MB/s");
 const TEXTS_PER_S: Metric = Metric::rate("texts_per_s", "texts/s");
 const TOKENS_PER_S: Metric = Metric::rate("tokens_per_s", "tokens/s");
 const BYTES_PER_TOKEN: Metric = Metric::quality("bytes_per_token", "bytes/token");
+const UNKNOWN_SHARE: Metric =
+    Metric { better: Better::Lower, ..Metric::quality("unknown_share", "") };
 const FIRST_PASS: Metric = Metric::rate("first_pass_mb_per_s", "MB/s");
 
 #[derive(Deserialize, JsonSchema)]
@@ -41,7 +43,7 @@ pub struct InputKeys {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct Settings {
-    /// the column that holds the documents; by default "text"
+    /// the column that holds the documents; by default "text", or else "messages"
     column: Option<String>,
     /// whether quote marks in CSV enclose fields; by default true
     quoting: Option<bool>,
@@ -55,7 +57,8 @@ impl Task for Tokenize {
     const INFO: TaskInfo = TaskInfo {
         name: NAME,
         throughput: MB_PER_S,
-        other_metrics: &[TEXTS_PER_S, TOKENS_PER_S, BYTES_PER_TOKEN, FIRST_PASS],
+        other_metrics: &[TEXTS_PER_S, TOKENS_PER_S, BYTES_PER_TOKEN, UNKNOWN_SHARE, FIRST_PASS],
+        quality_metrics: &[],
         default_counts: Counts::FEW,
         needs_signature: false,
     };
@@ -81,7 +84,15 @@ impl Task for Tokenize {
         raw: RawTokenization,
         context: &mut Digestion,
     ) -> Result<Tokenization> {
-        Tokenization::digest(corpus, &raw, context.blobs)
+        let output = Tokenization::digest(corpus, &raw, context.blobs)?;
+        if let Some(share) = output.unknown_share().filter(|&share| share >= 0.01) {
+            context.warnings.push(format!(
+                "{:.1} % of its tokens are unknown ones, which drop text, \
+                 so it looks more compact than it is",
+                100.0 * share
+            ));
+        }
+        Ok(output)
     }
 
     fn rates(output: &Tokenization, timing: Timing) -> Vec<(Metric, f64)> {
@@ -92,6 +103,7 @@ impl Task for Tokenize {
             (TOKENS_PER_S, output.tokens as f64 / timing.call),
             (BYTES_PER_TOKEN, output.bytes as f64 / output.tokens as f64),
         ];
+        rates.extend(output.unknown_share().map(|share| (UNKNOWN_SHARE, share)));
         if let Some(first_call) = timing.first_call {
             rates.push((FIRST_PASS, megabytes / first_call));
         }
@@ -144,6 +156,6 @@ impl Task for Tokenize {
     fn starter() -> Option<Starter> {
         let sample = ("corpus.txt", include_str!("../../../templates/init/corpus.txt"));
         let template = include_str!("../../../templates/init/tokenize.toml.j2");
-        Some(Starter { sample: Some(sample), ..Starter::plain(template) })
+        Some(Starter { sample: Some(sample), data_endings: &[ENDINGS], ..Starter::plain(template) })
     }
 }

@@ -1,7 +1,8 @@
 //! What `tokenize` gives: from a worker's files of ids to their counts and hashes.
 
-use std::fs;
-use std::path::PathBuf;
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use schemars::JsonSchema;
@@ -17,6 +18,9 @@ pub struct RawTokenization {
     pub ids: PathBuf,
     /// How many ids each document has, as u32.
     pub lengths: PathBuf,
+    /// The id that stands for text which the vocabulary lacks.
+    #[serde(default)]
+    pub unknown_id: Option<u32>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +30,9 @@ pub struct Tokenization {
     pub tokens: u64,
     /// Null and empty documents.
     pub skipped: u64,
+    /// How many of the tokens stand for text that the vocabulary lacks, if it has such a token.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unknown_tokens: Option<u64>,
     /// Of all ids, in order, as little-endian u32.
     pub sha256: String,
     /// Of each document's number of ids, likewise.
@@ -52,10 +59,28 @@ impl Tokenization {
             let count = ids.len() / 4;
             bail!("the worker gave {count} ids, and its documents' lengths add up to {tokens}");
         }
+        let unknown_tokens = raw.unknown_id.map(|id| count_id(&raw.ids, id)).transpose()?;
         let sha256 = blobs.put_file(&raw.ids)?;
         let lengths_sha256 = blobs.put(&lengths)?;
-        Ok(Self { documents, bytes, tokens, skipped, sha256, lengths_sha256 })
+        Ok(Self { documents, bytes, tokens, skipped, unknown_tokens, sha256, lengths_sha256 })
     }
+
+    /// The share of the tokens that are unknown.
+    pub fn unknown_share(&self) -> Option<f64> {
+        Some(self.unknown_tokens? as f64 / self.tokens as f64)
+    }
+}
+
+/// Counts one id in a file that may be too large to hold.
+fn count_id(path: &Path, id: u32) -> Result<u64> {
+    let file = File::open(path)?;
+    let mut count = 0;
+    let mut block = Vec::new();
+    while (&file).take(1 << 20).read_to_end(&mut block)? > 0 {
+        count += words(&block).filter(|&own| own == id).count() as u64;
+        block.clear();
+    }
+    Ok(count)
 }
 
 /// Reads a file's content as u32.

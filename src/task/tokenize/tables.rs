@@ -53,12 +53,16 @@ pub fn rates(report: &Report) -> Option<Table> {
     by_cell("Rates", &report.measured())
         .metric("MB/s", MB_PER_S)
         .metric("First pass", FIRST_PASS)
+        .minor()
         .metric("Texts/s", TEXTS_PER_S)
+        .minor()
         .metric("Tokens/s", TOKENS_PER_S)
+        .minor()
         .metric("Bytes/token", BYTES_PER_TOKEN)
         .figure("Efficiency", |cell| {
             efficiencies.get(&cell.label.id).map(|share| format!("{:.0} %", 100.0 * share))
         })
+        .minor()
         .note("First pass is the MB/s of each process's first call.")
         .memory_and_speedup(report)
         .finish()
@@ -84,5 +88,8 @@ pub fn outputs(report: &Report) -> Option<Table> {
             Tokenize::output(cell).map(|output| output.bytes as f64 / output.documents as f64)
         })
         .figure("Tokens", |cell| Some(Tokenize::output(cell)?.tokens.to_string()))
+        .figure("Unknown", |cell| {
+            Some(format!("{:.2} %", 100.0 * Tokenize::output(cell)?.unknown_share()?))
+        })
         .finish()
 }

@@ -27,6 +27,11 @@ pub trait Tokenizer: Sync {
     /// Appends a document's ids, with special tokens as plain text and nothing added, cut or
     /// padded. No two callers have the same `thread` at once.
     fn encode(&self, thread: usize, document: &str, ids: &mut Vec<u32>) -> Result<()>;
+
+    /// The id that stands for text which the vocabulary lacks, if there is one.
+    fn unknown_id(&self) -> Option<u32> {
+        None
+    }
 }
 
 /// Makes a tokenizer ready for `runner worker`.
@@ -129,7 +134,11 @@ impl Workload for TokenizeWorkload {
 
     fn output(&mut self, folder: &Path) -> Result<Value> {
         self.encoded.sort_by_key(|chunk| chunk.first_document);
-        let raw = RawTokenization { ids: folder.join("ids"), lengths: folder.join("lengths") };
+        let raw = RawTokenization {
+            ids: folder.join("ids"),
+            lengths: folder.join("lengths"),
+            unknown_id: self.tokenizer.unknown_id(),
+        };
         write_words(&raw.ids, self.encoded.iter().flat_map(|chunk| &chunk.ids))?;
         write_words(&raw.lengths, self.encoded.iter().flat_map(|chunk| &chunk.lengths))?;
         Ok(serde_json::to_value(raw)?)

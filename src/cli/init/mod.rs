@@ -1,5 +1,7 @@
 //! `runner init`: a commented spec for some model files, which runs as it is.
 
+mod surroundings;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
@@ -15,10 +17,10 @@ use crate::exec::signals;
 use crate::report::Verdict;
 use crate::run::{self, Options, Plan};
 use crate::spec::{Invalid, placeholder};
-use crate::task::{self, Starter, StarterModel};
+use crate::task::{self, Starter, StarterData, StarterModel};
 use crate::{backend, console, files};
 
-pub fn init(sources: &[String], name: &str, offline: bool) -> Result<Verdict> {
+pub fn init(sources: &[String], data: Option<&str>, name: &str, offline: bool) -> Result<Verdict> {
     signals::install()?;
     let stem = files::file_name(name.strip_suffix(".toml").unwrap_or(name));
     let path = format!("{stem}.toml");
@@ -28,14 +30,22 @@ pub fn init(sources: &[String], name: &str, offline: bool) -> Result<Verdict> {
             Invalid::new(format!("{path} exists, and init never overwrites\n{help}")).into()
         );
     }
-    let models = find_models(sources, offline)?;
+    let mut store = Store::from_environment(offline);
+    let mut models = find_models(sources, &mut store)?;
     let task = task::find(models[0].task).context("the models are for no task")?;
     let starter = task.starter().context("init has no spec for this task")?;
-    let sample = starter.sample.map(|(ending, _)| format!("{stem}.{ending}"));
-    let mut draft = Draft { path, sample, starter, models };
+    for model in &mut models {
+        model.companions = surroundings::companions(model, &starter, &mut store);
+    }
+    let data = data.map(|path| surroundings::data(path, &starter, &mut store));
+    let data = data.transpose().map_err(|cause| Invalid::new(format!("{cause:#}")))?;
+    let sample =
+        starter.sample.filter(|_| data.is_none()).map(|(ending, _)| format!("{stem}.{ending}"));
+    let mut draft = Draft { path, sample, starter, models, data: None };
     if task.info().needs_signature {
         draft.describe_models(offline)?;
     }
+    draft.data = data;
     // What is written must be valid.
     draft.plan()?;
     if let Some((sample, (_, content))) = draft.sample.as_ref().zip(draft.starter.sample)
@@ -51,12 +61,11 @@ pub fn init(sources: &[String], name: &str, offline: bool) -> Result<Verdict> {
 
 /// At least one model, all of one task. With no source, they are the working folder's, or else
 /// the built-in ones.
-fn find_models(sources: &[String], offline: bool) -> Result<Vec<StarterModel>> {
+fn find_models(sources: &[String], store: &mut Store) -> Result<Vec<StarterModel>> {
     let sources = if sources.is_empty() { model_files_here()? } else { sources.into() };
-    let mut store = Store::from_environment(offline);
     let mut models: Vec<StarterModel> = Vec::new();
     for source in &sources {
-        let found = backend::recognise(source, &mut store);
+        let found = backend::recognise(source, store);
         for mut model in found.map_err(|cause| Invalid::new(format!("{cause:#}")))? {
             if let Some(first) = models.first().filter(|first| first.task != model.task) {
                 let mixed = format!(
@@ -95,6 +104,7 @@ struct Draft {
     sample: Option<String>,
     starter: Starter,
     models: Vec<StarterModel>,
+    data: Option<StarterData>,
 }
 
 impl Draft {
@@ -124,13 +134,14 @@ impl Draft {
         environment.add_filter("key", key);
         environment.add_filter("quoted", quoted);
         environment.add_filter("literal", literal);
-        environment.add_template("spec", include_str!("../../templates/init/spec.toml.j2"))?;
+        environment.add_template("spec", include_str!("../../../templates/init/spec.toml.j2"))?;
         let variables = context! {
             path => self.path.as_str(),
             sample => self.sample.as_deref(),
             task => self.models[0].task,
             models => Value::from(Serde(&self.models)),
-            advice => Value::from(Serde((self.starter.advise)(&self.models))),
+            advice => Value::from(Serde((self.starter.advise)(&self.models, self.data.as_ref()))),
+            data => Value::from(Serde(&self.data)),
         };
         Ok(environment.render_str(self.starter.template, variables)?)
     }

@@ -1,0 +1,82 @@
+//! Turns sentences into the ids that a text encoder takes. Start at [`Encoder`].
+
+use std::path::Path;
+
+use anyhow::Result;
+
+/// One sentence or pair, with its special tokens and with no padding.
+pub struct Encoding {
+    pub ids: Vec<u32>,
+    pub type_ids: Vec<u32>,
+    pub was_cut: bool,
+}
+
+#[cfg(feature = "tokenizers")]
+pub struct Encoder {
+    tokenizer: tokenizers_legacy::Tokenizer,
+    pub pad_id: u32,
+    pub max_length: usize,
+}
+
+#[cfg(feature = "tokenizers")]
+impl Encoder {
+    /// Reads a `tokenizer.json`. With no `max_length`, that is the file's own, or else 512.
+    pub fn read(path: &Path, max_length: Option<usize>) -> Result<Self> {
+        use anyhow::{Error, anyhow, ensure};
+        use tokenizers_legacy::{PostProcessor, Tokenizer, TruncationParams};
+
+        let json = crate::files::read_text(path, 1 << 30)
+            .map_err(|error| super::foreign::explain(path, error))?;
+        let mut tokenizer: Tokenizer = json.parse().map_err(|cause| {
+            anyhow!(
+                "{} is not a usable tokenizer: {cause}\nhelp: give a whole tokenizer.json",
+                path.display()
+            )
+        })?;
+        let by_name = ["[PAD]", "<pad>"].iter().find_map(|name| tokenizer.token_to_id(name));
+        let pad_id = tokenizer.get_padding().map(|padding| padding.pad_id).or(by_name).unwrap_or(0);
+        let own_length = tokenizer.get_truncation().map(|truncation| truncation.max_length);
+        let max_length = max_length.or(own_length).unwrap_or(512);
+        let special = tokenizer.get_post_processor().map_or(0, |rule| rule.added_tokens(true));
+        ensure!(max_length > special, "{max_length} tokens leave no room for text");
+        tokenizer
+            .with_padding(None)
+            .with_truncation(Some(TruncationParams { max_length, ..TruncationParams::default() }))
+            .map_err(Error::from_boxed)?;
+        Ok(Self { tokenizer, pad_id, max_length })
+    }
+
+    pub fn encode(&self, text: &str, second: Option<&str>) -> Result<Encoding> {
+        let encoded = match second {
+            Some(second) => self.tokenizer.encode_fast((text, second), true),
+            None => self.tokenizer.encode_fast(text, true),
+        };
+        let encoded = encoded.map_err(anyhow::Error::from_boxed)?;
+        Ok(Encoding {
+            ids: encoded.get_ids().into(),
+            type_ids: encoded.get_type_ids().into(),
+            was_cut: !encoded.get_overflowing().is_empty(),
+        })
+    }
+}
+
+/// A build without tokenizers can make none.
+#[cfg(not(feature = "tokenizers"))]
+pub struct Encoder {
+    never: std::convert::Infallible,
+    pub pad_id: u32,
+    pub max_length: usize,
+}
+
+#[cfg(not(feature = "tokenizers"))]
+impl Encoder {
+    pub fn read(_: &Path, _: Option<usize>) -> Result<Self> {
+        anyhow::bail!(
+            "this runner cannot tokenize `text`\nhelp: build it with `--features tokenizers`"
+        )
+    }
+
+    pub fn encode(&self, _: &str, _: Option<&str>) -> Result<Encoding> {
+        match self.never {}
+    }
+}

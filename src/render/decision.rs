@@ -1,0 +1,128 @@
+//! The table that a report opens with, and the tables of quality behind it. Start at [`table`].
+
+use bytesize::ByteSize;
+use itertools::Itertools;
+
+use crate::quality::{Change, Quality};
+use crate::report::{Decision, MeasuredCell, Report};
+use crate::stats::Interval;
+use crate::table::cells::{by_label, with_distinct_outputs};
+use crate::table::{Builder, Role, Table};
+use crate::text;
+use crate::value::Metric;
+
+/// One row for each model. Of the task's `metrics`, it shows the first that any model has.
+pub fn table(report: &Report, metrics: &[Metric]) -> Option<Table> {
+    let rows = &report.decision;
+    let has_rivals = rows.len() > 1;
+    let has_thread_counts = !report.cells.iter().map(|cell| cell.label().threads()).all_equal();
+    let mut table = Builder::new("Decision", Role::Detail, rows)
+        .text("Model", |row| Some(row.model.clone()))
+        .verdict(|row| row.verdict)
+        .figure("Threads", |row| threads(row).filter(|_| has_thread_counts && !report.verify))
+        .figure("Speed-up", |row| speedup(row, &report.baseline).filter(|_| has_rivals));
+    let is_shown = |metric: &&Metric| rows.iter().any(|row| row.quality.contains_key(metric.name));
+    if let Some(metric) = metrics.iter().find(is_shown) {
+        table = table
+            .figure(&title(metric), |row| row.quality.get(metric.name).map(value_text))
+            .figure("Change", |row| row.quality_change.get(metric.name).map(change_text));
+    }
+    let axes = rows.iter().filter_map(|row| row.axes.as_ref()).flatten();
+    let free_axes =
+        text::axes(axes.filter(|(name, _)| *name != "threads").unique_by(|axis| axis.0));
+    table
+        .figure("File", |row| row.model_bytes.map(|bytes| ByteSize(bytes).to_string()))
+        .figure("Memory MiB", |row| row.peak_rss_bytes.map(|bytes| text::mebibytes(bytes as f64)))
+        .note_if(has_thread_counts && !report.verify, "Each model is on its fastest thread count.")
+        .note_if(!free_axes.is_empty(), &format!("The figures are at {free_axes}."))
+        .note_if(
+            rows.iter().any(|row| !row.quality_change.is_empty()),
+            "Change is against the baseline, on the same items, with the 95 % interval.",
+        )
+        .finish()
+}
+
+fn threads(row: &Decision) -> Option<String> {
+    Some(row.axes.as_ref()?.get("threads")?.to_string())
+}
+
+fn speedup(row: &Decision, baseline: &str) -> Option<String> {
+    let ratio = row.speedup?;
+    Some(if row.model == baseline { "baseline".into() } else { text::speedup(ratio, row.ci95) })
+}
+
+/// Every metric of every cell, and then its changes against other cells.
+pub fn quality_tables(report: &Report, metrics: &[Metric]) -> Vec<Table> {
+    let mut values = Vec::new();
+    let mut changes = Vec::new();
+    for cell in with_distinct_outputs(&report.measured()) {
+        for metric in metrics {
+            values.extend(cell.quality.get(metric.name).map(|quality| (cell, metric, quality)));
+            let of_metric = cell.quality_changes.iter().filter_map(|(against, changes)| {
+                Some(ChangeRow { cell, metric, against, change: changes.get(metric.name)? })
+            });
+            changes.extend(of_metric.unique_by(|row| row.model_against()));
+        }
+    }
+    let values = by_label("Quality", Role::Detail, &values, |(cell, ..)| &cell.label)
+        .text("Metric", |(_, metric, _)| Some(title(metric)))
+        .figure("Value", |(.., quality)| Some(value_text(quality)))
+        .figure("95 % interval", |(.., quality)| interval_text(quality))
+        .count("Items", |(.., quality)| Some(quality.items))
+        .note("Intervals are over items.")
+        .finish();
+    let changes = by_label("Changes in quality", Role::Detail, &changes, |row| &row.cell.label)
+        .text("Against", |row| Some(row.model_against().into()))
+        .text("Metric", |row| Some(title(row.metric)))
+        .figure("Change", |row| Some(change_text(row.change)))
+        .count("Turned wrong", |row| Some(row.change.flips?.to_wrong))
+        .count("Turned right", |row| Some(row.change.flips?.to_right))
+        .text("Worst items", |row| {
+            Some(row.change.worst.join("\n")).filter(|names| !names.is_empty())
+        })
+        .finish();
+    values.into_iter().chain(changes).collect()
+}
+
+struct ChangeRow<'a> {
+    cell: &'a MeasuredCell,
+    metric: &'a Metric,
+    /// The other cell's id.
+    against: &'a str,
+    change: &'a Change,
+}
+
+impl<'a> ChangeRow<'a> {
+    fn model_against(&self) -> &'a str {
+        let input = format!("/{}/", self.cell.label.input);
+        self.against.split_once(&input).map_or(self.against, |(model, _)| model)
+    }
+}
+
+fn title(metric: &Metric) -> String {
+    metric.unit.into()
+}
+
+/// A share of items is shown in per cent.
+fn value_text(quality: &Quality) -> String {
+    match quality.right {
+        Some(_) => format!("{:.2} %", 100.0 * quality.value),
+        None => format!("{:.4}", quality.value),
+    }
+}
+
+fn interval_text(quality: &Quality) -> Option<String> {
+    let [low, high] = quality.ci95?;
+    Some(match quality.right {
+        Some(_) => format!("{:.2} to {:.2}", 100.0 * low, 100.0 * high),
+        None => format!("{low:.4} to {high:.4}"),
+    })
+}
+
+fn change_text(change: &Change) -> String {
+    let (scale, digits, unit) =
+        if change.flips.is_some() { (100.0, 2, " points") } else { (1.0, 4, "") };
+    let signed = |value: f64| format!("{:+.digits$}", scale * value);
+    let ends = |[low, high]: Interval| format!(" ({} to {})", signed(low), signed(high));
+    format!("{}{unit}{}", signed(change.change), change.ci95.map(ends).unwrap_or_default())
+}

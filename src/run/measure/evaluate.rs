@@ -1,0 +1,136 @@
+//! After the timing: takes every item of each input through each model, once. Start at [`evaluate`].
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use anyhow::{Context, Result};
+use indexmap::IndexMap;
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::CellRun;
+use super::progress::Progress;
+use crate::exec::{Failure, signals};
+use crate::protocol::{Action, Measure};
+use crate::run::prepare::{Ready, Setting};
+use crate::task::{Subject, Workers};
+use crate::value::{Blobs, Payload, WorkIndex};
+
+/// Completes the cells' outputs, and gives them their quality.
+pub fn evaluate(cells: &mut [CellRun], setting: &Setting, progress: &mut Progress) {
+    for sharers in passes(cells) {
+        let first_of_each = sharers.iter().map(|sharers| &cells[sharers[0]]);
+        let (readies, subjects): (Vec<_>, Vec<_>) = first_of_each.filter_map(subject).unzip();
+        let input = &cells[sharers[0][0]].job.cell.label.input;
+        let workers = PassWorkers { setting, readies, input, progress: RefCell::new(progress) };
+        let evaluations = setting.plan.task.evaluate(&subjects, &workers);
+        for (sharers, evaluation) in sharers.iter().zip(evaluations) {
+            let evaluation = evaluation.map(Rc::new).map_err(Failure::from);
+            for &at in sharers {
+                match &evaluation {
+                    Ok(evaluation) => cells[at].record_evaluation(evaluation),
+                    Err(_) if signals::check().is_err() => cells[at].forget_processes(),
+                    Err(failure) => {
+                        setting.scratch.blames_full_disk();
+                        cells[at].record(Err(failure.clone()));
+                    }
+                }
+            }
+        }
+    }
+    compare_quality(cells, &setting.plan.spec.baseline);
+}
+
+/// For each input, the sets of cells that share one evaluation.
+///
+/// Cells that differ only in threads share one, if they gave the very same outputs on the sample.
+fn passes(cells: &[CellRun]) -> Vec<Vec<Vec<usize>>> {
+    let mut passes: IndexMap<&str, IndexMap<String, Vec<Vec<usize>>>> = IndexMap::new();
+    for (at, cell) in cells.iter().enumerate() {
+        let Some(ready) = cell.ready.as_ref().filter(|_| !cell.outputs().is_empty()) else {
+            continue;
+        };
+        let label = &cell.job.cell.label;
+        let sets = passes.entry(&label.input).or_default();
+        let sets = sets.entry(label.id_without_threads()).or_default();
+        let shared = sets.iter_mut().find(|set| {
+            let other = &cells[set[0]];
+            other.outputs() == cell.outputs()
+                && other.ready.as_ref().is_some_and(|other| Rc::ptr_eq(&other.input, &ready.input))
+        });
+        match shared {
+            Some(set) => set.push(at),
+            None => sets.push(vec![at]),
+        }
+    }
+    passes.into_values().map(|sets| sets.into_values().flatten().collect()).collect()
+}
+
+fn subject<'a>(cell: &'a CellRun) -> Option<(&'a Ready, Subject<'a>)> {
+    let ready = cell.ready.as_ref()?;
+    let dataset = &ready.input.dataset;
+    Some((ready, Subject { dataset, sources: &ready.sources, outputs: cell.outputs() }))
+}
+
+/// Gives each cell its changes against the baseline's cells, and against its older revision.
+fn compare_quality(cells: &mut [CellRun], baseline: &str) {
+    let scored = cells.iter().positions(|cell| cell.scores().is_some()).collect_vec();
+    let labels = scored.iter().map(|&at| &cells[at].job.cell.label).collect_vec();
+    let places: HashMap<_, _> = labels.iter().map(|label| &label.id).zip(scored).collect();
+    let mut bases = WorkIndex::of(baseline, &labels);
+    let mut pairs = Vec::new();
+    for &label in &labels {
+        if let Some(newer) = &label.base_of {
+            pairs.extend(places.get(newer).map(|&newer| (newer, places[&label.id])));
+        } else if label.model != baseline {
+            let partners = bases.partners(label).into_iter();
+            pairs.extend(partners.map(|base| (places[&label.id], places[&base.id])));
+        }
+    }
+    for (at, base) in pairs {
+        if let Some((own, other)) = cells[at].scores().zip(cells[base].scores()) {
+            let changes = own.changes_from(other);
+            let id = cells[base].id().into();
+            cells[at].quality_changes.insert(id, changes);
+        }
+    }
+}
+
+struct PassWorkers<'a> {
+    setting: &'a Setting<'a>,
+    readies: Vec<&'a Ready>,
+    input: &'a str,
+    progress: RefCell<&'a mut Progress>,
+}
+
+impl Workers for PassWorkers<'_> {
+    fn blobs(&self) -> &Blobs {
+        &self.setting.scratch.blobs
+    }
+
+    fn empty_folder(&self, name: &str) -> Result<PathBuf> {
+        self.setting.scratch.empty_folder(name)
+    }
+
+    /// This is an ordinary measurement of one call, so that any worker can answer it.
+    fn run(&self, subject: usize, payload: &Payload) -> Result<Value> {
+        let asked = Measure {
+            data: payload.clone(),
+            warmup: 0,
+            timed: 1,
+            duration_ms: None,
+            output_folder: self.empty_folder("pass-output")?,
+            turns: false,
+            checked_calls: Vec::new(),
+        };
+        let worker = &self.readies.get(subject).context("there is no such subject")?.worker;
+        let action = Action::Measure(asked.clone());
+        Ok(worker.ask(self.setting, action, |reply| reply.measurement(&asked))?.output)
+    }
+
+    fn show_progress(&self, done: usize, total: usize) {
+        self.progress.borrow_mut().show_items(self.input, done, total);
+    }
+}

@@ -1,0 +1,90 @@
+//! An input's items, and the sample of them that timed processes get. Start at [`Items`].
+
+use std::path::Path;
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::feed::{Feed, ItemFacts, LastPicture};
+use super::keys::{InputKeys, Settings};
+use super::layout::Layout;
+use super::quality::Truth;
+use crate::task::Preparation;
+use crate::value::{RawTensor, Tensor};
+
+/// A sample has at most this many items, and fewer where they have more than so many elements.
+const MOST_SAMPLED: usize = 64;
+const MOST_SAMPLED_ELEMENTS: usize = 8 << 20;
+
+/// Timed calls cycle through the items.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct InputItems {
+    pub items: Vec<InputItem>,
+    /// The model's `layout`, where the spec gives one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct InputItem {
+    /// The file's name within a folder or glob, or a quotation; empty for a lone input.
+    pub name: String,
+    pub tensors: Vec<RawTensor>,
+}
+
+impl InputItem {
+    /// Writes tensors into files whose paths start with `stem`.
+    pub fn write(feed: &Feed, item: usize, tensors: &[Tensor], stem: &Path) -> Result<Self> {
+        let mut written = Vec::new();
+        for (position, (info, tensor)) in feed.inputs.iter().zip(tensors).enumerate() {
+            let path = stem.with_added_extension(position.to_string());
+            written.push(RawTensor::write(&info.name, tensor, path)?);
+        }
+        Ok(Self { name: feed.name(item).into(), tensors: written })
+    }
+}
+
+/// All that the parent keeps of one input, for the models that take the same tensors.
+pub struct Items {
+    pub feed: Feed,
+    pub truth: Option<Truth>,
+    /// The index of each item that timed processes get, in order.
+    pub sample: Vec<(usize, ItemFacts)>,
+    /// The size of the sample's largest item.
+    pub item_bytes: usize,
+}
+
+impl Items {
+    /// Builds the sample, which is spread evenly over the items.
+    pub fn prepare(
+        keys: &InputKeys,
+        settings: &Settings,
+        context: &mut Preparation,
+    ) -> Result<(Self, InputItems)> {
+        let feed = Feed::new(keys, settings, context)?;
+        let truth = Truth::read(keys, &feed, context)?;
+        let mut items = Self { feed, truth, sample: Vec::new(), item_bytes: 0 };
+        let mut payload = InputItems { items: Vec::new(), layout: settings.layout };
+        let count = items.feed.count();
+        let mut sampled = count.min(MOST_SAMPLED);
+        while items.sample.len() < sampled {
+            let index = items.sample.len() * count / sampled;
+            let built = items.feed.build(index, &mut LastPicture::default())?;
+            if index == 0 {
+                let elements: usize = built.tensors.iter().map(Tensor::count).sum();
+                sampled = sampled.min((MOST_SAMPLED_ELEMENTS / elements.max(1)).max(4));
+            }
+            let stem = context.folder.join(index.to_string());
+            payload.items.push(InputItem::write(&items.feed, index, &built.tensors, &stem)?);
+            items.sample.push((index, built.facts));
+            let bytes = built.tensors.iter().map(|tensor| tensor.bytes().len()).sum();
+            items.item_bytes = items.item_bytes.max(bytes);
+        }
+        Ok((items, payload))
+    }
+
+    pub fn is_sampled(&self, item: usize) -> bool {
+        self.sample.binary_search_by_key(&item, |(index, _)| *index).is_ok()
+    }
+}

@@ -1,0 +1,105 @@
+//! Top-1 and top-5 accuracy. Start at [`Classes`].
+
+use std::collections::HashMap;
+
+use anyhow::{Result, anyhow, bail};
+use itertools::Itertools;
+
+use super::truth::Answers;
+use super::{TOP1, TOP5};
+use crate::input::labels::{LabelIndex, Labels};
+use crate::quality::{Score, Scores};
+use crate::task::infer::output::Item;
+use crate::task::infer::top::ClassRow;
+
+pub struct Classes {
+    /// The index of each item's true class.
+    truths: Vec<Option<usize>>,
+    count: usize,
+}
+
+impl Classes {
+    /// An answer is a name from the labels, or else an index.
+    pub fn new(answers: &Answers, row: ClassRow, labels: Option<&Labels>) -> Result<Self> {
+        if let Some(labels) = labels.filter(|_| row.names.is_none()) {
+            bail!(
+                "the model has {} classes and its labels file {} labels, so a truth cannot be trusted\n\
+                 help: give the model's own labels, with any background class",
+                row.classes,
+                labels.likeliest().len()
+            );
+        }
+        let names = row.names.map(LabelIndex::new);
+        let distinct = answers.answers.iter().flatten().unique().sorted().collect_vec();
+        // This is how torchvision's `ImageFolder` numbers classes, and so how most models learnt them.
+        let are_in_order = answers.are_folders
+            && names.is_none()
+            && distinct.len() == row.classes
+            && !distinct.iter().all(|answer| as_index(answer).is_some_and(|at| at < row.classes));
+        let mut indices = HashMap::new();
+        for (rank, &answer) in distinct.iter().enumerate() {
+            let index =
+                if are_in_order { Ok(rank) } else { index_of(answer, row.classes, names.as_ref()) };
+            let index = index.map_err(|cause| {
+                let item = answers.answers.iter().position(|own| own.as_ref() == Some(answer));
+                let place = &answers.places[item.unwrap_or(0)];
+                anyhow!("{}: the class of {place} is {answer:?}, {cause}", answers.source)
+            })?;
+            indices.insert(answer, index);
+        }
+        let truths = answers.answers.iter().map(|answer| Some(indices[answer.as_ref()?]));
+        Ok(Self { truths: truths.collect(), count: row.classes })
+    }
+
+    pub fn score(&self, items: &[Item], warnings: &mut Vec<String>) -> Scores {
+        let scored =
+            items.iter().zip(&self.truths).filter_map(|(item, truth)| Some((item, (*truth)?)));
+        let scored = scored.collect_vec();
+        let rank = |&(item, truth): &(&Item, usize)| {
+            item.top.iter().position(|class| class.index == truth)
+        };
+        let ranks = scored.iter().map(rank).collect_vec();
+        let right = ranks.iter().filter(|&&rank| rank == Some(0)).count();
+        // With two bad models, a limit on the change would pass.
+        if right * self.count <= scored.len() + scored.len() / 5 {
+            warnings.push(
+                "its top-1 is about what guessing gives: check the preprocessing, `labels` and `truth`".into(),
+            );
+        }
+        let mut metrics =
+            vec![(TOP1, Score::Hits(ranks.iter().map(|&rank| rank == Some(0)).collect()))];
+        if self.count > 5 {
+            metrics.push((TOP5, Score::Hits(ranks.iter().map(Option::is_some).collect())));
+        }
+        Scores {
+            items: scored.iter().map(|(item, _)| item.name.clone()).collect(),
+            merits: ranks.iter().map(|rank| -(rank.unwrap_or(5) as f64)).collect(),
+            metrics,
+        }
+    }
+}
+
+/// The error ends a sentence that names the answer.
+fn index_of(answer: &str, classes: usize, names: Option<&LabelIndex>) -> Result<usize, String> {
+    match (names.map_or(&[][..], |names| names.find(answer)), as_index(answer)) {
+        (&[index], _) => Ok(index),
+        (&[one, other, ..], _) => {
+            Err(format!("which names both class {one} and class {other}\nhelp: give its index"))
+        }
+        (_, Some(index)) if index < classes => Ok(index),
+        (_, Some(_)) => Err(format!(
+            "but the model's classes run from 0 to {}\nhelp: count classes from 0",
+            classes - 1
+        )),
+        _ if names.is_some() => {
+            Err("which is not among the labels\nhelp: give a name from `labels`, or an index"
+                .into())
+        }
+        _ => Err("which is no index\nhelp: set `labels` to the model's class names".into()),
+    }
+}
+
+/// pandas writes `3.0` in a column that has a gap.
+fn as_index(answer: &str) -> Option<usize> {
+    answer.strip_suffix(".0").unwrap_or(answer).parse().ok()
+}
