@@ -16,6 +16,7 @@ from pathlib import Path
 import noise
 import tiktoken_cache
 from harness import OUT, ROOT, RUNNER, Report, light_peers, packages, python, run
+from many_pictures import many_pictures
 
 
 def median_ratios(report: Report) -> None:
@@ -83,20 +84,7 @@ def large_parity() -> None:
         spec.write_text(f"task = 'infer'\n{models}[inputs.x]\nrandom = true\n{parity}")
         print(f"parity on a 100 MB output: {cost(spec, '--verify')}", end="")
         print(f", and a report of {(OUT / 'large.json').stat().st_size} bytes")
-        python(
-            "import os; from PIL import Image\n"
-            "for count in (200, 2000):\n"
-            "    os.mkdir(str(count))\n"
-            f"    photo = Image.open('{ROOT}/specs/assets/triangle.png').resize((640, 480))\n"
-            "    for n in range(count): photo.rotate(n / 7).save(f'{count}/{n}.jpg')",
-            folder,
-            light_peers(),
-        )
-        for count in (200, 2000):
-            flags = ["--verify", "--set", f"inputs.pictures.image={folder}/{count}"]
-            flags += ["--set", "parity.0.min_pass_rate=0.5", "--no-golden"]
-            print(f"{count} photos: {cost(ROOT / 'specs/convert.toml', *flags)}")
-
+        
 
 def million_documents() -> Path:
     corpus = OUT / "million.parquet"
@@ -207,6 +195,7 @@ BENCHMARKS: list[Callable[[], None]] = [
     tflite,
     onnx,
     large_parity,
+    many_pictures,
     tokenize,
     large_corpus,
     noise.twins,

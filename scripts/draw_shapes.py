@@ -21,6 +21,7 @@ LABELS = ("circle", "square", "triangle", "cross", "star", "ring")
 SIDE = 224
 SAMPLE_SEED = 1000
 SAMPLES_PER_LABEL = 4
+LABELLED_PER_LABEL = 20
 # Least distance in RGB between a shape and its background.
 MIN_CONTRAST = 110
 
@@ -114,7 +115,7 @@ def dataset(seed: int, count: int) -> tuple[NDArray[np.uint8], NDArray[np.int64]
 
 
 def write_samples(out: Path) -> None:
-    """Write shapes.txt, triangle.png and pictures/<label>-<n>.png."""
+    """Write shapes.txt, triangle.png, pictures/<label>-<n>.png and labelled/<label>/<n>.png."""
     (out / "pictures").mkdir(parents=True, exist_ok=True)
     (out / "shapes.txt").write_text("".join(f"{label}\n" for label in LABELS), encoding="utf-8")
     triangle = Shape("triangle", (0.5, 0.58), 0.4, -math.tau / 4, 0.0, (220, 70, 40))
@@ -123,6 +124,11 @@ def write_samples(out: Path) -> None:
     for label in LABELS:
         for n in range(1, SAMPLES_PER_LABEL + 1):
             random_picture(rng, label, 160).save(out / "pictures" / f"{label}-{n}.png")
+    for label in LABELS:
+        folder = out / "labelled" / label
+        folder.mkdir(parents=True, exist_ok=True)
+        for n in range(1, LABELLED_PER_LABEL + 1):
+            random_picture(rng, label, 64).save(folder / f"{n:02}.png")
 
 
 def main() -> None:

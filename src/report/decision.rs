@@ -79,6 +79,7 @@ fn same_work(row: &Row, other: &Row) -> bool {
 pub fn decide(report: &Report) -> Vec<Decision> {
     let rows = best_rows(report);
     let base = rows.get(report.baseline.as_str());
+    let measured = report.measured();
     let mut decisions = Vec::new();
     for (model, verdict) in verdicts(report) {
         let row = rows.get(model).map_or(&[][..], Vec::as_slice);
@@ -87,7 +88,8 @@ pub fn decide(report: &Report) -> Vec<Decision> {
             Some(base) => speedup::of(row, base).map(Estimate::exp),
             None => None,
         };
-        let scored = row.iter().find(|cell| !cell.quality.is_empty());
+        let others = measured.iter().filter(|cell| cell.label.model == model);
+        let scored = row.iter().chain(others).find(|cell| !cell.quality.is_empty());
         let change = scored.and_then(|cell| {
             let mut changes = cell.quality_changes.iter();
             changes.find(|(id, _)| id.starts_with(&format!("{}/", report.baseline)))

@@ -166,3 +166,30 @@ fn apaches_test_files_give_the_counts_that_pyarrow_reads() {
         );
     }
 }
+
+#[test]
+fn a_chat_is_one_document_of_all_that_was_said() {
+    let project = made_by(
+        r#"chats = [[('user', 'Hi, é'), ('assistant', 'Hello')], [('user', 'Bye')]]
+plain = [[dict(role=role, content=said) for role, said in chat] for chat in chats]
+forms = dict(
+    plain=plain,
+    parts=[[dict(role=role, content=[dict(type='text', text=said)]) for role, said in chat] for chat in chats],
+    sharegpt=[[{'from': role, 'value': said} for role, said in chat] for chat in chats],
+    tool=[chat + [dict(role='assistant', content=None)] for chat in plain],
+)
+for name, form in forms.items():
+    open(name + '.jsonl', 'w').writelines(json.dumps(dict(id=1, messages=chat)) + '\n' for chat in form)
+    pq.write_table(pa.table(dict(id=[1, 2], messages=form)), name + '.parquet')"#,
+    );
+    let expected = project
+        .python(r"print(hashlib.sha256(np.uint32(list('Hi, é\nHelloBye'.encode()))).hexdigest())");
+
+    let report = project.run("--verify", 0);
+
+    assert_eq!(list(&report["cells"]).len(), 8);
+    for cell in list(&report["cells"]) {
+        assert_eq!(cell["output"]["documents"], 2, "{}", cell["id"]);
+        assert_eq!(cell["output"]["sha256"], expected, "{}", cell["id"]);
+    }
+}

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::support::{Project, capped, cell, failed, has, python_worker, text};
 
 /// A worker that declares the given input, and saves what it gets as `got.npy`.
-fn receiving(declared: &str) -> Project {
+pub fn receiving(declared: &str) -> Project {
     let project = Project::new(
         "task = 'infer'\n[run]\nprocesses = 1\ntimed = 1\nwarmup = 0\n[models.m]\nbackend = 'worker'\ncommand = ['python3', 'w.py']\n[inputs.x]\n",
     );
@@ -23,7 +23,7 @@ runner_worker.serve(load, lambda cell: dict(inputs=[dict(dict(name='x'), {declar
 }
 
 /// Runs with the input's keys, and returns the greatest difference from a Python expression.
-fn error(project: &Project, keys: &str, expected: &str) -> f64 {
+pub fn error(project: &Project, keys: &str, expected: &str) -> f64 {
     project
         .run(&keys.split(' ').map(|key| format!("--set inputs.x.{key} ")).collect::<String>(), 0);
     let code = format!(

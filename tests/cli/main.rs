@@ -3,7 +3,9 @@
 mod assets;
 mod compatibility;
 mod corpora;
+mod detectors;
 mod docs;
+mod encoders;
 mod files;
 mod first_minutes;
 mod formats;
@@ -11,6 +13,8 @@ mod generate;
 mod inputs;
 mod onnx;
 mod parity;
+mod preprocessing;
+mod quality;
 mod runs;
 mod server;
 mod speech;

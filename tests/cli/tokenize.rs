@@ -233,3 +233,20 @@ fn a_corpus_and_a_folder_of_items_are_blessed_too() {
         .code(1)
         .says(&["expected 24 items, got 8"]);
 }
+
+#[test]
+fn the_share_of_unknown_tokens_is_reported_and_can_be_limited() {
+    let project = Project::new(
+        "task = 'tokenize'
+models.m = { backend = 'tokenizers', path = 'tokenizer.json' }
+inputs.c.corpus = 'c.txt'
+limit = [{ metric = 'unknown_share', max = 0.1 }]",
+    );
+    project.python("import encoder\nencoder.write()");
+    project.write("c.txt", "red fox runs\npurple owl sings\ngreen emu\n");
+
+    let report = project.run("--verify", 1);
+
+    close(&report["cells"][0]["metrics"]["unknown_share"], 2.0 / 8.0);
+    has(&text(&report["warnings"]), &["25.0 % of its tokens are unknown"]);
+}

@@ -28,7 +28,7 @@ pub fn outputs(report: &Report) -> Option<Table> {
     by_output("Outputs", Role::Outputs, &with_distinct_outputs(&report.measured()))
         .count("Items", |cell| Some(Infer::output(cell)?.items.len()).filter(|&count| count > 0))
         .text("First item", |cell| Some(Infer::output(cell)?.items.first()?.name.clone()))
-        .text("Tensors", |cell| Infer::output(cell).map(first_tensors))
+        .text("Tensors", |cell| Infer::output(cell).and_then(first_tensors))
         .text("Top classes", |cell| Infer::output(cell).and_then(top_classes))
         .text("Objects", |cell| Infer::output(cell)?.detections.as_deref().map(best_objects))
         .finish()
@@ -64,9 +64,17 @@ fn best_objects(detections: &[Detection]) -> String {
     }
 }
 
-fn first_tensors(output: &Inference) -> String {
-    let tensors = output.tensors.iter().take(8);
-    tensors.map(|tensor| format!("{}: {} {:?}", tensor.name, tensor.dtype, tensor.shape)).join("; ")
+/// Those that a detector's objects were read from say no more than the objects do.
+fn first_tensors(output: &Inference) -> Option<String> {
+    const LISTED: usize = 4;
+    let tensors = output.tensors.iter().filter(|own| !output.detection_outputs.contains(&own.name));
+    let mut forms =
+        tensors.map(|own| format!("{}: {} {:?}", own.name, own.dtype, own.shape)).collect_vec();
+    if forms.len() > LISTED {
+        let more = forms.drain(LISTED..).count();
+        forms.push(format!("and {more} more"));
+    }
+    (!forms.is_empty()).then(|| forms.join("; "))
 }
 
 fn top_classes(output: &Inference) -> Option<String> {

@@ -149,9 +149,9 @@ impl Decoder<'_> {
 
     fn finish(&self, mut candidates: Vec<Candidate>, outputs: Vec<String>) -> Detected {
         candidates.sort_by(|one, other| other.score.total_cmp(&one.score));
-        // Boxes are in the tensor's pixels, or in fractions of its size. Those may overshoot.
-        let mut corners = candidates.iter().flat_map(|candidate| candidate.corners);
-        let are_fractions = corners.all(|corner| corner.abs() < 4.0);
+        // Boxes are in the tensor's pixels, or in fractions of its size. A few may overshoot.
+        let is_small = |one: &&Candidate| one.corners.iter().all(|corner| corner.abs() < 4.0);
+        let are_fractions = 2 * candidates.iter().filter(is_small).count() > candidates.len();
         let place = |corner: f64, axis: usize| match self.placement {
             Some(placement) if are_fractions => {
                 placement.in_picture(corner * placement.tensor_size[axis] as f64, axis)
