@@ -70,7 +70,7 @@ pub fn inputs(bytes: &[u8]) {
         .map(|sound| audio::mel::log_mel(&sound[..sound.len().min(999)]));
     for path in [path, saved("input.csv", bytes), saved("input.jsonl", bytes)] {
         let _ = corpus::read_all(&path, corpus::Options::of("text"), &mut Vec::new());
-}
+    }
 }
 
 /// GGUF, safetensors, and the weights of an ONNX file.

@@ -87,6 +87,14 @@ impl Estimate {
         Self::new(value, squared_deviations(of_processes), of_processes.len())
     }
 
+    /// A figure of some items, with the error that its values on resamples of them show.
+    ///
+    /// Resamples vary a little less than new items would, so this allows for their number.
+    pub fn resampled(value: f64, resampled: &[f64], items: usize) -> Self {
+        let variance = squared_deviations(resampled) / (resampled.len() - 1) as f64;
+        Self::new(value, variance * (items * items) as f64, items)
+    }
+
     /// The 20 % trimmed mean, with its error from the winsorised values.
     ///
     /// Yuen, "The two-sample trimmed t for unequal population variances", Biometrika 61 (1974).

@@ -127,7 +127,7 @@ impl Scores {
                 Quality { value, ci95, items, right: Some(right) }
             }
             Score::Whole { value, resampled } => {
-                let interval = resample::interval(*value, resampled.iter().copied());
+                let interval = resample::interval(*value, resampled.iter().copied(), items);
                 let ci95 = interval.map(|[low, high]| [low, high.min(1.0)]);
                 Quality { value: *value, ci95, items, right: None }
             }
@@ -172,7 +172,7 @@ impl Scores {
                 let lost = (0..items).filter(|&at| self.merits[at] < baseline.merits[at]);
                 Some(Change {
                     change,
-                    ci95: resample::interval(change, changes),
+                    ci95: resample::interval(change, changes, items),
                     items,
                     flips: None,
                     worst: self.worst(lost.collect(), baseline),

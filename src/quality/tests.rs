@@ -47,7 +47,7 @@ fn the_resampled_interval_covers_the_true_change_93_to_97_times_in_100() {
         });
         scores(ITEMS, score)
     };
-    let percent = coverage(1000, -0.05, |rng| {
+    let percent = coverage(4000, -0.05, |rng| {
         let baseline: Vec<f64> = (0..ITEMS).map(|_| rng.random()).collect();
         let candidate = baseline.iter().map(|value| value - 0.1 * rng.random::<f64>()).collect();
         [mean(baseline), mean(candidate)]

@@ -85,7 +85,7 @@ fn finding(report: &Report) -> String {
     match (report.decision.len(), rows.len()) {
         (1, _) => format!("{sentence}."),
         (_, 1) => format!("{sentence}; no other model has a result to compare."),
-        _ => format!("{sentence}; no other model has passed."),
+        _ => format!("{sentence}; no rival has passed."),
     }
 }
 

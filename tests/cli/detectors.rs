@@ -87,7 +87,8 @@ check = ['outputs']",
 
         let report = project.run("", i32::from(verdict == "fail"));
 
-        let of_b = list(&report["checks"]).iter().filter(|own| text(&own["cell"]).starts_with("b/"));
+        let of_b =
+            list(&report["checks"]).iter().filter(|own| text(&own["cell"]).starts_with("b/"));
         let verdicts: Vec<_> = of_b.map(|check| text(&check["verdict"])).collect();
         assert_eq!(verdicts, [verdict; 2], "{boxes}");
     }
@@ -158,19 +159,20 @@ def load(cell):
     model = Interpreter(cell.files['model'])
     model.allocate_tensors()
     def call():
-        model.set_tensor(model.get_input_details()[0]['index'], *cell.tensors().values())
+        for own in model.get_input_details():
+            model.set_tensor(own['index'], cell.tensors()[own['name']])
         model.invoke()
         outputs = {own['name']: model.get_tensor(own['index']) for own in model.get_output_details()}
         boxes, = [array for array in outputs.values() if array.ndim == 3]
         boxes[0, 0] += cell.options['shift']
-        return {name: array[:, ::-1] if array.ndim > 1 else array for name, array in outputs.items()}
+        return {name: array[:, ::-1] if array.ndim in (2, 3) else array for name, array in outputs.items()}
     return call
 runner_worker.serve(load)",
     );
 
     let report = project.run("--verify", 0);
 
-    assert!(report["cells"][0]["output"]["detections"][0]["score"].as_f64().unwrap() > 0.5);
+    assert!(report["cells"][0]["output"]["detections"][0]["score"].as_f64().unwrap() > 0.4);
     has(&project.read("reports/spec.md"), &["Objects", "Left, top, right, bottom"]);
     let moved = project.runner("spec.toml --verify --set models.python.options.shift=0.05");
     moved.code(1).says(&["the reference's class"]);

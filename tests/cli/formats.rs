@@ -233,7 +233,7 @@ fn compare_tells_of_speed_outputs_verdicts_versions_and_machine() {
 
     project.runner("compare old.json reports/spec.json").code(0).says(&[
         "Of 4 cells: 2 slower, 2 with no clear difference; outputs changed in 2.",
-        "| b/x/threads=1 | 1.00 | 2.00 | 0.500× (0.500–0.500) |",
+        "| b/x/threads=1 | 1.00 | 2.00 | 2.00× slower (2.00–2.00) |",
         "| the run | pass | fail |",
         "| b/x/threads=2: y | float64",
         "| lib | 1.0 | 2.0 |",

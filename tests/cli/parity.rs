@@ -268,10 +268,11 @@ fn the_converted_classifier_agrees_with_its_twin_and_both_name_every_picture() {
 
     project
         .runner("${ROOT}/specs/convert.toml --verify --strict")
-        .code(0)
-        .says(&["24 of 24 items agree"]);
+        .code(0);
+    has(&project.read("reports/convert.md"), &["24 of 24 items agree", "100.00 %"]);
     let items: Vec<Value> = list(&project.report("convert")["cells"])
         .iter()
+        .filter(|cell| cell["input"] == "pictures")
         .flat_map(|cell| list(&cell["output"]["items"]).to_vec())
         .collect();
     assert!(

@@ -30,7 +30,10 @@ Image.fromarray(np.random.default_rng(0).integers(60, 200, (80, 160, 3), 'uint8'
     let cases = [
         ("interpolation=bicubic", format!("{picture}.resize((20, 20), Image.BICUBIC)")),
         ("interpolation=nearest", format!("{picture}.resize((20, 20), Image.NEAREST)")),
-        ("channels=bgr", format!("np.array({picture}.resize((20, 20), Image.BILINEAR))[..., ::-1]")),
+        (
+            "channels=bgr",
+            format!("np.array({picture}.resize((20, 20), Image.BILINEAR))[..., ::-1]"),
+        ),
         (
             "fit=crop crop_fraction=0.5",
             format!("{picture}.resize((80, 40), Image.BILINEAR).crop((30, 10, 50, 30))"),
@@ -46,7 +49,8 @@ Image.fromarray(np.random.default_rng(0).integers(60, 200, (80, 160, 3), 'uint8'
         ),
     ];
     for (keys, expected) in cases {
-        let off = error(&project, &format!("image=a.png {keys}"), &format!("[np.array({expected})]"));
+        let off =
+            error(&project, &format!("image=a.png {keys}"), &format!("[np.array({expected})]"));
 
         assert!(off <= 1.0, "{keys} is {off} levels off");
     }
@@ -89,6 +93,7 @@ np.save('gain.npy', np.float32([10]))"#,
 
     project.run("--verify --save-outputs saved", 0);
 
-    let code = "import glob\nprint(np.load(*glob.glob('saved/**/y.npy', recursive=True))[0, :, 0, 0])";
+    let code =
+        "import glob\nprint(np.load(*glob.glob('saved/**/y.npy', recursive=True))[0, :, 0, 0])";
     assert_eq!(project.python(code), "[10. 20. 30.]");
 }

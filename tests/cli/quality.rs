@@ -8,8 +8,9 @@ use crate::support::{Project, cell, close, failed, has, list, text};
 
 /// The named models of `tests/reference/labelled.py`, on its 400 pictures.
 fn classifiers(models: &[&str], rest: &str) -> Project {
-    let models =
-        models.iter().map(|name| format!("[models.{name}]\nbackend = 'onnx'\npath = '{name}.onnx'\n"));
+    let models = models
+        .iter()
+        .map(|name| format!("[models.{name}]\nbackend = 'onnx'\npath = '{name}.onnx'\n"));
     let project = Project::new(&format!(
         "task = 'infer'
 [run]
@@ -69,7 +70,8 @@ fn accuracy_its_interval_and_its_change_are_those_of_numpy_and_scipy() {
 
 #[test]
 fn a_limit_passes_fails_or_says_how_many_items_it_needs() {
-    let project = classifiers(&["sound", "rough"], "[[limit]]\nmetric = 'top1_change'\nmin = -0.15");
+    let project =
+        classifiers(&["sound", "rough"], "[[limit]]\nmetric = 'top1_change'\nmin = -0.15");
     let change = number(&project, "hits('rough').mean() - hits('sound').mean()");
     let with_bound = |bound: f64| project.runner(&format!("spec.toml --set limit.0.min={bound}"));
 
@@ -84,7 +86,8 @@ fn a_limit_passes_fails_or_says_how_many_items_it_needs() {
 
 #[test]
 fn a_limit_on_quality_never_passes_without_that_quality() {
-    let project = classifiers(&["sound", "shifted"], "[[limit]]\nmetric = 'top1_change'\nmin = -0.05");
+    let project =
+        classifiers(&["sound", "shifted"], "[[limit]]\nmetric = 'top1_change'\nmin = -0.05");
     let spec = project.read("spec.toml");
 
     project.runner("spec.toml --verify").code(1);

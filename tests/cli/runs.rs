@@ -64,7 +64,7 @@ fn the_committed_golden_of_the_embeddings_spec_passes() {
     Project::new("")
         .runner("${ROOT}/specs/embeddings.toml --verify --strict --threads 1")
         .code(0)
-        .says(&["6 checks passed"]);
+        .says(&["10 checks passed"]);
 }
 
 #[test]

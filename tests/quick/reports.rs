@@ -23,7 +23,7 @@ fn the_answer_compares_a_pinned_model_with_the_baseline_at_its_best() {
         .for_each(|(comparison, ratio)| close(&comparison["speedup"], ratio));
     close(&report["summary"][0]["improvement_percent"], 75.0);
     let markdown = project.read("reports/spec.md");
-    assert!(markdown.starts_with("# spec\n\n**tpu on 1 thread is 4.00× as fast as cpu on 4 threads, its best thread count (95 % interval 4.00–4.00).**"), "{markdown}");
+    assert!(markdown.starts_with("# spec\n\n**tpu on 1 thread is 4.00× as fast as cpu on 4 threads, its best thread count (95 % interval 4.00–4.00). tpu was not checked.**"), "{markdown}");
     has(
         &markdown,
         &[

@@ -50,7 +50,7 @@ fn merge_computes_the_speedups_and_limits_that_span_shards() {
         project
             .runner(&format!("merge {} {}", shard(2, 2), shard(1, 2)))
             .code(code)
-            .says(&["b on 1 thread is 3.00×"]);
+            .says(&["3.00× (3.00–3.00)"]);
         let report = project.report("spec");
         close(&report["comparisons"][0]["speedup"], 3.0);
         assert_eq!(list(&report["checks"]).len(), 1);
