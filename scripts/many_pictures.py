@@ -13,7 +13,7 @@ from typing import NamedTuple
 from harness import OUT, ROOT, RUNNER, light_peers, python
 
 ASSETS = ROOT / "specs/assets"
-ROUNDS = 3
+ROUNDS = 2
 
 DRAW = """
 import os, random, draw_shapes

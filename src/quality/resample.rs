@@ -28,7 +28,11 @@ pub fn counts(items: usize) -> impl Iterator<Item = Vec<u32>> {
 }
 
 /// The 95 % interval around `value`, whose standard error is the spread of the resampled figures.
-pub fn interval(value: f64, resampled: impl Iterator<Item = f64>, items: usize) -> Option<Interval> {
+pub fn interval(
+    value: f64,
+    resampled: impl Iterator<Item = f64>,
+    items: usize,
+) -> Option<Interval> {
     let resampled = resampled.filter(|figure| figure.is_finite()).collect_vec();
     if resampled.len() < RESAMPLES / 2 {
         return None;

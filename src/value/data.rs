@@ -34,13 +34,14 @@ pub struct Output(Rc<Parsed>);
 
 #[derive(Debug)]
 struct Parsed {
-    json: Value,
+    /// As a tree, the outputs of 10,000 items would take ten times the memory.
+    json: String,
     typed: OnceCell<Box<dyn Any>>,
 }
 
 impl Output {
     pub fn new<T: Serialize + 'static>(output: T) -> Result<Self> {
-        let json = serde_json::to_value(&output)?;
+        let json = serde_json::to_string(&output)?;
         let typed: Box<dyn Any> = Box::new(output);
         Ok(Self(Rc::new(Parsed { json, typed: typed.into() })))
     }
@@ -48,28 +49,35 @@ impl Output {
     /// Reads it as its task's type. That fails only for an output from a damaged file.
     pub fn get<T: DeserializeOwned + 'static>(&self) -> Result<&T> {
         if self.0.typed.get().is_none() {
-            let typed: T = serde_path_to_error::deserialize(&self.0.json)?;
+            let typed: T = serde_path_to_error::deserialize(self.tree())?;
             self.0.typed.get_or_init(|| Box::new(typed));
         }
         self.0.typed.get().and_then(|typed| typed.downcast_ref()).context("it is another task's")
+    }
+
+    fn tree(&self) -> Value {
+        serde_json::from_str(&self.0.json).unwrap_or_default()
     }
 }
 
 impl PartialEq for Output {
     fn eq(&self, other: &Self) -> bool {
-        self.0.json == other.0.json
+        // An older report may have its keys in another order.
+        let [own, others] = [self, other].map(|output| &output.0.json);
+        own == others || (own.len() == others.len() && self.tree() == other.tree())
     }
 }
 
 impl Serialize for Output {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.json.serialize(serializer)
+        let mut json = serde_json::Deserializer::from_str(&self.0.json);
+        serde_transcode::transcode(&mut json, serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Output {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let json = Value::deserialize(deserializer)?;
+        let json = Value::deserialize(deserializer)?.to_string();
         Ok(Self(Rc::new(Parsed { json, typed: OnceCell::new() })))
     }
 }

@@ -266,9 +266,7 @@ fn a_worker_with_like_gets_the_other_models_finished_tensors_for_each_item() {
 fn the_converted_classifier_agrees_with_its_twin_and_both_name_every_picture() {
     let project = Project::new("");
 
-    project
-        .runner("${ROOT}/specs/convert.toml --verify --strict")
-        .code(0);
+    project.runner("${ROOT}/specs/convert.toml --verify --strict").code(0);
     has(&project.read("reports/convert.md"), &["24 of 24 items agree", "100.00 %"]);
     let items: Vec<Value> = list(&project.report("convert")["cells"])
         .iter()

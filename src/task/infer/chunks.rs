@@ -6,6 +6,7 @@ use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::feed::{Built, ItemFacts, LastPicture};
 use super::items::{InputItem, Items};
@@ -37,6 +38,14 @@ pub struct Call {
 /// How many items of this size go into a batch.
 pub fn batch_size(item_bytes: usize) -> usize {
     (MOST_BATCH_BYTES / item_bytes.max(1)).clamp(1, MOST_IN_A_BATCH)
+}
+
+/// Threads that give way to a worker. Models run one after another, so the pass waits on them.
+pub fn builders() -> Result<ThreadPool> {
+    const NICENESS: i32 = 6;
+    // On Linux this lowers the calling thread alone. If it fails, the pass is only slower.
+    let give_way = |_| _ = rustix::process::nice(NICENESS);
+    Ok(ThreadPoolBuilder::new().start_handler(give_way).build()?)
 }
 
 /// Writes the calls of each stream into `folder`, for those of `indices` that `is_wanted` picks.

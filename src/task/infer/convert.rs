@@ -308,16 +308,25 @@ impl<'a> Target<'a> {
 fn look_up<const N: usize>(pixels: &[u8], table: &Tensor, is_planar: bool) -> Vec<u8> {
     let channels = table.shape()[1];
     let entries: &[[u8; N]] = table.bytes().as_chunks().0;
-    let entry = |level: u8, channel: usize| entries[usize::from(level) * channels + channel];
-    let mut elements = Vec::with_capacity(pixels.len());
-    if is_planar || channels == 1 {
-        for channel in 0..channels {
-            elements
-                .extend(pixels.chunks_exact(channels).map(|pixel| entry(pixel[channel], channel)));
+    let of_channel = |channel: usize| -> [[u8; N]; 256] {
+        std::array::from_fn(|level| entries[level * channels + channel])
+    };
+    let mut elements = vec![[0; N]; pixels.len()];
+    if channels == 1 {
+        let entries = of_channel(0);
+        for (element, &level) in elements.iter_mut().zip(pixels) {
+            *element = entries[usize::from(level)];
         }
-    } else {
-        let pixels = pixels.as_chunks::<3>().0.iter();
-        elements.extend(pixels.flat_map(|pixel| [0, 1, 2].map(|at| entry(pixel[at], at))));
+        return elements.into_flattened();
+    }
+    let entries = [0, 1, 2].map(of_channel);
+    let pixels = pixels.as_chunks::<3>().0;
+    let [between_pixels, between_channels] = if is_planar { [1, pixels.len()] } else { [3, 1] };
+    for (index, pixel) in pixels.iter().enumerate() {
+        for (channel, &level) in pixel.iter().enumerate() {
+            let at = index * between_pixels + channel * between_channels;
+            elements[at] = entries[channel][usize::from(level)];
+        }
     }
     elements.into_flattened()
 }

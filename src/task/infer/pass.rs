@@ -47,9 +47,10 @@ fn run_all(passes: &mut [Result<Pass>], workers: &dyn Workers) -> Result<()> {
     };
     let bytes: usize = streams.iter().map(|stream| stream.items.item_bytes).sum();
     let step = (CHUNK_BYTES / bytes.max(1)).clamp(1, MOST_IN_A_CHUNK);
+    let builders = chunks::builders()?;
     let build = |range: Range<usize>, folder: &Path| {
         let is_left = |items: &Items, index| !items.is_sampled(index);
-        chunks::build(&streams, &range.collect_vec(), is_left, folder)
+        builders.install(|| chunks::build(&streams, &range.collect_vec(), is_left, folder))
     };
     let mut chunk = build(0..step.min(total), &workers.empty_folder("chunk-0")?);
     for (number, start) in (0..total).step_by(step).enumerate() {
