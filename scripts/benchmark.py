@@ -97,7 +97,12 @@ def million_documents() -> Path:
 def tokenize() -> None:
     env = {**light_peers(), "TIKTOKEN_CACHE_DIR": str(tiktoken_cache.fill())}
     larger = [f"--set=inputs.corpus={{corpus='{million_documents()}',samples=100000}}"]
-    for peer, flags in [("tiktoken", []), ("tokenizers", []), ("tokenizers", larger)]:
+    runs = [("tiktoken", []), ("tokenizers", []), ("tokenizers", larger)]
+    # These two are a WordPiece and a Unigram vocabulary.
+    for name in ("Xenova/all-MiniLM-L6-v2", "google-t5/t5-small"):
+        keys = ["models.python.files.tokenizer", "models.runner.path"]
+        runs.append(("tokenizers", [f"--set={key}=hf://{name}/tokenizer.json" for key in keys]))
+    for peer, flags in runs:
         report = run(ROOT / f"specs/peers/{peer}.toml", env, *flags)
         for pair in report["comparisons"] + report["scaling"]:
             print(f"{pair['cell']} over {pair['baseline']}: {pair['speedup']:.2f}x")

@@ -1,8 +1,8 @@
 """Writes tests/fixtures/llm: tiny random models, and what transformers generates with them.
 
-    python3 scripts/make_llm_fixtures.py [tiny] [rounded] [smollm2]
+    python3 scripts/make_llm_fixtures.py [tiny] [families] [perplexity] [rounded] [smollm2]
 
-It needs torch, transformers, peft and gguf.
+It needs torch, transformers, peft, gguf and pyarrow.
 
 A case's model is the files of `tokenizer/` and of its `model` folder, with `config`, if it has
 one, in place of config.json; or else the GGUF file that `model` names.
@@ -20,6 +20,7 @@ from typing import Any
 
 import gguf
 import peft
+import pyarrow.parquet
 import to_gguf
 import tokenizers
 import torch
@@ -57,6 +58,21 @@ MISTRAL = {"model_type": "mistral", "architectures": ["MistralForCausalLM"], **S
 # As in published Qwen2 configs, there is a window, and it is switched off.
 QWEN2 = {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"], **SHAPE}
 QWEN2.update(sliding_window=8, use_sliding_window=False, max_window_layers=2)
+QWEN3 = {**QWEN2, "model_type": "qwen3", "architectures": ["Qwen3ForCausalLM"], "head_dim": 24}
+# Its sixth layer is the first that sees beyond the window.
+GEMMA3 = {
+    **{key: value for key, value in SHAPE.items() if key != "hidden_act"},
+    "model_type": "gemma3_text",
+    "architectures": ["Gemma3ForCausalLM"],
+    "hidden_size": 32,
+    "intermediate_size": 64,
+    "num_hidden_layers": 7,
+    "head_dim": 16,
+    "query_pre_attn_scalar": 16,
+    "sliding_window": 8,
+    "rope_scaling": {"rope_type": "linear", "factor": 2.0},
+    "tie_word_embeddings": False,
+}
 STRETCH = {"factor": 4.0, "original_max_position_embeddings": 64}
 ROPES: dict[str, dict[str, Any]] = {
     "linear": {"factor": 4.0},
@@ -242,6 +258,60 @@ def tiny() -> None:
     write_cases(OUT / "expected.json", cases)
 
 
+def families() -> None:
+    """Writes the cases of Qwen3 and Gemma 3, and those of a penalty and of a longer chat."""
+    write_model("qwen3", QWEN3, torch.bfloat16)
+    write_model("gemma3", GEMMA3, torch.bfloat16)
+    cases = {name: tiny_case(name) for name in ("qwen3", "gemma3")}
+    changes = {"query_pre_attn_scalar": 9, "sliding_window_pattern": 2, "rope_local_base_freq": 50}
+    cases["gemma3-old"] = tiny_case("gemma3", {**GEMMA3, **changes})
+    # This is the layout in which transformers 5 saves the same config.
+    saved = transformers.AutoConfig.for_model(**{**GEMMA3, **changes}).to_diff_dict()
+    cases["gemma3-new"] = tiny_case("gemma3", saved)
+    for name in ("qwen3", "gemma3"):
+        cases[f"gguf-{name}"] = tiny_case(name, gguf_kind="f16")
+    write_cases(OUT / "families.json", cases)
+
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(OUT / "tokenizer")
+    ids = torch.tensor([tokenizer.encode(SENTENCE)])
+    settings: dict[str, Any] = {"max_new_tokens": 24, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
+    settings["attention_mask"] = torch.ones_like(ids)
+    tokens = load(OUT / "llama").generate(ids, repetition_penalty=1.5, **settings)
+    assert not torch.equal(tokens, load(OUT / "llama").generate(ids, **settings))
+    turns = {"system": "be brief", "assistant": "the fox", "user": "and then"}
+    chat = [{"role": role, "content": content} for role, content in turns.items()]
+    text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
+    cases = {
+        "penalty": {"prompt": SENTENCE, "generated_tokens": tokens[0, ids.shape[1] :].tolist()},
+        "chat": {"messages": chat, "ids": tokenizer.encode(text, add_special_tokens=False)},
+    }
+    write_cases(OUT / "prompts.json", cases)
+
+
+def perplexity() -> None:
+    """Scores the start of the shipped corpus with `llama`, and with its adapter."""
+    context = 128
+    table = pyarrow.parquet.read_table(OUT.parents[2] / "specs/assets/corpus.parquet")
+    tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(OUT / "tokenizer")
+    ids = tokenizer.encode("\n\n".join(table["text"].to_pylist()[:150]))
+    windows = torch.tensor(ids[: len(ids) // context * context]).view(-1, context)
+    windows[:, 0] = tokenizer.bos_token_id
+    adapted = peft.PeftModel.from_pretrained(load(OUT / "llama"), OUT / "lora")
+    base, tuned = (
+        model(windows).logits[:, context // 2 : -1].double().log_softmax(-1)
+        for model in (load(OUT / "llama"), adapted)
+    )
+    scored = windows[:, context // 2 + 1 :, None]
+    figures = {
+        "windows": len(windows),
+        "base": float((-base.gather(2, scored).mean()).exp()),
+        "tuned": float((-tuned.gather(2, scored).mean()).exp()),
+        "kl_divergence": float((base.exp() * (base - tuned)).sum(-1).mean()),
+        "top1_agreement": float((base.argmax(-1) == tuned.argmax(-1)).double().mean()),
+    }
+    write(OUT / "perplexity.json", figures)
+
+
 def load_rounded(folder: Path, kind: str) -> Any:
     """The model, with each matrix rounded to `kind` and back to f32."""
     model = load(folder)
@@ -306,5 +376,6 @@ def smollm2() -> None:
 if __name__ == "__main__":
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
-    for part in sys.argv[1:] or ["tiny", "rounded", "smollm2"]:
-        {"tiny": tiny, "rounded": rounded, "smollm2": smollm2}[part]()
+    parts = {part.__name__: part for part in (tiny, families, perplexity, rounded, smollm2)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

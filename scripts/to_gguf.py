@@ -1,4 +1,4 @@
-"""Converts a Llama or Qwen2 folder with a byte-level tokenizer to GGUF, as llama.cpp lays it out.
+"""Converts a model's folder with a byte-level tokenizer to GGUF, as llama.cpp lays it out.
 
 python3 scripts/to_gguf.py FOLDER OUT.gguf --kind q8_0    # needs gguf, safetensors and torch
 """
@@ -15,7 +15,12 @@ import gguf
 import numpy as np
 from safetensors.torch import load_file
 
-ARCHITECTURES = {"llama": gguf.MODEL_ARCH.LLAMA, "qwen2": gguf.MODEL_ARCH.QWEN2}
+ARCHITECTURES = {
+    "llama": gguf.MODEL_ARCH.LLAMA,
+    "qwen2": gguf.MODEL_ARCH.QWEN2,
+    "qwen3": gguf.MODEL_ARCH.QWEN3,
+    "gemma3": gguf.MODEL_ARCH.GEMMA3,
+}
 KINDS = {
     "f32": (gguf.GGMLQuantizationType.F32, gguf.LlamaFileType.ALL_F32),
     "f16": (gguf.GGMLQuantizationType.F16, gguf.LlamaFileType.MOSTLY_F16),
@@ -90,7 +95,7 @@ def add_tokenizer(writer: Any, folder: Path, size: int) -> None:
 
 def convert(folder: Path, out: Path, kind: str) -> None:
     config = read(folder / "config.json")
-    family = config["model_type"]
+    family = config["model_type"].removesuffix("_text")
     layers = config["num_hidden_layers"]
     if family not in ARCHITECTURES:
         raise SystemExit(f"model_type {family} is not supported")
@@ -100,7 +105,7 @@ def convert(folder: Path, out: Path, kind: str) -> None:
     rope = {"rope_theta": config.get("rope_theta", 10000.0)}
     rope.update(config.get("rope_parameters") or config.get("rope_scaling") or {})
     scaling = rope.get("rope_type", rope.get("type", "default"))
-    if scaling not in ("default", "llama3"):
+    if scaling not in ("default", "linear", "llama3"):
         raise SystemExit(f"rope_type {scaling} is not supported")
 
     writer = gguf.GGUFWriter(out, family)
@@ -118,6 +123,11 @@ def convert(folder: Path, out: Path, kind: str) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_dimension_count(head_dim)
     writer.add_rope_freq_base(rope["rope_theta"])
+    if scaling == "linear":
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+        writer.add_rope_scaling_factor(rope["factor"])
+    if family == "gemma3":
+        writer.add_sliding_window(config["sliding_window"])
     add_tokenizer(writer, folder, config["vocab_size"])
 
     if scaling == "llama3":
@@ -128,6 +138,8 @@ def convert(folder: Path, out: Path, kind: str) -> None:
             values = tensor.float().numpy()
             if family == "llama" and (".q_proj." in name or ".k_proj." in name):
                 values = interleave(values, heads if ".q_proj." in name else kv_heads)
+            if family == "gemma3" and name.endswith("norm.weight"):
+                values = values + 1
             target = names.get_name(name, try_suffixes=(".weight", ".bias"))
             if target is None:
                 raise SystemExit(f"GGUF has no name for the tensor {name}")

@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail};
 
 use crate::files;
 use crate::input::foreign;
-use crate::spec::{Form, Source, expand};
+use crate::spec::{Form, ModelForm, Source, expand};
 
 pub use runtime::{NotCached, library};
 
@@ -97,7 +97,7 @@ impl Store {
         let asset = if let Some(path) = path {
             self.on_disk(&path, form)?
         } else if let Some(address) = address.strip_prefix("hf://") {
-            self.on_hub(&hub::Address::parse(address)?, sha256, form)?
+            self.on_hub(&hub::Address::parse(address)?, source.written(), sha256, form)?
         } else if address.starts_with("https://") || address.starts_with("http://") {
             self.at_url(&address, sha256, form)?
         } else if matches!(source, Source::Download(_)) {
@@ -128,7 +128,7 @@ impl Store {
         };
         let message =
             format!("{} is a Git LFS pointer, not the file itself", pointer.path.display());
-        if asset.many && matches!(form, Form::Bundle(_)) {
+        if asset.many && matches!(form, Form::Bundle(_) | Form::Model(_)) {
             self.warnings.push(format!("{message}: run `git lfs pull`"));
             return Ok(());
         }
@@ -143,6 +143,7 @@ impl Store {
     fn on_hub(
         &mut self,
         address: &hub::Address,
+        written: &str,
         sha256: Option<&str>,
         form: Form,
     ) -> Result<Asset> {
@@ -160,7 +161,11 @@ impl Store {
         }
         let snapshot = hub::Snapshot::open(address, &self.cache, self.offline, &mut self.warnings)?;
         let (snapshot, picked) = snapshot.pick(&address.path, form, &mut self.warnings)?;
-        self.gather(&Origin::Hub(snapshot), picked, sha256, form)
+        let origin = Origin::Hub(snapshot);
+        if let (Form::Model(model), Picked::Many(names)) = (form, &picked) {
+            (model.vet)(&self.fetch(&origin, &names[0], None)?.path, written)?;
+        }
+        self.gather(&origin, picked, sha256, form)
     }
 
     fn at_url(&mut self, url: &str, sha256: Option<&str>, form: Form) -> Result<Asset> {
@@ -238,7 +243,8 @@ impl Store {
             }
         };
         let mut files = vec![self.fetch(origin, &name, sha256)?];
-        if let Form::FileWith(companions) = form {
+        if let Form::FileWith(companions) | Form::Model(&ModelForm { parts: companions, .. }) = form
+        {
             for companion in companions(&files[0].path)? {
                 if !local::stays_inside(&companion) {
                     bail!("{name} names the file {companion}, which is outside its folder");
@@ -352,7 +358,9 @@ impl Picked {
                 }
                 Ok(Self::Many(names))
             }
-            Form::Bundle(pick) => pick(&names).map(Self::Many).with_context(|| folder.to_owned()),
+            Form::Bundle(pick) | Form::Model(&ModelForm { pick, .. }) => {
+                pick(&names).map(Self::Many).with_context(|| folder.to_owned())
+            }
         }
     }
 }

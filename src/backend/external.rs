@@ -7,8 +7,31 @@ use serde::Deserialize;
 use super::{Backend, Loader, Needs};
 use crate::spec::{Form, Keys, Problem, Source, Table, Text, Want};
 
-/// The Python side of the protocol, put at the front of each worker's `PYTHONPATH`.
-pub const PYTHON_HELPER: &str = include_str!("runner_worker.py");
+/// The Python side of the protocol.
+const HELPER: &str = include_str!("runner_worker.py");
+
+/// The workers that the binary carries, by the names that `builtin` takes.
+const CARRIED: [(&str, &str); 9] = [
+    ("litert", include_str!("../../specs/workers/litert_worker.py")),
+    ("llama-cpp", include_str!("../../specs/workers/llama_cpp_worker.py")),
+    ("onnxruntime", include_str!("../../specs/workers/onnxruntime_worker.py")),
+    ("s3tokenizer", include_str!("../../specs/workers/s3tokenizer_worker.py")),
+    ("sarf", include_str!("../../specs/workers/sarf_worker.py")),
+    ("tiktoken", include_str!("../../specs/workers/tiktoken_worker.py")),
+    ("tokenizers", include_str!("../../specs/workers/tokenizers_worker.py")),
+    ("torch", include_str!("../../specs/workers/torch_worker.py")),
+    ("transformers", include_str!("../../specs/workers/transformers_worker.py")),
+];
+
+/// The modules that go at the front of each worker's `PYTHONPATH`, each with its source.
+pub fn python_modules() -> impl Iterator<Item = (String, &'static str)> {
+    let carried = CARRIED.into_iter().map(|(name, source)| (module_name(name), source));
+    carried.chain([("runner_worker".into(), HELPER)])
+}
+
+fn module_name(builtin: &str) -> String {
+    format!("runner_{}_worker", builtin.replace('-', "_"))
+}
 
 pub const BACKEND: Backend = Backend {
     name: "worker",
@@ -22,7 +45,11 @@ pub const BACKEND: Backend = Backend {
 struct WorkerKeys {
     /// the program and its arguments, run with no shell in the spec's folder
     #[schemars(length(min = 1))]
-    command: Vec<Text>,
+    command: Option<Vec<Text>>,
+    /// in place of `command`: a worker that runner carries, such as "transformers"
+    builtin: Option<String>,
+    /// the interpreter for `builtin`; by default $PYTHON, or else python3
+    python: Option<String>,
     /// anything, passed on as it is
     #[serde(default)]
     options: Table,
@@ -34,19 +61,47 @@ struct WorkerKeys {
 }
 
 fn needs(keys: &Keys) -> Result<Needs, Problem> {
-    let WorkerKeys { command, options, files, like } = keys.parse()?;
+    let WorkerKeys { command, builtin, python, options, files, like } = keys.parse()?;
+    if command.is_some() == builtin.is_some() {
+        let problem =
+            keys.key(&["backend"]).problem("a worker needs one of `command` and `builtin`");
+        return Err(
+            problem.help("`command` runs your program, and `builtin` one that runner carries")
+        );
+    }
+    let command = match builtin {
+        Some(name) => carried_command(&name, python, keys)?,
+        None if python.is_some() => {
+            let problem = keys.key(&["python"]).problem("`python` needs `builtin`").at_name();
+            return Err(problem.help("a `command` starts with its own interpreter"));
+        }
+        None => command.into_iter().flatten().map(|word| word.0).collect(),
+    };
     let want = |(name, source): (String, Source)| {
         let want = Want::new(keys, &["files", &name], source, Form::Bundle(without_other_formats));
         Want { name, ..want }
     };
     Ok(Needs {
         wants: files.into_iter().map(want).collect(),
-        command: command.into_iter().map(|word| word.0).collect(),
+        command,
         crash_help: super::tflite::crash_help(options.get("delegate")),
         options,
         like,
         library: None,
     })
+}
+
+fn carried_command(
+    name: &str,
+    python: Option<String>,
+    keys: &Keys,
+) -> Result<Vec<String>, Problem> {
+    let names = CARRIED.map(|(name, _)| name);
+    if !names.contains(&name) {
+        let problem = keys.key(&["builtin"]).problem(format!("runner carries no worker `{name}`"));
+        return Err(problem.suggest(name, names));
+    }
+    Ok(vec![python.unwrap_or("${PYTHON:-python3}".into()), "-m".into(), module_name(name)])
 }
 
 /// A model repository often holds its weights several times over. Where it has safetensors at

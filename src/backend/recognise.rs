@@ -81,8 +81,23 @@ fn recognise_folder(source: &str, store: &mut Store) -> Result<Vec<StarterModel>
             ..StarterModel::default()
         }]);
     }
+    let class = config["architectures"][0].as_str().unwrap_or_default();
+    let generates = class.ends_with("ForCausalLM") || class.ends_with("LMHeadModel");
     let mut last_cause = String::new();
     for inner in ["model.onnx", "onnx/model.onnx", "tokenizer.json"] {
+        if inner == "tokenizer.json" && generates {
+            console::say(&format!(
+                "note: {source} will run on Python's transformers; for its tokenizer alone, name its tokenizer.json"
+            ));
+            return Ok(vec![StarterModel {
+                name,
+                task: generate::NAME,
+                backend: "worker",
+                builtin: Some("transformers"),
+                path: Some(source.into()),
+                ..StarterModel::default()
+            }]);
+        }
         let inner = format!("{source}/{inner}");
         match find(&inner, store) {
             Ok(_) => {
@@ -90,8 +105,8 @@ fn recognise_folder(source: &str, store: &mut Store) -> Result<Vec<StarterModel>
                     && let Some(kind) = config["model_type"].as_str()
                 {
                     console::say(&format!(
-                        "note: {source} is a language model of the kind `{kind}`, which is not built \
-                         in, so init passes over it and takes only its tokenizer\n\
+                        "note: {source} is a language model of the kind `{kind}`, which does not \
+                         continue a text, so init passes over it and takes only its tokenizer\n\
                          help: export it to ONNX, or run it through a worker: see docs/workers.md"
                     ));
                 }

@@ -83,6 +83,10 @@ class Cell:
         self._input_ns = 0
         self._kept_by_worker: set[str] = set()
         self._first_token: int | None = None
+        self._untimed_ns = 0
+        self._prompt: Any = self.data.get("prompt")
+        if self.task == "generate" and self.data.get("prompts"):
+            self._turn_to(self.data["prompts"][0])
         self._tensors: dict[str, Any] | None = None
         self._pristine: tuple[int, dict[str, Any]] | None = None
 
@@ -115,7 +119,28 @@ class Cell:
 
     def prompt(self) -> str:
         """For `generate`: the prompt. `input` has the settings, with their defaults filled in."""
-        return str(self.data["prompt"])
+        if self.input["prompt"] is None:
+            raise ValueError("this prompt is a chat of several messages: take `cell.messages()`")
+        return str(self.input["prompt"])
+
+    def messages(self) -> list[dict[str, str]] | None:
+        """For `generate`: the prompt as a chat of `role` and `content`, or None for plain text."""
+        if isinstance(self._prompt, list):
+            return self._prompt
+        return [{"role": "user", "content": self._prompt}] if self.input["chat"] else None
+
+    def each_prompt(self) -> Iterator[None]:
+        """For `generate`: makes each prompt of the input the current one, in turn."""
+        for prompt in self.data.get("prompts") or [self._prompt]:
+            if self.data.get("prompts"):
+                self._turn_to(prompt)
+            yield
+
+    def _turn_to(self, prompt: Any) -> None:
+        self._prompt = prompt
+        is_chat = isinstance(prompt, list)
+        text = prompt if not is_chat else prompt[0]["content"] if len(prompt) == 1 else None
+        self.input.update(prompt=text, chat=is_chat)
 
     def first_token(self) -> None:
         """For `generate`: call it when a call's first token exists. Later calls do nothing."""
@@ -166,7 +191,8 @@ def serve(load: Callable[[Cell], Any], describe: Callable[[Cell], Any] | None = 
     """Answers the request on stdin, then exits.
 
     `load` returns the function to time, or an object with `call` and any of `reset`, `output`,
-    `score`, `metrics` and `close`. `describe` returns `{"inputs": [...], "outputs": [...]}`.
+    `score`, `tokenize`, `metrics` and `close`. `describe` returns
+    `{"inputs": [...], "outputs": [...]}`.
     """
     try:
         request = json.loads(sys.stdin.buffer.readline())
@@ -177,6 +203,8 @@ def serve(load: Callable[[Cell], Any], describe: Callable[[Cell], Any] | None = 
             _send("signature", **(describe(cell) if describe else {"inputs": []}))
         elif request["action"] == "score":
             _score(_Model(load(cell)), request)
+        elif request["action"] == "tokenize":
+            _tokenize(_Model(load(cell)), request)
         else:
             _measure(load, cell, request)
     except Unavailable as missing:
@@ -201,6 +229,9 @@ class _Model:
     def method(self, name: str) -> Callable[..., Any] | None:
         found = getattr(self._methods, name, None)
         return found if callable(found) else None
+
+    def close(self) -> None:
+        (self.method("close") or (lambda: None))()
 
     def output(self, result: Any) -> Any:
         """`output` may take the last call's result, or nothing."""
@@ -269,20 +300,53 @@ def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -
     output = write_output(model, cell, timer.result, request["output_folder"])
     earlier_outputs = timer.earlier_outputs(output)
     _send("output", output=output, earlier_outputs=earlier_outputs, code=_imported_files())
-    close = model.method("close")
-    if close:
-        close()
+    model.close()
 
 
 def _score(model: _Model, request: dict[str, Any]) -> None:
-    score, logprobs = model.method("score"), None
+    score = model.method("score")
+    scores: list[dict[str, Any]] = []
     if score:
-        model.reset()
-        scored = score(request["prompt_tokens"], request["tokens"])
-        path = os.path.join(request["output_folder"], "logprobs")
-        logprobs = _write_tensor("logprobs", scored, path)
-    _send("output", output={"logprobs": logprobs})
-    (model.method("close") or (lambda: None))()
+        for sequence in [request, *request.get("more", [])]:
+            model.reset()
+            scored = score(sequence["prompt_tokens"], sequence["tokens"])
+            path = os.path.join(request["output_folder"], f"logprobs-{len(scores)}")
+            scores.append(_write_tensor("logprobs", scored, path))
+    _send("output", output={"logprobs": scores[0] if scores else None, "more": scores[1:]})
+    model.close()
+
+
+def _tokenize(model: _Model, request: dict[str, Any]) -> None:
+    tokenize = model.method("tokenize")
+    tokens = tokenize and [[int(id) for id in tokenize(text)] for text in request["texts"]]
+    _send("output", output={"tokens": tokens})
+    model.close()
+
+
+class _Answers(list):  # type: ignore[type-arg]
+    """The output for each prompt of a corpus."""
+
+
+def _answer_each(model: _Model, cell: Cell) -> _Answers:
+    """One call on a corpus of prompts. Its wait for a first token is the sum of theirs."""
+    clock = time.perf_counter_ns
+    answers = _Answers()
+    waits_ns = []
+    begun = last_end = clock()
+    for _ in cell.each_prompt():
+        if answers:
+            model.reset()
+        cell._first_token = None
+        start = clock()
+        cell._untimed_ns += start - last_end
+        result, _ = _force(model.call())
+        last_end = clock()
+        if cell._first_token is not None:
+            waits_ns.append(cell._first_token - start)
+        answers.append(_one_generation(model.output(result)))
+    cell._untimed_ns += clock() - last_end
+    cell._first_token = begun + sum(waits_ns) if len(waits_ns) == len(answers) else None
+    return answers
 
 
 def _imported_files() -> list[str]:
@@ -387,7 +451,8 @@ class _Timer:
                 self._first_token_ms.append((self._cell._first_token - start) / 1e6)
             if self._cell.task == "generate":
                 output = _generate_output(self._model, self._cell, self.result, "")
-                self._new_tokens += len(output["generated_tokens"])
+                answers = [output, *output.get("others", [])]
+                self._new_tokens += sum(len(answer["generated_tokens"]) for answer in answers)
             # The last call's output is sent anyway.
             if index in self._request.get("checked_calls", ()) and self.done() < 1:
                 self._keep_output(index)
@@ -396,12 +461,15 @@ class _Timer:
         """Returns when the call started and ended, and the CPU time that it took."""
         clock = time.perf_counter_ns
         call = self._model.call
+        if self._cell.task == "generate" and self._cell.data.get("prompts"):
+            call = functools.partial(_answer_each, self._model, self._cell)
         before = clock()
         # The last result is freed here, so that the next call does not pay for it.
         self.result = None
         self._cell._refill(index)
         self._model.reset()
         self._cell._first_token = None
+        self._cell._untimed_ns = 0
         may_be_lazy = self._may_be_lazy
         cpu_start = time.process_time_ns()
         start = clock()
@@ -412,6 +480,7 @@ class _Timer:
         cpu_ns = time.process_time_ns() - cpu_start
         self.result = result
         self._lap_ns = end - before
+        end -= self._cell._untimed_ns
         if self._first_call_ms is None:
             self._first_call_ms = (end - start) / 1e6
         return start, end, cpu_ns
@@ -516,7 +585,12 @@ def _tokenize_output(model: _Model, cell: Cell, result: Any, folder: str) -> dic
 
 
 def _generate_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[str, Any]:
-    given = model.output(result)
+    if isinstance(result, _Answers):
+        return {**result[0], "others": result[1:]}
+    return _one_generation(model.output(result))
+
+
+def _one_generation(given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping):
         raise TypeError(f"the output must be a dict with `generated_tokens`, not {given!r:.200}")
     output: dict[str, Any] = {"generated_text": _readable(given.get("generated_text", ""))}

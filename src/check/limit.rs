@@ -41,6 +41,9 @@ fn targets<'a>(limit: &Limit, baseline: &str, evidence: &Evidence<'a>) -> Vec<Ta
     let is_change = limit.metric.ends_with(CHANGE_SUFFIX)
         && measured.all(|cell| cell.figure(&limit.metric).is_none());
     if limit.metric != SPEEDUP && !is_change {
+        let metric = evidence.quality_metric(&limit.metric);
+        let is_agreement = metric.is_some_and(|metric| metric.kind == MetricKind::Agreement);
+        let selected = selected.filter(|label| !is_agreement || label.model != baseline);
         return selected.map(|label| Target { label, base: None }).collect();
     }
     let mut bases = WorkIndex::of(baseline, labels);
@@ -101,7 +104,7 @@ fn judge(limit: &Limit, target: &Target, evidence: &Evidence) -> Result<Finding,
         (None, max) => (format!("at most {}", band.max), json!(max)),
     };
     let name = &limit.metric;
-    let bound = Bound { metric: name, band, words: &bounds };
+    let bound = Bound { metric: name, band, words: &bounds, range: range(name, evidence) };
     if let Some(base) = target.base {
         let finding = match name.strip_suffix(CHANGE_SUFFIX) {
             Some(metric) => judge_change(metric, [target.label, base], &bound, evidence)?,
@@ -124,6 +127,15 @@ fn judge(limit: &Limit, target: &Target, evidence: &Evidence) -> Result<Finding,
         }
         None => Err(Finding::fail(format!("the cell has no {name}"))),
     }
+}
+
+/// The values that a quality, or a change in one, can have.
+fn range(name: &str, evidence: &Evidence) -> [f64; 2] {
+    let bare = name.strip_suffix(CHANGE_SUFFIX);
+    let metric = evidence.quality_metric(bare.unwrap_or(name));
+    let [least, most] = metric.map_or([f64::NEG_INFINITY, f64::INFINITY], |metric| metric.range);
+    // A correlation could change by 2, but a bound of 1 there too is a point written in per cent.
+    if bare.is_some() { [-most, most] } else { [least, most] }
 }
 
 /// Holds the change in one metric, from the second cell to the first, against a limit.

@@ -40,6 +40,7 @@ pub struct Evidence<'a> {
     pub labels: Vec<&'a Label>,
     cells: HashMap<&'a str, &'a Cell>,
     throughput: Metric,
+    qualities: &'static [Metric],
     rates: ProcessRates<'a>,
 }
 
@@ -48,10 +49,11 @@ impl<'a> Evidence<'a> {
         labels: Vec<&'a Label>,
         cells: &'a [Cell],
         throughput: Metric,
+        qualities: &'static [Metric],
         rates: ProcessRates<'a>,
     ) -> Self {
         let cells = cells.iter().map(|cell| (cell.label().id.as_str(), cell)).collect();
-        Self { labels, cells, throughput, rates }
+        Self { labels, cells, throughput, qualities, rates }
     }
 
     /// The cell with this id, if it is part of this run.
@@ -89,6 +91,10 @@ impl<'a> Evidence<'a> {
     }
 
     /// The metric that the task's speed-ups compare.
+    fn quality_metric(&self, name: &str) -> Option<&Metric> {
+        self.qualities.iter().find(|metric| metric.name == name)
+    }
+
     pub fn throughput_metric(&self) -> Metric {
         self.throughput
     }

@@ -11,6 +11,8 @@ pub struct Bound<'a> {
     pub metric: &'a str,
     pub band: Band,
     pub words: &'a str,
+    /// The least and the greatest value that the metric can have.
+    pub range: [f64; 2],
 }
 
 /// Holds a cell's own quality against a limit.
@@ -30,7 +32,7 @@ pub fn judge_change(change: &Change, bound: &Bound) -> Finding {
     if !finding.passed() && !change.worst.is_empty() {
         finding.message += &format!("\nthe worst: {}", change.worst.join(", "));
     }
-    if (-1.0..-0.2).contains(&bound.band.min) {
+    if bound.range[1].is_finite() && (-1.0..-0.2).contains(&bound.band.min) {
         finding.cautions.push(format!(
             "the limit on {} allows a loss of {} points; one point is 0.01",
             bound.metric,
@@ -46,11 +48,15 @@ fn finding(
     bound: &Bound,
     interval_with: impl Fn(f64) -> Option<Interval>,
 ) -> Finding {
-    let Bound { metric, band, words } = *bound;
-    if band.contains(-1.0) && band.contains(1.0) {
+    let Bound { metric, band, words, range: [least, most] } = *bound;
+    if band.min <= least && most <= band.max {
+        let help = if most.is_finite() {
+            "write it as a share, in which one point is 0.01"
+        } else {
+            "less is better here, so set `max`"
+        };
         return Finding::fail(format!(
-            "{metric} is always {words}, so the limit cannot fail\n\
-             help: write it as a share, in which one point is 0.01"
+            "{metric} is always {words}, so the limit cannot fail\nhelp: {help}"
         ));
     }
     let verdict = band.judge(figure);

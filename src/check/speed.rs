@@ -48,7 +48,9 @@ impl Band {
             MetricKind::Size => {
                 Self { min: 1.0 - bands.memory, max: 1.0 + bands.memory, includes_max: true }
             }
-            MetricKind::Quality => Self { min: 1.0, max: 1.0, includes_max: true },
+            MetricKind::Quality | MetricKind::Agreement => {
+                Self { min: 1.0, max: 1.0, includes_max: true }
+            }
         }
     }
 

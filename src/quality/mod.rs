@@ -84,6 +84,8 @@ fn narrowed(value: f64, interval: Option<Interval>, factor: f64) -> Option<Inter
 pub struct Scores {
     /// The names of the items that have a truth.
     pub items: Vec<String>,
+    /// Tells apart items that have the same names, such as one text in two vocabularies.
+    pub fingerprint: u64,
     /// How well the model did on each. This only ranks the items that are named as the worst.
     pub merits: Vec<f64>,
     pub metrics: Vec<(Metric, Score)>,
@@ -113,11 +115,12 @@ impl Score {
 
 impl Scores {
     pub fn qualities(&self) -> Qualities {
-        let qualities = self.metrics.iter().map(|(metric, score)| (metric, self.quality(score)));
+        let qualities =
+            self.metrics.iter().map(|(metric, score)| (metric, self.quality(metric, score)));
         qualities.map(|(metric, quality)| (metric.name.into(), quality)).collect()
     }
 
-    fn quality(&self, score: &Score) -> Quality {
+    fn quality(&self, metric: &Metric, score: &Score) -> Quality {
         let items = self.items.len();
         match score {
             Score::Hits(hits) => {
@@ -128,7 +131,8 @@ impl Scores {
             }
             Score::Whole { value, resampled } => {
                 let interval = resample::interval(*value, resampled.iter().copied(), items);
-                let ci95 = interval.map(|[low, high]| [low, high.min(1.0)]);
+                let [least, most] = metric.range;
+                let ci95 = interval.map(|[low, high]| [low.max(least), high.min(most)]);
                 Quality { value: *value, ci95, items, right: None }
             }
         }
@@ -137,7 +141,7 @@ impl Scores {
     /// The change in each metric that both have. There is none unless their items are the same.
     pub fn changes_from(&self, baseline: &Self) -> Changes {
         let mut changes = Changes::new();
-        if self.items != baseline.items {
+        if self.items != baseline.items || self.fingerprint != baseline.fingerprint {
             return changes;
         }
         for (metric, own) in &self.metrics {

@@ -8,7 +8,12 @@ const METRIC: Metric = Metric::quality("m", "");
 
 fn scores(items: usize, score: Score) -> Scores {
     let names = (0..items).map(|item| item.to_string());
-    Scores { items: names.collect(), merits: vec![0.0; items], metrics: vec![(METRIC, score)] }
+    Scores {
+        items: names.collect(),
+        fingerprint: 0,
+        merits: vec![0.0; items],
+        metrics: vec![(METRIC, score)],
+    }
 }
 
 /// In how many of 100 runs the paired interval holds `truth`.

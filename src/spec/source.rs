@@ -30,6 +30,16 @@ pub struct Download {
     pub path: Option<String>,
 }
 
+impl Source {
+    /// Its path or address, as the spec wrote it.
+    pub fn written(&self) -> &str {
+        match self {
+            Self::Path(path) => path,
+            Self::Download(download) => &download.url,
+        }
+    }
+}
+
 /// A file or files that a cell needs before it can run.
 #[derive(Clone, Debug)]
 pub struct Want {
@@ -58,6 +68,18 @@ pub enum Form {
     Items(&'static [&'static str]),
     /// A file, or those of a folder's files that the function picks from their names.
     Bundle(fn(&[String]) -> Result<Vec<String>>),
+    /// A bundle that may be large, or the first part of a file that was split.
+    Model(&'static ModelForm),
+}
+
+#[derive(Debug)]
+pub struct ModelForm {
+    /// Picks a folder's files from their names.
+    pub pick: fn(&[String]) -> Result<Vec<String>>,
+    /// Is given the first of those and a repository's address, before any other is downloaded.
+    pub vet: fn(&Path, &str) -> Result<()>,
+    /// Names the other parts of a single file.
+    pub parts: fn(&Path) -> Result<Vec<String>>,
 }
 
 /// A shared library that a backend loads at run time, and the wheel that has it.

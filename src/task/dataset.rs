@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Sources;
 use crate::quality::Scores;
-use crate::value::{Blobs, Output, Payload};
+use crate::value::{Blobs, Output, Payload, Table};
 
 /// What a task keeps of an input, beside the payload. No worker sees it.
 #[derive(Clone)]
@@ -39,6 +39,8 @@ pub struct Subject<'a> {
     pub sources: &'a Sources,
     /// Its distinct outputs on the sample.
     pub outputs: &'a [Output],
+    /// The subject that is the baseline's cell for the same work, unless this is of the baseline.
+    pub baseline: Option<usize>,
 }
 
 /// What evaluating gave for one subject.
@@ -60,6 +62,9 @@ pub trait Workers {
     /// Has a fresh worker of a subject work through a payload, and returns its `output`. The
     /// files that it names stay until the next call.
     fn run(&self, subject: usize, payload: &Payload) -> Result<Value>;
+
+    /// Asks a fresh worker of a subject an untimed question. Its files go into `folder`.
+    fn ask(&self, subject: usize, action: &str, arguments: Table, folder: &str) -> Result<Value>;
 
     /// Tells the user how far the pass has come.
     fn show_progress(&self, done: usize, total: usize);

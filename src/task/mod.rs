@@ -58,6 +58,8 @@ pub struct TaskInfo {
     pub other_metrics: &'static [Metric],
     /// What it can score against a truth.
     pub quality_metrics: &'static [Metric],
+    /// The rates that get charts of their own along an axis of numbers, each with its title.
+    pub curves: &'static [(&'static str, Metric)],
     pub default_counts: Counts,
     /// Whether preparing an input needs to know the model's tensors.
     pub needs_signature: bool,

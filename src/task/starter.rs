@@ -41,6 +41,8 @@ pub struct StarterModel {
     pub name: String,
     pub task: &'static str,
     pub backend: &'static str,
+    /// For the backend `worker`: which of those that runner carries.
+    pub builtin: Option<&'static str>,
     /// Its file, folder or repository.
     pub path: Option<String>,
     /// The name of a built-in vocabulary, which it has in place of a path.

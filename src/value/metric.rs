@@ -8,6 +8,8 @@ pub struct Metric {
     pub unit: &'static str,
     pub better: Better,
     pub kind: MetricKind,
+    /// The least and the greatest value that it can have.
+    pub range: [f64; 2],
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -24,9 +26,13 @@ pub enum MetricKind {
     Size,
     /// It follows from the output alone.
     Quality,
+    /// It says how near the output is to the baseline's, so the baseline has none.
+    Agreement,
 }
 
 impl Metric {
+    pub const POSITIVE: [f64; 2] = [0.0, f64::INFINITY];
+
     pub const LOAD: Self = Self::time("load_ms");
     pub const PEAK_MEMORY: Self = Self::size("peak_rss_bytes");
     pub const PEAK_DEVICE_MEMORY: Self = Self::size("peak_device_bytes");
@@ -36,20 +42,32 @@ impl Metric {
 
     /// So much work a second.
     pub const fn rate(name: &'static str, unit: &'static str) -> Self {
-        Self { name, unit, better: Better::Higher, kind: MetricKind::Speed }
+        Self { name, unit, better: Better::Higher, kind: MetricKind::Speed, range: Self::POSITIVE }
     }
 
     /// A time in milliseconds.
     pub const fn time(name: &'static str) -> Self {
-        Self { name, unit: "ms", better: Better::Lower, kind: MetricKind::Speed }
+        Self {
+            name,
+            unit: "ms",
+            better: Better::Lower,
+            kind: MetricKind::Speed,
+            range: Self::POSITIVE,
+        }
     }
 
-    /// A property of the output, of which more is better.
+    /// A property of the output from 0 to 1, of which more is better.
     pub const fn quality(name: &'static str, unit: &'static str) -> Self {
-        Self { name, unit, better: Better::Higher, kind: MetricKind::Quality }
+        Self { name, unit, better: Better::Higher, kind: MetricKind::Quality, range: [0.0, 1.0] }
     }
 
     const fn size(name: &'static str) -> Self {
-        Self { name, unit: "bytes", better: Better::Lower, kind: MetricKind::Size }
+        Self {
+            name,
+            unit: "bytes",
+            better: Better::Lower,
+            kind: MetricKind::Size,
+            range: Self::POSITIVE,
+        }
     }
 }

@@ -18,11 +18,11 @@ const FLOAT_TOLERANCE: f64 = 2e-4;
 /// The references of `q8_0` and `q4_0` are over 1 apart.
 const QUANTISED_TOLERANCE: f64 = 0.15;
 
-fn fixture(name: &str) -> Value {
+pub fn fixture(name: &str) -> Value {
     serde_json::from_slice(&fs::read(root(FIXTURES).join(name)).unwrap()).unwrap()
 }
 
-fn tiny(name: &str) -> Value {
+pub fn tiny(name: &str) -> Value {
     fixture("expected.json")[name].take()
 }
 
@@ -31,7 +31,7 @@ fn rounded(kind: &str) -> Value {
     fixture("rounded.json")[kind].take()
 }
 
-fn model(name: &str, path: &str, keys: &str) -> String {
+pub fn model(name: &str, path: &str, keys: &str) -> String {
     format!("[models.{name}]\nbackend = 'candle'\npath = '{path}'\n{keys}\n")
 }
 
@@ -41,7 +41,7 @@ fn input(name: &str, case: &Value) -> String {
     format!("[inputs.{name}]\nprompt = {}\n{settings}", case["prompt"])
 }
 
-fn copy(project: &Project, from: &str, to: &str) {
+pub fn copy(project: &Project, from: &str, to: &str) {
     for entry in fs::read_dir(root(FIXTURES).join(from)).unwrap().map(Result::unwrap) {
         let name = format!("{to}/{}", entry.file_name().display());
         project.write(&name, fs::read(entry.path()).unwrap());
@@ -50,7 +50,7 @@ fn copy(project: &Project, from: &str, to: &str) {
 
 /// Makes a project that has a case as the model `m` and the input `x`, with its own copy of
 /// `model/` or `model.gguf`, and of `adapter/`. `more` follows the model's keys.
-fn project(case: &Value, more: &str) -> Project {
+pub fn project(case: &Value, more: &str) -> Project {
     let project = Project::new("");
     let source = text(&case["model"]);
     let path = if source.ends_with(".gguf") {
@@ -74,20 +74,20 @@ fn project(case: &Value, more: &str) -> Project {
     project
 }
 
-fn edit(project: &Project, file: &str, key: &str, value: Value) {
+pub fn edit(project: &Project, file: &str, key: &str, value: Value) {
     let mut content: Value = serde_json::from_str(&project.read(file)).unwrap();
     content[key] = value;
     project.write(file, content.to_string());
 }
 
 #[track_caller]
-fn output(project: &Project, flags: &str) -> Value {
+pub fn output(project: &Project, flags: &str) -> Value {
     cell(&project.run(flags, 0), "m")["output"].clone()
 }
 
 /// The output with our kernels switched off, as they are on a CPU that is not x86-64.
 #[track_caller]
-fn output_on_candles_kernels(project: &Project) -> Value {
+pub fn output_on_candles_kernels(project: &Project) -> Value {
     Ran::of(project.command("spec.toml").env("RUNNER_KERNELS", "candle")).code(0);
     let report = project.report("spec");
     has(&text(&cell(&report, "m")["notes"]), &["candle's own kernels"]);
@@ -96,7 +96,7 @@ fn output_on_candles_kernels(project: &Project) -> Value {
 
 /// Whether it is found before running or while loading, the run fails and says why.
 #[track_caller]
-fn refused(project: &Project, flags: &str, parts: &[&str]) {
+pub fn refused(project: &Project, flags: &str, parts: &[&str]) {
     let ran = project.runner(&format!("spec.toml {flags}")).code(1);
     has(&format!("{}{}", ran.stdout, ran.stderr), parts);
 }
@@ -106,7 +106,7 @@ fn distance(candidate: &Value, reference: &Value) -> f64 {
 }
 
 #[track_caller]
-fn near(what: &str, candidate: &Value, reference: &Value, tolerance: f64) {
+pub fn near(what: &str, candidate: &Value, reference: &Value, tolerance: f64) {
     assert!(
         distance(candidate, reference) <= tolerance,
         "{what}: {candidate} is not within {tolerance} of {reference}"
@@ -114,7 +114,7 @@ fn near(what: &str, candidate: &Value, reference: &Value, tolerance: f64) {
 }
 
 #[track_caller]
-fn agrees(what: &str, output: &Value, case: &Value) {
+pub fn agrees(what: &str, output: &Value, case: &Value) {
     agrees_within(what, output, case, 1e-3);
 }
 

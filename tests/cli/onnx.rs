@@ -192,3 +192,32 @@ fn the_shipped_python_workers_give_exactly_the_backends_outputs() {
     project.runner(&format!("{with_delegate}softmax")).code(0);
     project.runner(&format!("{with_delegate}nothing")).code(1).says(&["took none of the graph"]);
 }
+
+#[test]
+fn a_carried_worker_runs_by_its_name_and_agrees_with_the_backend() {
+    let project = Project::new(
+        "task = 'infer'
+inputs.x.random = true
+parity = [{ reference = 'ours', candidate = 'python' }]
+models.ours = { backend = 'onnx', path = '${ROOT}/specs/assets/tiny.onnx' }
+models.python = { backend = 'worker', builtin = 'onnxruntime', files.model = '${ROOT}/specs/assets/tiny.onnx' }",
+    );
+
+    project.runner("spec.toml --verify").code(0).says(&["1 check passed"]);
+
+    let typo = project.runner("spec.toml --set models.python.builtin=onxruntime");
+    typo.code(2).complains(&["carries no worker", "onnxruntime"]);
+    project.runner("spec.toml --set models.python.python=absent").code(1).says(&["absent"]);
+}
+
+#[test]
+fn a_captured_cuda_graph_is_refused_since_it_would_replay_one_result() {
+    let project = Project::new(
+        "task = 'infer'
+inputs.x.random = true
+models.m = { backend = 'onnx', path = 'm.onnx', provider = 'cuda', provider_options.enable_cuda_graph = 1 }",
+    );
+
+    project.runner("plan spec.toml").code(2).complains(&["enable_cuda_graph", "replay"]);
+    project.runner("plan spec.toml --set models.m.provider_options.enable_cuda_graph=0").code(0);
+}

@@ -9,9 +9,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use candle_core::quantized::GgmlDType as Kind;
 use safetensors::tensor::{Dtype, Metadata};
 
+use super::kind::Kind;
 use super::matrix::Raw;
 
 /// A safetensors header that claims to be longer than this is taken for another kind of file.
@@ -92,6 +92,12 @@ impl Archive {
         })
     }
 
+    /// Gives each tensor the name that `rename` returns, and forgets those for which it has none.
+    pub fn rename(&mut self, rename: impl Fn(&str) -> Option<String>) {
+        let entries = std::mem::take(&mut self.entries).into_iter();
+        self.entries = entries.filter_map(|(name, entry)| Some((rename(&name)?, entry))).collect();
+    }
+
     /// The names of the tensors that have not been taken.
     pub fn remaining(&self) -> impl Iterator<Item = &str> {
         self.entries.keys().map(String::as_str)
@@ -110,7 +116,7 @@ impl Entry {
         let elements =
             self.shape.iter().try_fold(1_u64, |count, &size| count.checked_mul(size as u64))?;
         let blocks = elements / kind.block_size() as u64;
-        blocks.checked_mul(kind.type_size() as u64)
+        blocks.checked_mul(kind.block_bytes() as u64)
     }
 
     fn ends_within_file(&self) -> bool {

@@ -2,10 +2,11 @@
 
 use anyhow::{Result, ensure};
 use candle_core::quantized::ggml_file::qtensor_from_ggml;
-use candle_core::quantized::{GgmlDType as Kind, QMatMul, QTensor};
+use candle_core::quantized::{GgmlDType, QMatMul, QTensor};
 use candle_core::{DType, Device, Module, Tensor};
 
 use super::kernels::{Isa, Packed};
+use super::kind::{IQ4_NL_VALUES, Kind};
 
 /// Rows of floats or of GGML's blocks. A vector is one row.
 #[derive(Clone)]
@@ -25,7 +26,7 @@ pub struct LowRankUpdate {
 impl Raw {
     /// The size of one row in bytes.
     pub fn row_bytes(&self) -> usize {
-        self.columns / self.kind.block_size() * self.kind.type_size()
+        self.kind.row_bytes(self.columns)
     }
 
     /// The values as an `f32` tensor on the CPU.
@@ -42,6 +43,8 @@ impl Raw {
     /// time, so that a model's peak memory is not that of a float copy.
     pub fn convert(self, kind: Kind, update: Option<LowRankUpdate>) -> Result<Self> {
         const ROWS: usize = 256;
+        // candle cannot quantise to `IQ4_NL`, and `Q8_0` holds all of its values.
+        let kind = if kind == Kind::IQ4_NL && update.is_some() { Kind::Q8_0 } else { kind };
         if kind == self.kind && update.is_none() {
             return Ok(self);
         }
@@ -53,7 +56,9 @@ impl Raw {
             if let Some(LowRankUpdate { up, down }) = &update {
                 values = (values + up.narrow(0, index * ROWS, rows)?.matmul(down)?)?;
             }
-            converted.bytes.extend_from_slice(&QTensor::quantize(&values, kind)?.data()?);
+            converted
+                .bytes
+                .extend_from_slice(&QTensor::quantize(&values, in_candle(kind))?.data()?);
         }
         Ok(converted)
     }
@@ -73,8 +78,46 @@ fn dequantize(kind: Kind, bytes: &[u8], rows: usize, columns: usize) -> Result<T
         let stored = Tensor::from_raw_buffer(bytes, dtype, &[rows, columns], &Device::Cpu)?;
         return Ok(stored.to_dtype(DType::F32)?);
     }
-    let blocks = qtensor_from_ggml(kind, bytes, vec![rows, columns], &Device::Cpu)?;
-    Ok(blocks.dequantize(&Device::Cpu)?)
+    Ok(candle_blocks(kind, bytes, [rows, columns], &Device::Cpu)?.dequantize(&Device::Cpu)?)
+}
+
+/// The kind as which candle holds these weights.
+pub fn in_candle(kind: Kind) -> GgmlDType {
+    match kind {
+        Kind::F32 => GgmlDType::F32,
+        Kind::F16 => GgmlDType::F16,
+        Kind::BF16 => GgmlDType::BF16,
+        Kind::Q4_0 => GgmlDType::Q4_0,
+        Kind::Q4_1 => GgmlDType::Q4_1,
+        Kind::Q5_0 => GgmlDType::Q5_0,
+        Kind::Q5_1 => GgmlDType::Q5_1,
+        Kind::Q8_0 | Kind::IQ4_NL => GgmlDType::Q8_0,
+        Kind::Q2_K => GgmlDType::Q2K,
+        Kind::Q3_K => GgmlDType::Q3K,
+        Kind::Q4_K => GgmlDType::Q4K,
+        Kind::Q5_K => GgmlDType::Q5K,
+        Kind::Q6_K => GgmlDType::Q6K,
+    }
+}
+
+fn candle_blocks(kind: Kind, bytes: &[u8], shape: [usize; 2], device: &Device) -> Result<QTensor> {
+    let widened = (kind == Kind::IQ4_NL).then(|| widen_iq4_nl(bytes));
+    let bytes = widened.as_deref().unwrap_or(bytes);
+    Ok(qtensor_from_ggml(in_candle(kind), bytes, shape.into(), device)?)
+}
+
+/// The `Q8_0` blocks that have exactly the same values.
+fn widen_iq4_nl(bytes: &[u8]) -> Vec<u8> {
+    let mut widened = Vec::new();
+    for block in bytes.chunks_exact(Kind::IQ4_NL.block_bytes()) {
+        let (scale, nibbles) = block.split_at(2);
+        widened.extend(scale);
+        for shift in [0, 4] {
+            let values = nibbles.iter().map(|byte| IQ4_NL_VALUES[usize::from(byte >> shift & 15)]);
+            widened.extend(values.map(i8::cast_unsigned));
+        }
+    }
+    widened
 }
 
 /// Copies an `f32` tensor's values into main memory, row after row.
@@ -124,14 +167,14 @@ impl Matrix {
         );
         let device = place.device();
         Ok(match (place, float_type(kind)) {
-            (&Place::Tuned(isa), _) if Packed::supports(kind) => {
+            (&Place::Tuned(isa), _) if Packed::supports(isa, kind) => {
                 Self::Packed(Packed::new(isa, kind, rows, columns, bytes))
             }
             (_, Some(dtype)) => {
                 Self::Float(Tensor::from_raw_buffer(bytes, dtype, &[rows, columns], device)?)
             }
             (_, None) => {
-                let blocks = qtensor_from_ggml(kind, bytes, vec![rows, columns], device)?;
+                let blocks = candle_blocks(kind, bytes, [rows, columns], device)?;
                 let weights = QMatMul::from_qtensor(blocks)?;
                 Self::Quantised { weights, device: device.clone(), columns }
             }

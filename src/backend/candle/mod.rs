@@ -9,21 +9,25 @@ mod cuda;
 #[allow(unsafe_code)]
 mod kernels;
 #[cfg(feature = "candle")]
+mod kind;
+#[cfg(feature = "candle")]
 mod llm;
 #[cfg(feature = "candle")]
 mod matrix;
+mod model_files;
 #[cfg(feature = "candle")]
 mod s3;
 
 use std::num::NonZeroUsize;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, Loader, Needs};
 use crate::spec::{Form, Keys, Problem, Source, Want};
 use crate::task::{generate, speech};
+pub use model_files::ARCHITECTURES;
 
 pub const FOR_GENERATE: Backend = Backend {
     name: "candle",
@@ -110,6 +114,9 @@ enum DeviceName {
     Cuda,
 }
 
+/// The option that tells a worker how the spec wrote `path`, for its messages.
+const WRITTEN_PATH: &str = "written_path";
+
 fn llm_needs(keys: &Keys) -> Result<Needs, Problem> {
     let LlmKeys { path, lora, tokenizer, variant } = keys.parse()?;
     if variant.gpu_layers.is_some() && variant.device == DeviceName::Cpu {
@@ -118,83 +125,15 @@ fn llm_needs(keys: &Keys) -> Result<Needs, Problem> {
             .problem("`gpu_layers` needs `device = \"cuda\"`")
             .at_name());
     }
-    let mut wants = vec![Want::new(keys, &["path"], path, Form::Bundle(model_files))];
-    wants
-        .extend(lora.map(|source| Want::new(keys, &["lora"], source, Form::Bundle(adapter_files))));
+    let mut options = super::options(&variant);
+    options.insert(WRITTEN_PATH.into(), path.written().into());
+    let mut wants = vec![Want::new(keys, &["path"], path, Form::Model(&model_files::MODEL))];
+    wants.extend(lora.map(|source| {
+        Want::new(keys, &["lora"], source, Form::Bundle(model_files::adapter_files))
+    }));
     wants.extend(tokenizer.map(|source| Want::new(keys, &["tokenizer"], source, Form::File)));
-    Ok(Needs { wants, options: super::options(&variant), ..Needs::default() })
+    Ok(Needs { wants, options, ..Needs::default() })
 }
 
 #[cfg(feature = "candle")]
 const CANDLE_VERSION: &str = "0.11.1";
-
-/// The values of `model_type` that are implemented.
-pub const ARCHITECTURES: [&str; 3] = ["llama", "mistral", "qwen2"];
-
-const WHOLE_WEIGHTS: &str = "model.safetensors";
-const SHARD_INDEX: &str = "model.safetensors.index.json";
-const ADAPTER_FILES: [&str; 2] = ["adapter_config.json", "adapter_model.safetensors"];
-
-fn model_files(names: &[String]) -> Result<Vec<String>> {
-    let mut needed = vec!["config.json".to_owned()];
-    needed.extend(weight_files(names));
-    let optional = [
-        "tokenizer.json",
-        "generation_config.json",
-        "tokenizer_config.json",
-        "special_tokens_map.json",
-        "chat_template.jinja",
-    ];
-    require(names, &needed, "give a model saved as safetensors, or name one .gguf file")?;
-    Ok(needed
-        .into_iter()
-        .chain(names.iter().filter(|name| optional.contains(&name.as_str())).cloned())
-        .collect())
-}
-
-/// The files that the weights must be in, as far as the folder's names tell.
-fn weight_files(names: &[String]) -> Vec<String> {
-    let has = |wanted: &str| names.iter().any(|name| name == wanted);
-    if has(WHOLE_WEIGHTS) {
-        return vec![WHOLE_WEIGHTS.into()];
-    }
-    let counts_from_zero = names.iter().any(|name| name.starts_with("model-00000-"));
-    let count = names.iter().find_map(|name| usual_shard_count(name));
-    let mut files: Vec<String> = match count.filter(|_| !counts_from_zero) {
-        Some(count) => {
-            (1..=count).map(|shard| format!("model-{shard:05}-of-{count:05}.safetensors")).collect()
-        }
-        // The index may name its shards anything. Mistral ships a second copy of the weights.
-        None if has(SHARD_INDEX) => {
-            let is_shard = |name: &&String| {
-                name.ends_with(".safetensors") && !name.starts_with("consolidated")
-            };
-            names.iter().filter(is_shard).cloned().collect()
-        }
-        None => return vec![WHOLE_WEIGHTS.into()],
-    };
-    files.push(SHARD_INDEX.into());
-    files
-}
-
-/// The count in a name such as `model-00001-of-00004.safetensors`.
-fn usual_shard_count(name: &str) -> Option<u32> {
-    let numbers = name.strip_prefix("model-")?.strip_suffix(".safetensors")?;
-    let (shard, count) = numbers.split_once("-of-")?;
-    count.parse().ok().filter(|_| shard.len() == 5 && count.len() == 5)
-}
-
-fn adapter_files(names: &[String]) -> Result<Vec<String>> {
-    let needed = ADAPTER_FILES.map(String::from);
-    require(names, &needed, "give the folder that PEFT's `save_pretrained` wrote")?;
-    Ok(needed.into())
-}
-
-fn require(names: &[String], needed: &[String], help: &str) -> Result<()> {
-    let missing: Vec<&str> =
-        needed.iter().filter(|name| !names.contains(name)).map(String::as_str).collect();
-    if !missing.is_empty() {
-        bail!("it has no {}\nhelp: {help}", missing.join(", and no "));
-    }
-    Ok(())
-}

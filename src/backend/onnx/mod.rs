@@ -39,8 +39,12 @@ const ONNX_RUNTIME: NativeLibrary = NativeLibrary {
     variable: "ORT_DYLIB_PATH",
 };
 
-const PROVIDERS: [&str; 9] =
-    ["cpu", "cuda", "tensorrt", "openvino", "xnnpack", "coreml", "dnnl", "qnn", "azure"];
+const PROVIDERS: [&str; 10] = [
+    "cpu", "cuda", "tensorrt", "migraphx", "openvino", "xnnpack", "coreml", "dnnl", "qnn", "azure",
+];
+
+/// A captured graph reads the buffers of its first call. Ours are made anew for each.
+const GRAPH_CAPTURE: [&str; 2] = ["enable_cuda_graph", "trt_cuda_graph_enable"];
 
 #[derive(Deserialize, JsonSchema)]
 struct OnnxKeys {
@@ -48,6 +52,8 @@ struct OnnxKeys {
     path: Source,
     /// a libonnxruntime.so to use in place of the pinned one
     library: Option<Source>,
+    /// the shared library of a plug-in provider, which `provider` then names
+    provider_library: Option<Source>,
     #[serde(flatten)]
     options: Options,
 }
@@ -88,9 +94,14 @@ impl Options {
 }
 
 fn needs(keys: &Keys) -> Result<Needs, Problem> {
-    let OnnxKeys { path, library, options } = keys.parse()?;
+    let OnnxKeys { path, library, provider_library, options } = keys.parse()?;
     let provider = options.provider();
-    if !PROVIDERS.contains(&provider.as_str()) {
+    if provider_library.is_some() && provider == "cpu" {
+        let problem =
+            keys.key(&["provider_library"]).problem("`provider_library` needs a `provider`");
+        return Err(problem.at_name());
+    }
+    if provider_library.is_none() && !PROVIDERS.contains(&provider.as_str()) {
         return Err(keys
             .key(&["provider"])
             .problem(format!("there is no provider `{provider}`"))
@@ -102,8 +113,20 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
             .problem("the CPU provider takes no `provider_options`")
             .at_name());
     }
+    let is_on = |name: &&str| {
+        let value = options.provider_options.get(*name);
+        value.is_some_and(|value| !["0", "false"].contains(&value.0.to_lowercase().as_str()))
+    };
+    if let Some(name) = GRAPH_CAPTURE.into_iter().find(is_on) {
+        let problem = keys.key(&["provider_options", name]);
+        let problem = problem.problem(format!("`{name}` would replay the first call's result"));
+        return Err(problem.help("remove it, or use a worker that binds its buffers"));
+    }
     let mut wants = vec![Want::new(keys, &["path"], path, Form::FileWith(proto::external_files))];
     wants.extend(library.map(|source| Want::new(keys, &["library"], source, Form::File)));
+    wants.extend(
+        provider_library.map(|source| Want::new(keys, &["provider_library"], source, Form::File)),
+    );
     let options = super::options(&options);
     Ok(Needs { wants, library: Some(&ONNX_RUNTIME), options, ..Needs::default() })
 }

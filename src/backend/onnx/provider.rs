@@ -1,38 +1,127 @@
 //! Execution providers: asking for one strictly, and learning how much of the graph it took.
 
 use std::ffi::CStr;
+use std::path::Path;
 use std::ptr;
 
 use anyhow::{Result, anyhow, bail};
+use indexmap::IndexMap;
 use ort::AsPointer;
+use ort::environment::Environment;
 use ort::ep::{self, ArbitrarilyConfigurableExecutionProvider as Configurable, ExecutionProvider};
 use ort::session::Session;
 use ort::session::builder::SessionBuilder;
 
 use super::Options;
+use crate::spec::Text;
 use crate::value::{Coverage, Unavailable};
 
+/// The libraries that NVIDIA's wheels hold for CUDA's provider, each after those that it needs.
+const NVIDIA_LIBRARIES: [&str; 8] =
+    ["cudart", "nvJitLink", "nvrtc", "cublasLt", "cublas", "curand", "cufft", "cudnn"];
+
+/// The providers whose tensors are on another device.
+const ON_A_DEVICE: [&str; 3] = ["cuda", "tensorrt", "migraphx"];
+
 /// Adds the provider to the session, and returns its full name. The CPU needs no adding, and gives
-/// `None`.
-pub fn register(options: &Options, builder: &mut SessionBuilder) -> Result<Option<&'static str>> {
-    let register = match options.provider().as_str() {
+/// `None`. `library` is ONNX Runtime's own.
+pub fn register(
+    options: &Options,
+    library: &Path,
+    builder: &mut SessionBuilder,
+) -> Result<Option<String>> {
+    let given = &options.provider_options;
+    let name = match options.provider().as_str() {
         "cpu" => return Ok(None),
-        "cuda" => register_or_fail::<ep::CUDA>,
-        "tensorrt" => register_or_fail::<ep::TensorRT>,
-        "openvino" => register_or_fail::<ep::OpenVINO>,
-        "xnnpack" => register_or_fail::<ep::XNNPACK>,
-        "coreml" => register_or_fail::<ep::CoreML>,
-        "dnnl" => register_or_fail::<ep::OneDNN>,
-        "qnn" => register_or_fail::<ep::QNN>,
-        "azure" => register_or_fail::<ep::Azure>,
+        "cuda" => {
+            preload_nvidia_libraries(library);
+            configured::<ep::CUDA>(given, builder)?
+        }
+        "tensorrt" => {
+            preload_nvidia_libraries(library);
+            let name = configured::<ep::TensorRT>(given, builder)?;
+            // The nodes that TensorRT leaves should stay on the same GPU.
+            let device = given.clone().into_iter().filter(|(name, _)| name == "device_id");
+            configured::<ep::CUDA>(&device.collect(), builder)?;
+            name
+        }
+        "migraphx" if !given.is_empty() => bail!("MIGraphX takes no `provider_options` here"),
+        "migraphx" => register_or_fail(ep::MIGraphX::default(), builder)?,
+        "openvino" => configured::<ep::OpenVINO>(given, builder)?,
+        "xnnpack" => configured::<ep::XNNPACK>(given, builder)?,
+        "coreml" => configured::<ep::CoreML>(given, builder)?,
+        "dnnl" => configured::<ep::OneDNN>(given, builder)?,
+        "qnn" => configured::<ep::QNN>(given, builder)?,
+        "azure" => configured::<ep::Azure>(given, builder)?,
         other => bail!("there is no provider `{other}`"),
     };
-    register(options, builder).map(Some)
+    Ok(Some(name.into()))
+}
+
+/// Adds the first device of a plug-in provider, and returns the provider's full name.
+pub fn register_plug_in(
+    options: &Options,
+    plug_in: &Path,
+    environment: &Environment,
+    builder: &mut SessionBuilder,
+) -> Result<String> {
+    let unavailable = |cause| Unavailable(format!("cannot load {}: {cause}", plug_in.display()));
+    let wanted = options.provider.as_deref().unwrap_or_default();
+    environment.register_ep_library(wanted, plug_in).map_err(unavailable)?;
+    let mut others = Vec::new();
+    for device in environment.devices() {
+        let name = device.ep()?.to_owned();
+        if name.to_lowercase().trim_end_matches("executionprovider") != options.provider() {
+            others.push(name);
+            continue;
+        }
+        let given = options.provider_options.iter();
+        let given: Vec<_> =
+            given.map(|(key, value)| (format!("{name}.{key}"), value.0.clone())).collect();
+        let with_device = builder.clone().with_devices([device], Some(&given));
+        *builder = with_device.map_err(|cause| anyhow!("cannot start {name}: {cause}"))?;
+        return Ok(name);
+    }
+    bail!(Unavailable(format!(
+        "no device has the provider `{wanted}`; there are {}",
+        others.join(", ")
+    )))
+}
+
+/// What the report should say of a provider that works in another device's memory.
+pub fn copies_note(options: &Options) -> Option<String> {
+    let is_on_a_device = ON_A_DEVICE.contains(&options.provider().as_str());
+    is_on_a_device
+        .then(|| "the time includes copying the inputs to the GPU, and the outputs back".into())
+}
+
+/// pip puts CUDA's libraries beside `onnxruntime`, where the system would not look for them.
+fn preload_nvidia_libraries(library: &Path) {
+    let Some(packages) = library.ancestors().nth(3) else { return };
+    let packages = glob::Pattern::escape(&packages.to_string_lossy());
+    for name in NVIDIA_LIBRARIES {
+        let found = glob::glob(&format!("{packages}/nvidia/*/lib/lib{name}.so.*"));
+        for path in found.into_iter().flatten().flatten() {
+            // If one that is needed did not load, the provider says so as it starts.
+            let _ = ort::util::preload_dylib(&path);
+        }
+    }
+}
+
+fn configured<P: ExecutionProvider + Configurable + Default>(
+    options: &IndexMap<String, Text>,
+    builder: &mut SessionBuilder,
+) -> Result<&'static str> {
+    let mut provider = P::default();
+    for (name, value) in options {
+        provider = provider.with_arbitrary_config(name, &value.0);
+    }
+    register_or_fail(provider, builder)
 }
 
 /// Adds a provider. One that cannot start is an error, so that the CPU never stands in for it.
-fn register_or_fail<P: ExecutionProvider + Configurable + Default>(
-    options: &Options,
+fn register_or_fail<P: ExecutionProvider>(
+    provider: P,
     builder: &mut SessionBuilder,
 ) -> Result<&'static str> {
     if !P::is_available()? {
@@ -43,14 +132,17 @@ fn register_or_fail<P: ExecutionProvider + Configurable + Default>(
             P::NAME
         )));
     }
-    let mut provider = P::default();
-    for (name, value) in &options.provider_options {
-        provider = provider.with_arbitrary_config(name, &value.0);
-    }
     provider.register(builder).map_err(|cause| match cause.code() {
         ort::ErrorCode::InvalidArgument => {
             anyhow!("{} refused its `provider_options`: {cause}", P::NAME)
         }
+        _ if P::NAME == ep::CUDA::NAME => Unavailable(format!(
+            "cannot start {}: {cause}\n\
+             help: it needs NVIDIA's driver, CUDA and cuDNN: pip install 'onnxruntime-gpu[cuda,cudnn]', \
+             and set `library` to the libonnxruntime.so inside that package",
+            P::NAME
+        ))
+        .into(),
         _ => Unavailable(format!("cannot start {}: {cause}", P::NAME)).into(),
     })?;
     Ok(P::NAME)

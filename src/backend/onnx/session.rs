@@ -74,7 +74,12 @@ impl Onnx {
             let threads = Text(setup.threads.to_string());
             options.provider_options.entry("num_of_threads".into()).or_insert(threads);
         }
-        let provider = provider::register(&options, &mut builder)?;
+        let provider = match setup.files.get("provider_library") {
+            Some(plug_in) => {
+                Some(provider::register_plug_in(&options, plug_in, &environment, &mut builder)?)
+            }
+            None => provider::register(&options, library, &mut builder)?,
+        };
         let session = builder.commit_from_file(path).map_err(|cause| {
             anyhow!(
                 "ONNX Runtime cannot load {}: {cause}\n\
@@ -90,9 +95,14 @@ impl Onnx {
         let runtime = Runtime {
             versions: IndexMap::from([("onnxruntime".into(), version(library)?)]),
             coverage: provider
-                .map(|provider| provider::coverage(&session, provider))
+                .map(|provider| provider::coverage(&session, &provider))
                 .transpose()?,
-            notes: session.outputs().iter().filter_map(unchecked_output_note).collect(),
+            notes: session
+                .outputs()
+                .iter()
+                .filter_map(unchecked_output_note)
+                .chain(provider::copies_note(&options))
+                .collect(),
             warnings: Vec::new(),
         };
         Ok((Self { inputs: Vec::new(), outputs: Vec::new(), session, signature }, runtime))

@@ -442,7 +442,8 @@ impl Model {
             Err(Failure { status: api::UNSUPPORTED, .. }) => bail!(
                 "`{shown}` has tensors that LiteRT's C API cannot load: variable ones (as in a \
                  fused LSTM), sparse ones, or lists\n\
-                 help: convert the model without them, or run it in a Python worker"
+                 help: convert the model without them, or run it with \
+                 backend = \"worker\", builtin = \"litert\" and `files.model`"
             ),
             Err(failure) => bail!(
                 "`{shown}` is not a TFLite model, or is truncated or damaged: {failure}\n\
@@ -542,7 +543,8 @@ impl Model {
         anyhow!(
             "`{}` has an output whose shape is known only during a call, which LiteRT's C API \
              cannot return\n\
-             help: convert the model with fixed shapes, or run it in a Python worker",
+             help: convert the model with fixed shapes, or run it with \
+                 backend = \"worker\", builtin = \"litert\" and `files.model`",
             self.path.display()
         )
     }

@@ -9,6 +9,11 @@ use crate::backend::Loaded;
 use crate::task::infer::{self, Model};
 use crate::value::{Coverage, Runtime, Setup, Signature, Tensor};
 
+fn ignores_performance(options: &[(String, String)]) -> bool {
+    let has_index = options.iter().any(|(name, value)| name == "device" && value.contains(':'));
+    !has_index && options.iter().any(|(name, _)| name == "Performance")
+}
+
 pub fn load(setup: &Setup) -> Result<Loaded> {
     let Options { delegate_options, signature } = setup.options()?;
     let options: Vec<_> =
@@ -34,6 +39,12 @@ pub fn load(setup: &Setup) -> Result<Loaded> {
         }),
         ..Runtime::default()
     };
+    if ignores_performance(&options) {
+        runtime.warnings.push(
+            "libedgetpu applies `Performance` only to a `device` with an index, such as \"usb:0\""
+                .into(),
+        );
+    }
     match (signature, interpreter.signature_keys()) {
         (Some(key), _) => runtime.notes.push(format!("the signature `{key}` ran")),
         (None, keys @ [first, _, ..]) => runtime.warnings.push(format!(

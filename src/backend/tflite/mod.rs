@@ -91,7 +91,7 @@ pub(super) fn crash_help(delegate: Option<&Value>) -> Option<&'static str> {
         "libedgetpu reads TFLite's structures directly, so it must be built for a matching TensorFlow. \
          Coral's packaged build (TensorFlow 2.5) crashes under runtimes from 2.12 on: use a build from \
          feranick/libedgetpu for TensorFlow 2.17 or later, or keep the old Python stack and measure \
-         with specs/workers/litert_worker.py"
+         with backend = \"worker\" and builtin = \"litert\""
     } else {
         "a delegate must be built against the headers of a TensorFlow Lite as recent as the runtime"
     })

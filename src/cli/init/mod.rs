@@ -18,6 +18,7 @@ use crate::report::Verdict;
 use crate::run::{self, Options, Plan};
 use crate::spec::{Invalid, placeholder};
 use crate::task::{self, Starter, StarterData, StarterModel};
+use crate::value::Signature;
 use crate::{backend, console, files};
 
 pub fn init(sources: &[String], data: Option<&str>, name: &str, offline: bool) -> Result<Verdict> {
@@ -113,13 +114,30 @@ impl Draft {
         let plan = self.plan()?;
         let signatures = run::describe(&plan, &Options { offline, ..Options::default() })?;
         for (job, signature) in plan.jobs.iter().zip(signatures) {
-            if signature.is_err() && job.cell.model.optional {
-                continue;
-            }
-            let model = self.models.iter_mut().find(|model| model.name == job.cell.label.model);
-            model.context("the spec has a model of its own")?.signature = Some(signature?);
+            let name = &job.cell.label.model;
+            let at = self.models.iter().position(|model| model.name == *name);
+            let at = at.context("the spec has a model of its own")?;
+            self.models[at].signature = match signature {
+                Ok(signature) => Some(signature),
+                Err(_) if job.cell.model.optional => None,
+                Err(error) => Some(self.describe_in_python(at, offline).ok_or(error)?),
+            };
         }
         Ok(())
+    }
+
+    /// Python's interpreter loads some TFLite files that the C API cannot. If so, the model moves there.
+    fn describe_in_python(&mut self, at: usize, offline: bool) -> Option<Signature> {
+        let model = &mut self.models[at];
+        if model.backend != "tflite" && model.builtin.is_none() {
+            return None;
+        }
+        model.backend = "worker";
+        model.builtin = Some("litert");
+        let plan = self.plan().ok()?;
+        let signatures = run::describe(&plan, &Options { offline, ..Options::default() }).ok()?;
+        let mut described = plan.jobs.iter().zip(signatures);
+        described.find(|(job, _)| job.cell.label.model == self.models[at].name)?.1.ok()
     }
 
     fn plan(&self) -> Result<Plan> {

@@ -1,15 +1,32 @@
-//! A conversation as one document: what was said in each turn, a line apart, without the roles.
+//! Chats in a corpus, in OpenAI's form or ShareGPT's. Start at [`text`], or at [`Entry`].
 
-use serde::Deserialize;
+use anyhow::{Context, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// The column that is read where a corpus has no `text`.
 pub const COLUMN: &str = "messages";
 
-/// The fields that hold what was said, in OpenAI's form and in ShareGPT's.
+/// The fields that hold what was said.
 pub const SPOKEN_FIELDS: [&str; 2] = ["content", "value"];
 
-#[derive(Deserialize)]
+/// One row of a corpus of prompts.
+pub enum Entry {
+    Text(String),
+    Chat(Vec<Message>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Message {
+    pub role: String,
+    pub content: String,
+}
+
+#[derive(Deserialize)]
+pub struct WireMessage {
+    #[serde(alias = "from", default)]
+    role: Value,
     /// A turn that only calls a tool has none.
     #[serde(alias = "value")]
     content: Option<Content>,
@@ -28,17 +45,54 @@ struct Part {
     text: Option<String>,
 }
 
+impl Content {
+    fn texts(self) -> Vec<String> {
+        match self {
+            Self::Text(text) => vec![text],
+            Self::Parts(parts) => parts.into_iter().filter_map(|part| part.text).collect(),
+        }
+    }
+}
+
+/// A chat as one document: what was said in each turn, a line apart, without the roles.
+///
 /// Gives `None` for a list of objects that are no messages.
-pub fn text(messages: Vec<Message>) -> Option<String> {
+pub fn text(messages: Vec<WireMessage>) -> Option<String> {
     if !messages.is_empty() && messages.iter().all(|message| message.content.is_none()) {
         return None;
     }
-    let mut turns = Vec::new();
-    for content in messages.into_iter().filter_map(|message| message.content) {
-        match content {
-            Content::Text(text) => turns.push(text),
-            Content::Parts(parts) => turns.extend(parts.into_iter().filter_map(|part| part.text)),
-        }
+    let contents = messages.into_iter().filter_map(|message| message.content);
+    Some(contents.flat_map(Content::texts).collect::<Vec<_>>().join("\n"))
+}
+
+impl Entry {
+    /// Gives `None` for an empty one.
+    pub fn parse(value: Value) -> Result<Option<Self>> {
+        const NEITHER: &str = "it is neither text nor a list of messages with `role` and `content`\n\
+                               help: set `column` to one that is";
+        let messages: Vec<WireMessage> = match value {
+            Value::Null => return Ok(None),
+            Value::String(text) => return Ok((!text.trim().is_empty()).then_some(Self::Text(text))),
+            other => serde_json::from_value(other).ok().context(NEITHER)?,
+        };
+        let messages = messages.into_iter().map(Message::new).collect::<Option<Vec<_>>>();
+        let messages = messages.context(NEITHER)?;
+        Ok((!messages.is_empty()).then_some(Self::Chat(messages)))
     }
-    Some(turns.join("\n"))
+}
+
+impl Message {
+    pub fn of_user(content: &str) -> Self {
+        Self { role: "user".into(), content: content.into() }
+    }
+
+    fn new(wire: WireMessage) -> Option<Self> {
+        let role = match wire.role.as_str()? {
+            "human" => "user",
+            "gpt" => "assistant",
+            other => other,
+        };
+        let content = wire.content.map(Content::texts).unwrap_or_default().join("\n");
+        Some(Self { role: role.into(), content })
+    }
 }

@@ -64,6 +64,7 @@ impl Records<'_> {
         for (item, number) in items.into_iter().zip(1..) {
             let place = || format!("item {number}");
             let text = match parse_text(item) {
+                Ok(text) if self.options.keeps_json => serde_json::to_string(&text)?,
                 Ok(text) => text,
                 Err(_) => self.text(item.get(), &place)?,
             };
@@ -99,6 +100,9 @@ impl Records<'_> {
         };
         self.has_column = true;
         let json = record[at].get();
+        if self.options.keeps_json {
+            return Ok(replace_lone_surrogates(json));
+        }
         let text = parse_text(record[at]).ok().or_else(|| {
             let is_number = self.options.takes_numbers && json.parse::<f64>().is_ok();
             if is_number { Some(json.into()) } else { parse_chat(json) }

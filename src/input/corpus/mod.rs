@@ -13,10 +13,12 @@ use std::io::{BufRead, BufReader, Read};
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
+use serde_json::Value;
 
 use crate::files;
+pub use chat::{Entry, Message};
 
 /// What a folder is searched for. A bare `.json` there is usually a description of the data.
 pub const ENDINGS: &[&str] = &[
@@ -51,12 +53,14 @@ pub struct Options<'a> {
     pub quoting: bool,
     /// Whether a column of numbers is read too, as their text.
     pub takes_numbers: bool,
+    /// Whether a JSON file's entries are handed on as the JSON that they are.
+    pub keeps_json: bool,
 }
 
 impl<'a> Options<'a> {
     /// The usual way to read a column of text.
     pub fn of(column: &'a str) -> Self {
-        Self { column, quoting: true, takes_numbers: false }
+        Self { column, quoting: true, takes_numbers: false, keeps_json: false }
     }
 }
 
@@ -118,6 +122,35 @@ pub fn read_all(path: &Path, options: Options, warnings: &mut Vec<String>) -> Re
         entries.push(entry.to_owned());
         Ok(ControlFlow::Continue(()))
     })?;
+    Ok(entries)
+}
+
+/// The first `most` texts or chats of a file that are not empty. A chat keeps its roles.
+pub fn read_entries(
+    path: &Path,
+    options: Options,
+    most: usize,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Entry>> {
+    let mut entries = Vec::new();
+    let mut row = 0;
+    let mut take = |value: Value| {
+        row += 1;
+        entries.extend(Entry::parse(value).with_context(|| format!("row {row}"))?);
+        Ok(if entries.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    };
+    let options = Options { keeps_json: true, ..options };
+    match Kind::of(path) {
+        Kind::Parquet => File::open(path)
+            .map_err(Into::into)
+            .and_then(|file| parquet::read_values(file, options, &mut take))
+            .with_context(|| path.display().to_string())?,
+        Kind::Json => read(path, options, warnings, &mut |json| match json {
+            "" => take(Value::Null),
+            json => take(serde_json::from_str(json)?),
+        })?,
+        Kind::Csv | Kind::Text => read(path, options, warnings, &mut |text| take(text.into()))?,
+    }
     Ok(entries)
 }
 

@@ -9,7 +9,9 @@ use parquet::basic::Type;
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::{AsBytes, DataType};
 use parquet::file::reader::{FileReader, SerializedFileReader};
-use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
+use parquet::record::Field;
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, Type as Schema};
+use serde_json::Value;
 
 use super::{Options, Sink, chat, find_column_or_chat, no_column};
 
@@ -40,6 +42,41 @@ fn read_groups(file: File, options: Options, sink: Sink) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Hands on each row's entry whole. This is slower than [`read`], but a chat keeps its roles.
+pub fn read_values(
+    file: File,
+    options: Options,
+    take: &mut dyn FnMut(Value) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    crate::input::guarded(DAMAGED, || {
+        let reader = SerializedFileReader::new(file).context(DAMAGED)?;
+        let schema = reader.metadata().file_metadata().schema_descr();
+        let field = schema.get_column_root_ptr(choose_column(schema.columns(), options)?);
+        let only_that =
+            Schema::group_type_builder(schema.name()).with_fields(vec![field]).build()?;
+        for row in reader.get_row_iter(Some(only_that)).context(DAMAGED)? {
+            let entry = row.context(DAMAGED)?.into_columns().pop().context(DAMAGED)?.1;
+            if take(to_value(&entry))?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Keeps texts, lists and tables, which is all that a chat is made of.
+fn to_value(field: &Field) -> Value {
+    match field {
+        Field::Str(text) => text.as_str().into(),
+        Field::Bytes(bytes) => bytes.as_utf8().ok().into(),
+        Field::ListInternal(list) => list.elements().iter().map(to_value).collect(),
+        Field::Group(row) => {
+            row.get_column_iter().map(|(name, own)| (name, to_value(own))).collect()
+        }
+        _ => Value::Null,
+    }
 }
 
 /// The position of the column, which must hold what the caller can take.

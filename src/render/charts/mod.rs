@@ -11,9 +11,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 
 use crate::report::{MeasuredCell, Report, speedup};
-use crate::stats::Interval;
-use crate::task;
+use crate::stats::{Estimate, Interval};
+use crate::task::{self, AnyTask, Timing};
 use crate::text::clipped;
+use crate::value::Metric;
 use svg::{CHARACTER, COLOURS, MARGIN, Svg, WIDTH};
 
 #[derive(Serialize)]
@@ -42,9 +43,23 @@ pub fn charts(report: &Report, stem: &str) -> Vec<Chart> {
         Chart { title, link: utf8_percent_encode(&file, RESERVED).to_string(), file, svg }
     };
     let mut charts = vec![
-        chart("Throughput", "throughput", throughput::chart(&cells, task.info().throughput.unit)),
+        chart(
+            "Throughput",
+            "throughput",
+            throughput::chart(&cells, &cells.figures(), "Throughput", task.info().throughput.unit),
+        ),
         chart("Latency distribution", "latency", latency::distributions(&cells)),
     ];
+    let swept = cells.along_a_number();
+    for &(title, metric) in task.info().curves {
+        let figures =
+            swept.all.iter().filter_map(|cell| Figure::of_rate(cell, &swept, task, metric));
+        let figures = figures.collect_vec();
+        if !figures.is_empty() {
+            let svg = throughput::chart(&swept, &figures, title, metric.unit);
+            charts.push(chart(title, &title.to_lowercase(), svg));
+        }
+    }
     let against_quality = quality::chart(report, &cells, task.info());
     charts.extend(against_quality.map(|svg| chart("Speed against quality", "quality", svg)));
     charts
@@ -72,6 +87,16 @@ impl<'a> Cells<'a> {
     fn of(report: &'a Report) -> Self {
         let all = if report.verify { Vec::new() } else { report.measured() };
         Self { models: all.iter().map(|cell| cell.label.model.as_str()).collect(), all }
+    }
+
+    /// Those that have a number on some axis other than `threads`.
+    fn along_a_number(&self) -> Self {
+        let has_number =
+            |cell: &&MeasuredCell| cell.label.free_axes().any(|axis| axis.1.is_number());
+        Self {
+            all: self.all.iter().copied().filter(has_number).collect(),
+            models: self.models.clone(),
+        }
     }
 
     /// A model has one colour in every chart.
@@ -107,7 +132,7 @@ impl<'a> Cells<'a> {
     }
 }
 
-/// One cell's throughput.
+/// One cell's throughput, or another of its rates.
 struct Figure<'a> {
     cell: &'a MeasuredCell,
     colour: &'static str,
@@ -118,6 +143,21 @@ struct Figure<'a> {
 impl<'a> Figure<'a> {
     fn of(cell: &'a MeasuredCell, cells: &Cells) -> Option<Self> {
         let (rate, ends) = speedup::log_throughput(cell)?.exp();
+        Some(Self { cell, colour: cells.colour(cell), rate, ends })
+    }
+
+    /// Its interval comes from each process's own rate.
+    fn of_rate(
+        cell: &'a MeasuredCell,
+        cells: &Cells,
+        task: &dyn AnyTask,
+        metric: Metric,
+    ) -> Option<Self> {
+        let processes = cell.processes.chunks(1);
+        let rates = processes.flat_map(|process| task.rates(&cell.output, Timing::of(process)));
+        let logarithms = rates.filter(|(own, _)| *own == metric).map(|(_, rate)| rate.ln());
+        let (rate, ends) =
+            Estimate::around(cell.metric(metric)?.ln(), &logarithms.collect_vec()).exp();
         Some(Self { cell, colour: cells.colour(cell), rate, ends })
     }
 

@@ -6,6 +6,7 @@ use super::svg::{Axis, MARGIN, Svg, WIDTH};
 use super::{Cells, Figure};
 use crate::report::{Report, decision};
 use crate::task::TaskInfo;
+use crate::value::Better;
 
 /// There is none unless two models have a quality.
 pub fn chart(report: &Report, cells: &Cells, task: TaskInfo) -> Option<String> {
@@ -21,8 +22,11 @@ pub fn chart(report: &Report, cells: &Cells, task: TaskInfo) -> Option<String> {
     }
 
     let unit = task.throughput.unit;
-    let title =
-        format!("{} against throughput, with 95 % intervals: up and right is better", metric.unit);
+    let way = if metric.better == Better::Higher { "up" } else { "down" };
+    let title = format!(
+        "{} against throughput, with 95 % intervals: {way} and right is better",
+        metric.unit
+    );
     let mut svg = Svg::default();
     svg.text((MARGIN, 20.0), "bold", &title);
     let top = cells.draw_legend(&mut svg);

@@ -9,15 +9,15 @@ use super::{Cells, Figure};
 use crate::report::MeasuredCell;
 use crate::text::{self, clipped};
 
-pub fn chart(cells: &Cells, unit: &str) -> String {
-    let figures = cells.figures();
+/// `figures` are the cells' rates, which the title calls `name`.
+pub fn chart(cells: &Cells, figures: &[Figure], name: &str, unit: &str) -> String {
     let along = curve_axis(cells);
     let mut panels: IndexMap<String, Vec<&Figure>> = IndexMap::new();
-    for figure in &figures {
+    for figure in figures {
         panels.entry(panel_name(figure.cell, along, cells)).or_default().push(figure);
     }
     let by_axis = along.map(|axis| format!(" by {axis}")).unwrap_or_default();
-    let title = format!("Throughput in {unit}{by_axis}, with 95 % intervals");
+    let title = format!("{name} in {unit}{by_axis}, with 95 % intervals");
 
     let mut svg = Svg::default();
     svg.text((MARGIN, 20.0), "bold", &title);

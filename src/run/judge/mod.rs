@@ -284,7 +284,13 @@ fn with_results<T>(
         bless_command += &format!(" --platform {platform}");
     }
     consumer(&golden::Run {
-        evidence: &Evidence::new(plan.labels(), &results, plan.task.info().throughput, &rates),
+        evidence: &Evidence::new(
+            plan.labels(),
+            &results,
+            plan.task.info().throughput,
+            plan.task.info().quality_metrics,
+            &rates,
+        ),
         outputs: &WholeOutputs {
             by_cell: with_outputs.map(|cell| (cell.id(), cell.outputs())).collect(),
             blobs: &scratch.blobs,

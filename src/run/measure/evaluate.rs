@@ -10,19 +10,28 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::CellRun;
 use super::progress::Progress;
+use super::{CellRun, questions};
 use crate::exec::{Failure, signals};
 use crate::protocol::{Action, Measure};
 use crate::run::prepare::{Ready, Setting};
 use crate::task::{Subject, Workers};
-use crate::value::{Blobs, Payload, WorkIndex};
+use crate::value::{Blobs, Payload, Table, WorkIndex};
 
 /// Completes the cells' outputs, and gives them their quality.
 pub fn evaluate(cells: &mut [CellRun], setting: &Setting, progress: &mut Progress) {
     for sharers in passes(cells) {
-        let first_of_each = sharers.iter().map(|sharers| &cells[sharers[0]]);
-        let (readies, subjects): (Vec<_>, Vec<_>) = first_of_each.filter_map(subject).unzip();
+        let first_of_each = sharers.iter().map(|sharers| &cells[sharers[0]]).collect_vec();
+        let baseline = |cell: &CellRun| {
+            let own = &cell.job.cell.label;
+            let mut labels = first_of_each.iter().map(|cell| &cell.job.cell.label);
+            let name = &setting.plan.spec.baseline;
+            labels.position(|other| {
+                other.model == *name && own.model != *name && other.same_work(own)
+            })
+        };
+        let subjects = first_of_each.iter().filter_map(|cell| subject(cell, baseline(cell)));
+        let (readies, subjects): (Vec<_>, Vec<_>) = subjects.unzip();
         let input = &cells[sharers[0][0]].job.cell.label.input;
         let workers = PassWorkers { setting, readies, input, progress: RefCell::new(progress) };
         let evaluations = setting.plan.task.evaluate(&subjects, &workers);
@@ -68,10 +77,10 @@ fn passes(cells: &[CellRun]) -> Vec<Vec<Vec<usize>>> {
     passes.into_values().map(|sets| sets.into_values().flatten().collect()).collect()
 }
 
-fn subject<'a>(cell: &'a CellRun) -> Option<(&'a Ready, Subject<'a>)> {
+fn subject<'a>(cell: &'a CellRun, baseline: Option<usize>) -> Option<(&'a Ready, Subject<'a>)> {
     let ready = cell.ready.as_ref()?;
     let dataset = &ready.input.dataset;
-    Some((ready, Subject { dataset, sources: &ready.sources, outputs: cell.outputs() }))
+    Some((ready, Subject { dataset, sources: &ready.sources, outputs: cell.outputs(), baseline }))
 }
 
 /// Gives each cell its changes against the baseline's cells, and against its older revision.
@@ -128,6 +137,11 @@ impl Workers for PassWorkers<'_> {
         let worker = &self.readies.get(subject).context("there is no such subject")?.worker;
         let action = Action::Measure(asked.clone());
         Ok(worker.ask(self.setting, action, |reply| reply.measurement(&asked))?.output)
+    }
+
+    fn ask(&self, subject: usize, action: &str, arguments: Table, folder: &str) -> Result<Value> {
+        let ready = self.readies.get(subject).context("there is no such subject")?;
+        questions::ask(ready, self.setting, action, arguments, folder)
     }
 
     fn show_progress(&self, done: usize, total: usize) {

@@ -34,14 +34,25 @@ impl<'a> Questions<'a> {
         folder: &str,
     ) -> Result<Value> {
         let ready = self.cells.get(cell.id.as_str()).context("the cell was never prepared")?;
-        let question = Question {
-            action: action.into(),
-            data: ready.input.payload.clone(),
-            arguments,
-            output_folder: self.setting.scratch.empty_folder(folder)?,
-        };
-        Ok(ready.worker.ask(self.setting, Action::Ask(question), Reply::output)?)
+        ask(ready, self.setting, action, arguments, folder)
     }
+}
+
+/// Asks a fresh worker of a cell. The answer's files go into the scratch folder of this name.
+pub fn ask(
+    ready: &Ready,
+    setting: &Setting,
+    action: &str,
+    arguments: Table,
+    folder: &str,
+) -> Result<Value> {
+    let question = Question {
+        action: action.into(),
+        data: ready.input.payload.clone(),
+        arguments,
+        output_folder: setting.scratch.empty_folder(folder)?,
+    };
+    Ok(ready.worker.ask(setting, Action::Ask(question), Reply::output)?)
 }
 
 impl Ask for Questions<'_> {

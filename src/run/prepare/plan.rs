@@ -246,7 +246,10 @@ fn unknown_metrics(spec: &Spec, task: &dyn AnyTask, has_truth: bool) -> Vec<Prob
     if has_truth {
         known.extend(qualities.iter().map(String::as_str));
     }
-    let has_worker = spec.models.values().any(|model| model.contains_key("command"));
+    let has_worker = spec
+        .models
+        .values()
+        .any(|model| model.contains_key("command") || model.contains_key("builtin"));
     let mut problems = Vec::new();
     for (index, name) in spec.limit.iter().map(|limit| limit.metric.as_str()).enumerate() {
         let is_known = known.contains(&name) || limit::latency_figure(name).is_some();
@@ -256,9 +259,9 @@ fn unknown_metrics(spec: &Spec, task: &dyn AnyTask, has_truth: bool) -> Vec<Prob
         if !is_known && (is_near_miss || !has_worker) {
             let key = Key::of(&["limit", &index.to_string(), "metric"]);
             if qualities.iter().any(|quality| quality == name) {
-                let problem =
-                    key.problem(format!("no input has a `truth`, so there is no `{name}`"));
-                problems.push(problem.help("set `truth` on an input"));
+                let problem = key.problem(format!("no input is scored, so there is no `{name}`"));
+                problems
+                    .push(problem.help("give an input a `truth`, or for perplexity a `corpus`"));
                 continue;
             }
             let problem = key.problem(format!("the task `{}` has no metric `{name}`", spec.task));

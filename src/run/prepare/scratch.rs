@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
 
-use crate::backend::external::PYTHON_HELPER;
+use crate::backend::external::python_modules;
 use crate::value::Blobs;
 use crate::{console, files};
 
@@ -48,9 +48,11 @@ impl Scratch {
             has_run_out: Cell::new(false),
             _lock: lock,
         };
-        let helper = scratch.empty_folder("python")?.join("runner_worker.py");
-        fs::write(&helper, PYTHON_HELPER)
-            .with_context(|| format!("cannot write {}", helper.display()))?;
+        let python = scratch.empty_folder("python")?;
+        for (name, source) in python_modules() {
+            let path = python.join(format!("{name}.py"));
+            fs::write(&path, source).with_context(|| format!("cannot write {}", path.display()))?;
+        }
         Ok(scratch)
     }
 

@@ -58,7 +58,7 @@ impl Worker {
             input,
             seed: cell.run.seed,
         };
-        let is_runtime = |name: &str| ["library", "delegate"].contains(&name);
+        let is_runtime = |name: &str| ["library", "delegate", "provider_library"].contains(&name);
         let model_assets = files.model.iter().filter(|(name, _)| !is_runtime(name));
         let model_files = model_assets.flat_map(|(_, asset)| &asset.files);
         let model_bytes = model_files.map(|file| file.size).sum();

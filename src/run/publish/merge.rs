@@ -159,7 +159,13 @@ fn checks_across_parts(report: &Report) -> Result<Vec<Check>> {
     let task = task::find(&report.task).context("the reports are of an unknown task")?;
     let labels = report.cells.iter().map(Cell::label).collect();
     let rates = judge::process_rates(task);
-    let evidence = Evidence::new(labels, &report.cells, task.info().throughput, &rates);
+    let evidence = Evidence::new(
+        labels,
+        &report.cells,
+        task.info().throughput,
+        task.info().quality_metrics,
+        &rates,
+    );
     let models = report.cells.iter().map(|cell| cell.label().model.as_str()).unique().collect_vec();
     let mut checks = judge::unknown_outputs(report, &models, task);
     let limits = judge::limits_to_check(&report.rules.limits, task, report.verify);

@@ -16,8 +16,29 @@ const LISTED: usize = 200;
 /// Rounding differs between machines by about this much, so a closer race may go either way.
 const NEAR_TIE: f64 = 1e-3;
 
-/// Compares every part that either side has.
+/// Compares the answers to each prompt.
 pub fn compare(reference: &Generation, candidate: &Generation, tolerance: f64) -> Finding {
+    let [expected, actual] = [reference, candidate].map(|side| side.all().count());
+    if expected != actual {
+        return Finding::fail(format!("there are answers to {actual} prompts, not {expected}"));
+    }
+    if expected == 1 {
+        return compare_one(reference, candidate, tolerance);
+    }
+    let pairs = reference.all().zip(candidate.all());
+    let findings = pairs.map(|(reference, candidate)| compare_one(reference, candidate, tolerance));
+    let failed = findings.zip(1..).filter(|(finding, _)| !finding.passed()).collect_vec();
+    let count = failed.len();
+    match failed.into_iter().next() {
+        Some((first, number)) => first.prefixed(&format!(
+            "{count} of {expected} answers differ; the first is to prompt {number}: "
+        )),
+        None => Finding::pass(format!("the answers to all {expected} prompts agree")),
+    }
+}
+
+/// Compares every part that either side has.
+fn compare_one(reference: &Generation, candidate: &Generation, tolerance: f64) -> Finding {
     let new_tokens =
         tokens("generated_tokens", &reference.generated_tokens, &candidate.generated_tokens);
     let fork = describe_fork(reference, candidate).unwrap_or_default();
@@ -49,7 +70,8 @@ fn describe_fork(reference: &Generation, candidate: &Generation) -> Option<Strin
 
 /// Warns of the first token that only just won.
 pub fn near_tie(generation: &Generation) -> Option<String> {
-    let (at, margin) = generation.margins.iter().find_position(|margin| margin.0 < NEAR_TIE)?;
+    let mut margins = generation.all().flat_map(|answer| &answer.margins);
+    let (at, margin) = margins.find_position(|margin| margin.0 < NEAR_TIE)?;
     Some(format!(
         "token {at} is a near tie (a margin of {}), so the output may fork there on another machine",
         short(margin.0)

@@ -1,10 +1,14 @@
 //! The task `generate`: one call turns a prompt into text, from tokenising to detokenising.
 
+mod agreement;
 mod compare;
+mod keys;
 pub mod megatron;
 mod output;
 mod parity;
+mod perplexity;
 mod prompt;
+mod questions;
 mod sampling;
 mod tables;
 mod tolerance;
@@ -13,7 +17,10 @@ mod workload;
 use anyhow::Result;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
-use super::{Case, Digestion, Preparation, Starter, Task, TaskInfo, Timing, Whole};
+use super::{
+    Case, Digestion, Evaluation, Preparation, Starter, Subject, Task, TaskInfo, Timing, Whole,
+    Workers,
+};
 use crate::check::parity::Pair;
 use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
@@ -23,7 +30,7 @@ use crate::value::{Blobs, Metric};
 use output::Generation;
 use prompt::Prompt;
 use tolerance::Tolerance;
-pub use workload::{LanguageModel, engine};
+pub use workload::{LanguageModel, Prediction, engine};
 
 pub const NAME: &str = "generate";
 
@@ -40,13 +47,14 @@ impl Task for Generate {
         name: NAME,
         throughput: TOKENS_PER_S,
         other_metrics: &[TOTAL_TOKENS_PER_S, FIRST_TOKEN, PREFILL, DECODE],
-        quality_metrics: &[],
+        quality_metrics: perplexity::METRICS,
+        curves: &[("Prefill", PREFILL), ("Decoding", DECODE)],
         default_counts: Counts::FEW,
         needs_signature: false,
     };
 
-    type InputKeys = prompt::InputKeys;
-    type Settings = prompt::Settings;
+    type InputKeys = keys::InputKeys;
+    type Settings = keys::Settings;
     type Tolerance = Tolerance;
     type Payload = Prompt;
     type RawOutput = Generation;
@@ -54,40 +62,49 @@ impl Task for Generate {
     type Golden = Whole<Generation>;
 
     fn wants(case: &Case<Self>, keys: &Keys) -> Result<Vec<Want>, Problem> {
-        prompt::wants(&case.input, &case.settings, keys)
+        keys::wants(&case.input, &case.settings, keys)
     }
 
     fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Prompt> {
-        Prompt::new(&case.input, &case.settings, context.sources)
+        Prompt::new(&case.input, &case.settings, context)
     }
 
     fn digest(
         prompt: &Prompt,
-        generation: Generation,
+        mut generation: Generation,
         context: &mut Digestion,
     ) -> Result<Generation> {
-        generation.validate()?;
+        generation.accept(prompt)?;
         if generation.has_nan() {
             context.warnings.push("a log-probability is NaN".into());
         }
-        Ok(Generation { sampled: prompt.temperature > 0.0, ..generation })
+        Ok(generation)
+    }
+
+    fn has_truth(case: &Case<Self>) -> bool {
+        case.input.corpus.is_some()
+    }
+
+    fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
+        perplexity::evaluate(subjects, workers)
     }
 
     fn rates(generation: &Generation, timing: Timing) -> Vec<(Metric, f64)> {
-        let prompt_tokens = generation.prompt_tokens.len() as f64;
-        let new_tokens = timing.work.unwrap_or(generation.generated_tokens.len() as f64);
+        let prompts = generation.all().count() as f64;
+        let prompt_tokens = generation.given_tokens() as f64;
+        let new_tokens = timing.work.unwrap_or(generation.new_tokens() as f64);
         let mut rates = vec![
             (TOKENS_PER_S, new_tokens / timing.call),
             (TOTAL_TOKENS_PER_S, (prompt_tokens + new_tokens) / timing.call),
         ];
         let Some(first_token) = timing.first_token else { return rates };
-        rates.push((FIRST_TOKEN, first_token * 1e3));
+        rates.push((FIRST_TOKEN, first_token * 1e3 / prompts));
         if prompt_tokens > 0.0 {
             rates.push((PREFILL, prompt_tokens / first_token));
         }
         // The first token comes from prefill, so one token alone has no decoding to rate.
-        if new_tokens > 1.0 && timing.call > first_token {
-            rates.push((DECODE, (new_tokens - 1.0) / (timing.call - first_token)));
+        if new_tokens > prompts && timing.call > first_token {
+            rates.push((DECODE, (new_tokens - prompts) / (timing.call - first_token)));
         }
         rates
     }
@@ -106,7 +123,7 @@ impl Task for Generate {
     }
 
     fn question_schemas(generator: &mut SchemaGenerator) -> Vec<Schema> {
-        vec![parity::Score::json_schema(generator)]
+        vec![questions::Score::json_schema(generator), questions::Tokenize::json_schema(generator)]
     }
 
     fn tables(report: &Report) -> Vec<Option<Table>> {
@@ -123,13 +140,14 @@ impl Task for Generate {
     }
 
     fn idle_settings(case: &Case<Self>) -> Vec<&'static str> {
-        if case.settings.temperature == 0.0 { vec!["top_p"] } else { Vec::new() }
+        keys::idle_settings(&case.input, &case.settings)
     }
 
     fn describe_work(prompt: &Prompt) -> Facts {
         let truncate = prompt.truncate.map_or("none".into(), |tokens| tokens.to_string());
         Facts::from([
             ("the prompt's bytes".into(), prompt.prompt.len().to_string()),
+            ("the number of prompts".into(), prompt.prompts.len().max(1).to_string()),
             ("`max_new_tokens`".into(), prompt.max_new_tokens.to_string()),
             ("`truncate`".into(), truncate),
             ("`chat`".into(), prompt.chat.to_string()),
@@ -137,7 +155,7 @@ impl Task for Generate {
     }
 
     fn work_done(generation: &Generation) -> Option<f64> {
-        Some(generation.generated_tokens.len() as f64)
+        Some(generation.new_tokens() as f64)
     }
 
     fn blessing_warning(generation: &Generation) -> Option<String> {

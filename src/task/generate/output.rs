@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::prompt::Prompt;
 use crate::files;
 use crate::report::difference::{Facts, describe_ids};
 use crate::value::Real;
@@ -24,11 +25,56 @@ pub struct Generation {
     /// Set by `runner`: whether the tokens were drawn at a temperature above 0.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub sampled: bool,
+    /// Set by `runner`: whether a penalty may have kept the likeliest token from being chosen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub penalised: bool,
+    /// For a corpus of prompts: the answers to the second and each later one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub others: Vec<Generation>,
 }
 
 impl Generation {
+    /// The answer to each prompt.
+    pub fn all(&self) -> impl Iterator<Item = &Self> + Clone {
+        std::iter::once(self).chain(&self.others)
+    }
+
+    /// The number of new tokens in all answers.
+    pub fn new_tokens(&self) -> usize {
+        self.all().map(|answer| answer.generated_tokens.len()).sum()
+    }
+
+    /// The number of tokens in all prompts.
+    pub fn given_tokens(&self) -> usize {
+        self.all().map(|answer| answer.prompt_tokens.len()).sum()
+    }
+
+    /// Checks a worker's answers against what it was asked, and notes how they were drawn.
+    pub fn accept(&mut self, prompt: &Prompt) -> Result<()> {
+        let [answers, prompts] = [self.all().count(), prompt.prompts.len().max(1)];
+        if answers != prompts {
+            bail!(
+                "the worker answered {answers} of {prompts} prompts\n\
+                 help: answer each of `data.prompts`, and give all but the first as `others`"
+            );
+        }
+        let given = self.prompt_tokens.len();
+        if let Some(wanted) = prompt.prompt_tokens.filter(|&wanted| given != 0 && given != wanted) {
+            bail!(
+                "the prompt had {given} tokens, and `prompt_tokens` is {wanted}\n\
+                 help: have the worker cut its prompt to `truncate` tokens"
+            );
+        }
+        for other in &mut self.others {
+            other.accept_one(prompt)?;
+        }
+        self.accept_one(prompt)
+    }
+
     /// Checks that a worker gave tokens, and that its lists fit them.
-    pub fn validate(&self) -> Result<()> {
+    fn accept_one(&mut self, prompt: &Prompt) -> Result<()> {
+        self.sampled = prompt.temperature > 0.0;
+        self.penalised = prompt.repetition_penalty.is_some();
         let count = self.generated_tokens.len();
         if count == 0 {
             bail!("the worker generated no token\nhelp: return the new ids as `generated_tokens`");
@@ -46,17 +92,25 @@ impl Generation {
 
     /// Whether a log-probability is NaN.
     pub fn has_nan(&self) -> bool {
-        self.logprobs.iter().any(|logprob| logprob.0.is_nan())
+        self.all().flat_map(|answer| &answer.logprobs).any(|logprob| logprob.0.is_nan())
     }
 
     pub fn summarise(&self) -> Facts {
         let sum: f64 = self.logprobs.iter().map(|logprob| logprob.0).sum();
         let sha256 = files::sha256(format!("{:?}", self.logprobs).as_bytes());
-        Facts::from([
+        let mut facts = Facts::from([
             ("prompt".into(), describe_ids(&self.prompt_tokens)),
             ("tokens".into(), describe_ids(&self.generated_tokens)),
             ("text".into(), self.generated_text.clone()),
             ("log-probabilities".into(), format!("sum {sum:.4}, sha256 {sha256:.12}")),
-        ])
+        ]);
+        if !self.others.is_empty() {
+            let sha256 = files::sha256(format!("{:?}", self.others).as_bytes());
+            facts.insert(
+                "later answers".into(),
+                format!("{}, sha256 {sha256:.12}", self.others.len()),
+            );
+        }
+        facts
     }
 }

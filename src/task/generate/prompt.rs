@@ -1,98 +1,132 @@
-//! The keys that a spec gives `generate`, and the prompt that they make. Start at [`Prompt`].
+//! What a worker is given for each kind of input. Start at [`Prompt`].
 
-use std::num::NonZeroUsize;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::keys::{InputKeys, Settings};
+use super::perplexity::Corpus;
 use crate::files;
-use crate::spec::{Form, Keys, Problem, Source, Want};
-use crate::task::Sources;
+use crate::input::corpus::{self, Entry, Message};
+use crate::task::{Dataset, Preparation};
 
 const DEFAULT_NEW_TOKENS: usize = 128;
+const DEFAULT_SAMPLES: usize = 16;
 
-#[derive(Deserialize, JsonSchema)]
-pub struct InputKeys {
-    prompt: Option<String>,
-    /// a text file that holds the prompt
-    prompt_file: Option<Source>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub struct Settings {
-    /// the most tokens to generate; by default 128, unless `max_length` is set
-    max_new_tokens: Option<NonZeroUsize>,
-    /// the most tokens in all, prompt and new
-    max_length: Option<NonZeroUsize>,
-    /// keep only this many of the prompt's first tokens
-    truncate: Option<NonZeroUsize>,
-    /// 0, the default, is greedy; sampling is seeded, so every call repeats
-    #[serde(default)]
-    #[schemars(range(min = 0))]
-    pub temperature: f64,
-    /// sample among the likeliest tokens that together reach this probability
-    #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
-    top_p: Option<f64>,
-    /// go on past the model's end tokens
-    #[serde(default)]
-    ignore_eos: bool,
-    /// send the prompt as a user's message, through the model's chat template
-    #[serde(default)]
-    chat: bool,
-}
-
-/// Validates the keys, and lists the file that they name.
-pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<Want>, Problem> {
-    keys.one_of(&[
-        ("prompt", input.prompt.is_some()),
-        ("prompt_file", input.prompt_file.is_some()),
-    ])?;
-    if input.prompt.as_deref() == Some("") {
-        let problem = keys.key(&["prompt"]).problem("the prompt is empty");
-        return Err(problem.help("give the model some text to continue"));
-    }
-    if settings.temperature < 0.0 {
-        return Err(keys.key(&["temperature"]).problem("`temperature` must be at least 0"));
-    }
-    if settings.top_p.is_some_and(|top_p| top_p <= 0.0 || top_p > 1.0) {
-        return Err(keys.key(&["top_p"]).problem("`top_p` must be above 0 and at most 1"));
-    }
-    let file = input.prompt_file.iter().cloned();
-    Ok(file.map(|source| Want::new(keys, &["prompt_file"], source, Form::File)).collect())
-}
+/// Each of these is one token in the usual vocabularies, and at least one in any.
+const COMMON_WORDS: &str = "the of and to in is that for it as with was on be by at this not are \
+    from or have an they which one you all their there been if more when will would who so no time \
+    people way water day world work number light house city small large between through under";
 
 /// A prompt and the task's settings, with their defaults filled in.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Prompt {
+    /// Of several, this is the first.
     pub prompt: String,
+    /// For a corpus of prompts: all of them, in the order in which a call answers them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prompts: Vec<OnePrompt>,
     pub max_new_tokens: usize,
     pub max_length: Option<usize>,
     pub truncate: Option<usize>,
     pub temperature: f64,
     pub top_p: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub top_k: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repetition_penalty: Option<f64>,
     pub ignore_eos: bool,
     pub chat: bool,
+    /// For perplexity: the most tokens that `score` will be given at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context: Option<usize>,
+    /// The number of tokens that the prompt must have.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prompt_tokens: Option<usize>,
+}
+
+/// A plain text, or a chat that ends where the assistant should answer.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+pub enum OnePrompt {
+    Text(String),
+    Chat(Vec<Message>),
+}
+
+impl OnePrompt {
+    fn of_text(text: String, is_chat: bool) -> Self {
+        if is_chat { Self::Chat(vec![Message::of_user(&text)]) } else { Self::Text(text) }
+    }
+
+    /// The text, or the chat's last message.
+    fn text(&self) -> &str {
+        match self {
+            Self::Text(text) => text,
+            Self::Chat(messages) => messages.last().map_or("", |message| &message.content),
+        }
+    }
 }
 
 impl Prompt {
-    pub fn new(input: &InputKeys, settings: &Settings, sources: &Sources) -> Result<Self> {
-        let prompt = match sources.file("prompt_file") {
-            Some(path) => read_prompt(path)?,
-            None => input.prompt.clone().unwrap_or_default(),
-        };
+    pub fn new(input: &InputKeys, settings: &Settings, context: &mut Preparation) -> Result<Self> {
+        let mut prompt = Self::with_settings(settings);
+        if let Some(text) = &input.prompt {
+            prompt.prompt = text.clone();
+        } else if let Some(path) = context.sources.file("prompt_file") {
+            prompt.prompt = read_prompt(path)?;
+        } else if let Some(tokens) = input.prompt_tokens.map(usize::from) {
+            prompt.take_start_of(seeded_words(tokens, context.seed), tokens);
+            prompt.prompt_tokens = Some(tokens);
+            prompt.ignore_eos = settings.ignore_eos.unwrap_or(true);
+        } else if input.corpus.is_some() {
+            let corpus = Corpus::write(settings, context)?;
+            prompt.take_start_of(corpus.beginning()?, corpus.context / 2);
+            prompt.context = Some(corpus.context);
+            context.dataset = Dataset::new(corpus);
+        } else {
+            prompt.prompts = read_prompts(settings, context)?;
+            prompt.prompt = prompt.prompts[0].text().into();
+        }
+        Ok(prompt)
+    }
+
+    fn with_settings(settings: &Settings) -> Self {
         let max_new_tokens = settings.max_new_tokens.or(settings.max_length);
-        Ok(Self {
-            prompt,
+        Self {
+            prompt: String::new(),
+            prompts: Vec::new(),
             max_new_tokens: max_new_tokens.map_or(DEFAULT_NEW_TOKENS, usize::from),
             max_length: settings.max_length.map(usize::from),
             truncate: settings.truncate.map(usize::from),
             temperature: settings.temperature,
             top_p: settings.top_p.unwrap_or(1.0),
-            ignore_eos: settings.ignore_eos,
+            top_k: settings.top_k.map(usize::from),
+            repetition_penalty: settings.repetition_penalty.filter(|&penalty| penalty != 1.0),
+            ignore_eos: settings.ignore_eos.unwrap_or(false),
             chat: settings.chat,
-        })
+            context: None,
+            prompt_tokens: None,
+        }
+    }
+
+    /// Makes the prompt so many of a text's first tokens.
+    fn take_start_of(&mut self, text: String, tokens: usize) {
+        self.prompt = text;
+        self.truncate = Some(tokens);
+        self.chat = false;
+    }
+
+    /// Each prompt that a call answers.
+    pub fn all(&self) -> Vec<OnePrompt> {
+        if self.prompts.is_empty() {
+            return vec![OnePrompt::of_text(self.prompt.clone(), self.chat)];
+        }
+        self.prompts.clone()
     }
 }
 
@@ -104,4 +138,60 @@ fn read_prompt(path: &Path) -> Result<String> {
         bail!("{} is empty\nhelp: give the model some text to continue", path.display());
     }
     Ok(prompt.into())
+}
+
+fn seeded_words(count: usize, seed: u64) -> String {
+    let words = COMMON_WORDS.split(' ').collect_vec();
+    let mut rng = ChaCha8Rng::seed_from_u64(seed);
+    (0..count).map(|_| words[rng.random_range(0..words.len())]).join(" ")
+}
+
+/// There is at least one.
+fn read_prompts(settings: &Settings, context: &mut Preparation) -> Result<Vec<OnePrompt>> {
+    let wanted = settings.samples.map_or(DEFAULT_SAMPLES, usize::from);
+    let files = &context.sources.0["prompts"].files;
+    let mut prompts = Vec::new();
+    for path in files.iter().map(|file| &file.path) {
+        // One more shows whether any were left out.
+        let room = wanted.saturating_add(1) - prompts.len();
+        if room == 0 {
+            break;
+        }
+        let usual =
+            if settings.column.is_none() { corpus::first_column(path, &["prompt"])? } else { None };
+        let options = settings.corpus_options(usual.unwrap_or("text"));
+        for entry in corpus::read_entries(path, options, room, &mut context.warnings)? {
+            prompts
+                .push(to_prompt(entry, settings.chat).with_context(|| path.display().to_string())?);
+        }
+    }
+    let found = prompts.len();
+    match settings.samples {
+        _ if found == 0 => {
+            bail!("{} has no prompt\nhelp: check the file, and `column`", files[0].path.display())
+        }
+        None if found > wanted => context.warnings.push(format!(
+            "only the first {wanted} prompts are used: set `samples` to choose how many"
+        )),
+        Some(_) if found < wanted => {
+            context
+                .warnings
+                .push(format!("`samples` is {wanted}, but there are only {found} prompts"));
+        }
+        _ => {}
+    }
+    prompts.truncate(wanted);
+    Ok(prompts)
+}
+
+/// A data set's chats end with an answer, which is here the model's to give.
+fn to_prompt(entry: Entry, is_chat: bool) -> Result<OnePrompt> {
+    match entry {
+        Entry::Text(text) => Ok(OnePrompt::of_text(text, is_chat)),
+        Entry::Chat(mut messages) => {
+            let last = messages.iter().rposition(|message| message.role == "user");
+            messages.truncate(1 + last.context("a chat has no message whose role is `user`")?);
+            Ok(OnePrompt::Chat(messages))
+        }
+    }
 }

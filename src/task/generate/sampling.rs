@@ -1,7 +1,50 @@
 //! Picks the next token from a model's log-probabilities.
 
+use std::collections::HashSet;
+
+use super::prompt::Prompt;
+use super::workload::Prediction;
+
+/// The token that comes next, with its lead over the next best if it was chosen greedily.
+///
+/// `draw` is from 0 to 1. There is no token if none has a probability.
+pub fn choose(
+    prediction: &Prediction,
+    seen: &HashSet<u32>,
+    settings: &Prompt,
+    draw: f64,
+) -> Option<(usize, Option<f32>)> {
+    let penalised =
+        settings.repetition_penalty.map(|penalty| penalise(prediction, seen, penalty as f32));
+    let scores = penalised.as_ref().unwrap_or(&prediction.logprobs);
+    let (best, margin) = best_two(scores)?;
+    if settings.temperature == 0.0 {
+        return Some((best, Some(margin)));
+    }
+    let cuts = Cuts { top_k: settings.top_k, top_p: settings.top_p };
+    Some((sample(scores, best, settings.temperature, cuts, draw), None))
+}
+
+/// The logits, with those of the tokens in `seen` moved down as transformers moves them.
+fn penalise(prediction: &Prediction, seen: &HashSet<u32>, penalty: f32) -> Vec<f32> {
+    let mut logits: Vec<f32> =
+        prediction.logprobs.iter().map(|own| own + prediction.normaliser).collect();
+    for &token in seen {
+        let logit = &mut logits[token as usize];
+        *logit = if *logit < 0.0 { *logit * penalty } else { *logit / penalty };
+    }
+    logits
+}
+
+/// Which of the likeliest tokens may be drawn. `top_k` applies first.
+#[derive(Clone, Copy)]
+struct Cuts {
+    top_k: Option<usize>,
+    top_p: f64,
+}
+
 /// The likeliest token, and its lead over the next. `None` if no token has a probability.
-pub fn best_two(logprobs: &[f32]) -> Option<(usize, f32)> {
+fn best_two(logprobs: &[f32]) -> Option<(usize, f32)> {
     let mut best = None;
     let mut first = f32::NEG_INFINITY;
     let mut second = f32::NEG_INFINITY;
@@ -18,7 +61,7 @@ pub fn best_two(logprobs: &[f32]) -> Option<(usize, f32)> {
 }
 
 /// Draws a token, given the likeliest one and a `draw` from 0 to 1.
-pub fn sample(logprobs: &[f32], best: usize, temperature: f64, top_p: f64, draw: f64) -> usize {
+fn sample(logprobs: &[f32], best: usize, temperature: f64, cuts: Cuts, draw: f64) -> usize {
     /// In any vocabulary, the tokens below e⁻³⁰ of the best have under a millionth of the weight.
     const NEGLIGIBLE: f64 = 30.0;
     let floor = logprobs[best] - (NEGLIGIBLE * temperature) as f32;
@@ -26,8 +69,14 @@ pub fn sample(logprobs: &[f32], best: usize, temperature: f64, top_p: f64, draw:
     let mut weights: Vec<(usize, f64)> = likely
         .map(|(token, logprob)| (token, (f64::from(logprob - logprobs[best]) / temperature).exp()))
         .collect();
-    if top_p < 1.0 {
-        weights.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let Cuts { top_k, top_p } = cuts;
+    let likelier_first = |a: &(usize, f64), b: &(usize, f64)| b.1.total_cmp(&a.1);
+    if let Some(count) = top_k.filter(|&count| count < weights.len()) {
+        weights.select_nth_unstable_by(count, likelier_first);
+        weights.truncate(count);
+    }
+    if top_p < 1.0 || top_k.is_some() {
+        weights.sort_by(likelier_first);
     }
     // From here on, each weight is the sum of those up to it.
     let mut total = 0.0;
@@ -43,20 +92,28 @@ pub fn sample(logprobs: &[f32], best: usize, temperature: f64, top_p: f64, draw:
 mod tests {
     use super::*;
 
-    fn shares(temperature: f64, top_p: f64) -> [u32; 3] {
+    fn shares(temperature: f64, top_k: Option<usize>, top_p: f64) -> [u32; 3] {
         let mut counts = [0; 3];
         for step in 0..900 {
             let draw = (f64::from(step) + 0.5) / 900.0;
-            counts[sample(&[0.1, 0.6, 0.3].map(f32::ln), 1, temperature, top_p, draw)] += 1;
+            counts[sample(
+                &[0.1, 0.6, 0.3].map(f32::ln),
+                1,
+                temperature,
+                Cuts { top_k, top_p },
+                draw,
+            )] += 1;
         }
         counts
     }
 
     #[test]
     fn sampling_follows_the_tempered_probabilities_within_top_p() {
-        assert_eq!(shares(1.0, 1.0), [90, 540, 270]);
-        assert_eq!(shares(0.5, 1.0), [20, 704, 176], "1 : 36 : 9");
-        assert_eq!(shares(1.0, 0.7), [0, 600, 300]);
-        assert_eq!(shares(1.0, 0.5), [0, 900, 0]);
+        assert_eq!(shares(1.0, None, 1.0), [90, 540, 270]);
+        assert_eq!(shares(0.5, None, 1.0), [20, 704, 176], "1 : 36 : 9");
+        assert_eq!(shares(1.0, None, 0.7), [0, 600, 300]);
+        assert_eq!(shares(1.0, None, 0.5), [0, 900, 0]);
+        assert_eq!(shares(1.0, Some(2), 1.0), [0, 600, 300]);
+        assert_eq!(shares(1.0, Some(2), 0.65), [0, 900, 0], "two thirds of the best two");
     }
 }

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{DECODE, FIRST_TOKEN, Generate, TOKENS_PER_S};
+use super::{DECODE, FIRST_TOKEN, Generate, PREFILL, TOKENS_PER_S};
 use crate::report::{MeasuredCell, Report};
 use crate::table::cells::{by_cell, by_output, with_distinct_outputs};
 use crate::table::overall::{SummaryRow, SummaryTable};
@@ -25,6 +25,8 @@ pub fn generation(report: &Report) -> Option<Table> {
         .minor()
         .metric("Tokens/s", TOKENS_PER_S)
         .metric("First token ms", FIRST_TOKEN)
+        .metric("Prefill tokens/s", PREFILL)
+        .minor()
         .metric("Decode tokens/s", DECODE)
         .metric("Load ms", Metric::LOAD)
         .minor()
@@ -50,13 +52,16 @@ pub fn add_summary_columns<'a, 'b>(table: SummaryTable<'a, 'b>) -> SummaryTable<
 
 pub fn texts(report: &Report) -> Option<Table> {
     by_output("Generated text", Role::Detail, &with_distinct_outputs(&report.measured()))
-        .count("Prompt tokens", |cell| Some(Generate::output(cell)?.prompt_tokens.len()))
+        .count("Prompts", |cell| {
+            Some(Generate::output(cell)?.all().count()).filter(|&count| count > 1)
+        })
+        .count("Prompt tokens", |cell| Some(Generate::output(cell)?.given_tokens()))
         .text("Text", |cell| Some(beginning(&Generate::output(cell)?.generated_text)))
         .finish()
 }
 
 fn new_tokens(cell: &MeasuredCell) -> Option<usize> {
-    Some(Generate::output(cell)?.generated_tokens.len())
+    Some(Generate::output(cell)?.new_tokens())
 }
 
 fn all_new_tokens(row: &SummaryRow) -> Option<usize> {

@@ -1,7 +1,8 @@
 //! The worker's side of `generate`: what a backend provides, and the loop over new tokens.
 
+use std::collections::HashSet;
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use rand::rngs::ChaCha8Rng;
@@ -10,16 +11,23 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::output::Generation;
-use super::parity::{Score, Scores};
-use super::prompt::Prompt;
-use super::sampling::{best_two, sample};
+use super::prompt::{OnePrompt, Prompt};
+use super::questions::{Score, Scores, Sequence, Tokenize, Tokens};
+use super::sampling::choose;
+use crate::input::corpus::Message;
 use crate::protocol::Question;
 use crate::task::{Engine, Workload};
 use crate::value::{Dtype, Payload, RawTensor, Real, Setup, Tensor};
 
 /// What a backend provides for `generate`.
 pub trait LanguageModel {
-    fn encode(&self, prompt: &str, chat: bool) -> Result<Vec<u32>>;
+    /// A plain prompt gets the tokenizer's start token.
+    fn encode(&self, prompt: &str) -> Result<Vec<u32>>;
+
+    /// Like [`Self::encode`], but what looks like a special token is only text.
+    fn encode_literally(&mut self, text: &str) -> Result<Vec<u32>>;
+
+    fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>>;
 
     fn decode(&self, tokens: &[u32]) -> Result<String>;
 
@@ -31,10 +39,17 @@ pub trait LanguageModel {
     /// Forgets every token, and makes room for this many.
     fn restart(&mut self, positions: usize) -> Result<()>;
 
-    /// Takes more tokens, and returns the log-probabilities of what follows each of the `last` ones.
-    fn predict(&mut self, tokens: &[u32], last: usize) -> Result<Vec<f32>>;
+    /// Takes more tokens, and predicts what follows each of the `last` ones.
+    fn predict(&mut self, tokens: &[u32], last: usize) -> Result<Prediction>;
 
     fn peak_device_bytes(&self) -> Option<u64>;
+}
+
+pub struct Prediction {
+    /// A row for each token, as long as the vocabulary.
+    pub logprobs: Vec<f32>,
+    /// Adding this to the last row gives its logits back.
+    pub normaliser: f32,
 }
 
 /// Makes a language model ready for `runner worker`.
@@ -48,61 +63,118 @@ impl Engine for Box<dyn LanguageModel> {
     }
 
     fn answer(&mut self, question: &Question) -> Result<Value> {
-        if question.action != Score::ACTION {
-            bail!("`generate` has no action `{}`", question.action);
+        match question.action.as_str() {
+            Score::ACTION => {
+                let Score { first, more } = Score::deserialize(&question.arguments)?;
+                let mut all = Vec::new();
+                for sequence in [first].iter().chain(&more) {
+                    let path = question.output_folder.join(format!("logprobs-{}", all.len()));
+                    all.push(RawTensor::write("logprobs", &score(self.as_mut(), sequence)?, path)?);
+                }
+                Ok(serde_json::to_value(Scores { logprobs: Some(all.remove(0)), more: all })?)
+            }
+            Tokenize::ACTION => {
+                let Tokenize { texts } = Tokenize::deserialize(&question.arguments)?;
+                let tokens = texts.iter().map(|text| self.encode_literally(text));
+                Ok(serde_json::to_value(Tokens { tokens: Some(tokens.collect::<Result<_>>()?) })?)
+            }
+            other => bail!("`generate` has no action `{other}`"),
         }
-        let logprobs = score(self.as_mut(), &Score::deserialize(&question.arguments)?)?;
-        let raw = RawTensor::write("logprobs", &logprobs, question.output_folder.join("logprobs"))?;
-        Ok(serde_json::to_value(Scores { logprobs: Some(raw) })?)
     }
 }
 
 struct GenerateWorkload {
     model: Box<dyn LanguageModel>,
-    prompt: Prompt,
+    settings: Prompt,
+    /// Each with the most tokens that it and its answer may have together.
+    prompts: Vec<(OnePrompt, usize)>,
     seed: u64,
-    /// Prompt and new tokens at the most.
-    length: usize,
+    /// When the call's first token came. For several prompts, it is as late as all their waits together.
     first_token: Option<Instant>,
     generation: Generation,
 }
 
 impl GenerateWorkload {
-    fn new(model: Box<dyn LanguageModel>, prompt: Prompt, seed: u64) -> Result<Self> {
-        let tokens = encode(model.as_ref(), &prompt)?.len();
-        let context = model.context();
-        let length = tokens
-            .saturating_add(prompt.max_new_tokens)
-            .min(prompt.max_length.unwrap_or(usize::MAX))
-            .min(context);
-        if tokens == 0 {
-            bail!("the prompt is empty once tokenised\nhelp: give the model some text to continue");
-        } else if tokens >= context {
-            bail!(
-                "the prompt has {tokens} tokens, and the model's context only {context}\n\
-                 help: shorten it, or set `truncate`"
-            );
-        } else if tokens >= length {
-            bail!(
-                "the prompt has {tokens} tokens, \
-                 so `max_length` = {length} leaves room for no new one\n\
-                 help: raise it, or set `truncate`"
-            );
+    fn new(model: Box<dyn LanguageModel>, settings: Prompt, seed: u64) -> Result<Self> {
+        let mut prompts = Vec::new();
+        for prompt in settings.all() {
+            let tokens = encode(model.as_ref(), &prompt, &settings)?.len();
+            let name = match settings.prompts.len() {
+                0 => "the prompt".into(),
+                _ => format!("prompt {}", prompts.len() + 1),
+            };
+            prompts.push((prompt, greatest_length(&name, tokens, model.context(), &settings)?));
         }
         Ok(Self {
             model,
-            prompt,
+            settings,
+            prompts,
             seed,
-            length,
             first_token: None,
             generation: Generation::default(),
         })
     }
+
+    /// Answers the prompt of this index. Also returns how long its first token took.
+    fn answer(&mut self, index: usize) -> Result<(Generation, Duration)> {
+        let start = Instant::now();
+        let Self { model, settings, .. } = self;
+        let (prompt, length) = &self.prompts[index];
+        let mut rng = ChaCha8Rng::seed_from_u64(self.seed);
+        let prompt_tokens = encode(model.as_ref(), prompt, settings)?;
+        let mut seen: HashSet<u32> = prompt_tokens.iter().copied().collect();
+        let mut prediction = model.predict(&prompt_tokens, 1)?;
+        let mut generation = Generation { prompt_tokens, ..Generation::default() };
+        let mut wait = None;
+        loop {
+            let (token, margin) = choose(&prediction, &seen, settings, rng.random()).context(
+                "the model's log-probabilities are NaN\nhelp: check its weights, and `dtype`",
+            )?;
+            wait.get_or_insert_with(|| start.elapsed());
+            generation.logprobs.push(Real(prediction.logprobs[token].into()));
+            generation.margins.extend(margin.map(|margin| Real(margin.into())));
+            let token = token as u32;
+            generation.generated_tokens.push(token);
+            seen.insert(token);
+            let has_ended = !settings.ignore_eos && model.end_tokens().contains(&token);
+            if has_ended || generation.given_tokens() + generation.new_tokens() >= *length {
+                break;
+            }
+            prediction = model.predict(&[token], 1)?;
+        }
+        generation.generated_text = model.decode(&generation.generated_tokens)?;
+        Ok((generation, wait.unwrap_or_default()))
+    }
 }
 
-fn encode(model: &dyn LanguageModel, prompt: &Prompt) -> Result<Vec<u32>> {
-    let mut tokens = model.encode(&prompt.prompt, prompt.chat)?;
-    tokens.truncate(prompt.truncate.unwrap_or(usize::MAX));
+/// The most tokens that a prompt of so many may have together with its answer.
+fn greatest_length(name: &str, tokens: usize, context: usize, settings: &Prompt) -> Result<usize> {
+    let length = tokens
+        .saturating_add(settings.max_new_tokens)
+        .min(settings.max_length.unwrap_or(usize::MAX))
+        .min(context);
+    if tokens == 0 {
+        bail!("{name} is empty once tokenised\nhelp: give the model some text to continue");
+    } else if tokens >= context {
+        bail!(
+            "{name} has {tokens} tokens, and the model's context only {context}\n\
+             help: shorten it, or set `truncate`"
+        );
+    } else if tokens >= length {
+        bail!(
+            "{name} has {tokens} tokens, so `max_length` = {length} leaves room for no new one\n\
+             help: raise it, or set `truncate`"
+        );
+    }
+    Ok(length)
+}
+
+fn encode(model: &dyn LanguageModel, prompt: &OnePrompt, settings: &Prompt) -> Result<Vec<u32>> {
+    let mut tokens = match prompt {
+        OnePrompt::Text(text) => model.encode(text)?,
+        OnePrompt::Chat(messages) => model.encode_chat(messages)?,
+    };
+    tokens.truncate(settings.truncate.unwrap_or(usize::MAX));
     Ok(tokens)
 }
 
@@ -110,37 +182,20 @@ impl Workload for GenerateWorkload {
     fn reset(&mut self, _: usize) -> Result<()> {
         self.first_token = None;
         self.generation = Generation::default();
-        self.model.restart(self.length)
+        self.model.restart(self.prompts.iter().map(|(_, length)| *length).max().unwrap_or(0))
     }
 
     fn call(&mut self) -> Result<()> {
-        let Self { model, prompt, generation, .. } = self;
-        let mut rng = ChaCha8Rng::seed_from_u64(self.seed);
-        generation.prompt_tokens = encode(model.as_ref(), prompt)?;
-        let mut logprobs = model.predict(&generation.prompt_tokens, 1)?;
-        loop {
-            let (best, margin) = best_two(&logprobs).context(
-                "the model's log-probabilities are NaN\nhelp: check its weights, and `dtype`",
-            )?;
-            let greedy = prompt.temperature == 0.0;
-            let token = if greedy {
-                best
-            } else {
-                sample(&logprobs, best, prompt.temperature, prompt.top_p, rng.random())
-            };
-            self.first_token.get_or_insert_with(Instant::now);
-            generation.generated_tokens.push(token as u32);
-            generation.logprobs.push(Real(logprobs[token].into()));
-            generation.margins.extend(greedy.then_some(Real(margin.into())));
-            let ended = !prompt.ignore_eos && model.end_tokens().contains(&(token as u32));
-            if ended
-                || generation.prompt_tokens.len() + generation.generated_tokens.len() >= self.length
-            {
-                break;
-            }
-            logprobs = model.predict(&[token as u32], 1)?;
+        let start = Instant::now();
+        let (mut generation, mut waits) = self.answer(0)?;
+        for index in 1..self.prompts.len() {
+            self.model.restart(self.prompts[index].1)?;
+            let (other, wait) = self.answer(index)?;
+            generation.others.push(other);
+            waits += wait;
         }
-        generation.generated_text = model.decode(&generation.generated_tokens)?;
+        self.first_token = Some(start + waits);
+        self.generation = generation;
         Ok(())
     }
 
@@ -158,13 +213,22 @@ impl Workload for GenerateWorkload {
 }
 
 /// The distribution from which each token would be drawn, after the prompt and those before it.
-fn score(model: &mut dyn LanguageModel, Score { prompt_tokens, tokens }: &Score) -> Result<Tensor> {
+fn score(model: &mut dyn LanguageModel, sequence: &Sequence) -> Result<Tensor> {
+    let Sequence { prompt_tokens, tokens } = sequence;
     if tokens.is_empty() || prompt_tokens.is_empty() {
         bail!("there are no tokens to score");
     }
-    model.restart(prompt_tokens.len() + tokens.len())?;
+    let length = prompt_tokens.len() + tokens.len();
+    if length > model.context() {
+        bail!(
+            "there are {length} tokens to score, and the model's context is only {}\n\
+             help: lower `context`",
+            model.context()
+        );
+    }
+    model.restart(length)?;
     let given = [prompt_tokens, &tokens[..tokens.len() - 1]].concat();
-    let logprobs = model.predict(&given, tokens.len())?;
+    let Prediction { logprobs, .. } = model.predict(&given, tokens.len())?;
     let shape = vec![tokens.len(), logprobs.len() / tokens.len()];
     Tensor::from_values(Dtype::Float32, shape, logprobs.into_iter().map(f64::from))
 }

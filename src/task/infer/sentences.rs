@@ -191,7 +191,7 @@ fn read_rows(
         }
         let mut read = |column: &str, takes_numbers: bool| {
             let quoting = settings.quoting.unwrap_or(true);
-            let options = corpus::Options { column, quoting, takes_numbers };
+            let options = corpus::Options { quoting, takes_numbers, ..corpus::Options::of(column) };
             corpus::read_all(&file.path, options, &mut context.warnings)
         };
         let texts: Vec<_> = columns.iter().map(|column| read(column, false)).try_collect()?;

@@ -33,6 +33,7 @@ impl Corpus {
             column: settings.column.as_deref().unwrap_or("text"),
             quoting: settings.quoting.unwrap_or(true),
             takes_numbers: false,
+            keeps_json: false,
         };
         let most = settings.samples.map_or(usize::MAX, usize::from);
         let unwritable = || format!("cannot write in {}", context.folder.display());

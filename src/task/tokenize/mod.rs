@@ -30,7 +30,8 @@ pub const NAME: &str = "tokenize";
 const MB_PER_S: Metric = Metric::rate("mb_per_s", "MB/s");
 const TEXTS_PER_S: Metric = Metric::rate("texts_per_s", "texts/s");
 const TOKENS_PER_S: Metric = Metric::rate("tokens_per_s", "tokens/s");
-const BYTES_PER_TOKEN: Metric = Metric::quality("bytes_per_token", "bytes/token");
+const BYTES_PER_TOKEN: Metric =
+    Metric { range: Metric::POSITIVE, ..Metric::quality("bytes_per_token", "bytes/token") };
 const UNKNOWN_SHARE: Metric =
     Metric { better: Better::Lower, ..Metric::quality("unknown_share", "") };
 const FIRST_PASS: Metric = Metric::rate("first_pass_mb_per_s", "MB/s");
@@ -59,6 +60,7 @@ impl Task for Tokenize {
         throughput: MB_PER_S,
         other_metrics: &[TEXTS_PER_S, TOKENS_PER_S, BYTES_PER_TOKEN, UNKNOWN_SHARE, FIRST_PASS],
         quality_metrics: &[],
+        curves: &[],
         default_counts: Counts::FEW,
         needs_signature: false,
     };

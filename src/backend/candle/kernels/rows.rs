@@ -115,7 +115,8 @@ pub fn softmax(row: &mut [f32]) {
     );
 }
 
-pub fn log_softmax(row: &mut [f32]) {
+/// Returns what it took from each logit.
+pub fn log_softmax(row: &mut [f32]) -> f32 {
     vectorised(
         #[inline(always)]
         || {
@@ -131,8 +132,9 @@ pub fn log_softmax(row: &mut [f32]) {
             }
             let total = total.ln() as f32;
             row.iter_mut().for_each(|value| *value = *value - most - total);
+            most + total
         },
-    );
+    )
 }
 
 /// Normalises each row of `x`, which are as long as `weight`.
@@ -160,6 +162,20 @@ pub fn swiglu(out: &mut [f32], gate: &[f32], up: &[f32]) {
         || {
             for (out, (gate, up)) in out.iter_mut().zip(gate.iter().zip(up)) {
                 *out = gate / (1.0 + exp(-gate)) * up;
+            }
+        },
+    );
+}
+
+/// `gelu(gate) × up`, with the GELU that is approximated by tanh. That equals a sigmoid.
+pub fn geglu(out: &mut [f32], gate: &[f32], up: &[f32]) {
+    const TWICE_SQRT_2_OVER_PI: f32 = 1.595_769_2;
+    vectorised(
+        #[inline(always)]
+        || {
+            for (out, (gate, up)) in out.iter_mut().zip(gate.iter().zip(up)) {
+                let inner = TWICE_SQRT_2_OVER_PI * (gate + 0.044_715 * gate * gate * gate);
+                *out = gate / (1.0 + exp(-inner)) * up;
             }
         },
     );
@@ -204,11 +220,12 @@ mod tests {
                 &|row| layer_norm(row, &vec![1.0; length], &vec![1.0; length], 0.5),
                 ops::layer_norm_slow(&tensor, &ones, &ones, 0.5)
             ));
-            assert!(agrees(&|row| log_softmax(row), ops::log_softmax(&tensor, 0)));
+            assert!(agrees(&|row| _ = log_softmax(row), ops::log_softmax(&tensor, 0)));
             assert!(agrees(
                 &|row| swiglu(row, &x, &x),
                 tensor.silu().and_then(|gate| gate * &tensor)
             ));
+            assert!(agrees(&|row| geglu(row, &x, &vec![1.0; length]), tensor.gelu()));
             assert!(agrees(
                 &|row| *row = rms_norm(&x, &x, 0.5),
                 ops::rms_norm_slow(&tensor, &tensor, 0.5)

@@ -15,14 +15,15 @@ use serde::Serialize;
 use serde_json::json;
 use serde_json::ser::{Formatter, PrettyFormatter, Serializer};
 
+use crate::input::corpus::Message;
 use crate::value::Table;
 
 /// Templates get no clock, so that the prompt is the same tomorrow. This is the date on which
 /// Llama 3's templates fall back.
 const TODAY: Option<NaiveDate> = NaiveDate::from_ymd_opt(2024, 7, 26);
 
-/// Writes a prompt as a user's message. `special_tokens` has texts by names such as `bos_token`.
-pub fn render(template: &str, special_tokens: &Table, prompt: &str) -> Result<String> {
+/// Writes a chat, up to where the assistant answers. `special_tokens` has texts by names such as `bos_token`.
+pub fn render(template: &str, special_tokens: &Table, messages: &[Message]) -> Result<String> {
     let syntax = SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?;
     let mut environment = Environment::new();
     environment.set_syntax(syntax);
@@ -33,7 +34,7 @@ pub fn render(template: &str, special_tokens: &Table, prompt: &str) -> Result<St
     environment.add_filter("tojson", tojson);
 
     let mut variables = json!({
-        "messages": [{ "role": "user", "content": prompt }],
+        "messages": messages,
         "add_generation_prompt": true,
         "tools": null,
         "documents": null,
@@ -134,7 +135,10 @@ mod tests {
             ("{{ strftime_now('%d %b %Y, %A') }}", "26 Jul 2024, Friday"),
             ("{{ pad_token }}{{ documents is none }}", "<pad>True"),
         ] {
-            assert_eq!(render(template, &tokens, "2 < 3, Zoë's").unwrap(), expected);
+            assert_eq!(
+                render(template, &tokens, &[Message::of_user("2 < 3, Zoë's")]).unwrap(),
+                expected
+            );
         }
     }
 }

@@ -1,26 +1,45 @@
-//! A model's sizes and positions, from `config.json`. What is not implemented is refused by name.
+//! A model's sizes, and a plan for each of its layers, from `config.json`. Start at [`Config`].
 
-use anyhow::{Result, anyhow, bail, ensure};
+use std::num::NonZeroUsize;
+
+use anyhow::{Result, bail};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::config_keys::not_implemented;
+use super::family::{Family, LayerPlan};
 use super::rope::Rope;
+
+const MOST_LAYERS: usize = 4096;
+
+/// Gemma's two kinds of layer, in the order of its `attentions`.
+const LAYER_TYPES: [&str; 2] = ["full_attention", "sliding_attention"];
 
 /// The sizes and settings of a model, checked to fit together.
 pub struct Config {
+    pub family: Family,
     pub vocabulary: usize,
     pub width: usize,
     pub inner_width: usize,
-    pub layers: usize,
+    pub layers: Vec<LayerPlan>,
+    /// The first is that of the layers which see furthest.
+    pub attentions: Vec<Attention>,
     pub heads: usize,
     pub kv_heads: usize,
     pub head_width: usize,
     pub epsilon: f32,
     pub context: usize,
-    /// How many positions a token sees, itself included.
-    pub window: usize,
+    /// What the embedding's rows, and the queries, are multiplied by.
+    pub embedding_scale: f32,
+    pub query_scale: f32,
     /// Whether the embedding is also the output matrix.
     pub tied: bool,
+}
+
+/// How some of the layers attend.
+pub struct Attention {
+    /// How many positions a token sees, itself included.
+    pub window: usize,
     pub rope: Rope,
 }
 
@@ -40,98 +59,112 @@ struct WireConfig {
     tie_word_embeddings: bool,
 }
 
-/// Whether a config's value switches something on.
-pub fn is_set(value: &Value) -> bool {
-    match value {
-        Value::Null | Value::Bool(false) => false,
-        Value::Array(list) => !list.is_empty(),
-        Value::Object(table) => !table.is_empty(),
-        _ => true,
-    }
-}
-
-/// The keys of a config that switch something on, with their values.
-pub fn set_keys(config: &Value) -> impl Iterator<Item = (&String, &Value)> {
-    config.as_object().into_iter().flatten().filter(|(_, value)| is_set(value))
-}
-
-/// The error for a setting that this backend cannot follow.
-pub fn not_implemented(key: &str, value: &Value) -> anyhow::Error {
-    anyhow!(
-        "`{key}` = {value} is not implemented\n\
-         help: measure it with specs/workers/transformers_worker.py"
-    )
+/// What only Gemma's has.
+#[derive(Deserialize)]
+struct WireGemma {
+    query_pre_attn_scalar: f32,
+    sliding_window: NonZeroUsize,
+    sliding_window_pattern: NonZeroUsize,
+    layer_types: Option<Vec<String>>,
 }
 
 impl Config {
     /// Reads the content of a `config.json`, in any of the layouts that transformers has used.
-    pub fn new(json: &Value) -> Result<Self> {
-        let family = json["model_type"]
-            .as_str()
-            .filter(|name| crate::backend::candle::ARCHITECTURES.contains(name));
-        let family = family.ok_or_else(|| not_implemented("model_type", &json["model_type"]))?;
-        check_implemented(json)?;
-        let written: WireConfig = serde_path_to_error::deserialize(json)?;
-        let heads = written.num_attention_heads;
-        let kv_heads = written.num_key_value_heads.unwrap_or(heads);
-        let head_width = written.head_dim.or(written.hidden_size.checked_div(heads)).unwrap_or(0);
+    pub fn new(given: &Value) -> Result<Self> {
+        let family = given["model_type"].as_str().and_then(Family::named);
+        let family = family.ok_or_else(|| not_implemented("model_type", &given["model_type"]))?;
+        let mut json = family.defaults();
+        for (key, value) in given.as_object().into_iter().flatten() {
+            json[key] = value.clone();
+        }
+        let written: WireConfig = serde_path_to_error::deserialize(&json)?;
+        let [heads, kv_heads, head_width] = written.heads()?;
+        let rope = |json: &Value| Rope::new(json, head_width, written.max_position_embeddings);
+        let mut config = Self {
+            family,
+            vocabulary: written.vocab_size,
+            width: written.hidden_size,
+            inner_width: written.intermediate_size,
+            layers: vec![family.layer(0); written.num_hidden_layers],
+            attentions: Vec::new(),
+            heads,
+            kv_heads,
+            head_width,
+            epsilon: written.rms_norm_eps.unwrap_or(1e-6),
+            context: written.max_position_embeddings,
+            embedding_scale: 1.0,
+            query_scale: (head_width as f32).sqrt().recip(),
+            tied: written.tie_word_embeddings,
+        };
+        if family == Family::Gemma3 {
+            config.follow_gemma(&json, rope)?;
+        } else {
+            let window = json["sliding_window"].as_u64().filter(|&window| window > 0);
+            let window = window.filter(|_| family == Family::Mistral);
+            let window = window.map_or(usize::MAX, |window| window as usize);
+            config.attentions.push(Attention { window, rope: rope(&json)? });
+        }
+        config.context = config.context.max(config.attentions[0].rope.stretched_context);
+        Ok(config)
+    }
+
+    /// Most of Gemma's layers see only a window, and rotate by angles of their own.
+    fn follow_gemma(&mut self, json: &Value, rope: impl Fn(&Value) -> Result<Rope>) -> Result<()> {
+        let gemma: WireGemma = serde_path_to_error::deserialize(json)?;
+        self.embedding_scale = (self.width as f32).sqrt();
+        self.query_scale = gemma.query_pre_attn_scalar.sqrt().recip();
+
+        let [of_full, of_sliding] = LAYER_TYPES.map(|kind| &json["rope_parameters"][kind]);
+        let full = json!({
+            "rope_theta": json["rope_theta"],
+            "rope_scaling": json["rope_scaling"],
+            "rope_parameters": of_full,
+        });
+        let sliding =
+            json!({ "rope_theta": json["rope_local_base_freq"], "rope_parameters": of_sliding });
+        self.attentions = vec![
+            Attention { window: usize::MAX, rope: rope(&full)? },
+            Attention { window: gemma.sliding_window.get(), rope: rope(&sliding)? },
+        ];
+        for (index, layer) in self.layers.iter_mut().enumerate() {
+            layer.attention = match &gemma.layer_types {
+                Some(types) => {
+                    let own = types.get(index).map(String::as_str);
+                    let position = LAYER_TYPES.iter().position(|&kind| Some(kind) == own);
+                    position.ok_or_else(|| not_implemented("layer_types", &json["layer_types"]))?
+                }
+                None => usize::from((index + 1) % gemma.sliding_window_pattern != 0),
+            };
+        }
+        Ok(())
+    }
+}
+
+impl WireConfig {
+    /// Checks the sizes. Returns the heads of queries, those of keys and values, and their width.
+    fn heads(&self) -> Result<[usize; 3]> {
+        let heads = self.num_attention_heads;
+        let kv_heads = self.num_key_value_heads.unwrap_or(heads);
+        let head_width = self.head_dim.or(self.hidden_size.checked_div(heads)).unwrap_or(0);
         let sizes = [
-            written.vocab_size,
-            written.hidden_size,
-            written.intermediate_size,
-            written.num_hidden_layers,
+            self.vocab_size,
+            self.hidden_size,
+            self.intermediate_size,
             heads,
             kv_heads,
             head_width,
         ];
         if sizes.iter().any(|size| !(1..1 << 24).contains(size))
+            || !(1..=MOST_LAYERS).contains(&self.num_hidden_layers)
             || !heads.is_multiple_of(kv_heads)
             || !head_width.is_multiple_of(2)
         {
             bail!(
-                "its sizes do not fit together: {heads} heads of {head_width}, \
-                 over {kv_heads} for keys and values"
+                "its sizes do not fit together: {} layers with {heads} heads of {head_width}, \
+                 over {kv_heads} for keys and values",
+                self.num_hidden_layers
             );
         }
-        let window = match (family, json.get("sliding_window")) {
-            ("mistral", None) => Some(4096),
-            ("mistral", Some(window)) => window.as_u64().filter(|&window| window > 0),
-            _ => None,
-        };
-        let rope = Rope::new(json, head_width, written.max_position_embeddings)?;
-        Ok(Self {
-            vocabulary: written.vocab_size,
-            width: written.hidden_size,
-            inner_width: written.intermediate_size,
-            layers: written.num_hidden_layers,
-            heads,
-            kv_heads,
-            head_width,
-            epsilon: written.rms_norm_eps.unwrap_or(1e-6),
-            context: written.max_position_embeddings.max(rope.stretched_context),
-            window: window.map_or(usize::MAX, |window| window as usize),
-            tied: written.tie_word_embeddings,
-            rope,
-        })
+        Ok([heads, kv_heads, head_width])
     }
-}
-
-fn check_implemented(json: &Value) -> Result<()> {
-    for (key, value) in set_keys(json) {
-        let implemented = match key.as_str() {
-            "hidden_act" => value == "silu" || value == "swish",
-            "architectures" => all_strings(value, |name| name.ends_with("ForCausalLM")),
-            "layer_types" => all_strings(value, |kind| kind == "full_attention"),
-            "partial_rotary_factor" => value.as_f64() == Some(1.0),
-            "quantization_config" | "use_sliding_window" | "rope_interleaved" => false,
-            _ => true,
-        };
-        ensure!(implemented, not_implemented(key, value));
-    }
-    Ok(())
-}
-
-/// Whether every entry of a list is a string that `accepts` takes.
-fn all_strings(list: &Value, accepts: fn(&str) -> bool) -> bool {
-    list.as_array().into_iter().flatten().all(|entry| entry.as_str().is_some_and(accepts))
 }

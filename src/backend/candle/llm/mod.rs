@@ -1,30 +1,41 @@
-//! Language models of the Llama family and Qwen2. Start at [`Llm`].
+//! Language models: Llama and the families that are built like it. Start at [`Llm`].
 
 mod chat;
 mod config;
+mod config_keys;
+mod family;
 mod gguf;
+mod layer;
+mod linear;
 mod lora;
 mod rope;
 mod source;
 mod stock;
 mod text;
 mod tuned;
+mod usage;
 mod weights;
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
-use candle_core::quantized::GgmlDType as Kind;
-use candle_core::{Device, Tensor};
+use anyhow::{Result, anyhow, bail};
+use candle_core::Device;
 
-use super::kernels::{Isa, rows};
-use super::matrix::{Matrix, Place, floats};
-use super::{DeviceName, FloatType, Quantize, Variant, cuda};
+use super::kernels::rows;
+use super::kind::Kind;
+use super::matrix::{Matrix, Place};
+use super::model_files::other_backend_help;
+use super::{DeviceName, FloatType, Quantize, Variant, WRITTEN_PATH, cuda};
 use crate::backend::Loaded;
-use crate::task::generate::{self, LanguageModel};
+use crate::input::corpus::Message;
+use crate::task::generate::{self, LanguageModel, Prediction};
 use crate::value::{Runtime, Setup};
 use config::Config;
+use config_keys::NotImplemented;
+use layer::{Hook, Layer, Operations};
 use source::Source;
+use stock::Stock;
+use tuned::Tuned;
 use weights::{Reader, Storage};
 
 /// A long prompt goes through in parts of this many tokens, which bounds its activations.
@@ -35,18 +46,14 @@ pub fn load(setup: &Setup) -> Result<Loaded> {
     let variant: Variant = setup.options()?;
     let gpu = (variant.device == DeviceName::Cuda).then(cuda::device).transpose()?;
     let file = |name: &str| setup.files.get(name).map(|path| path.as_path());
-    let (model, notes) =
-        Llm::open(setup.file("path")?, file("tokenizer"), file("lora"), &variant, gpu)?;
-    Ok((generate::engine(model), Runtime { notes, ..Runtime::of("candle", super::CANDLE_VERSION) }))
-}
-
-/// The tokens that one pass through the layers adds.
-struct Step {
-    /// The position of the first token.
-    start: usize,
-    tokens: usize,
-    cos: Vec<f32>,
-    sin: Vec<f32>,
+    match Llm::open(setup.file("path")?, file("tokenizer"), file("lora"), &variant, gpu) {
+        Ok((model, runtime)) => Ok((generate::engine(model), runtime)),
+        Err(error) if error.is::<NotImplemented>() => {
+            let path = setup.options.get(WRITTEN_PATH).and_then(|path| path.as_str());
+            Err(anyhow!("{error:#}\n{}", other_backend_help(path.unwrap_or_default())))
+        }
+        Err(error) => Err(error),
+    }
 }
 
 struct Llm {
@@ -55,8 +62,8 @@ struct Llm {
     embedding: Matrix,
     /// The layers, in order: those on our kernels come before those on candle's, and those
     /// on the CPU before those on the GPU.
-    tuned: Vec<tuned::Layer>,
-    stock: Vec<stock::Layer>,
+    tuned: Vec<Layer<Tuned>>,
+    stock: Vec<Layer<Stock>>,
     norm: Vec<f32>,
     /// The output matrix, or `None` where the embedding serves as that too.
     head: Option<Matrix>,
@@ -65,15 +72,15 @@ struct Llm {
 }
 
 impl Llm {
-    /// Reads the model, and returns it with the notes for its report.
+    /// Reads the model, and returns it with what its report should say.
     fn open(
         path: &Path,
         tokenizer: Option<&Path>,
         lora: Option<&Path>,
         variant: &Variant,
         gpu: Option<Device>,
-    ) -> Result<(Self, Vec<String>)> {
-        let Source { config, weights, text, interleaved, mut notes } = if path.is_dir() {
+    ) -> Result<(Self, Runtime)> {
+        let Source { config, weights, text, conventions, notes } = if path.is_dir() {
             source::read_folder(path, tokenizer)?
         } else {
             gguf::read(path, tokenizer)?
@@ -85,13 +92,14 @@ impl Llm {
             quantize: variant.quantize.map(quantised_kind),
         };
         let adapter = lora.map(lora::Adapter::open).transpose()?;
-        let mut reader = Reader::new(&config, weights, adapter, interleaved, storage);
+        let mut reader = Reader::new(&config, weights, adapter, conventions, storage);
 
+        let layers = config.layers.len();
         let gpu_layers = match gpu {
-            Some(_) => variant.gpu_layers.map_or(config.layers, usize::from).min(config.layers),
+            Some(_) => variant.gpu_layers.map_or(layers, usize::from).min(layers),
             None => 0,
         };
-        let cpu_layers = config.layers - gpu_layers;
+        let cpu_layers = layers - gpu_layers;
         let place = |layer: usize| match &gpu {
             Some(device) if layer >= cpu_layers => Place::Stock(device.clone()),
             _ => Place::cpu(),
@@ -100,45 +108,59 @@ impl Llm {
         let (embedding, head) = reader.embedding_and_head(&place(0))?;
         let mut tuned = Vec::new();
         let mut stock = Vec::new();
-        for index in 0..config.layers {
+        for (index, &plan) in config.layers.iter().enumerate() {
             let weights = reader.layer(index, &place(index))?;
             match place(index) {
-                Place::Tuned(isa) => tuned.push(tuned::Layer::new(isa, weights)),
-                Place::Stock(device) => stock.push(stock::Layer::new(&device, weights)?),
+                Place::Tuned(isa) => tuned.push(Layer::new(Tuned::new(isa), index, plan, weights)?),
+                Place::Stock(device) => {
+                    stock.push(Layer::new(Stock::new(device), index, plan, weights)?);
+                }
             }
         }
-        let norm = reader.norm("model.norm")?;
+        let norm = reader.norm("model.norm", config.width)?;
 
-        notes.extend(reader.finish()?);
-        if cpu_layers > 0 {
-            notes.push(format!("the CPU's work ran on {}", Isa::describe(Isa::best())));
-        }
+        let mut runtime = Runtime { notes, ..Runtime::of("candle", super::CANDLE_VERSION) };
+        reader.finish(&mut runtime)?;
         if gpu.is_some() {
-            notes.push(format!("{gpu_layers} of {} layers ran on the GPU", config.layers));
+            runtime.notes.push(format!("{gpu_layers} of {layers} layers ran on the GPU"));
         }
-        Ok((Self { config, text, embedding, tuned, stock, norm, head, position: 0 }, notes))
+        Ok((Self { config, text, embedding, tuned, stock, norm, head, position: 0 }, runtime))
     }
 
-    /// Runs the tokens through every layer, and returns the last layer's output for each.
-    fn hidden(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
-        let (cos, sin) = self.config.rope.angles(self.position..self.position + tokens.len());
-        let step = Step { start: self.position, tokens: tokens.len(), cos, sin };
-        self.position += tokens.len();
-        let mut x = self.embedding.rows(tokens)?;
-        for layer in &mut self.tuned {
-            layer.forward(&mut x, &step, &self.config)?;
-        }
-        for layers in self.stock.chunk_by(|a, b| a.device().same_device(b.device())) {
-            let device = layers[0].device();
-            let positions = stock::Positions::new(&step, &self.config, device)?;
-            let mut on_device = Tensor::from_vec(x, (tokens.len(), self.config.width), device)?;
-            for layer in layers {
-                on_device = layer.forward(&on_device, &positions, &self.config)?;
+    /// Runs more tokens through every layer, and returns the last layer's output for the `last` ones.
+    fn hidden(&mut self, tokens: &[u32], last: usize, mut hook: Option<Hook>) -> Result<Vec<f32>> {
+        let Self { config, position, .. } = self;
+        let on_one_device = |one: &Layer<Stock>, other: &Layer<Stock>| {
+            one.operations.device.same_device(&other.operations.device)
+        };
+        let mut hidden = Vec::new();
+        for part in tokens.chunks(PREFILL_TOKENS) {
+            let mut x = self.embedding.rows(part)?;
+            for value in &mut x {
+                *value *= config.embedding_scale;
             }
-            // Copying the result back waits for the device.
-            x = floats(&on_device)?;
+            x = layer::run(&mut self.tuned, x, *position, config, &mut hook)?;
+            for layers in self.stock.chunk_by_mut(on_one_device) {
+                x = layer::run(layers, x, *position, config, &mut hook)?;
+            }
+            *position += part.len();
+            hidden.extend(x);
+            hidden.drain(..hidden.len().saturating_sub(last * config.width));
         }
-        Ok(x)
+        Ok(hidden)
+    }
+
+    /// Runs the latest tokens again, to find the first layer whose output is not finite.
+    fn first_broken_layer(&mut self, tokens: &[u32]) -> Result<Option<usize>> {
+        let mut broken = None;
+        let mut note = |index: usize, output: &[f32]| {
+            if output.iter().any(|value| !value.is_finite()) {
+                broken.get_or_insert(index);
+            }
+        };
+        self.position -= tokens.len();
+        self.hidden(tokens, 0, Some(&mut note))?;
+        Ok(broken)
     }
 }
 
@@ -158,8 +180,16 @@ fn quantised_kind(quantize: Quantize) -> Kind {
 }
 
 impl LanguageModel for Llm {
-    fn encode(&self, prompt: &str, chat: bool) -> Result<Vec<u32>> {
-        self.text.encode(prompt, chat)
+    fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
+        self.text.encode(prompt)
+    }
+
+    fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        self.text.encode_chat(messages)
+    }
+
+    fn encode_literally(&mut self, text: &str) -> Result<Vec<u32>> {
+        self.text.encode_literally(text)
     }
 
     fn decode(&self, tokens: &[u32]) -> Result<String> {
@@ -177,37 +207,42 @@ impl LanguageModel for Llm {
     fn restart(&mut self, positions: usize) -> Result<()> {
         self.position = 0;
         for layer in &mut self.tuned {
-            layer.reserve(&self.config, positions);
+            layer.operations.reserve(&self.config, positions)?;
         }
         for layer in &mut self.stock {
-            layer.reserve(&self.config, positions)?;
+            layer.operations.reserve(&self.config, positions)?;
         }
         Ok(())
     }
 
-    fn predict(&mut self, tokens: &[u32], last: usize) -> Result<Vec<f32>> {
-        let Config { vocabulary, width, epsilon, .. } = self.config;
+    fn predict(&mut self, tokens: &[u32], last: usize) -> Result<Prediction> {
+        let Config { vocabulary, epsilon, .. } = self.config;
         if let Some(token) = tokens.iter().find(|&&token| token as usize >= vocabulary) {
             bail!(
                 "the token {token} is outside the model's vocabulary of {vocabulary}\n\
                  help: use the model's own tokenizer"
             );
         }
-        let mut hidden = Vec::new();
-        for part in tokens.chunks(PREFILL_TOKENS) {
-            hidden.extend(self.hidden(part)?);
-            hidden.drain(..hidden.len().saturating_sub(last * width));
-        }
+        let hidden = self.hidden(tokens, last, None)?;
         let head = self.head.as_ref().unwrap_or(&self.embedding);
-        let mut logits = head.apply(&rows::rms_norm(&hidden, &self.norm, epsilon))?;
-        for row in logits.chunks_exact_mut(vocabulary) {
-            rows::log_softmax(row);
+        let mut logprobs = head.apply(&rows::rms_norm(&hidden, &self.norm, epsilon))?;
+        let mut normaliser = 0.0;
+        for row in logprobs.chunks_exact_mut(vocabulary) {
+            normaliser = rows::log_softmax(row);
         }
-        Ok(logits)
+        if !normaliser.is_finite()
+            && let Some(layer) = self.first_broken_layer(tokens)?
+        {
+            bail!(
+                "the model's log-probabilities are NaN, from the output of layer {layer} on\n\
+                 help: check its weights, and `dtype`"
+            );
+        }
+        Ok(Prediction { logprobs, normaliser })
     }
 
     fn peak_device_bytes(&self) -> Option<u64> {
-        let uses_gpu = self.stock.last().is_some_and(|layer| layer.device().is_cuda());
+        let uses_gpu = self.stock.last().is_some_and(|layer| layer.operations.device.is_cuda());
         if uses_gpu { cuda::peak_bytes() } else { None }
     }
 }
@@ -215,27 +250,35 @@ impl LanguageModel for Llm {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::backend::candle::kernels::Isa;
 
     /// The CPU stands in for the GPU, so offloaded layers run the code that a GPU would.
     #[test]
     fn any_number_of_offloaded_layers_gives_transformers_log_probabilities() {
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/llm");
-        let cases = source::read_json(&fixtures.join("expected.json")).unwrap();
-        for (name, layers) in [("llama", 1), ("llama", 2), ("qwen2", 1), ("qwen2", 9)] {
+        let mut cases = source::read_json(&fixtures.join("expected.json")).unwrap();
+        cases["gemma3"] =
+            source::read_json(&fixtures.join("families.json")).unwrap()["gemma3"].take();
+        for (name, layers) in
+            [("llama", 1), ("llama", 2), ("qwen2", 1), ("qwen2", 9), ("gemma3", 1)]
+        {
             let case = &cases[name];
             let variant = Variant { gpu_layers: layers.try_into().ok(), ..Variant::default() };
             let path = fixtures.join(case["model"].as_str().unwrap());
             let tokenizer = fixtures.join("tokenizer/tokenizer.json");
-            let (mut model, notes) =
+            let (mut model, runtime) =
                 Llm::open(&path, Some(&tokenizer), None, &variant, Some(Device::Cpu)).unwrap();
             let ids = |key: &str| serde_json::from_value::<Vec<u32>>(case[key].clone()).unwrap();
 
-            assert!(notes.contains(&format!("{} of 2 layers ran on the GPU", layers.min(2))));
-            assert_eq!(model.tuned.len(), Isa::best().map_or(0, |_| 2 - layers.min(2)));
+            let all = model.config.layers.len();
+            let note = format!("{} of {all} layers ran on the GPU", layers.min(all));
+            assert!(runtime.notes.contains(&note));
+            assert_eq!(model.tuned.len(), Isa::best().map_or(0, |_| all - layers.min(all)));
             model.restart(256).unwrap();
             let mut next = ids("prompt_tokens");
             for (step, token) in ids("generated_tokens").into_iter().enumerate() {
-                let candidate = f64::from(model.predict(&next, 1).unwrap()[token as usize]);
+                let candidate =
+                    f64::from(model.predict(&next, 1).unwrap().logprobs[token as usize]);
                 let reference = case["logprobs"][step].as_f64().unwrap();
                 assert!((candidate - reference).abs() < 1e-3);
                 next = vec![token];

@@ -6,7 +6,7 @@ use std::ops::Range;
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use super::config::not_implemented;
+use super::config_keys::not_implemented;
 
 /// The angles by which a model rotates its queries and keys.
 pub struct Rope {

@@ -9,10 +9,12 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::config::{Config, set_keys};
+use super::config::Config;
+use super::config_keys::{self, set_keys};
+use super::family::Family;
 use super::text::Text;
 use crate::backend::candle::archive::Archive;
-use crate::backend::candle::{SHARD_INDEX, WHOLE_WEIGHTS};
+use crate::backend::candle::model_files::{SHARD_INDEX, WHOLE_WEIGHTS};
 use crate::files;
 
 /// What either format of model comes down to.
@@ -21,10 +23,18 @@ pub struct Source {
     /// The tensors, under Hugging Face's names.
     pub weights: Archive,
     pub text: Text,
-    /// Whether the rows of queries and keys are ordered for rotating neighbours, not halves.
-    pub interleaved: bool,
+    pub conventions: Conventions,
     /// For the report.
     pub notes: Vec<String>,
+}
+
+/// Where formats differ in how they hold the same weights.
+#[derive(Clone, Copy, Default)]
+pub struct Conventions {
+    /// Whether the rows of queries and keys are ordered for rotating neighbours, not halves.
+    pub is_interleaved: bool,
+    /// What must be added to a normalisation's weights.
+    pub norm_offset: f32,
 }
 
 /// Reads a JSON file, and names it in any error.
@@ -37,8 +47,14 @@ pub fn read_json(path: &Path) -> Result<Value> {
 pub fn read_folder(folder: &Path, tokenizer: Option<&Path>) -> Result<Source> {
     let config_path = folder.join("config.json");
     let json = read_json(&config_path)?;
-    let mut config = Config::new(&json).with_context(|| config_path.display().to_string())?;
-    let weights = open_weights(folder)?;
+    let of_text = text_config(&json);
+    let place = || config_path.display().to_string();
+    let mut config = Config::new(&of_text).with_context(place)?;
+    let unknown_keys = config_keys::check(&of_text, config.family).with_context(place)?;
+    let mut weights = open_weights(folder)?;
+    if json["text_config"].is_object() {
+        weights.rename(text_tensor_name);
+    }
     // As in transformers, a head that was saved is used, whatever the config says.
     if weights.entry("lm_head.weight").is_some() {
         config.tied = false;
@@ -54,8 +70,26 @@ pub fn read_folder(folder: &Path, tokenizer: Option<&Path>) -> Result<Source> {
         special_tokens: token_texts(&special_tokens).chain(token_texts(&settings)).collect(),
         end_tokens: end_tokens(&json).chain(end_tokens(&generation)).collect(),
     };
-    let notes = Vec::from_iter(unapplied_settings_note(&generation));
-    Ok(Source { config, weights, text, interleaved: false, notes })
+    let notes = unknown_keys.into_iter().chain(unapplied_settings_note(&generation)).collect();
+    let norm_offset = if config.family == Family::Gemma3 { 1.0 } else { 0.0 };
+    let conventions = Conventions { is_interleaved: false, norm_offset };
+    Ok(Source { config, weights, text, conventions, notes })
+}
+
+/// A model that takes pictures too has its language model's config inside its own.
+fn text_config(json: &Value) -> Value {
+    let Value::Object(inner) = &json["text_config"] else { return json.clone() };
+    let mut inner = inner.clone();
+    for key in ["model_type", "quantization_config"] {
+        inner.insert(key.into(), json[key].clone());
+    }
+    inner.into()
+}
+
+/// The name that a tensor of such a model would have in the language model alone, if it is of that.
+fn text_tensor_name(name: &str) -> Option<String> {
+    let is_for_pictures = name.contains("vision_tower.") || name.contains("multi_modal_projector.");
+    (!is_for_pictures).then(|| name.replacen("language_model.", "", 1))
 }
 
 /// A file that is absent reads as `null`.

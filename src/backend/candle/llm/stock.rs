@@ -1,16 +1,17 @@
-//! A decoder layer in candle's own operations, for a GPU and for CPUs that have no tuned kernels.
+//! A layer's operations in candle's own, for a GPU and for CPUs that have no tuned kernels.
 
 use anyhow::{Context, Result};
 use candle_core::{DType, Device, Tensor};
 use candle_nn::{ops, rotary_emb};
 
-use super::Step;
 use super::config::Config;
-use super::weights::LayerWeights;
+use super::family::Activation;
+use super::layer::{Operations, Step};
+use super::linear::Linear;
+use crate::backend::candle::matrix::floats;
 
-pub struct Layer {
-    weights: LayerWeights,
-    norms: [Tensor; 2],
+pub struct Stock {
+    pub device: Device,
     /// Keys and values, each `[kv_heads, positions, head_width]`.
     cache: Option<[Tensor; 2]>,
 }
@@ -24,91 +25,116 @@ pub struct Positions {
     mask: Tensor,
 }
 
-impl Positions {
-    pub fn new(step: &Step, config: &Config, device: &Device) -> Result<Self> {
-        let known = step.start + step.tokens;
-        let row = |own: usize| {
-            (0..known).map(move |other| {
-                if other <= own && own - other < config.window { 0.0 } else { f32::NEG_INFINITY }
-            })
-        };
-        let angles = |values: &[f32]| {
-            Tensor::from_slice(values, (step.tokens, config.head_width / 2), device)
-        };
-        let mask = Tensor::from_iter((step.start..known).flat_map(row), device)?
-            .reshape((step.tokens, known))?;
-        Ok(Self { start: step.start, cos: angles(&step.cos)?, sin: angles(&step.sin)?, mask })
+impl Stock {
+    pub fn new(device: Device) -> Self {
+        Self { device, cache: None }
     }
 }
 
-impl Layer {
-    pub fn new(device: &Device, weights: LayerWeights) -> Result<Self> {
-        let norms = [
-            Tensor::new(&weights.attention_norm[..], device)?,
-            Tensor::new(&weights.mlp_norm[..], device)?,
-        ];
-        Ok(Self { weights, norms, cache: None })
+/// The queries, keys and values, each `[tokens, heads, head_width]`.
+fn split_heads(projected: &Tensor, config: &Config) -> Result<[Tensor; 3]> {
+    let Config { heads, kv_heads, head_width, .. } = *config;
+    let by_head = projected.reshape(((), heads + 2 * kv_heads, head_width))?;
+    let part = |first: usize, count: usize| by_head.narrow(1, first, count);
+    Ok([part(0, heads)?, part(heads, kv_heads)?, part(heads + kv_heads, kv_heads)?])
+}
+
+impl Operations for Stock {
+    type Rows = Tensor;
+    type Norm = Tensor;
+    type Positions = Positions;
+
+    fn to_rows(&self, values: Vec<f32>, width: usize) -> Result<Tensor> {
+        let tokens = values.len() / width;
+        Ok(Tensor::from_vec(values, (tokens, width), &self.device)?)
     }
 
-    pub fn device(&self) -> &Device {
-        self.norms[0].device()
+    fn to_floats(rows: &Tensor) -> Result<Vec<f32>> {
+        floats(rows)
     }
 
-    pub fn reserve(&mut self, config: &Config, positions: usize) -> Result<()> {
+    fn to_norm(&self, weights: Vec<f32>) -> Result<Tensor> {
+        Ok(Tensor::new(weights, &self.device)?)
+    }
+
+    fn positions(&self, step: Step, config: &Config) -> Result<Positions> {
+        let Step { start, tokens, window, cos, sin } = step;
+        let known = start + tokens;
+        let row = |own: usize| {
+            let is_seen = move |other: usize| other <= own && own - other < window;
+            (0..known).map(move |other| if is_seen(other) { 0.0 } else { f32::NEG_INFINITY })
+        };
+        Ok(Positions {
+            start,
+            cos: self.to_rows(cos, config.head_width / 2)?,
+            sin: self.to_rows(sin, config.head_width / 2)?,
+            mask: self.to_rows((start..known).flat_map(row).collect(), known)?,
+        })
+    }
+
+    fn reserve(&mut self, config: &Config, positions: usize) -> Result<()> {
         if self.cache.as_ref().is_none_or(|[keys, _]| keys.dims()[1] < positions) {
-            let zeros = || {
-                Tensor::zeros(
-                    (config.kv_heads, positions, config.head_width),
-                    DType::F32,
-                    self.device(),
-                )
-            };
+            let shape = (config.kv_heads, positions, config.head_width);
+            let zeros = || Tensor::zeros(shape, DType::F32, &self.device);
             self.cache = Some([zeros()?, zeros()?]);
         }
         Ok(())
     }
 
-    pub fn forward(&self, x: &Tensor, positions: &Positions, config: &Config) -> Result<Tensor> {
-        let projected = self.weights.query_key_value.forward(&ops::rms_norm(
-            x,
-            &self.norms[0],
-            config.epsilon,
-        )?)?;
-        let x = (x + self.weights.output.forward(&self.attend(&projected, positions, config)?)?)?;
-        let both =
-            self.weights.gate_up.forward(&ops::rms_norm(&x, &self.norms[1], config.epsilon)?)?;
-        let half = |index: usize| both.narrow(1, index * config.inner_width, config.inner_width);
-        Ok((&x + self.weights.down.forward(&(half(0)?.silu()? * half(1)?)?)?)?)
+    fn add(x: Tensor, other: &Tensor) -> Result<Tensor> {
+        Ok((x + other)?)
     }
 
-    fn attend(&self, projected: &Tensor, positions: &Positions, config: &Config) -> Result<Tensor> {
-        let Config { heads, kv_heads, head_width, .. } = *config;
-        let (tokens, known) = positions.mask.dims2()?;
-        let by_head =
-            projected.reshape((tokens, heads + 2 * kv_heads, head_width))?.transpose(0, 1)?;
-        let part = |first: usize, count: usize| by_head.narrow(0, first, count)?.force_contiguous();
-        let rotated = |heads: Tensor| {
-            rotary_emb::rope(&heads.unsqueeze(0)?, &positions.cos, &positions.sin)?.squeeze(0)
-        };
-        let [keys, values] = self.cache.as_ref().context("the cache has no room")?;
-        keys.slice_set(&rotated(part(heads, kv_heads)?)?, 1, positions.start)?;
-        values.slice_set(&part(heads + kv_heads, kv_heads)?, 1, positions.start)?;
+    fn project(x: &Tensor, linear: &Linear) -> Result<Tensor> {
+        linear.forward(x)
+    }
 
-        let queries = (rotated(part(0, heads)?)? / (head_width as f64).sqrt())?.reshape((
-            kv_heads,
-            (),
-            head_width,
-        ))?;
-        let scores = queries.matmul(&keys.narrow(1, 0, known)?.contiguous()?.t()?)?;
-        let weights = ops::softmax_last_dim(
-            &scores.reshape((heads, tokens, known))?.broadcast_add(&positions.mask)?,
-        )?;
-        let attended = weights
-            .reshape((kv_heads, (), known))?
-            .matmul(&values.narrow(1, 0, known)?.contiguous()?)?;
-        Ok(attended
-            .reshape((heads, tokens, head_width))?
-            .transpose(0, 1)?
-            .reshape((tokens, heads * head_width))?)
+    fn norm(x: &Tensor, norm: &Tensor, config: &Config) -> Result<Tensor> {
+        Ok(ops::rms_norm(&x.contiguous()?, norm, config.epsilon)?)
+    }
+
+    fn norm_heads(projected: Tensor, norms: &[Tensor; 2], config: &Config) -> Result<Tensor> {
+        let [queries, keys, values] = split_heads(&projected, config)?;
+        let queries = Self::norm(&queries, &norms[0], config)?;
+        let keys = Self::norm(&keys, &norms[1], config)?;
+        Ok(Tensor::cat(&[queries, keys, values], 1)?.reshape(projected.shape())?)
+    }
+
+    fn attend(
+        &mut self,
+        projected: Tensor,
+        positions: &Positions,
+        config: &Config,
+    ) -> Result<Tensor> {
+        let Config { heads, kv_heads, head_width, query_scale, .. } = *config;
+        let (tokens, known) = positions.mask.dims2()?;
+        let by_head = |part: &Tensor| part.transpose(0, 1)?.force_contiguous();
+        let rotated = |part: &Tensor| {
+            let batch = by_head(part)?.unsqueeze(0)?;
+            rotary_emb::rope(&batch, &positions.cos, &positions.sin)?.squeeze(0)
+        };
+        let [queries, new_keys, new_values] = split_heads(&projected, config)?;
+        let [keys, values] = self.cache.as_ref().context("the cache has no room")?;
+        keys.slice_set(&rotated(&new_keys)?, 1, positions.start)?;
+        values.slice_set(&by_head(&new_values)?, 1, positions.start)?;
+        let keys = keys.narrow(1, 0, known)?.contiguous()?;
+        let values = values.narrow(1, 0, known)?.contiguous()?;
+
+        // The query heads that share a key head are rows of one product.
+        let queries = (rotated(&queries)? * f64::from(query_scale))?;
+        let scores = queries.reshape((kv_heads, (), head_width))?.matmul(&keys.t()?)?;
+        let scores = scores.reshape((heads, tokens, known))?.broadcast_add(&positions.mask)?;
+        let weights = ops::softmax_last_dim(&scores)?.reshape((kv_heads, (), known))?;
+        let attended = weights.matmul(&values)?.reshape((heads, tokens, head_width))?;
+        Ok(attended.transpose(0, 1)?.reshape((tokens, heads * head_width))?)
+    }
+
+    fn gate(both: &Tensor, activation: Activation, config: &Config) -> Result<Tensor> {
+        let half = |index: usize| both.narrow(1, index * config.inner_width, config.inner_width);
+        let gate = match activation {
+            Activation::Silu => half(0)?.silu()?,
+            Activation::Gelu => half(0)?.gelu()?,
+        };
+        Ok((gate * half(1)?)?)
     }
 }

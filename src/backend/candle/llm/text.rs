@@ -7,6 +7,7 @@ use tokenizers_legacy::Tokenizer;
 
 use super::chat;
 use crate::files;
+use crate::input::corpus::Message;
 use crate::input::foreign;
 use crate::value::Table;
 
@@ -36,12 +37,25 @@ impl Text {
         Ok(tokenizer)
     }
 
-    /// Tokenises a prompt, as a user's message if `chat` is set. A template writes its own start
-    /// token, so only a plain prompt gets the tokenizer's.
-    pub fn encode(&self, prompt: &str, chat: bool) -> Result<Vec<u32>> {
-        let text = if chat { self.as_chat(prompt)? } else { prompt.into() };
-        let encoding = self.tokenizer.encode_fast(text, !chat).map_err(Error::from_boxed)?;
-        Ok(encoding.get_ids().into())
+    /// Tokenises a plain prompt, which gets the tokenizer's start token.
+    pub fn encode(&self, prompt: &str) -> Result<Vec<u32>> {
+        self.ids(prompt, true)
+    }
+
+    /// Like [`Self::encode`], but what looks like a special token is only text.
+    pub fn encode_literally(&mut self, text: &str) -> Result<Vec<u32>> {
+        self.tokenizer.set_encode_special_tokens(true);
+        let ids = self.encode(text);
+        self.tokenizer.set_encode_special_tokens(false);
+        ids
+    }
+
+    /// Tokenises a chat. Its template writes its own start token.
+    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+        let Some(template) = &self.template else {
+            bail!("the model has no chat template\nhelp: set `chat = false`");
+        };
+        self.ids(&chat::render(template, &self.special_tokens, messages)?, false)
     }
 
     /// Turns tokens back into text, without the special ones.
@@ -49,10 +63,8 @@ impl Text {
         self.tokenizer.decode(tokens, true).map_err(Error::from_boxed)
     }
 
-    fn as_chat(&self, prompt: &str) -> Result<String> {
-        let Some(template) = &self.template else {
-            bail!("the model has no chat template\nhelp: set `chat = false`");
-        };
-        chat::render(template, &self.special_tokens, prompt)
+    fn ids(&self, text: &str, adds_start: bool) -> Result<Vec<u32>> {
+        let encoding = self.tokenizer.encode_fast(text, adds_start).map_err(Error::from_boxed)?;
+        Ok(encoding.get_ids().into())
     }
 }

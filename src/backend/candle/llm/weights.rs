@@ -2,64 +2,49 @@
 //! Start at [`Reader`].
 
 use anyhow::{Result, bail};
-use candle_core::quantized::GgmlDType as Kind;
-use candle_core::{Device, Tensor};
 use indexmap::{IndexMap, IndexSet};
 
 use super::config::Config;
+use super::linear::Linear;
 use super::lora::Adapter;
+use super::source::Conventions;
+use super::usage::Usage;
 use crate::backend::candle::archive::Archive;
-use crate::backend::candle::kernels::rows;
-use crate::backend::candle::matrix::{Matrix, Place, Raw, floats};
+use crate::backend::candle::kind::Kind;
+use crate::backend::candle::matrix::{Matrix, Place, Raw};
+use crate::value::Runtime;
 
 pub const EMBEDDING: &str = "model.embed_tokens";
 const HEAD: &str = "lm_head";
 
-/// Projections of one input, side by side. Those of one kind are a single product.
-pub struct Linear {
-    parts: Vec<Matrix>,
-    bias: Option<Vec<f32>>,
-    /// A copy of the bias on the matrices' device.
-    device_bias: Option<Tensor>,
-    columns: usize,
-}
-
-impl Linear {
-    /// Like [`Self::forward`], for rows in main memory.
-    pub fn apply(&self, x: &[f32]) -> Result<Vec<f32>> {
-        let [matrix] = &self.parts[..] else {
-            let x = Tensor::from_slice(x, (x.len() / self.columns, self.columns), &Device::Cpu)?;
-            return floats(&self.forward(&x)?);
-        };
-        let mut y = matrix.apply(x)?;
-        if let Some(bias) = &self.bias {
-            for row in y.chunks_exact_mut(bias.len()) {
-                rows::add(row, bias);
-            }
-        }
-        Ok(y)
-    }
-
-    /// Projects each row of `x`, which is on the matrices' device, and adds the bias.
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        let parts: Vec<Tensor> =
-            self.parts.iter().map(|matrix| matrix.forward(x)).collect::<Result<_>>()?;
-        let y = Tensor::cat(&parts, 1)?;
-        match &self.device_bias {
-            Some(bias) => Ok(y.broadcast_add(bias)?),
-            None => Ok(y),
-        }
-    }
-}
-
 /// The weights of one decoder layer.
-pub struct LayerWeights {
-    pub attention_norm: Vec<f32>,
+pub struct LayerWeights<Norm> {
+    /// For what goes into attention, and into the MLP.
+    pub input_norms: [Norm; 2],
+    /// For what comes out of them.
+    pub output_norms: Option<[Norm; 2]>,
+    /// For the queries, and the keys.
+    pub head_norms: Option<[Norm; 2]>,
     pub query_key_value: Linear,
     pub output: Linear,
-    pub mlp_norm: Vec<f32>,
     pub gate_up: Linear,
     pub down: Linear,
+}
+
+impl<Norm> LayerWeights<Norm> {
+    /// The same weights, with each normalisation's in another form.
+    pub fn with_norms<T>(self, convert: impl Fn(Norm) -> Result<T>) -> Result<LayerWeights<T>> {
+        let both = |[first, second]: [Norm; 2]| anyhow::Ok([convert(first)?, convert(second)?]);
+        Ok(LayerWeights {
+            input_norms: both(self.input_norms)?,
+            output_norms: self.output_norms.map(both).transpose()?,
+            head_norms: self.head_norms.map(both).transpose()?,
+            query_key_value: self.query_key_value,
+            output: self.output,
+            gate_up: self.gate_up,
+            down: self.down,
+        })
+    }
 }
 
 /// How the matrices are to be held in memory.
@@ -75,8 +60,8 @@ pub struct Reader<'a> {
     config: &'a Config,
     archive: Archive,
     adapter: Option<Adapter>,
-    /// Whether the rows of queries and keys are ordered for rotating neighbours, not halves.
-    interleaved: bool,
+    conventions: Conventions,
+    usage: Usage,
     storage: Storage,
     /// The modules that `quantize` does not fit, by their width.
     unquantised: IndexMap<usize, Vec<String>>,
@@ -91,7 +76,7 @@ impl<'a> Reader<'a> {
         config: &'a Config,
         archive: Archive,
         adapter: Option<Adapter>,
-        interleaved: bool,
+        conventions: Conventions,
         storage: Storage,
     ) -> Self {
         let unquantised = IndexMap::new();
@@ -99,7 +84,8 @@ impl<'a> Reader<'a> {
             config,
             archive,
             adapter,
-            interleaved,
+            conventions,
+            usage: Usage::default(),
             storage,
             unquantised,
             any_quantised: false,
@@ -122,25 +108,28 @@ impl<'a> Reader<'a> {
         {
             self.archive.add(format!("{HEAD}.weight"), entry)?;
         }
-        let embedding = Matrix::new(&self.matrix(EMBEDDING, shape)?, &Place::cpu())?;
+        let raw = self.matrix(EMBEDDING, shape)?;
         if shared {
             // The adapter's copy of a tied head is its copy of the embedding.
             if let Some(adapter) = &mut self.adapter {
                 adapter.take_base(HEAD, shape)?;
             }
-            return Ok((embedding, None));
+            return Ok((self.place(&raw, &Place::cpu())?, None));
         }
-        let head = Matrix::new(&self.matrix(HEAD, shape)?, head_place)?;
-        Ok((embedding, Some(head)))
+        let embedding = Matrix::new(&raw, &Place::cpu())?;
+        drop(raw);
+        let raw = self.matrix(HEAD, shape)?;
+        Ok((embedding, Some(self.place(&raw, head_place)?)))
     }
 
     /// Reads the weight of a normalisation.
-    pub fn norm(&mut self, module: &str) -> Result<Vec<f32>> {
-        self.archive.take(&format!("{module}.weight"), &[self.config.width])?.floats()
+    pub fn norm(&mut self, module: &str, width: usize) -> Result<Vec<f32>> {
+        let stored = self.archive.take(&format!("{module}.weight"), &[width])?.floats()?;
+        Ok(stored.into_iter().map(|weight| weight + self.conventions.norm_offset).collect())
     }
 
     /// Reads one decoder layer, and puts its matrices at `place`.
-    pub fn layer(&mut self, index: usize, place: &Place) -> Result<LayerWeights> {
+    pub fn layer(&mut self, index: usize, place: &Place) -> Result<LayerWeights<Vec<f32>>> {
         let Config { width, inner_width, heads, kv_heads, head_width, .. } = *self.config;
         let query_width = heads * head_width;
         let key_width = kv_heads * head_width;
@@ -151,9 +140,23 @@ impl<'a> Reader<'a> {
             ("self_attn.v_proj", key_width),
         ];
         let gate_up = [("mlp.gate_proj", inner_width), ("mlp.up_proj", inner_width)];
+        let plan = self.config.layers[index];
+        let mut norms = |names: [&str; 2], width: usize| {
+            let [first, second] = names.map(|name| self.norm(&format!("{prefix}.{name}"), width));
+            anyhow::Ok([first?, second?])
+        };
+        // `post_attention_layernorm` is the MLP's input in Llama, and attention's output in Gemma.
+        let before_mlp = if plan.norms_outputs {
+            "pre_feedforward_layernorm"
+        } else {
+            "post_attention_layernorm"
+        };
+        let of_outputs = ["post_attention_layernorm", "post_feedforward_layernorm"];
+        let of_heads = ["self_attn.q_norm", "self_attn.k_norm"];
         Ok(LayerWeights {
-            attention_norm: self.norm(&format!("{prefix}.input_layernorm"))?,
-            mlp_norm: self.norm(&format!("{prefix}.post_attention_layernorm"))?,
+            input_norms: norms(["input_layernorm", before_mlp], width)?,
+            output_norms: plan.norms_outputs.then(|| norms(of_outputs, width)).transpose()?,
+            head_norms: plan.norms_heads.then(|| norms(of_heads, head_width)).transpose()?,
             query_key_value: self.linear(&prefix, &query_key_value, width, place)?,
             output: self.linear(&prefix, &[("self_attn.o_proj", width)], query_width, place)?,
             gate_up: self.linear(&prefix, &gate_up, width, place)?,
@@ -161,8 +164,8 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Makes sure that every tensor was used, and returns the notes for the report.
-    pub fn finish(self) -> Result<Vec<String>> {
+    /// Makes sure that every tensor was used, and tells the report how they are held.
+    pub fn finish(self, runtime: &mut Runtime) -> Result<()> {
         let unused = self.archive.remaining().find(|name| !name.ends_with("rotary_emb.inv_freq"));
         if let Some(name) = unused {
             bail!("the weights have a tensor {name}, which this architecture has no place for");
@@ -184,7 +187,16 @@ impl<'a> Reader<'a> {
                 Vec::from_iter(self.converted).join(" and ")
             ));
         }
-        Ok(notes)
+        runtime.notes.extend(notes);
+        self.usage.describe(runtime);
+        Ok(())
+    }
+
+    /// Makes a matrix that will be multiplied.
+    fn place(&mut self, raw: &Raw, place: &Place) -> Result<Matrix> {
+        let matrix = Matrix::new(raw, place)?;
+        self.usage.add(raw, place, &matrix);
+        Ok(matrix)
     }
 
     /// Joins modules that share an input. Each is given as its name and its number of rows.
@@ -217,11 +229,8 @@ impl<'a> Reader<'a> {
                 bias.resize(bias.len() + rows, 0.0);
             }
         }
-        let bias = has_bias.then_some(bias);
-        let device_bias =
-            bias.as_deref().map(|bias| Tensor::new(bias, place.device())).transpose()?;
-        let parts = parts.iter().map(|raw| Matrix::new(raw, place)).collect::<Result<_>>()?;
-        Ok(Linear { parts, bias, device_bias, columns })
+        let parts = parts.iter().map(|raw| self.place(raw, place)).collect::<Result<_>>()?;
+        Linear::new(parts, has_bias.then_some(bias), columns, place)
     }
 
     /// Reads a module's matrix, merges the adapter into it, and converts it for storage.
@@ -244,7 +253,7 @@ impl<'a> Reader<'a> {
                 self.unquantised.entry(raw.columns).or_default().push(module.into());
             }
         }
-        if stored_kind.block_size() > 1 && kind != stored_kind {
+        if stored_kind.is_quantised() && kind != stored_kind {
             self.converted.insert(format!("from {stored_kind:?} to {kind:?}"));
         }
         raw.convert(kind, update)
@@ -253,7 +262,7 @@ impl<'a> Reader<'a> {
     /// Orders the rows of queries and keys for rotating each head's halves, as adapters expect.
     fn deinterleave<T: Copy>(&self, module: &str, values: Vec<T>, row_length: usize) -> Vec<T> {
         let is_rotated = module.ends_with("q_proj") || module.ends_with("k_proj");
-        if !self.interleaved || !is_rotated {
+        if !self.conventions.is_interleaved || !is_rotated {
             return values;
         }
         let mut ordered = Vec::with_capacity(values.len());

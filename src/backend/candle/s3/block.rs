@@ -1,12 +1,12 @@
 //! One pre-norm transformer block of an S3 tokenizer. Start at [`Block`].
 
 use anyhow::Result;
-use candle_core::quantized::GgmlDType as Kind;
 use candle_core::{Device, Tensor};
 
 use super::Linear;
 use super::weights::Weights;
 use crate::backend::candle::kernels::{Isa, Packed, parallel, rows};
+use crate::backend::candle::kind::Kind;
 use crate::backend::candle::matrix::floats;
 
 /// The width of an attention head.

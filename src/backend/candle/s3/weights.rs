@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail, ensure};
-use candle_core::quantized::GgmlDType as Kind;
 use regex::Regex;
 
 use crate::backend::candle::archive::{Archive, Entry};
+use crate::backend::candle::kind::Kind;
 use crate::backend::candle::matrix::Raw;
 use crate::backend::onnx::proto::{self, Node};
 use crate::task::speech::Variant;

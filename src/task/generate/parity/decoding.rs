@@ -5,33 +5,45 @@
 
 use anyhow::{Result, bail};
 
-use super::{ask_scores, scores_of};
+use super::ask_scores;
 use crate::check::parity::Pair;
+use crate::task::generate::agreement::scores_of;
 use crate::task::generate::compare;
 use crate::task::generate::output::Generation;
 use crate::text::short;
+use crate::value::Tensor;
 
 /// One pass and step-by-step decoding round differently, by less than this many nats.
 const ROUNDING: f64 = 0.5;
 
 /// Fails with what is wrong in one of the candidate's outputs.
 pub fn check(pair: &Pair<Generation>, candidate: &Generation) -> Result<()> {
-    let reference = pair.reference.outputs[0];
+    let mut forked = Vec::new();
+    for (reference, answer) in pair.reference.outputs[0].all().zip(candidate.all()) {
+        let [expected, actual] = [reference, answer].map(|side| &side.generated_tokens);
+        if actual == expected {
+            check_text(&reference.generated_text, &answer.generated_text)?;
+        } else if actual.iter().zip(expected).any(|(one, other)| one != other) {
+            forked.push(answer);
+        } else {
+            bail!(
+                "it stopped after {} tokens, and the reference after {}",
+                actual.len(),
+                expected.len()
+            );
+        }
+    }
+    let scores = ask_scores(pair, &pair.candidate, &forked)?.unwrap_or_default();
+    for (answer, scores) in forked.into_iter().zip(scores) {
+        check_against_scores(answer, &scores.read()?)?;
+    }
+    Ok(())
+}
+
+/// Holds an answer against what its own model makes of it in one pass.
+fn check_against_scores(candidate: &Generation, scores: &Tensor) -> Result<()> {
     let tokens = &candidate.generated_tokens;
-    if *tokens == reference.generated_tokens {
-        return check_text(&reference.generated_text, &candidate.generated_text);
-    }
-    let has_forked =
-        tokens.iter().zip(&reference.generated_tokens).any(|(one, other)| one != other);
-    if !has_forked {
-        bail!(
-            "it stopped after {} tokens, and the reference after {}",
-            tokens.len(),
-            reference.generated_tokens.len()
-        );
-    }
-    let Some(scores) = ask_scores(pair, &pair.candidate, candidate)? else { return Ok(()) };
-    for (step, scored) in scores_of(&scores, tokens)?.into_iter().enumerate() {
+    for (step, scored) in scores_of(scores, tokens)?.into_iter().enumerate() {
         if let Some(own) =
             candidate.logprobs.get(step).filter(|own| (own.0 - scored).abs() > ROUNDING)
         {
@@ -41,7 +53,9 @@ pub fn check(pair: &Pair<Generation>, candidate: &Generation) -> Result<()> {
                 short(scored)
             );
         }
-        if let (&[_, vocabulary], false) = (scores.shape(), candidate.sampled) {
+        if let (&[_, vocabulary], false) =
+            (scores.shape(), candidate.sampled || candidate.penalised)
+        {
             let row = (0..vocabulary).map(|token| scores.value(step * vocabulary + token));
             let behind = row.fold(f64::NEG_INFINITY, f64::max) - scored;
             if behind > ROUNDING {

@@ -1,5 +1,6 @@
 //! Each bound on both of its sides. The figures are SciPy's.
 
+use anyhow::bail;
 use serde_json::{Value, json};
 
 use super::*;
@@ -23,9 +24,12 @@ fn scored(
     };
     let mut candidate = reference.clone();
     change(&mut candidate);
+    let folder = tempfile::tempdir().unwrap();
     let scores = sides.map(|(shape, probabilities)| {
         let logprobs = probabilities.iter().map(|probability| probability.ln());
-        Tensor::from_values(Dtype::Float64, shape.into(), logprobs).ok()
+        let tensor = Tensor::from_values(Dtype::Float64, shape.into(), logprobs).ok()?;
+        let path = folder.path().join(format!("{probabilities:?}"));
+        Some(vec![RawTensor::write("logprobs", &tensor, path).unwrap()])
     });
     compare_scored(&reference, &candidate, scores, serde_json::from_value(tolerance).unwrap())
 }

@@ -73,6 +73,7 @@ impl Classes {
         }
         Scores {
             items: scored.iter().map(|(item, _)| item.name.clone()).collect(),
+            fingerprint: 0,
             merits: ranks.iter().map(|rank| -(rank.unwrap_or(5) as f64)).collect(),
             metrics,
         }

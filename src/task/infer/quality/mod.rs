@@ -24,7 +24,7 @@ const TOP1: Metric = Metric::quality("top1", "top-1");
 const TOP5: Metric = Metric::quality("top5", "top-5");
 const MAP: Metric = Metric::quality("map", "mAP");
 const MAP50: Metric = Metric::quality("map50", "mAP at IoU 0.5");
-const SPEARMAN: Metric = Metric::quality("spearman", "Spearman");
+const SPEARMAN: Metric = Metric { range: [-1.0, 1.0], ..Metric::quality("spearman", "Spearman") };
 
 pub const METRICS: &[Metric] = &[TOP1, TOP5, MAP, MAP50, SPEARMAN];
 

@@ -72,6 +72,7 @@ pub fn score(coco: &Coco, ids: &Categories, items: &[Item], warnings: &mut Vec<S
     });
     Scores {
         items: coco.pictures.iter().map(|picture| items[picture.item].name.clone()).collect(),
+        fingerprint: 0,
         merits,
         metrics: vec![(MAP, map), (MAP50, map50)],
     }

@@ -26,6 +26,7 @@ pub fn score(rows: Vec<Row>) -> Result<Scores> {
     let once = vec![1; rows.len()];
     let ranks = truths.ranks(&once).into_iter().zip(predictions.ranks(&once));
     Ok(Scores {
+        fingerprint: 0,
         merits: ranks.map(|(truth, predicted)| -(truth - predicted).abs()).collect(),
         items: rows.into_iter().map(|row| row.name).collect(),
         metrics: vec![(SPEARMAN, score)],

@@ -1,0 +1,85 @@
+"""A PyTorch module, for `infer`. It is called with the input's tensors, in their order.
+
+files.model: a `.pt2` file from `torch.export.save`, a TorchScript file, or a `.py` file whose
+function `build` returns the module. options.function: another name for that function.
+options.device: "cpu" (the default), "cuda", ... options.compile: true runs `torch.compile`.
+"""
+
+from __future__ import annotations
+
+import os
+import runpy
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import runner_worker
+
+OPTIONS = ("device", "compile", "function")
+
+
+def open_module(cell: runner_worker.Cell, torch: Any) -> Any:
+    path = cell.files["model"]
+    if path.endswith(".pt2"):
+        # An exported program has its mode built in, and refuses `eval`.
+        return torch.export.load(path).module()
+    if not path.endswith(".py"):
+        return torch.jit.load(path, map_location="cpu").eval()
+    sys.path.insert(0, os.path.dirname(path))
+    function = cell.options.get("function", "build")
+    defined = runpy.run_path(path)
+    if function not in defined:
+        raise ValueError(f"{path} has no function `{function}`: set options.function")
+    return defined[function]().eval()
+
+
+class Model:
+    def __init__(self, cell: runner_worker.Cell) -> None:
+        try:
+            import torch
+        except ImportError as cause:
+            raise runner_worker.Unavailable("needs: pip install torch") from cause
+        for name in set(cell.options) - set(OPTIONS):
+            raise ValueError(f"options.{name} is not one of {', '.join(OPTIONS)}")
+        cell.versions["torch"] = torch.__version__
+        torch.set_num_threads(cell.threads)
+        torch.set_grad_enabled(False)
+        torch.manual_seed(cell.seed)
+        self.torch = torch
+        self.device = torch.device(cell.options.get("device", "cpu"))
+        try:
+            torch.zeros(1, device=self.device)
+        except (AssertionError, ImportError, RuntimeError) as cause:
+            raise runner_worker.Unavailable(f"torch has no {self.device}: {cause}") from cause
+        self.module = open_module(cell, torch).to(self.device)
+        if cell.options.get("compile"):
+            self.module = torch.compile(self.module)
+        self.arrays = cell.tensors()
+        self.inputs: list[Any] = []
+
+    def reset(self) -> None:
+        arrays = self.arrays.values()
+        self.inputs = [self.torch.from_numpy(array).to(self.device) for array in arrays]
+
+    def call(self) -> Any:
+        return self.module(*self.inputs)
+
+    def output(self, result: Any) -> Any:
+        if self.torch.is_tensor(result):
+            return self.to_array(result)
+        named = result.items() if isinstance(result, Mapping) else enumerate(result)
+        arrays = {name: self.to_array(own) for name, own in named if self.torch.is_tensor(own)}
+        return arrays if isinstance(result, Mapping) else list(arrays.values())
+
+    def to_array(self, tensor: Any) -> Any:
+        # NumPy has no bfloat16.
+        widened = tensor.float() if tensor.dtype == self.torch.bfloat16 else tensor
+        return widened.detach().cpu().numpy()
+
+    def metrics(self) -> dict[str, int]:
+        if self.device.type != "cuda":
+            return {}
+        return {"peak_device_bytes": self.torch.cuda.max_memory_allocated(self.device)}
+
+
+runner_worker.serve(Model)

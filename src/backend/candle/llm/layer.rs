@@ -1,0 +1,130 @@
+//! The forward pass through decoder layers, written once over [`Operations`]. Start at [`run`].
+
+use anyhow::Result;
+
+use super::config::Config;
+use super::family::{Activation, LayerPlan};
+use super::linear::Linear;
+use super::weights::LayerWeights;
+
+/// Is given each layer's index and its output, a row for each token.
+pub type Hook<'a> = &'a mut dyn FnMut(usize, &[f32]);
+
+/// The tokens that one pass adds, as the layers of one `Attention` see them.
+pub struct Step {
+    /// The position of the first token.
+    pub start: usize,
+    pub tokens: usize,
+    /// How many positions a token sees, itself included.
+    pub window: usize,
+    pub cos: Vec<f32>,
+    pub sin: Vec<f32>,
+}
+
+/// One way to compute a layer, which also holds that layer's keys and values.
+pub trait Operations {
+    /// A row of activations for each token.
+    type Rows;
+    /// A normalisation's weights.
+    type Norm;
+    /// A [`Step`], made ready for [`Self::attend`].
+    type Positions;
+
+    fn to_rows(&self, values: Vec<f32>, width: usize) -> Result<Self::Rows>;
+    /// On a GPU, this waits for the work that is queued.
+    fn to_floats(rows: &Self::Rows) -> Result<Vec<f32>>;
+    fn to_norm(&self, weights: Vec<f32>) -> Result<Self::Norm>;
+    fn positions(&self, step: Step, config: &Config) -> Result<Self::Positions>;
+    /// Makes room for so many positions. What the cache held is never read again.
+    fn reserve(&mut self, config: &Config, positions: usize) -> Result<()>;
+
+    fn add(x: Self::Rows, other: &Self::Rows) -> Result<Self::Rows>;
+    fn project(x: &Self::Rows, linear: &Linear) -> Result<Self::Rows>;
+    fn norm(x: &Self::Rows, norm: &Self::Norm, config: &Config) -> Result<Self::Rows>;
+    /// Each row of `projected` is the heads of the queries, then of the keys, then of the values.
+    /// This normalises each head of the first two.
+    fn norm_heads(
+        projected: Self::Rows,
+        norms: &[Self::Norm; 2],
+        config: &Config,
+    ) -> Result<Self::Rows>;
+    /// Rotates the queries and keys, adds the keys and values to the cache, and attends to it.
+    fn attend(
+        &mut self,
+        projected: Self::Rows,
+        positions: &Self::Positions,
+        config: &Config,
+    ) -> Result<Self::Rows>;
+    /// Multiplies the second half of each row by the activation of the first.
+    fn gate(both: &Self::Rows, activation: Activation, config: &Config) -> Result<Self::Rows>;
+}
+
+pub struct Layer<O: Operations> {
+    pub operations: O,
+    index: usize,
+    plan: LayerPlan,
+    weights: LayerWeights<O::Norm>,
+}
+
+/// Takes `x` through layers that are on one device. Its first token is at the position `start`.
+pub fn run<O: Operations>(
+    layers: &mut [Layer<O>],
+    x: Vec<f32>,
+    start: usize,
+    config: &Config,
+    hook: &mut Option<Hook>,
+) -> Result<Vec<f32>> {
+    let Some(Layer { operations, .. }) = layers.first() else { return Ok(x) };
+    let tokens = x.len() / config.width;
+    let mut positions = Vec::new();
+    for attention in &config.attentions {
+        let (cos, sin) = attention.rope.angles(start..start + tokens);
+        let step = Step { start, tokens, window: attention.window, cos, sin };
+        positions.push(operations.positions(step, config)?);
+    }
+    let mut x = operations.to_rows(x, config.width)?;
+    for layer in layers {
+        x = layer.forward(x, &positions[layer.plan.attention], config)?;
+        if let Some(hook) = hook {
+            hook(layer.index, &O::to_floats(&x)?);
+        }
+    }
+    O::to_floats(&x)
+}
+
+impl<O: Operations> Layer<O> {
+    pub fn new(
+        operations: O,
+        index: usize,
+        plan: LayerPlan,
+        weights: LayerWeights<Vec<f32>>,
+    ) -> Result<Self> {
+        let weights = weights.with_norms(|norm| operations.to_norm(norm))?;
+        Ok(Self { operations, index, plan, weights })
+    }
+
+    fn forward(
+        &mut self,
+        x: O::Rows,
+        positions: &O::Positions,
+        config: &Config,
+    ) -> Result<O::Rows> {
+        let weights = &self.weights;
+        let add_output = |x, output, which: usize| match &weights.output_norms {
+            Some(norms) => O::add(x, &O::norm(&output, &norms[which], config)?),
+            None => O::add(x, &output),
+        };
+
+        let normed = O::norm(&x, &weights.input_norms[0], config)?;
+        let mut projected = O::project(&normed, &weights.query_key_value)?;
+        if let Some(norms) = &weights.head_norms {
+            projected = O::norm_heads(projected, norms, config)?;
+        }
+        let attended = self.operations.attend(projected, positions, config)?;
+        let x = add_output(x, O::project(&attended, &weights.output)?, 0)?;
+
+        let normed = O::norm(&x, &weights.input_norms[1], config)?;
+        let gated = O::gate(&O::project(&normed, &weights.gate_up)?, self.plan.activation, config)?;
+        add_output(x, O::project(&gated, &weights.down)?, 1)
+    }
+}

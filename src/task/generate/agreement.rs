@@ -1,0 +1,82 @@
+//! How two models' scores of the same tokens compare. Start at [`Agreement`].
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+use rayon::prelude::*;
+
+use crate::value::{Tensor, best};
+
+/// Each list has an entry for each step.
+#[derive(Default)]
+pub struct Agreement {
+    /// How far apart the two are on the token that was scored.
+    pub differences: Vec<f64>,
+    /// 1 where both rank the same token first, and otherwise 0. This and the divergences are
+    /// empty unless both sides gave whole distributions.
+    pub top1: Vec<f64>,
+    pub divergences: Vec<f64>,
+}
+
+impl Agreement {
+    /// Adds the steps of one sequence.
+    pub fn add(&mut self, reference: &Tensor, candidate: &Tensor, tokens: &[u32]) -> Result<()> {
+        if reference.values().chain(candidate.values()).any(f64::is_nan) {
+            bail!("a scored log-probability is NaN");
+        }
+        let pairs = scores_of(reference, tokens)?.into_iter().zip(scores_of(candidate, tokens)?);
+        self.differences.extend(pairs.map(|(reference, candidate)| (reference - candidate).abs()));
+        let (&[steps, vocabulary], &[_, other]) = (reference.shape(), candidate.shape()) else {
+            return Ok(());
+        };
+        if vocabulary != other {
+            bail!("the vocabularies differ: {vocabulary} and {other}");
+        }
+        let of_steps = (0..steps).into_par_iter().map(|step| {
+            let row = step * vocabulary..(step + 1) * vocabulary;
+            let [reference, candidate] = [reference, candidate]
+                .map(|scores| row.clone().map(|index| scores.value(index)).collect_vec());
+            let agrees = likeliest(&reference) == likeliest(&candidate);
+            (f64::from(agrees), kl_divergence(&reference, &candidate))
+        });
+        let (top1, divergences): (Vec<_>, Vec<_>) = of_steps.unzip();
+        self.top1.extend(top1);
+        self.divergences.extend(divergences);
+        Ok(())
+    }
+}
+
+/// The log-probability of each of `tokens`.
+pub fn scores_of(scores: &Tensor, tokens: &[u32]) -> Result<Vec<f64>> {
+    let greatest_id = tokens.iter().max().map_or(0, |&id| id as usize);
+    match *scores.shape() {
+        [steps] if steps == tokens.len() => Ok(scores.values().collect()),
+        [steps, vocabulary] if steps == tokens.len() && greatest_id < vocabulary => {
+            let places = (0..steps).map(|step| step * vocabulary + tokens[step] as usize);
+            Ok(places.map(|index| scores.value(index)).collect())
+        }
+        ref shape => bail!("scores of shape {shape:?} do not cover them"),
+    }
+}
+
+fn likeliest(row: &[f64]) -> Option<usize> {
+    best(1, 0..row.len(), |token| row[token]).pop()
+}
+
+/// The candidate's divergence from the reference, in nats.
+fn kl_divergence(reference: &[f64], candidate: &[f64]) -> f64 {
+    // Each row is normalised again, so that rounding or stray logits cannot make it negative.
+    let reference_total = log_sum_exp(reference);
+    let candidate_total = log_sum_exp(candidate);
+    let possible = reference.iter().zip(candidate).filter(|(p, _)| **p > f64::NEG_INFINITY);
+    let terms = possible.map(|(p, q)| {
+        let p = p - reference_total;
+        let q = q - candidate_total;
+        p.exp() * (p - q)
+    });
+    terms.sum::<f64>().abs()
+}
+
+fn log_sum_exp(row: &[f64]) -> f64 {
+    let most = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+    most + row.iter().map(|value| (value - most).exp()).sum::<f64>().ln()
+}

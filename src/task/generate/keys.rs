@@ -1,0 +1,117 @@
+//! The keys that a spec gives `generate`, and the files that they name.
+
+use std::num::NonZeroUsize;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::input::corpus;
+use crate::spec::{Form, Keys, Problem, Source, Want};
+
+#[derive(Deserialize, JsonSchema)]
+pub struct InputKeys {
+    pub prompt: Option<String>,
+    /// a text file that holds the prompt
+    pub prompt_file: Option<Source>,
+    /// a corpus of prompts or chats, all of which each call answers
+    pub prompts: Option<Source>,
+    /// a seeded prompt of exactly this many tokens
+    #[schemars(range(max = 2_000_000))]
+    pub prompt_tokens: Option<NonZeroUsize>,
+    /// a corpus on which to measure perplexity
+    pub corpus: Option<Source>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub struct Settings {
+    /// the most tokens to generate; by default 128, unless `max_length` is set
+    pub max_new_tokens: Option<NonZeroUsize>,
+    /// the most tokens in all, prompt and new
+    pub max_length: Option<NonZeroUsize>,
+    /// keep only this many of the prompt's first tokens
+    pub truncate: Option<NonZeroUsize>,
+    /// 0, the default, is greedy; sampling is seeded, so every call repeats
+    #[serde(default)]
+    #[schemars(range(min = 0))]
+    pub temperature: f64,
+    /// sample among the likeliest tokens that together reach this probability
+    #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
+    pub top_p: Option<f64>,
+    /// sample among this many of the likeliest tokens
+    pub top_k: Option<NonZeroUsize>,
+    /// above 1, makes the tokens of the prompt and of the answer so far less likely
+    #[schemars(extend("exclusiveMinimum" = 0))]
+    pub repetition_penalty: Option<f64>,
+    /// go on past the model's end tokens; by default only with `prompt_tokens`
+    pub ignore_eos: Option<bool>,
+    /// send the prompt as a user's message, through the model's chat template
+    #[serde(default)]
+    pub chat: bool,
+    /// the column of `prompts` or `corpus` that holds the text or the chats
+    pub column: Option<String>,
+    /// whether quote marks in CSV enclose fields; by default true
+    pub quoting: Option<bool>,
+    /// how many of `prompts` are used; by default 16
+    pub samples: Option<NonZeroUsize>,
+    /// the tokens in each window of `corpus`; by default 512
+    #[schemars(range(min = 4, max = 2_000_000))]
+    pub context: Option<usize>,
+    /// stop after this many windows of `corpus`
+    pub windows: Option<NonZeroUsize>,
+}
+
+/// Validates the keys, and lists the files that they name.
+pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<Want>, Problem> {
+    keys.one_of(&[
+        ("prompt", input.prompt.is_some()),
+        ("prompt_file", input.prompt_file.is_some()),
+        ("prompts", input.prompts.is_some()),
+        ("prompt_tokens", input.prompt_tokens.is_some()),
+        ("corpus", input.corpus.is_some()),
+    ])?;
+    if input.prompt.as_deref() == Some("") {
+        let problem = keys.key(&["prompt"]).problem("the prompt is empty");
+        return Err(problem.help("give the model some text to continue"));
+    }
+    if settings.temperature < 0.0 {
+        return Err(keys.key(&["temperature"]).problem("`temperature` must be at least 0"));
+    }
+    if settings.top_p.is_some_and(|top_p| top_p <= 0.0 || top_p > 1.0) {
+        return Err(keys.key(&["top_p"]).problem("`top_p` must be above 0 and at most 1"));
+    }
+    if settings.repetition_penalty.is_some_and(|penalty| !(penalty > 0.0 && penalty.is_finite())) {
+        let problem =
+            keys.key(&["repetition_penalty"]).problem("`repetition_penalty` must be above 0");
+        return Err(problem.help("1 is no penalty"));
+    }
+    let sources = [
+        ("prompt_file", &input.prompt_file, Form::File),
+        ("prompts", &input.prompts, Form::Items(corpus::ENDINGS)),
+        ("corpus", &input.corpus, Form::Items(corpus::ENDINGS)),
+    ];
+    let wants = sources
+        .into_iter()
+        .filter_map(|(name, source, form)| Some(Want::new(keys, &[name], source.clone()?, form)));
+    Ok(wants.collect())
+}
+
+/// The settings that a cell with these keys does not read.
+pub fn idle_settings(input: &InputKeys, settings: &Settings) -> Vec<&'static str> {
+    let groups: [(bool, &[&str]); 5] = [
+        (settings.temperature > 0.0, &["top_p", "top_k"]),
+        (input.corpus.is_none() && input.prompt_tokens.is_none(), &["chat", "truncate"]),
+        (input.corpus.is_some() || input.prompts.is_some(), &["column", "quoting"]),
+        (input.corpus.is_some(), &["context", "windows"]),
+        (input.prompts.is_some(), &["samples"]),
+    ];
+    let idle = groups.into_iter().filter(|(are_read, _)| !are_read);
+    idle.flat_map(|(_, names)| names).copied().collect()
+}
+
+impl Settings {
+    /// How a corpus is read whose text is in `usual_column`, unless the spec names another.
+    pub fn corpus_options<'a>(&'a self, usual_column: &'a str) -> corpus::Options<'a> {
+        let options = corpus::Options::of(self.column.as_deref().unwrap_or(usual_column));
+        corpus::Options { quoting: self.quoting.unwrap_or(true), ..options }
+    }
+}
