@@ -15,7 +15,8 @@ from pathlib import Path
 
 import noise
 import tiktoken_cache
-from harness import OUT, ROOT, RUNNER, Report, light_peers, packages, python, run
+from gguf_benchmark import gguf
+from harness import OUT, ROOT, RUNNER, Report, light_peers, python, run, torch_peers
 from many_pictures import many_pictures
 
 
@@ -84,7 +85,7 @@ def large_parity() -> None:
         spec.write_text(f"task = 'infer'\n{models}[inputs.x]\nrandom = true\n{parity}")
         print(f"parity on a 100 MB output: {cost(spec, '--verify')}", end="")
         print(f", and a report of {(OUT / 'large.json').stat().st_size} bytes")
-        
+
 
 def million_documents() -> Path:
     corpus = OUT / "million.parquet"
@@ -128,37 +129,8 @@ def large_corpus() -> None:
         )
 
 
-def torch_peers() -> dict[str, str]:
-    heavy = [
-        "torch",
-        "torchaudio",
-        "transformers",
-        "peft",
-        "gguf",
-        "s3tokenizer",
-        "onnx",
-        "onnxruntime",
-        "soundfile",
-    ]
-    return packages("python-torch", *heavy)
-
-
 def llm() -> None:
-    """pip compiles llama.cpp for this CPU, which takes some minutes the first time."""
-    spec, torch = ROOT / "specs/peers/llm.toml", torch_peers()
-    gguf = OUT / "smollm2-q8_0.gguf"
-    if not gguf.exists():
-        python(
-            "import huggingface_hub, subprocess, sys\n"
-            "folder = huggingface_hub.snapshot_download('HuggingFaceTB/SmolLM2-135M-Instruct')\n"
-            f"convert = [sys.executable, 'to_gguf.py', folder, {str(gguf)!r}, '--kind', 'q8_0']\n"
-            "subprocess.run(convert, check=True)",
-            str(ROOT / "scripts"),
-            torch,
-        )
-    llama = packages("python-llama", "llama-cpp-python")
-    env = {"TORCH_PACKAGES": torch["PYTHONPATH"], "LLAMA_PACKAGES": llama["PYTHONPATH"]}
-    for cell in run(spec, {**env, "PYTHON": sys.executable})["cells"]:
+    for cell in run(ROOT / "specs/peers/llm.toml", torch_peers())["cells"]:
         rates = [cell["metrics"][f"{stage}_tokens_per_s"] for stage in ("prefill", "decode")]
         print(f"{cell['id']}: prefill {rates[0]:.0f}, decode {rates[1]:.1f} tokens/s")
 
@@ -208,6 +180,7 @@ BENCHMARKS: list[Callable[[], None]] = [
     noise.gate,
     noise.cost_of_turns,
     llm,
+    gguf,
     speech,
     long_audio,
     rendering,

@@ -28,6 +28,25 @@ def light_peers() -> dict[str, str]:
     return packages("python", "-r", str(ROOT / "requirements.txt"))
 
 
+def torch_peers() -> dict[str, str]:
+    heavy = [
+        "torch",
+        "torchaudio",
+        "transformers",
+        "peft",
+        "gguf",
+        "s3tokenizer",
+        "onnx",
+        "onnxruntime",
+        "soundfile",
+    ]
+    return packages("python-torch", *heavy)
+
+
+def llama_peer() -> dict[str, str]:
+    return packages("python-llama", "llama-cpp-python")
+
+
 def run(spec: Path, env: dict[str, str], *flags: str, show: bool = True) -> Report:
     """Runs a spec, and returns its report. With `show`, what it printed is passed on."""
     with tempfile.TemporaryDirectory() as out:

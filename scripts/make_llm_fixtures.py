@@ -274,7 +274,12 @@ def families() -> None:
 
     tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(OUT / "tokenizer")
     ids = torch.tensor([tokenizer.encode(SENTENCE)])
-    settings: dict[str, Any] = {"max_new_tokens": 24, "do_sample": False, "eos_token_id": None, "pad_token_id": 0}
+    settings: dict[str, Any] = {
+        "max_new_tokens": 24,
+        "do_sample": False,
+        "eos_token_id": None,
+        "pad_token_id": 0,
+    }
     settings["attention_mask"] = torch.ones_like(ids)
     tokens = load(OUT / "llama").generate(ids, repetition_penalty=1.5, **settings)
     assert not torch.equal(tokens, load(OUT / "llama").generate(ids, **settings))

@@ -99,7 +99,7 @@ class Model:
                 rows[start + index] = shifted - self.numpy.log(self.numpy.exp(shifted).sum())
         return rows
 
-def call(self) -> dict[str, Any]:
+    def call(self) -> dict[str, Any]:
         prompt, stops = self.encode(), not self.cell.input["ignore_eos"]
         tokens = [self.next_token(prompt)]
         self.cell.first_token()

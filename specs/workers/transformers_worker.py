@@ -140,7 +140,7 @@ class Model:
             **(sampling if settings["temperature"] > 0 else {}),
         )
 
-def reset(self) -> None:
+    def reset(self) -> None:
         self.torch.manual_seed(self.cell.seed)
 
     def encode(self) -> list[int]:
@@ -161,7 +161,7 @@ def reset(self) -> None:
     def tokenize(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, split_special_tokens=True))
 
-def call(self) -> dict[str, Any]:
+    def call(self) -> dict[str, Any]:
         prompt, settings = self.encode(), self.cell.input
         limit = min(self.context, settings.get("max_length") or self.context)
         if len(prompt) >= limit:

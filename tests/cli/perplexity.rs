@@ -89,7 +89,7 @@ fn a_worker_that_can_only_score_is_given_the_tokens_of_a_model_like_it() {
     let worker = "import math, runner_worker, tokenizers
 class Uniform:
     def __init__(self, cell):
-        self.ids = list(tokenizers.Tokenizer.from_file('model/tokenizer.json').encode(cell.prompt()).ids)[:64]
+        self.ids = list(tokenizers.Tokenizer.from_file('model/tokenizer.json').compile().encode(cell.prompt()).ids)[:64]
     def call(self):
         return dict(prompt_tokens=self.ids, generated_tokens=[1])
     def score(self, prompt_tokens, tokens):

@@ -51,6 +51,22 @@ pub fn keep_freed_memory() {
 #[repr(C, align(64))]
 struct CacheLine([u8; 64]);
 
+/// Asks for huge pages, since streaming through small ones is held up by looking up each.
+fn zeroed_lines(count: usize) -> Vec<CacheLine> {
+    const HUGE_PAGE: usize = 2 << 20;
+    let mut lines: Vec<CacheLine> = Vec::with_capacity(count);
+    let start = lines.as_mut_ptr().cast::<u8>();
+    let skipped = start.align_offset(HUGE_PAGE);
+    let length = (count * size_of::<CacheLine>()).saturating_sub(skipped) / HUGE_PAGE * HUGE_PAGE;
+    #[cfg(target_os = "linux")]
+    if length > 0 {
+        // SAFETY: the range is within the allocation, and advice changes no content.
+        unsafe { nix::libc::madvise(start.add(skipped).cast(), length, nix::libc::MADV_HUGEPAGE) };
+    }
+    lines.resize(count, CacheLine::zeroed());
+    lines
+}
+
 /// The product for one kind of weight, on one instruction set.
 #[derive(Clone, Copy)]
 struct Kernel {
@@ -104,7 +120,7 @@ impl Packed {
         assert!(columns.is_multiple_of(kind.block_size()));
         let kernel = Kernel::find(isa, kind).expect("the caller has asked `supports`");
         let bytes = rows.next_multiple_of(isa.panel()) * kind.row_bytes(columns);
-        let lines = vec![CacheLine::zeroed(); bytes.div_ceil(64)];
+        let lines = zeroed_lines(bytes.div_ceil(size_of::<CacheLine>()));
         Self { isa, kind, kernel, rows, columns, lines }
     }
 

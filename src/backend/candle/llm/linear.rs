@@ -6,7 +6,7 @@ use candle_core::Tensor;
 use crate::backend::candle::kernels::rows;
 use crate::backend::candle::matrix::{Matrix, Place};
 
-/// Projections of one input, side by side. Those of one kind are a single product.
+/// Projections of one input, side by side. Small ones of one kind are a single product.
 pub struct Linear {
     parts: Vec<Matrix>,
     bias: Option<Vec<f32>>,

@@ -17,6 +17,9 @@ use crate::value::Runtime;
 pub const EMBEDDING: &str = "model.embed_tokens";
 const HEAD: &str = "lm_head";
 
+/// Joining small matrices saves a product's overhead. Joining large ones only raises peak memory.
+const MOST_JOINED_BYTES: usize = 4 << 20;
+
 /// The weights of one decoder layer.
 pub struct LayerWeights<Norm> {
     /// For what goes into attention, and into the MLP.
@@ -207,18 +210,21 @@ impl<'a> Reader<'a> {
         columns: usize,
         place: &Place,
     ) -> Result<Linear> {
-        let mut parts: Vec<Raw> = Vec::new();
+        let mut parts = Vec::new();
+        let mut joined: Option<Raw> = None;
         let mut bias = Vec::new();
         let mut has_bias = false;
         for &(module, rows) in modules {
             let module = format!("{prefix}.{module}");
+            if let Some(large) = joined.take_if(|raw| raw.bytes.len() > MOST_JOINED_BYTES) {
+                parts.push(self.place(&large, place)?);
+            }
             let raw = self.matrix(&module, [rows, columns])?;
-            match parts.last_mut() {
-                Some(last) if last.kind == raw.kind => {
-                    last.rows += rows;
-                    last.bytes.extend(raw.bytes);
-                }
-                _ => parts.push(raw),
+            if let Some(last) = joined.as_mut().filter(|last| last.kind == raw.kind) {
+                last.rows += rows;
+                last.bytes.extend(raw.bytes);
+            } else if let Some(last) = joined.replace(raw) {
+                parts.push(self.place(&last, place)?);
             }
             let bias_name = format!("{module}.bias");
             if self.archive.entry(&bias_name).is_some() {
@@ -229,7 +235,7 @@ impl<'a> Reader<'a> {
                 bias.resize(bias.len() + rows, 0.0);
             }
         }
-        let parts = parts.iter().map(|raw| self.place(raw, place)).collect::<Result<_>>()?;
+        parts.extend(joined.map(|last| self.place(&last, place)).transpose()?);
         Linear::new(parts, has_bias.then_some(bias), columns, place)
     }
 

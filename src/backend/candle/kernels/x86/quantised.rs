@@ -24,7 +24,7 @@ pub unsafe fn multiply<V: Vectors, F: Format>(product: &Product) {
     } else {
         V::enabled(
             #[inline(always)]
-            || by_tiles(&Unpacked::<V, F>::new(product), product, V::QUANTISED_TOKENS),
+            || by_tiles(&Unpacked::<V, F>::new(product), product, V::quantised_tokens(F::BITS)),
         );
     }
 }
@@ -100,6 +100,13 @@ unsafe fn add_run<'a, V: Vectors, F: Format, const T: usize>(
     }
 }
 
+/// Stops the compiler from moving prefetches across this point. Left alone, it starts all of a unit's
+/// at once, and they take twice as long.
+#[inline(always)]
+unsafe fn keep_order() {
+    std::arch::asm!("", options(nostack, preserves_flags));
+}
+
 /// A block as the panel holds it.
 struct Stored<F> {
     unit: *const u8,
@@ -133,9 +140,12 @@ unsafe fn each_block<V: Vectors, F: Format>(
         macro_rules! visit_blocks {
             ($($block:literal)*) => {$(
                 if $block < blocks {
-                    prefetch(unit.add($block * unit_bytes / blocks), unit_bytes / blocks);
+                    // A unit is not read in order, so all of it must have come before it starts.
+                    let ahead = unit.wrapping_add(unit_bytes + $block * unit_bytes / blocks);
+                    prefetch(ahead, unit_bytes / blocks);
                     let stored = Stored { unit, block: $block, format: PhantomData };
                     visit(number * blocks + $block, stored);
+                    keep_order();
                 }
             )*};
         }

@@ -6,13 +6,15 @@ use std::arch::x86_64::*;
 /// for each lane at `at`.
 pub trait Vectors: Copy {
     const LANES: usize;
-    /// The most tokens in a tile.
+    /// The most tokens in a tile of float weights.
     const FLOAT_TOKENS: usize;
-    const QUANTISED_TOKENS: usize;
     /// What must be added to a signed weight before it is multiplied.
     const SIGNED_OFFSET: i32;
     type Floats: Copy;
     type Words: Copy;
+
+    /// The most tokens in a tile of weights of this width.
+    fn quantised_tokens(bits: u32) -> usize;
 
     /// How many products of four weights of this width a run can take.
     fn longest_run(bits: u32) -> usize;
@@ -55,10 +57,15 @@ pub struct Avx2;
 impl Vectors for Avx2 {
     const LANES: usize = 8;
     const FLOAT_TOKENS: usize = 6;
-    const QUANTISED_TOKENS: usize = 4;
     const SIGNED_OFFSET: i32 = 0;
     type Floats = __m256;
     type Words = __m256i;
+
+    /// Six bits make short runs, whose totals need registers too.
+    #[inline(always)]
+    fn quantised_tokens(bits: u32) -> usize {
+        if bits == 6 { 3 } else { 4 }
+    }
 
     /// A run is summed in 16 bits. Each step adds two products of up to 127 × 2^`bits`.
     #[inline(always)]
@@ -155,7 +162,8 @@ impl Vectors for Avx2 {
             8 => _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(x, weights)),
             _ => _mm256_maddubs_epi16(weights, x),
         };
-        _mm256_add_epi16(run, pairs)
+        let run = _mm256_add_epi16(run, pairs);
+        if Self::longest_run(bits) > 2 { in_register(run) } else { run }
     }
 
     #[inline(always)]
@@ -164,16 +172,29 @@ impl Vectors for Avx2 {
     }
 }
 
+/// Has a sum made here and now. Otherwise the compiler makes all of a block's products first, and
+/// they spill out of the registers.
+#[inline]
+#[target_feature(enable = "avx2")]
+unsafe fn in_register(mut sum: __m256i) -> __m256i {
+    std::arch::asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags));
+    sum
+}
+
 #[derive(Clone, Copy)]
 pub struct Avx512;
 
 impl Vectors for Avx512 {
     const LANES: usize = 16;
     const FLOAT_TOKENS: usize = 8;
-    const QUANTISED_TOKENS: usize = 6;
     const SIGNED_OFFSET: i32 = 128;
     type Floats = __m512;
     type Words = __m512i;
+
+    #[inline(always)]
+    fn quantised_tokens(_: u32) -> usize {
+        6
+    }
 
     #[inline(always)]
     fn longest_run(_: u32) -> usize {
