@@ -4,6 +4,7 @@
 
 mod spec;
 
+use schemars::generate::SchemaSettings;
 use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
@@ -40,7 +41,8 @@ fn request() -> Value {
     let root = SchemaGenerator::root_schema_for::<protocol::Request>;
     let mut schema = with_tasks(root, "Payload", |task| task.payload);
     for task in task::ALL {
-        for arguments in (task.schemas().questions)(&mut SchemaGenerator::default()) {
+        let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+        for arguments in (task.schemas().questions)(&mut settings.into_generator()) {
             add_properties(&mut schema, arguments.as_value());
         }
     }

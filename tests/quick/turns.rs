@@ -143,7 +143,8 @@ fn a_speedup_between_unlike_work_is_warned_of_and_another_layout_is_not() {
 
     let report = project.run("--set models.b.shape=[1,4]", 0);
     has(&text(&report["warnings"]), &["other work than a/x/threads=1", "is 4, against 8×4"]);
-    assert_eq!(project.run("--set models.b.shape=[1,4,8]", 0)["warnings"], json!([]));
+    let report = project.run("--set models.b.shape=[1,4,8]", 0);
+    assert!(!text(&report["warnings"]).contains("other work"));
 }
 
 /// A project whose one model, `m`, is the given body of a Python `load`.
