@@ -18,6 +18,7 @@ import tiktoken_cache
 from gguf_benchmark import gguf
 from harness import OUT, ROOT, RUNNER, Report, light_peers, python, run, torch_peers
 from many_pictures import many_pictures
+from served_benchmark import served_client, served_peer, served_truth
 
 
 def median_ratios(report: Report) -> None:
@@ -181,6 +182,9 @@ BENCHMARKS: list[Callable[[], None]] = [
     noise.cost_of_turns,
     llm,
     gguf,
+    served_truth,
+    served_peer,
+    served_client,
     speech,
     long_audio,
     rendering,

@@ -35,6 +35,7 @@ def torch_peers() -> dict[str, str]:
         "transformers",
         "peft",
         "gguf",
+        "ml-dtypes",
         "s3tokenizer",
         "onnx",
         "onnxruntime",

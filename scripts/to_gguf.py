@@ -1,6 +1,7 @@
 """Converts a model's folder with a byte-level tokenizer to GGUF, as llama.cpp lays it out.
 
-python3 scripts/to_gguf.py FOLDER OUT.gguf --kind q8_0    # needs gguf, safetensors and torch
+pip install gguf huggingface_hub ml-dtypes safetensors
+python3 scripts/to_gguf.py FOLDER_OR_REPOSITORY OUT.gguf --kind q8_0
 """
 
 from __future__ import annotations
@@ -12,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import ml_dtypes  # noqa: F401 - It gives NumPy the type bfloat16.
 import numpy as np
-from safetensors.torch import load_file
+from safetensors.numpy import load_file
 
 ARCHITECTURES = {
     "llama": gguf.MODEL_ARCH.LLAMA,
@@ -135,7 +137,7 @@ def convert(folder: Path, out: Path, kind: str) -> None:
     names = gguf.get_tensor_name_map(ARCHITECTURES[family], layers)
     for shard in sorted(folder.glob("*.safetensors")):
         for name, tensor in sorted(load_file(shard).items()):
-            values = tensor.float().numpy()
+            values = tensor.astype(np.float32)
             if family == "llama" and (".q_proj." in name or ".k_proj." in name):
                 values = interleave(values, heads if ".q_proj." in name else kv_heads)
             if family == "gemma3" and name.endswith("norm.weight"):
@@ -151,10 +153,19 @@ def convert(folder: Path, out: Path, kind: str) -> None:
     writer.close()
 
 
+def find(source: Path) -> Path:
+    if source.is_dir():
+        return source
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*.json", "*.jinja", "*.safetensors"]
+    return Path(snapshot_download(str(source), allow_patterns=patterns))
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("out", type=Path)
     parser.add_argument("--kind", choices=KINDS, default="q8_0")
     arguments = parser.parse_args()
-    convert(arguments.folder, arguments.out, arguments.kind)
+    convert(find(arguments.folder), arguments.out, arguments.kind)

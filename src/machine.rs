@@ -187,7 +187,12 @@ pub fn resident_bytes(pid: u32) -> u64 {
 ///
 /// For this process, `ru_maxrss` would not do: it inherits the parent's peak across `fork`.
 pub fn peak_resident_bytes() -> u64 {
-    tree_bytes(std::process::id(), "VmHWM")
+    peak_resident_bytes_of(std::process::id())
+}
+
+/// The sum of the peaks of a process and its descendants.
+pub fn peak_resident_bytes_of(pid: u32) -> u64 {
+    tree_bytes(pid, "VmHWM")
 }
 
 /// Starts [`peak_resident_bytes`] again from what is resident now, where the kernel allows that.

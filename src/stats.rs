@@ -170,6 +170,15 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     quantile(&sorted(values), 0.5)
 }
 
+pub fn percentile(values: &[f64], percent: usize) -> f64 {
+    quantile(&sorted(values.iter().copied()), percent as f64 / 100.0)
+}
+
+/// Whether at least one of so many values is expected above this percentile.
+pub fn supports_percentile(count: usize, percent: usize) -> bool {
+    percent == 50 || count * (100 - percent) >= 100
+}
+
 /// Interpolates linearly between ranks, as NumPy does by default.
 fn quantile(sorted: &[f64], fraction: f64) -> f64 {
     let rank = fraction * (sorted.len() - 1) as f64;

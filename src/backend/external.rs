@@ -87,7 +87,7 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
         crash_help: super::tflite::crash_help(options.get("delegate")),
         options,
         like,
-        library: None,
+        ..Needs::default()
     })
 }
 

@@ -6,6 +6,7 @@
 mod candle;
 pub mod external;
 mod onnx;
+mod openai;
 mod recognise;
 mod tflite;
 mod tiktoken;
@@ -18,7 +19,7 @@ use serde::Serialize;
 use crate::spec::{Keys, NativeLibrary, Problem, Table, Want};
 use crate::task::Engine;
 use crate::value::{Runtime, Setup};
-pub use recognise::{FILE_ENDINGS, built_in_models, recognise};
+pub use recognise::{FILE_ENDINGS, built_in_models, is_server, recognise, served_models};
 
 pub const ALL: &[Backend] = &[
     tflite::BACKEND,
@@ -27,6 +28,7 @@ pub const ALL: &[Backend] = &[
     tokenizers::BACKEND,
     candle::FOR_GENERATE,
     candle::FOR_SPEECH,
+    openai::BACKEND,
     external::BACKEND,
 ];
 
@@ -77,6 +79,15 @@ pub struct Needs {
     pub like: Option<String>,
     /// Shown when a worker dies of a signal.
     pub crash_help: Option<&'static str>,
+    /// This is there if the model sits behind a server.
+    pub server: Option<ServerNeeds>,
+}
+
+/// What a server's worker takes from the environment, which no report may show.
+pub struct ServerNeeds {
+    /// The texts whose variables it expands.
+    pub words: Vec<String>,
+    pub key_variable: Option<String>,
 }
 
 /// A backend's own keys, as they travel to its worker in [`Setup::options`].

@@ -8,13 +8,13 @@ use super::candle::ARCHITECTURES;
 use crate::assets::{self, Store};
 use crate::spec::{Form, Source};
 use crate::task::{StarterModel, generate, infer, speech, tokenize};
-use crate::{console, files};
+use crate::{console, files, text};
 
 /// The files that are taken for models when none is named.
 pub const FILE_ENDINGS: [&str; 4] = [".onnx", ".tflite", ".gguf", "tokenizer.json"];
 
 const HELP: &str = "help: give a .onnx, .tflite, .gguf or tokenizer.json file, \
-                    or a Hugging Face model's folder or hf:// repository";
+                    a Hugging Face model's folder or hf:// repository, or a server's address";
 
 /// Two models that need no file.
 pub fn built_in_models() -> Vec<StarterModel> {
@@ -26,6 +26,35 @@ pub fn built_in_models() -> Vec<StarterModel> {
         ..StarterModel::default()
     });
     models.into()
+}
+
+/// Whether a source is the address of a server, and not of a model's file.
+pub fn is_server(source: &str) -> bool {
+    let path = source.split('?').next().unwrap_or(source).to_lowercase();
+    let is_file = FILE_ENDINGS.iter().chain(&[".json"]).any(|ending| path.ends_with(ending));
+    !is_file && (path.starts_with("http://") || path.starts_with("https://"))
+}
+
+/// Each model that a server lists.
+pub fn served_models(address: &str, api_key_env: Option<&str>) -> Result<Vec<StarterModel>> {
+    let address = address.trim_end_matches('/');
+    let has_path = address.matches('/').count() > 2;
+    let url = if has_path { address.into() } else { format!("{address}/v1") };
+    let names = super::openai::list_models(&url, api_key_env)?;
+    if names.is_empty() {
+        bail!("the server lists no model\nhelp: load one, and try again");
+    }
+    console::say(&format!("the server has: {}", text::printable(&names.join(", "))));
+    let models = names.into_iter().map(|name| StarterModel {
+        name: model_name(Path::new(&name).file_name()),
+        task: generate::NAME,
+        backend: super::openai::BACKEND.name,
+        path: Some(url.clone()),
+        served_as: Some(name),
+        api_key_env: api_key_env.map(Into::into),
+        ..StarterModel::default()
+    });
+    Ok(models.collect())
 }
 
 /// The models to make of one source. That is one, unless two backends should be compared on it.

@@ -11,7 +11,7 @@ use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Verdict, spee
 use crate::spec::Limit;
 use crate::stats::{Estimate, Latency};
 use crate::text::short;
-use crate::value::{Label, Metric, MetricKind, WorkIndex};
+use crate::value::{Label, Metric, MetricKind, Traffic, WorkIndex};
 
 /// The metric that compares a cell with the baseline's.
 pub const SPEEDUP: &str = "speedup";
@@ -115,6 +115,11 @@ fn judge(limit: &Limit, target: &Target, evidence: &Evidence) -> Result<Finding,
     let cell = evidence.measured(target.label)?;
     if let Some(own) = cell.quality.get(name) {
         return Ok(Finding { expected, ..quality::judge(own, &bound) });
+    }
+    if cell.lacks_answers_for(name) {
+        let answered = cell.total(Traffic::answered);
+        let message = format!("{answered} answered requests are too few for {name}: raise `timed`");
+        return Err(Finding::new(Verdict::Inconclusive, message));
     }
     match read(cell, name, evidence) {
         Some(Reading::Noisy(figure)) => {

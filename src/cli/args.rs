@@ -43,20 +43,7 @@ pub enum Command {
     #[command(
         after_help = "Example:\n  runner init model.onnx model_int8.onnx && runner runner.toml"
     )]
-    Init {
-        /// .onnx, .tflite, .gguf or tokenizer.json files, model folders, or hf:// [default: the files here]
-        #[arg(value_name = "MODEL")]
-        models: Vec<String>,
-        /// Your own pictures or text to run on: a file, folder or glob
-        #[arg(long, value_name = "PATH")]
-        data: Option<String>,
-        /// The spec goes to NAME.toml, which must not exist
-        #[arg(long, default_value = "runner")]
-        name: String,
-        /// Forbid every download
-        #[arg(long)]
-        offline: bool,
-    },
+    Init(InitArgs),
     /// Say which runtimes and devices are usable, and what will disturb timings
     Doctor,
     /// Validate a spec and list its cells; opens, runs and downloads nothing else
@@ -259,4 +246,23 @@ impl Choice {
         });
         self.set.iter().cloned().chain(counts).chain(precision).chain(threads).collect()
     }
+}
+
+#[derive(Args)]
+pub struct InitArgs {
+    /// .onnx, .tflite, .gguf or tokenizer.json files, model folders, hf://, or a server's address [default: the files here]
+    #[arg(value_name = "MODEL")]
+    pub models: Vec<String>,
+    /// Your own pictures or text to run on: a file, folder or glob
+    #[arg(long, value_name = "PATH")]
+    pub data: Option<String>,
+    /// The spec goes to NAME.toml, which must not exist
+    #[arg(long, default_value = "runner")]
+    pub name: String,
+    /// The environment variable that holds a server's key
+    #[arg(long, value_name = "VARIABLE")]
+    pub api_key_env: Option<String>,
+    /// Forbid every download
+    #[arg(long)]
+    pub offline: bool,
 }

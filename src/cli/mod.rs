@@ -28,9 +28,7 @@ pub fn main() -> ExitCode {
         None => run::run(&cli.run),
         Some(Command::Plan { spec, json, choice }) => plan::plan(&spec, json, &choice),
         Some(Command::Check(args)) => check::check(&args),
-        Some(Command::Init { models, data, name, offline }) => {
-            init::init(&models, data.as_deref(), &name, offline)
-        }
+        Some(Command::Init(args)) => init::init(&args),
         Some(Command::Doctor) => doctor::doctor(),
         Some(Command::Render { report, output }) => saved::render(&report, &output),
         Some(Command::Compare { before, after }) => saved::compare(&before, &after),

@@ -174,11 +174,15 @@ fn check_agreement(cells: &[&MeasuredCell], run: &Run) -> Result<(), String> {
     let first = cells[0];
     for cell in cells {
         let id = &cell.label.id;
-        if cell.deterministic == Some(false) {
+        // A server's rounding may change from call to call, and its rule allows for that.
+        if cell.deterministic == Some(false) && cell.load().is_none() {
             return Err(format!("{id} is not deterministic"));
         }
         let rule = run.subject(first).rule;
-        let finding = rule.same_output(&first.output, &cell.output, run.outputs.blobs);
+        let outputs = run.outputs.by_cell[id.as_str()].iter();
+        let finding = Finding::worst(
+            outputs.map(|output| rule.same_output(&first.output, output, run.outputs.blobs)),
+        );
         if finding.passed() {
             continue;
         }

@@ -99,6 +99,11 @@ impl Goldens {
                 run.machine.platform()
             ));
         }
+        if figures.iter().all(|figure| figure.measured(cell).is_empty()) {
+            return Finding::skipped(
+                "runner did not start the server, so it has no figure for memory",
+            );
+        }
         let golden = self.platform.cells.get(&cell.label.id);
         let findings: Vec<Finding> =
             figures.iter().filter_map(|figure| figure.judge(golden?, cell, run)).collect();
@@ -144,9 +149,11 @@ impl Figure {
             Self::Throughput => {
                 cell.processes.iter().map(|process| process_throughput(cell, process)).collect()
             }
-            Self::Memory => {
-                cell.processes.iter().map(|process| process.peak_rss_bytes as f64).collect()
-            }
+            Self::Memory => cell
+                .processes
+                .iter()
+                .filter_map(|process| Some(process.peak_rss_bytes? as f64))
+                .collect(),
             Self::DeviceMemory => cell
                 .processes
                 .iter()

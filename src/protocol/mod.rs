@@ -55,6 +55,9 @@ pub struct Measure {
     /// Timed calls, counted from 0, whose outputs may be sent as `earlier_outputs`.
     #[serde(default)]
     pub checked_calls: Vec<usize>,
+    /// For a server: whether a limit on `error_rate` lets some requests fail.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub tolerates_errors: bool,
 }
 
 /// The parent's answer to `waiting`.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Event, Measure, Waiting};
-use crate::value::{MAX_SAMPLES, POSSIBLE_MS, Process, Runtime, Signature, Unavailable};
+use crate::value::{MAX_SAMPLES, POSSIBLE_MS, Process, Runtime, Signature, Traffic, Unavailable};
 
 /// The events of one process so far.
 #[derive(Default, Serialize, Deserialize)]
@@ -113,7 +113,8 @@ fn set_once<T>(slot: &mut Option<T>, value: T, event: &str) -> Result<()> {
 fn check_samples(process: &Process, asked: &Measure) -> Result<()> {
     let samples = &process.samples_ms;
     let count = samples.len();
-    if asked.duration_ms.is_none() && count != asked.timed {
+    let failed = process.traffic.as_ref().map_or(0, Traffic::failed);
+    if asked.duration_ms.is_none() && count + failed != asked.timed {
         bail!("the worker sent {count} samples, and {} were asked for", asked.timed);
     }
     if count == 0 || count > MAX_SAMPLES {
@@ -143,7 +144,10 @@ fn check_figures(process: &Process) -> Result<()> {
     if let Some(work) = process.work_per_call.filter(|&work| work <= 0.0) {
         bail!("the worker's `work_per_call` is {work}, and must be above 0");
     }
-    if process.peak_rss_bytes == 0 {
+    if process.peak_rss_bytes.is_none() && process.traffic.is_none() {
+        bail!("the worker's `samples` lack `peak_rss_bytes`");
+    }
+    if process.peak_rss_bytes == Some(0) {
         bail!("the worker's `peak_rss_bytes` is 0, and every process has some memory");
     }
     Ok(())

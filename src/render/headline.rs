@@ -145,9 +145,18 @@ fn against_base(report: &Report) -> Option<String> {
 }
 
 fn alone(row: &Row) -> String {
+    if let Some(sentence) = alone_under_load(row) {
+        return sentence;
+    }
     let latency = speedup::latency(row);
     let evidence = describe_interval(latency.ci95);
     format!("{} takes {} ms a call ({evidence})", name(row), number(latency.mean))
+}
+
+fn alone_under_load(row: &Row) -> Option<String> {
+    let [cell] = row[..] else { return None };
+    let (rate, ends) = cell.load().and(speedup::log_throughput(cell))?.exp();
+    Some(format!("{} gives {} tokens/s ({})", name(row), number(rate), describe_interval(ends)))
 }
 
 fn describe_interval(ends: Option<Interval>) -> String {
@@ -159,9 +168,13 @@ fn describe_interval(ends: Option<Interval>) -> String {
 
 fn name(row: &Row) -> String {
     let label = &row[0].label;
-    let threads = count(label.threads(), "thread");
-    match text::axes(label.free_axes()).as_str() {
-        "" => format!("{} on {threads}", label.model),
-        axes => format!("{} at {axes} on {threads}", label.model),
+    let mut name = label.model.clone();
+    if label.free_axes().next().is_some() {
+        name += &format!(" at {}", text::axes(label.free_axes()));
     }
+    // A server has the threads that it likes, unless the spec passes it a count.
+    if row[0].load().is_none() || label.threads() > 1 {
+        name += &format!(" on {}", count(label.threads(), "thread"));
+    }
+    name
 }

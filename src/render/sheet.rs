@@ -21,7 +21,10 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
     sheet.add("status", |cell| json!(cell.status()));
     sheet.add("processes", |cell| cell.measured().map_or(0, |cell| cell.processes.len()).into());
     for figure in LATENCY_FIGURES {
-        sheet.add(&format!("{figure}_ms"), |cell| latency(cell)[figure].clone());
+        sheet.add(&format!("{figure}_ms"), |cell| match cell.measured() {
+            Some(measured) if measured.lacks_answers_for(figure) => Value::Null,
+            _ => latency(cell)[figure].clone(),
+        });
     }
     sheet.add("mean_low_ms", |cell| latency(cell)["ci95"][0].clone());
     sheet.add("mean_high_ms", |cell| latency(cell)["ci95"][1].clone());

@@ -4,6 +4,7 @@ mod cell;
 mod check;
 pub mod decision;
 pub mod difference;
+pub mod load;
 pub mod speedup;
 pub mod warnings;
 

@@ -14,6 +14,9 @@ pub type Row<'a> = Vec<&'a MeasuredCell>;
 
 /// One process's own throughput.
 pub fn process_throughput(cell: &MeasuredCell, process: &Process) -> f64 {
+    if let Some(traffic) = &process.traffic {
+        return 1e3 * traffic.tokens() as f64 / traffic.wall_ms;
+    }
     let of_time = cell.latency_ms.mean / stats::mean(&process.samples_ms);
     let of_work = process.work_per_call.zip(Process::mean_work(&cell.processes));
     cell.throughput * of_time * of_work.map_or(1.0, |(own, of_all)| own / of_all)

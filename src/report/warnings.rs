@@ -68,6 +68,36 @@ pub enum Warning {
          raise `max_processes` or `timed`"
     )]
     Imprecise { percent: String },
+    #[error("some requests failed, and its times are those of the others: {kinds}")]
+    RequestsFailed { kinds: String },
+    #[error("{count} of its untimed requests failed; those that its output needs were sent again")]
+    UntimedRequestsFailed { count: usize },
+    #[error(
+        "the client itself fell behind, so the figures are in part its own; \
+         give it cores that the server does not use, or lower the load"
+    )]
+    ClientFellBehind,
+    #[error(
+        "the server gave no `usage`, so chunks were counted, each of which may hold several tokens"
+    )]
+    TokensUncounted,
+    #[error(
+        "most answers came in one piece, as through a proxy that buffers, \
+         so the time to the first token is that of the whole answer"
+    )]
+    NotStreamed,
+    #[error(
+        "the server ended answers early in spite of `ignore_eos`, so it did less work than was asked"
+    )]
+    EndedEarly,
+    #[error(
+        "with under four requests for each caller, the server was often short of its load; raise `timed`"
+    )]
+    FewRequests,
+    #[error(
+        "the server had most of each prompt in its cache, so new prompts will wait longer for their first token"
+    )]
+    PromptsCached,
     #[error("`{path}` is not in git, so both revisions ran on the working tree's copy")]
     NotInGit { path: String },
     #[error("in the golden file, but not run")]
@@ -104,7 +134,9 @@ pub fn of_cell(cell: &MeasuredCell, calls_differ: bool) -> Vec<Warning> {
     if cell.deterministic == Some(false) {
         warnings.push(Warning::NotDeterministic);
     }
-    if cell.oversubscribed {
+    if cell.load().is_some() {
+        warnings.extend(super::load::warnings(cell));
+    } else if cell.oversubscribed {
         let cores = cell.processes.iter().filter_map(|process| process.cores).min().unwrap_or(1);
         warnings.push(Warning::Oversubscribed { cores });
     } else if used_one_core(cell) {

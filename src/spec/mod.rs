@@ -30,8 +30,8 @@ pub use key::{Key, Problem};
 pub use keys::{ByName, Keys, Text};
 pub use overrides::Override;
 pub use report::{ReportKeys, Update};
-pub use run::{Counts, Pin, Run, RunKeys, Schedule, Timed};
-pub use source::{Form, ModelForm, NativeLibrary, Source, Want, expand};
+pub use run::{Counts, Pin, Run, RunKeys, Schedule, Span, Timed};
+pub use source::{Form, ModelForm, NativeLibrary, Source, Want, expand, expand_with};
 pub use tolerance::{Bands, ToleranceKeys};
 
 pub use crate::value::Table;

@@ -57,7 +57,13 @@ pub enum Schedule {
     title = "a time with its unit, such as \"500ms\", \"2s\" or \"10m\"",
     extend("pattern" = r"^([0-9.]+ *[a-zµ]+ *)+$")
 )]
-struct Span(Duration);
+pub struct Span(Duration);
+
+impl From<Span> for Duration {
+    fn from(span: Span) -> Self {
+        span.0
+    }
+}
 
 impl TryFrom<String> for Span {
     type Error = String;
@@ -129,6 +135,11 @@ impl Counts {
     pub const MANY: Self = Self { warmup: 10, timed: 100, processes: 5 };
     /// For calls that take seconds.
     pub const FEW: Self = Self { warmup: 1, timed: 3, processes: 3 };
+
+    /// For requests to a server. Three processes of 40 support a 99th percentile.
+    pub fn of_requests(callers: usize) -> Self {
+        Self { warmup: callers, timed: (8 * callers).max(40), processes: 3 }
+    }
 }
 
 impl Run {

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
+use indexmap::IndexMap;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -99,6 +100,11 @@ pub struct NativeLibrary {
 
 /// Expands a leading `~`, `${VAR}` and `${VAR:-default}`. `$${` is a literal `${`.
 pub fn expand(text: &str) -> Result<String> {
+    expand_with(text, &IndexMap::new())
+}
+
+/// Like [`expand`], with some variables that come before the environment's.
+pub fn expand_with(text: &str, own: &IndexMap<&str, String>) -> Result<String> {
     static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
         // A default may hold one further variable.
         Regex::new(r"\$\$\{|\$\{(\w+)(?::-((?:\$\{[^}]*\}|[^}])*))?\}")
@@ -119,9 +125,10 @@ pub fn expand(text: &str) -> Result<String> {
             expanded += "${";
             continue;
         };
-        expanded += &match (std::env::var(name), found.get(2)) {
-            (Ok(value), default) if !value.is_empty() || default.is_none() => value,
-            (_, Some(default)) => expand(default.as_str())?,
+        let value = own.get(name).cloned().or_else(|| std::env::var(name).ok());
+        expanded += &match (value, found.get(2)) {
+            (Some(value), default) if !value.is_empty() || default.is_none() => value,
+            (_, Some(default)) => expand_with(default.as_str(), own)?,
             _ => bail!(
                 "the environment variable `{name}` is not set\nhelp: set it, or write `${{{name}:-default}}`"
             ),

@@ -24,7 +24,11 @@ pub trait AnyTask {
     fn info(&self) -> TaskInfo;
     fn schemas(&self) -> TaskSchemas;
     /// Parses and validates one cell's keys, and lists the files that they name.
-    fn read_case(&self, keys: &Keys) -> Result<(Rc<dyn AnyCase>, Vec<Want>), Problem>;
+    fn read_case(
+        &self,
+        keys: &Keys,
+        is_served: bool,
+    ) -> Result<(Rc<dyn AnyCase>, Vec<Want>), Problem>;
     /// Parses tolerance tables, the most specific first, each with the key that it was written at.
     fn read_rule(&self, tables: &[(&ToleranceKeys, Key)]) -> Result<Rc<dyn Rule>, Problem>;
     /// Checks an output from a saved report, and returns it as a run would have made it.
@@ -54,6 +58,7 @@ pub trait AnyTask {
 /// A [`Case`] of any task.
 pub trait AnyCase {
     fn idle_settings(&self) -> Vec<&'static str>;
+    fn callers(&self) -> usize;
     fn has_truth(&self) -> bool;
     fn prepare(&self, context: &mut Preparation) -> Result<Payload>;
 }
@@ -89,8 +94,12 @@ impl<T: Task> AnyTask for T {
         }
     }
 
-    fn read_case(&self, keys: &Keys) -> Result<(Rc<dyn AnyCase>, Vec<Want>), Problem> {
-        let case = Case::<T> { input: keys.parse()?, settings: keys.parse()? };
+    fn read_case(
+        &self,
+        keys: &Keys,
+        is_served: bool,
+    ) -> Result<(Rc<dyn AnyCase>, Vec<Want>), Problem> {
+        let case = Case::<T> { input: keys.parse()?, settings: keys.parse()?, is_served };
         let wants = T::wants(&case, keys)?;
         Ok((Rc::new(case), wants))
     }
@@ -179,6 +188,10 @@ impl<T: Task> AnyTask for T {
 impl<T: Task> AnyCase for Case<T> {
     fn idle_settings(&self) -> Vec<&'static str> {
         T::idle_settings(self)
+    }
+
+    fn callers(&self) -> usize {
+        T::callers(self)
     }
 
     fn has_truth(&self) -> bool {

@@ -1,4 +1,4 @@
-//! The worker's side of a task. A backend loads an [`Engine`], which becomes a [`Workload`].
+//! The worker's side of a task. A backend loads an [`Engine`], which becomes [`Work`].
 
 use std::path::Path;
 use std::time::Instant;
@@ -6,13 +6,14 @@ use std::time::Instant;
 use anyhow::{Result, bail};
 use serde_json::Value;
 
+use super::Service;
 use crate::protocol::Question;
 use crate::value::{Payload, Setup, Signature};
 
 /// A loaded model. Each task implements this for the trait that its backends provide.
 pub trait Engine {
     /// Joins the model to its input.
-    fn into_workload(self: Box<Self>, data: &Payload, setup: &Setup) -> Result<Box<dyn Workload>>;
+    fn into_work(self: Box<Self>, data: &Payload, setup: &Setup) -> Result<Work>;
 
     /// The model's inputs and outputs, where the task needs them.
     fn signature(&self) -> Signature {
@@ -26,6 +27,12 @@ pub trait Engine {
 }
 
 /// Something to time.
+pub enum Work {
+    Calls(Box<dyn Workload>),
+    Requests(Box<dyn Service>),
+}
+
+/// Calls that are made one after another.
 pub trait Workload {
     /// Gets ready for the `call`th call, so that no call changes the next. This is not timed.
     fn reset(&mut self, call: usize) -> Result<()>;

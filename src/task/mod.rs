@@ -6,6 +6,7 @@ mod any;
 mod dataset;
 mod engine;
 mod golden;
+mod service;
 mod starter;
 mod timing;
 
@@ -30,8 +31,9 @@ use crate::table::Table;
 use crate::value::{Blobs, Metric, Signature, Tensor};
 pub use any::{AnyCase, AnyTask, MakeSchema, TaskSchemas};
 pub use dataset::{Dataset, Evaluation, Subject, Workers};
-pub use engine::{Engine, Workload};
+pub use engine::{Engine, Work, Workload};
 pub use golden::{Attachments, GoldenForm, Whole};
+pub use service::{Answer, Service, Usage};
 pub use starter::{Companion, Starter, StarterData, StarterModel};
 pub use timing::Timing;
 
@@ -58,6 +60,8 @@ pub struct TaskInfo {
     pub other_metrics: &'static [Metric],
     /// What it can score against a truth.
     pub quality_metrics: &'static [Metric],
+    /// What only a model behind a server has.
+    pub served_metrics: &'static [Metric],
     /// The rates that get charts of their own along an axis of numbers, each with its title.
     pub curves: &'static [(&'static str, Metric)],
     pub default_counts: Counts,
@@ -132,6 +136,11 @@ pub trait Task: Sized + 'static {
         Vec::new()
     }
 
+    /// How many requests a server is sent at once, where that number is fixed.
+    fn callers(_: &Case<Self>) -> usize {
+        1
+    }
+
     /// Whether a cell with these keys will be scored against a truth.
     fn has_truth(_: &Case<Self>) -> bool {
         false
@@ -197,6 +206,8 @@ pub trait Task: Sized + 'static {
 pub struct Case<T: Task> {
     pub input: T::InputKeys,
     pub settings: T::Settings,
+    /// Whether its model sits behind a server.
+    pub is_served: bool,
 }
 
 /// The keys of a task that has none of some kind.

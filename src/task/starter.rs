@@ -47,6 +47,9 @@ pub struct StarterModel {
     pub path: Option<String>,
     /// The name of a built-in vocabulary, which it has in place of a path.
     pub encoding: Option<&'static str>,
+    /// For a server, whose address is its `path`: the name that requests give.
+    pub served_as: Option<String>,
+    pub api_key_env: Option<String>,
     pub is_folder: bool,
     pub is_for_edge_tpu: bool,
     /// The size of its file.

@@ -53,7 +53,12 @@ impl Label {
 
     /// The id that this cell shares with those that differ from it only in threads.
     pub fn id_without_threads(&self) -> String {
-        join(&self.model, &self.input, self.free_axes())
+        self.id_without("threads")
+    }
+
+    /// The id that this cell shares with those that differ from it only along one axis.
+    pub fn id_without(&self, axis: &str) -> String {
+        join(&self.model, &self.input, self.axes.iter().filter(|(name, _)| *name != axis))
     }
 
     /// Whether both cells are given the same work: one input, and equal values on the free

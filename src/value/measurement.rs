@@ -4,6 +4,8 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Traffic;
+
 /// A process stops timing here, whatever its `duration`.
 pub const MAX_SAMPLES: usize = 1_000_000;
 
@@ -53,8 +55,10 @@ pub struct Process {
     pub load_ms: f64,
     /// CPU time over the timed calls, on all threads.
     pub cpu_ms: f64,
-    /// `VmHWM` of the worker and its children, before outputs are serialised.
-    pub peak_rss_bytes: u64,
+    /// `VmHWM` of the worker and its children, before outputs are serialised. For a server it is
+    /// the server's, and absent unless `runner` started that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak_rss_bytes: Option<u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub peak_device_bytes: Option<u64>,
     /// The very first call, whether it was warm-up or timed.
@@ -72,6 +76,9 @@ pub struct Process {
     /// For `generate`: the mean number of new tokens in a timed call.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub work_per_call: Option<f64>,
+    /// For a server: the requests, of which `samples_ms` has those that were answered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Traffic>,
     /// Set by `runner`: processes of one group with the same round were measured together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub round: Option<usize>,

@@ -37,6 +37,9 @@ impl Metric {
     pub const PEAK_MEMORY: Self = Self::size("peak_rss_bytes");
     pub const PEAK_DEVICE_MEMORY: Self = Self::size("peak_device_bytes");
 
+    /// The name of the share of requests that failed. Only a limit on it lets any fail.
+    pub const ERROR_RATE: &str = "error_rate";
+
     /// The metrics that every task has.
     pub const COMMON: [Self; 3] = [Self::LOAD, Self::PEAK_MEMORY, Self::PEAK_DEVICE_MEMORY];
 

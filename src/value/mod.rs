@@ -10,6 +10,7 @@ mod raw;
 mod real;
 mod setup;
 mod tensor;
+mod traffic;
 
 pub use blobs::{Blobs, TensorDigest};
 pub use data::{Output, Payload};
@@ -20,6 +21,7 @@ pub use raw::RawTensor;
 pub use real::Real;
 pub use setup::{Setup, Table};
 pub use tensor::{Dim, Dtype, Quantization, Signature, Tensor, TensorInfo, best};
+pub use traffic::{Fault, FaultCount, FaultKind, Load, Objective, Traffic};
 
 /// A library or device that this machine lacks: it skips an optional model, and fails any other.
 #[derive(Debug, thiserror::Error)]

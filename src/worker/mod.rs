@@ -1,5 +1,6 @@
 //! The child's side: `runner worker` answers one request.
 
+mod load;
 mod timer;
 
 use std::fs::File;
@@ -12,8 +13,9 @@ use anyhow::{Context, Result, bail};
 use crate::backend::{self, Loader};
 use crate::machine;
 use crate::protocol::{Action, Event, Measure, Request, Turn, VERSION, Waiting};
-use crate::task::Workload;
+use crate::task::{Service, Work, Workload};
 use crate::value::Process;
+use load::LoadTimer;
 use timer::{Timer, milliseconds};
 
 /// Answers a request. Returns whether that went well.
@@ -53,7 +55,7 @@ fn answer(line: &str, events: &mut Events) -> Result<()> {
         bail!("this runner has no backend `{}` for `{}`", setup.backend, setup.task)
     };
     let start = Instant::now();
-    let (mut engine, runtime) = load(&setup)?;
+    let (mut engine, mut runtime) = load(&setup)?;
     let load_ms = milliseconds(start.elapsed());
     match action {
         Action::Describe => events.send(&Event::Signature(engine.signature())),
@@ -61,12 +63,36 @@ fn answer(line: &str, events: &mut Events) -> Result<()> {
             let output = engine.answer(&question)?;
             events.send(&Event::Output { output, earlier_outputs: Vec::new(), code: Vec::new() })
         }
-        Action::Measure(asked) => {
-            let mut workload = engine.into_workload(&asked.data, &setup)?;
-            events.send(&Event::Loaded(runtime))?;
-            measure(workload.as_mut(), &asked, load_ms, events)
+        Action::Measure(asked) => match engine.into_work(&asked.data, &setup)? {
+            Work::Calls(mut workload) => {
+                events.send(&Event::Loaded(runtime))?;
+                measure(workload.as_mut(), &asked, load_ms, events)
+            }
+            Work::Requests(mut service) => {
+                service.answer_alone(asked.tolerates_errors, &mut runtime)?;
+                events.send(&Event::Loaded(runtime))?;
+                measure_under_load(service.as_mut(), &asked, setup.seed, load_ms, events)
+            }
+        },
+    }
+}
+
+fn measure_under_load(
+    service: &mut dyn Service,
+    asked: &Measure,
+    seed: u64,
+    load_ms: f64,
+    events: &mut Events,
+) -> Result<()> {
+    let mut timer = LoadTimer::warm_up(service, asked, seed)?;
+    if asked.turns {
+        while let Some(until) = wait_for_turn(timer.progress(), events)? {
+            timer.take_turn(until)?;
         }
     }
+    let (process, output) = timer.finish(load_ms)?;
+    events.send(&Event::Samples(process))?;
+    events.send(&Event::Output { output, earlier_outputs: Vec::new(), code: Vec::new() })
 }
 
 fn measure(

@@ -1,4 +1,4 @@
-//! The one timing loop of the built-in backends. Start at [`Timer`].
+//! The timing loop of the backends that run a model themselves. Start at [`Timer`].
 
 use std::fs;
 use std::time::{Duration, Instant};
@@ -89,7 +89,7 @@ impl<'a> Timer<'a> {
             samples_ms: self.samples_ms,
             first_token_ms: self.first_token_ms,
             cpu_ms: milliseconds(self.cpu),
-            peak_rss_bytes: machine::peak_resident_bytes().max(self.earlier_peak_bytes),
+            peak_rss_bytes: Some(machine::peak_resident_bytes().max(self.earlier_peak_bytes)),
             ..Process::default()
         };
         Ok((process, self.kept_outputs))
@@ -170,7 +170,7 @@ impl<'a> Timer<'a> {
     }
 }
 
-fn cpu_time() -> Result<Duration> {
+pub fn cpu_time() -> Result<Duration> {
     Ok(ClockId::CLOCK_PROCESS_CPUTIME_ID.now()?.into())
 }
 
@@ -232,6 +232,7 @@ mod tests {
             output_folder: "".into(),
             turns: false,
             checked_calls: Vec::new(),
+            tolerates_errors: false,
         }
     }
 

@@ -13,6 +13,7 @@ mod formats;
 mod generate;
 mod gguf;
 mod inputs;
+mod llama_server;
 mod onnx;
 mod parity;
 mod perplexity;

@@ -12,9 +12,13 @@ mod planted;
 mod processes;
 mod reports;
 mod resume;
+mod serving;
+mod serving_answers;
+mod serving_faults;
 mod shards;
 mod snapshots;
 mod spec;
+mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;
 mod turns;

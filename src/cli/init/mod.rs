@@ -12,6 +12,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::value::Serde;
 use minijinja::{Environment, Value, context};
 
+use super::args::InitArgs;
 use crate::assets::Store;
 use crate::exec::signals;
 use crate::report::Verdict;
@@ -21,7 +22,8 @@ use crate::task::{self, Starter, StarterData, StarterModel};
 use crate::value::Signature;
 use crate::{backend, console, files};
 
-pub fn init(sources: &[String], data: Option<&str>, name: &str, offline: bool) -> Result<Verdict> {
+pub fn init(args: &InitArgs) -> Result<Verdict> {
+    let InitArgs { data, name, offline, .. } = args;
     signals::install()?;
     let stem = files::file_name(name.strip_suffix(".toml").unwrap_or(name));
     let path = format!("{stem}.toml");
@@ -31,20 +33,20 @@ pub fn init(sources: &[String], data: Option<&str>, name: &str, offline: bool) -
             Invalid::new(format!("{path} exists, and init never overwrites\n{help}")).into()
         );
     }
-    let mut store = Store::from_environment(offline);
-    let mut models = find_models(sources, &mut store)?;
+    let mut store = Store::from_environment(*offline);
+    let mut models = find_models(args, &mut store)?;
     let task = task::find(models[0].task).context("the models are for no task")?;
     let starter = task.starter().context("init has no spec for this task")?;
     for model in &mut models {
         model.companions = surroundings::companions(model, &starter, &mut store);
     }
-    let data = data.map(|path| surroundings::data(path, &starter, &mut store));
+    let data = data.as_ref().map(|path| surroundings::data(path, &starter, &mut store));
     let data = data.transpose().map_err(|cause| Invalid::new(format!("{cause:#}")))?;
     let sample =
         starter.sample.filter(|_| data.is_none()).map(|(ending, _)| format!("{stem}.{ending}"));
     let mut draft = Draft { path, sample, starter, models, data: None };
     if task.info().needs_signature {
-        draft.describe_models(offline)?;
+        draft.describe_models(*offline)?;
     }
     draft.data = data;
     // What is written must be valid.
@@ -62,11 +64,20 @@ pub fn init(sources: &[String], data: Option<&str>, name: &str, offline: bool) -
 
 /// At least one model, all of one task. With no source, they are the working folder's, or else
 /// the built-in ones.
-fn find_models(sources: &[String], store: &mut Store) -> Result<Vec<StarterModel>> {
-    let sources = if sources.is_empty() { model_files_here()? } else { sources.into() };
+fn find_models(args: &InitArgs, store: &mut Store) -> Result<Vec<StarterModel>> {
+    let sources = if args.models.is_empty() { model_files_here()? } else { args.models.clone() };
+    let servers = sources.iter().filter(|source| backend::is_server(source)).count();
+    if args.api_key_env.is_some() && servers != 1 {
+        let help = "help: name one server, so that its key goes to no other";
+        return Err(Invalid::new(format!("--api-key-env is for one server's key\n{help}")).into());
+    }
     let mut models: Vec<StarterModel> = Vec::new();
     for source in &sources {
-        let found = backend::recognise(source, store);
+        let found = if backend::is_server(source) {
+            backend::served_models(source, args.api_key_env.as_deref())
+        } else {
+            backend::recognise(source, store)
+        };
         for mut model in found.map_err(|cause| Invalid::new(format!("{cause:#}")))? {
             if let Some(first) = models.first().filter(|first| first.task != model.task) {
                 let mixed = format!(
@@ -152,6 +163,7 @@ impl Draft {
         environment.add_filter("key", key);
         environment.add_filter("quoted", quoted);
         environment.add_filter("literal", literal);
+        environment.add_filter("unfilled", |text: &str| quoted(&placeholder::escape(text)));
         environment.add_template("spec", include_str!("../../../templates/init/spec.toml.j2"))?;
         let variables = context! {
             path => self.path.as_str(),

@@ -1,6 +1,7 @@
 //! A report's pictures, as SVG. Start at [`charts`].
 
 mod latency;
+mod load;
 mod quality;
 mod svg;
 mod throughput;
@@ -50,6 +51,8 @@ pub fn charts(report: &Report, stem: &str) -> Vec<Chart> {
         ),
         chart("Latency distribution", "latency", latency::distributions(&cells)),
     ];
+    let under_load = load::chart(&cells, task.info().throughput.unit);
+    charts.extend(under_load.map(|svg| chart("Throughput against latency", "load", svg)));
     let swept = cells.along_a_number();
     for &(title, metric) in task.info().curves {
         let figures =
@@ -153,8 +156,8 @@ impl<'a> Figure<'a> {
         task: &dyn AnyTask,
         metric: Metric,
     ) -> Option<Self> {
-        let processes = cell.processes.chunks(1);
-        let rates = processes.flat_map(|process| task.rates(&cell.output, Timing::of(process)));
+        let processes = cell.processes.iter();
+        let rates = processes.flat_map(|process| task.rates(&cell.output, Timing::of_one(process)));
         let logarithms = rates.filter(|(own, _)| *own == metric).map(|(_, rate)| rate.ln());
         let (rate, ends) =
             Estimate::around(cell.metric(metric)?.ln(), &logarithms.collect_vec()).exp();

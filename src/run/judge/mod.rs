@@ -56,7 +56,7 @@ pub fn open_goldens(
 pub fn process_rates(
     task: &'static dyn AnyTask,
 ) -> impl Fn(&MeasuredCell, &Process) -> Vec<(Metric, f64)> {
-    move |cell, process| task.rates(&cell.output, Timing::of(std::slice::from_ref(process)))
+    move |cell, process| task.rates(&cell.output, Timing::of_one(process))
 }
 
 /// A tolerance for an output that its models do not give is a typo, and would leave the real
@@ -94,8 +94,9 @@ pub fn unknown_outputs(report: &Report, all_models: &[&str], task: &dyn AnyTask)
 pub fn limits_to_check(limits: &[Limit], task: &dyn AnyTask, verify: bool) -> Vec<Limit> {
     let info = task.info();
     let is_speed = |name: &str| {
-        let mut known = info.other_metrics.iter().chain([&info.throughput]).chain(&Metric::COMMON);
-        match known.find(|metric| metric.name == name) {
+        let known =
+            [info.other_metrics, info.served_metrics, &[info.throughput], &Metric::COMMON].concat();
+        match known.iter().find(|metric| metric.name == name) {
             Some(metric) => metric.kind == MetricKind::Speed,
             // Of a worker's own figure, only the name is known.
             None => {

@@ -14,7 +14,7 @@ use crate::report::{Cell, MeasuredCell, Warning};
 use crate::run::prepare::{Job, PreparedCell, Ready};
 use crate::stats::{self, Latency};
 use crate::task::{AnyTask, Evaluation, Timing};
-use crate::value::{Metric, Output, Process, Runtime};
+use crate::value::{Metric, Output, Process, Runtime, Traffic};
 
 pub struct CellRun<'a> {
     pub job: &'a Job,
@@ -86,7 +86,7 @@ impl<'a> CellRun<'a> {
 
     /// Takes in how one more process ended.
     pub fn record(&mut self, outcome: Result<ProcessResult, Failure>) {
-        let result = match outcome {
+        let result = match outcome.and_then(|result| self.refuse_errors(result)) {
             Ok(result) => result,
             Err(failure) => {
                 self.failure.get_or_insert(failure);
@@ -114,6 +114,16 @@ impl<'a> CellRun<'a> {
             self.warnings.insert(Warning::TurnsFailed { cause: cause.clone() });
         }
         self.fallback = result.fallback.or(self.fallback.take());
+    }
+
+    /// This comes after a round's own failures are settled, since those are tried again.
+    fn refuse_errors(&self, result: ProcessResult) -> Result<ProcessResult, Failure> {
+        match result.process.traffic.as_ref().and_then(Traffic::describe_errors) {
+            Some(errors) if !self.job.tolerates_errors => Err(Failure::Failed(format!(
+                "{errors}\nhelp: to tolerate some errors, add a [[limit]] on `error_rate`"
+            ))),
+            _ => Ok(result),
+        }
     }
 
     /// Takes in what the untimed pass gave.
@@ -153,7 +163,9 @@ impl<'a> CellRun<'a> {
         let label = self.job.cell.label.clone();
         let processes = &self.processes;
         let samples = processes.iter().map(|process| &process.samples_ms[..]).collect();
-        let fewest_cores = processes.iter().filter_map(|process| process.cores).min();
+        // For a server that runs elsewhere, the cores are only the client's.
+        let local = processes.iter().filter(|process| process.peak_rss_bytes.is_some());
+        let fewest_cores = local.filter_map(|process| process.cores).min();
         let metrics = metrics(task, &self.outputs[0], processes);
         let throughput = metrics.get(task.info().throughput.name).and_then(Number::as_f64);
         let is_deterministic = self.outputs.len() == 1;
@@ -188,9 +200,10 @@ fn metrics(task: &dyn AnyTask, output: &Output, processes: &[Process]) -> IndexM
     for (metric, value) in task.rates(output, Timing::of(processes)) {
         all.push((metric.name, Number::from_f64(value)));
     }
-    let load_ms = stats::median(processes.iter().map(|process| process.load_ms));
-    all.push((Metric::LOAD.name, Number::from_f64(load_ms)));
-    let memory = processes.iter().map(|process| process.peak_rss_bytes).max();
+    let memory = processes.iter().filter_map(|process| process.peak_rss_bytes).max();
+    // A server that we did not start has neither figure.
+    let load_ms = memory.map(|_| stats::median(processes.iter().map(|process| process.load_ms)));
+    all.push((Metric::LOAD.name, load_ms.and_then(Number::from_f64)));
     all.push((Metric::PEAK_MEMORY.name, memory.map(Number::from)));
     let device_memory = processes.iter().filter_map(|process| process.peak_device_bytes).max();
     all.push((Metric::PEAK_DEVICE_MEMORY.name, device_memory.map(Number::from)));

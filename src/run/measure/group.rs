@@ -166,10 +166,9 @@ fn try_together(
     let mut members = Vec::new();
     for (member, cell) in cells.iter().enumerate() {
         let ready = cell.ready.as_ref().context("the cell was never prepared")?;
-        let run = &cell.job.cell.run;
-        exec::pause(run.cooldown)?;
+        exec::pause(cell.job.cell.run.cooldown)?;
         let folder = setting.scratch.empty_folder(&format!("output-{member}"))?;
-        let asked = result::request(ready, run, round, offers_turns, folder);
+        let asked = result::request(ready, cell.job, round, offers_turns, folder);
         members.push(ready.worker.member(Action::Measure(asked.clone())));
         requests.push((ready, asked));
     }

@@ -9,8 +9,8 @@ use crate::exec::{self, Ending, Failure};
 use crate::files;
 use crate::machine::Machine;
 use crate::protocol::{Measure, Measurement};
-use crate::run::prepare::{Ready, Setting};
-use crate::spec::{Run, Timed};
+use crate::run::prepare::{Job, Ready, Setting};
+use crate::spec::Timed;
 use crate::task::Digestion;
 use crate::value::{MAX_SAMPLES, Output, Process, Runtime};
 
@@ -44,7 +44,8 @@ pub enum Fallback {
 }
 
 /// The request for one process of a cell.
-pub fn request(ready: &Ready, run: &Run, round: usize, turns: bool, folder: PathBuf) -> Measure {
+pub fn request(ready: &Ready, job: &Job, round: usize, turns: bool, folder: PathBuf) -> Measure {
+    let run = &job.cell.run;
     let (timed, duration_ms) = match run.timed {
         Timed::Calls(calls) => (calls, None),
         Timed::For(span) => (MAX_SAMPLES, Some(span.as_secs_f64() * 1e3)),
@@ -61,6 +62,7 @@ pub fn request(ready: &Ready, run: &Run, round: usize, turns: bool, folder: Path
         output_folder: folder,
         turns,
         checked_calls: checked_calls.collect(),
+        tolerates_errors: job.tolerates_errors,
     }
 }
 
@@ -75,15 +77,21 @@ impl ProcessResult {
         let machine = ending.machine.take();
         let in_turns = ending.takes_turns && ending.had_company;
         let probes = ending.probes;
-        let Measurement { mut runtime, process, output, earlier_outputs, code } =
+        let Measurement { mut runtime, mut process, output, earlier_outputs, code } =
             ready.worker.read(ending, |reply| reply.measurement(asked))?;
         // A peak can come and go between two looks at the worker.
         let memory_limit = ready.worker.launch.memory_limit.unwrap_or(u64::MAX);
-        exec::check_memory(process.peak_rss_bytes, memory_limit)?;
+        exec::check_memory(process.peak_rss_bytes.unwrap_or(0), memory_limit)?;
 
         // These go into goldens too, so they cannot wait for the report to be cleaned.
         for version in runtime.versions.values_mut() {
             *version = setting.redactor.text(version);
+        }
+
+        if let Some(traffic) = &mut process.traffic {
+            for kind in traffic.errors.iter_mut().chain(&mut traffic.untimed_errors) {
+                kind.first.detail = setting.redactor.text(&kind.first.detail);
+            }
         }
 
         let task = setting.plan.task;

@@ -122,8 +122,11 @@ impl<'a> Preparer<'a> {
             })
             .map(|(signature, keys)| Reference { signature, keys });
         let matched = reference.map(|reference| (&reference.signature.inputs, reference.keys));
-        let key =
-            format!("{:?}", (&cell.label.input, &keys, &signature.inputs, cell.run.seed, matched));
+        let is_served = self.job(index).needs.server.is_some();
+        let key = format!(
+            "{:?}",
+            (&cell.label.input, &keys, &signature.inputs, cell.run.seed, matched, is_served)
+        );
         if !self.inputs.contains_key(&key) {
             self.inputs.insert(key.clone(), self.build_input(index, &signature, reference));
         }

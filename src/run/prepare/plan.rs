@@ -13,7 +13,9 @@ use crate::backend::{self, Backend, Needs};
 use crate::check::{Rule, limit, parity};
 use crate::plan::{self, Cell, Expansion, PathNames, Shard};
 use crate::quality::CHANGE_SUFFIX;
-use crate::spec::{Bands, Document, Invalid, Key, Override, Problem, Spec, Want};
+use crate::spec::{
+    Bands, Counts, Document, Invalid, Key, Limit, Override, Problem, Run, Spec, Timed, Want,
+};
 use crate::task::{self, AnyCase, AnyTask};
 use crate::value::{Label, Metric};
 use crate::{machine, schema};
@@ -52,6 +54,8 @@ pub struct Job {
     pub input_from: usize,
     /// The job that parity takes as its reference, whose input its own must match.
     pub reference: Option<usize>,
+    /// Whether a limit on `error_rate` lets some of its requests fail.
+    pub tolerates_errors: bool,
     /// Whether this run measures it.
     pub chosen: bool,
 }
@@ -154,7 +158,9 @@ fn jobs(
         cells.into_iter().map(|cell| Job::new(cell, spec, document, task)).partition_result();
     let mut problems = problems.concat();
     let has_truth = !problems.is_empty() || jobs.iter().any(|job| job.case.has_truth());
-    problems.extend(unknown_metrics(spec, task, has_truth));
+    let has_server = !problems.is_empty() || jobs.iter().any(|job| job.needs.server.is_some());
+    let has_worker = !problems.is_empty() || jobs.iter().any(|job| !job.needs.command.is_empty());
+    problems.extend(unknown_metrics(spec, task, Reporters { has_truth, has_server, has_worker }));
     if !problems.is_empty() {
         return Err(problems);
     }
@@ -181,7 +187,7 @@ fn references(jobs: &[Job], spec: &Spec) -> Vec<(usize, usize)> {
 
 impl Job {
     fn new(
-        cell: Cell,
+        mut cell: Cell,
         spec: &Spec,
         document: &Rc<Document>,
         task: &dyn AnyTask,
@@ -193,9 +199,17 @@ impl Job {
             (&cell.model.tolerance, keys.key(&["tolerance"])),
             (&spec.tolerance, Key::of(&["tolerance"])),
         ]);
-        match ((backend.needs)(keys), task.read_case(keys), golden_rule) {
+        let needs = (backend.needs)(keys);
+        let is_served = needs.as_ref().is_ok_and(|needs| needs.server.is_some());
+        let case = task.read_case(keys, is_served);
+        if let Some((case, _)) = case.as_ref().ok().filter(|_| is_served) {
+            cell.run =
+                run_of_requests(&cell, spec, case.callers()).map_err(|problem| vec![problem])?;
+        }
+        match (needs, case, golden_rule) {
             (Ok(needs), Ok((case, sources)), Ok(golden_rule)) => Ok(Self {
                 bands: Bands::of(&[&cell.model.tolerance, &spec.tolerance]),
+                tolerates_errors: spec.limit.iter().any(|limit| bounds_errors(limit, &cell.label)),
                 cell,
                 document: Rc::clone(document),
                 backend,
@@ -212,6 +226,23 @@ impl Job {
             }
         }
     }
+}
+
+/// A server's counts are of requests, and so have defaults of their own.
+fn run_of_requests(cell: &Cell, spec: &Spec, callers: usize) -> Result<Run, Problem> {
+    let run = Run::new(Counts::of_requests(callers), &spec.run, &cell.model.run);
+    match run.timed {
+        Timed::Calls(requests) if requests < callers => {
+            let message = format!("{callers} callers cannot all be at work on {requests} requests");
+            let problem = cell.keys.key(&["concurrency"]).problem(message);
+            Err(problem.help("raise `timed` under [run], or leave it out"))
+        }
+        _ => Ok(run),
+    }
+}
+
+fn bounds_errors(limit: &Limit, label: &Label) -> bool {
+    limit.metric == Metric::ERROR_RATE && limit.max.is_some() && label.matches(&limit.selector)
 }
 
 fn input_from(jobs: &[Job], index: usize) -> Result<usize, Problem> {
@@ -232,8 +263,16 @@ fn input_from(jobs: &[Job], index: usize) -> Result<usize, Problem> {
     Ok(found)
 }
 
+/// What a spec has that brings metrics of its own.
+struct Reporters {
+    has_truth: bool,
+    has_server: bool,
+    has_worker: bool,
+}
+
 /// A worker may report figures of its own, so with one in the spec only a near miss is a typo.
-fn unknown_metrics(spec: &Spec, task: &dyn AnyTask, has_truth: bool) -> Vec<Problem> {
+fn unknown_metrics(spec: &Spec, task: &dyn AnyTask, reporters: Reporters) -> Vec<Problem> {
+    let Reporters { has_truth, has_server, has_worker } = reporters;
     let info = task.info();
     let mut known = vec![info.throughput.name];
     known.extend(info.other_metrics.iter().map(|metric| metric.name));
@@ -246,10 +285,9 @@ fn unknown_metrics(spec: &Spec, task: &dyn AnyTask, has_truth: bool) -> Vec<Prob
     if has_truth {
         known.extend(qualities.iter().map(String::as_str));
     }
-    let has_worker = spec
-        .models
-        .values()
-        .any(|model| model.contains_key("command") || model.contains_key("builtin"));
+    if has_server {
+        known.extend(info.served_metrics.iter().map(|metric| metric.name));
+    }
     let mut problems = Vec::new();
     for (index, name) in spec.limit.iter().map(|limit| limit.metric.as_str()).enumerate() {
         let is_known = known.contains(&name) || limit::latency_figure(name).is_some();

@@ -122,7 +122,12 @@ fn secrets(plan: &Plan) -> Vec<(String, String)> {
     }
     for job in plan.chosen() {
         hidden.extend(job.cell.model.env.values().flat_map(|value| expand(&value.0)));
-        for word in job.needs.command.iter().filter(|word| word.contains("${")) {
+        let server = job.needs.server.as_ref();
+        let key = server.and_then(|server| std::env::var(server.key_variable.as_ref()?).ok());
+        hidden.extend(key.map(|key| key.trim().to_owned()));
+        let words =
+            job.needs.command.iter().chain(server.into_iter().flat_map(|server| &server.words));
+        for word in words.filter(|word| word.contains("${")) {
             // The variables' own values are hidden too, since a worker may print one alone.
             for written in [word.as_str()].into_iter().chain(variables(word)) {
                 let value = expand(written).ok().filter(|value| !written.contains(value));

@@ -5,8 +5,11 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Generate;
 use crate::input::corpus;
 use crate::spec::{Form, Keys, Problem, Source, Want};
+use crate::task::Case;
+use crate::value::Objective;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct InputKeys {
@@ -58,6 +61,51 @@ pub struct Settings {
     pub context: Option<usize>,
     /// stop after this many windows of `corpus`
     pub windows: Option<NonZeroUsize>,
+    /// for a server: so many callers, each of which waits for its answer; by default 1
+    #[schemars(range(max = 10_000))]
+    pub concurrency: Option<NonZeroUsize>,
+    /// for a server: so many requests a second, at seeded Poisson times
+    #[schemars(range(min = 0.001, max = 100_000))]
+    pub rate: Option<f64>,
+    /// for a server: what a good request meets
+    pub objective: Option<Objective>,
+    /// for a server: send the prompts as they are, so that its cache can help
+    #[serde(default)]
+    pub shared_prefix: bool,
+}
+
+/// Validates the keys that say how a server is loaded, and refuses those that none can follow.
+pub fn check_load(case: &Case<Generate>, keys: &Keys) -> Result<(), Problem> {
+    let Case { input, settings, is_served } = case;
+    if settings.concurrency.is_some() && settings.rate.is_some() {
+        let problem =
+            keys.key(&["rate"]).problem("`rate` and `concurrency` are two ways to send requests");
+        return Err(problem.help("keep one, or give each to an input of its own"));
+    }
+    if settings.rate.is_some_and(|rate| !(0.001..=1e5).contains(&rate)) {
+        return Err(keys
+            .key(&["rate"])
+            .problem("`rate` must be from 0.001 to 100000 requests a second"));
+    }
+    if let Some(objective) = settings.objective
+        && objective.ttft_ms.or(objective.tpot_ms).or(objective.latency_ms).is_none()
+    {
+        let problem = keys.key(&["objective"]).problem("every request would meet this `objective`");
+        return Err(problem.help("give it `ttft_ms`, `tpot_ms` or `latency_ms`"));
+    }
+    let needing_tokens = [
+        ("corpus", input.corpus.is_some(), "name this model's other `inputs`"),
+        ("truncate", settings.truncate.is_some(), "shorten the prompt itself"),
+        ("max_length", settings.max_length.is_some(), "set `max_new_tokens`"),
+    ];
+    match needing_tokens.into_iter().find(|&(_, is_set, _)| is_set && *is_served) {
+        Some((name, _, help)) => {
+            let message =
+                format!("`{name}` needs the model's tokens, which a server does not give");
+            Err(keys.key(&[name]).problem(message).help(help))
+        }
+        None => Ok(()),
+    }
 }
 
 /// Validates the keys, and lists the files that they name.
@@ -96,8 +144,10 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
 }
 
 /// The settings that a cell with these keys does not read.
-pub fn idle_settings(input: &InputKeys, settings: &Settings) -> Vec<&'static str> {
-    let groups: [(bool, &[&str]); 5] = [
+pub fn idle_settings(case: &Case<Generate>) -> Vec<&'static str> {
+    let Case { input, settings, is_served } = case;
+    let groups: [(bool, &[&str]); 6] = [
+        (*is_served, &["concurrency", "rate", "objective", "shared_prefix"]),
         (settings.temperature > 0.0, &["top_p", "top_k"]),
         (input.corpus.is_none() && input.prompt_tokens.is_none(), &["chat", "truncate"]),
         (input.corpus.is_some() || input.prompts.is_some(), &["column", "quoting"]),

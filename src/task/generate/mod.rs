@@ -10,6 +10,7 @@ mod perplexity;
 mod prompt;
 mod questions;
 mod sampling;
+mod served;
 mod tables;
 mod tolerance;
 mod workload;
@@ -28,7 +29,8 @@ use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::{Table, overall};
 use crate::value::{Blobs, Metric};
 use output::Generation;
-use prompt::Prompt;
+pub use prompt::{OnePrompt, Prompt};
+pub use served::{Alternative, Completion, Request, Server, Step, engine as served_engine};
 use tolerance::Tolerance;
 pub use workload::{LanguageModel, Prediction, engine};
 
@@ -48,6 +50,7 @@ impl Task for Generate {
         throughput: TOKENS_PER_S,
         other_metrics: &[TOTAL_TOKENS_PER_S, FIRST_TOKEN, PREFILL, DECODE],
         quality_metrics: perplexity::METRICS,
+        served_metrics: served::figures::METRICS,
         curves: &[("Prefill", PREFILL), ("Decoding", DECODE)],
         default_counts: Counts::FEW,
         needs_signature: false,
@@ -62,11 +65,12 @@ impl Task for Generate {
     type Golden = Whole<Generation>;
 
     fn wants(case: &Case<Self>, keys: &Keys) -> Result<Vec<Want>, Problem> {
+        keys::check_load(case, keys)?;
         keys::wants(&case.input, &case.settings, keys)
     }
 
     fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Prompt> {
-        Prompt::new(&case.input, &case.settings, context)
+        Prompt::new(case, context)
     }
 
     fn digest(
@@ -78,7 +82,12 @@ impl Task for Generate {
         if generation.has_nan() {
             context.warnings.push("a log-probability is NaN".into());
         }
+        context.warnings.extend(generation.wrong_under_load().map(String::from));
         Ok(generation)
+    }
+
+    fn callers(case: &Case<Self>) -> usize {
+        case.settings.concurrency.map_or(1, usize::from)
     }
 
     fn has_truth(case: &Case<Self>) -> bool {
@@ -90,6 +99,9 @@ impl Task for Generate {
     }
 
     fn rates(generation: &Generation, timing: Timing) -> Vec<(Metric, f64)> {
+        if generation.served.is_some() {
+            return served::figures::rates(timing);
+        }
         let prompts = generation.all().count() as f64;
         let prompt_tokens = generation.given_tokens() as f64;
         let new_tokens = timing.work.unwrap_or(generation.new_tokens() as f64);
@@ -115,11 +127,21 @@ impl Task for Generate {
         tolerances: &[Tolerance],
         _: &Blobs,
     ) -> Finding {
-        compare::compare(reference, candidate, Tolerance::merged(tolerances).logprobs())
+        let tolerance = Tolerance::merged(tolerances);
+        if served::compare::applies(reference, candidate) {
+            return served::compare::compare(reference, candidate, tolerance.for_golden());
+        }
+        compare::compare(reference, candidate, tolerance.logprobs())
     }
 
     fn parity(pair: &Pair<Generation>, tolerances: &[Tolerance]) -> Finding {
-        parity::compare(pair, Tolerance::merged(tolerances))
+        let tolerance = Tolerance::merged(tolerances);
+        if served::compare::applies(pair.reference.outputs[0], pair.candidate.outputs[0]) {
+            return pair.compare_each(|reference, candidate| {
+                served::compare::compare(reference, candidate, tolerance.for_parity())
+            });
+        }
+        parity::compare(pair, tolerance)
     }
 
     fn question_schemas(generator: &mut SchemaGenerator) -> Vec<Schema> {
@@ -127,12 +149,14 @@ impl Task for Generate {
     }
 
     fn tables(report: &Report) -> Vec<Option<Table>> {
-        vec![
+        let mut all = served::tables::all(report);
+        all.extend([
             tables::generation(report),
             overall::summary(report, tables::add_summary_columns),
             overall::pinned(report),
             tables::texts(report),
-        ]
+        ]);
+        all
     }
 
     fn summarise(generation: &Generation) -> Facts {
@@ -140,7 +164,7 @@ impl Task for Generate {
     }
 
     fn idle_settings(case: &Case<Self>) -> Vec<&'static str> {
-        keys::idle_settings(&case.input, &case.settings)
+        keys::idle_settings(case)
     }
 
     fn describe_work(prompt: &Prompt) -> Facts {
@@ -151,11 +175,16 @@ impl Task for Generate {
             ("`max_new_tokens`".into(), prompt.max_new_tokens.to_string()),
             ("`truncate`".into(), truncate),
             ("`chat`".into(), prompt.chat.to_string()),
+            ("the load".into(), prompt.serving.unwrap_or_default().load.to_string()),
         ])
     }
 
     fn work_done(generation: &Generation) -> Option<f64> {
         Some(generation.new_tokens() as f64)
+    }
+
+    fn calls_differ(generation: &Generation) -> bool {
+        generation.served.is_some()
     }
 
     fn blessing_warning(generation: &Generation) -> Option<String> {

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::prompt::Prompt;
+use super::served::{Served, Step};
 use crate::files;
 use crate::report::difference::{Facts, describe_ids};
 use crate::value::Real;
@@ -31,6 +32,9 @@ pub struct Generation {
     /// For a corpus of prompts: the answers to the second and each later one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<Generation>,
+    /// What a server gives in place of ids and `logprobs`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub served: Option<Served>,
 }
 
 impl Generation {
@@ -41,12 +45,44 @@ impl Generation {
 
     /// The number of new tokens in all answers.
     pub fn new_tokens(&self) -> usize {
-        self.all().map(|answer| answer.generated_tokens.len()).sum()
+        self.all().map(Self::new_tokens_alone).sum()
+    }
+
+    /// The number of new tokens in the answer to its own prompt.
+    pub fn new_tokens_alone(&self) -> usize {
+        self.served.as_ref().map_or(self.generated_tokens.len(), |served| served.new_tokens)
+    }
+
+    /// The number of tokens in its own prompt, if that is known.
+    pub fn prompt_length(&self) -> Option<usize> {
+        match &self.served {
+            Some(served) => served.prompt_tokens,
+            None => Some(self.prompt_tokens.len()).filter(|&count| count > 0),
+        }
+    }
+
+    /// The log-probabilities of its own first tokens, as far as it has them.
+    pub fn own_logprobs(&self) -> impl Iterator<Item = f64> {
+        let of_steps = self.steps().iter().map(|step| step.logprob);
+        self.logprobs.iter().copied().chain(of_steps).map(|logprob| logprob.0)
+    }
+
+    /// The tokens of a server's answer. A local model's has none.
+    pub fn steps(&self) -> &[Step] {
+        self.served.as_ref().map_or(&[], |served| &served.steps)
+    }
+
+    pub fn has_reasoning(&self) -> bool {
+        self.served.as_ref().is_some_and(|served| served.has_reasoning)
+    }
+
+    pub fn wrong_under_load(&self) -> Option<&str> {
+        self.served.as_ref()?.wrong_under_load.as_deref()
     }
 
     /// The number of tokens in all prompts.
     pub fn given_tokens(&self) -> usize {
-        self.all().map(|answer| answer.prompt_tokens.len()).sum()
+        self.all().filter_map(Self::prompt_length).sum()
     }
 
     /// Checks a worker's answers against what it was asked, and notes how they were drawn.
@@ -75,7 +111,7 @@ impl Generation {
     fn accept_one(&mut self, prompt: &Prompt) -> Result<()> {
         self.sampled = prompt.temperature > 0.0;
         self.penalised = prompt.repetition_penalty.is_some();
-        let count = self.generated_tokens.len();
+        let count = self.new_tokens_alone();
         if count == 0 {
             bail!("the worker generated no token\nhelp: return the new ids as `generated_tokens`");
         }
@@ -92,12 +128,13 @@ impl Generation {
 
     /// Whether a log-probability is NaN.
     pub fn has_nan(&self) -> bool {
-        self.all().flat_map(|answer| &answer.logprobs).any(|logprob| logprob.0.is_nan())
+        self.all().flat_map(Self::own_logprobs).any(f64::is_nan)
     }
 
     pub fn summarise(&self) -> Facts {
-        let sum: f64 = self.logprobs.iter().map(|logprob| logprob.0).sum();
-        let sha256 = files::sha256(format!("{:?}", self.logprobs).as_bytes());
+        let sum: f64 = self.own_logprobs().sum();
+        let logprobs: Vec<Real> = self.own_logprobs().map(Real).collect();
+        let sha256 = files::sha256(format!("{logprobs:?}").as_bytes());
         let mut facts = Facts::from([
             ("prompt".into(), describe_ids(&self.prompt_tokens)),
             ("tokens".into(), describe_ids(&self.generated_tokens)),

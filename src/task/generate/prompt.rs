@@ -9,17 +9,19 @@ use rand::{RngExt, SeedableRng};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::keys::{InputKeys, Settings};
+use super::Generate;
+use super::keys::Settings;
 use super::perplexity::Corpus;
 use crate::files;
 use crate::input::corpus::{self, Entry, Message};
-use crate::task::{Dataset, Preparation};
+use crate::task::{Case, Dataset, Preparation};
+use crate::value::{Load, Objective};
 
 const DEFAULT_NEW_TOKENS: usize = 128;
 const DEFAULT_SAMPLES: usize = 16;
 
 /// Each of these is one token in the usual vocabularies, and at least one in any.
-const COMMON_WORDS: &str = "the of and to in is that for it as with was on be by at this not are \
+pub const COMMON_WORDS: &str = "the of and to in is that for it as with was on be by at this not are \
     from or have an they which one you all their there been if more when will would who so no time \
     people way water day world work number light house city small large between through under";
 
@@ -48,6 +50,33 @@ pub struct Prompt {
     /// The number of tokens that the prompt must have.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prompt_tokens: Option<usize>,
+    /// For a server: how requests are sent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub serving: Option<Serving>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Serving {
+    pub load: Load,
+    pub objective: Option<Objective>,
+    pub shared_prefix: bool,
+}
+
+impl Default for Serving {
+    fn default() -> Self {
+        Self { load: Load::Concurrency(1), objective: None, shared_prefix: false }
+    }
+}
+
+impl Serving {
+    fn new(settings: &Settings) -> Self {
+        let callers = Load::Concurrency(settings.concurrency.map_or(1, usize::from));
+        Self {
+            load: settings.rate.map_or(callers, Load::Rate),
+            objective: settings.objective,
+            shared_prefix: settings.shared_prefix,
+        }
+    }
 }
 
 /// A plain text, or a chat that ends where the assistant should answer.
@@ -73,8 +102,10 @@ impl OnePrompt {
 }
 
 impl Prompt {
-    pub fn new(input: &InputKeys, settings: &Settings, context: &mut Preparation) -> Result<Self> {
+    pub fn new(case: &Case<Generate>, context: &mut Preparation) -> Result<Self> {
+        let Case { input, settings, is_served } = case;
         let mut prompt = Self::with_settings(settings);
+        prompt.serving = is_served.then(|| Serving::new(settings));
         if let Some(text) = &input.prompt {
             prompt.prompt = text.clone();
         } else if let Some(path) = context.sources.file("prompt_file") {
@@ -111,6 +142,7 @@ impl Prompt {
             chat: settings.chat,
             context: None,
             prompt_tokens: None,
+            serving: None,
         }
     }
 

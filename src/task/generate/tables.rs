@@ -11,7 +11,8 @@ use crate::task::Task;
 use crate::value::Metric;
 
 pub fn generation(report: &Report) -> Option<Table> {
-    let cells = report.measured();
+    let mut cells = report.measured();
+    cells.retain(|cell| cell.load().is_none());
     let lengths = cells.iter().map(|cell| (&cell.label.input, new_tokens(cell))).unique();
     let lengths_differ = !lengths.map(|(input, _)| input).all_unique();
     by_cell("Generation", &cells)
@@ -69,6 +70,10 @@ fn all_new_tokens(row: &SummaryRow) -> Option<usize> {
 }
 
 fn overall_rate(row: &SummaryRow) -> Option<f64> {
+    // A server's requests overlap, so their latencies do not add up.
+    if row.cells.iter().any(|cell| cell.load().is_some()) {
+        return row.mean(TOKENS_PER_S);
+    }
     let total_ms: f64 = row.cells.iter().map(|cell| cell.latency_ms.mean).sum();
     Some(1e3 * all_new_tokens(row)? as f64 / total_ms)
 }

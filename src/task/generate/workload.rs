@@ -16,7 +16,7 @@ use super::questions::{Score, Scores, Sequence, Tokenize, Tokens};
 use super::sampling::choose;
 use crate::input::corpus::Message;
 use crate::protocol::Question;
-use crate::task::{Engine, Workload};
+use crate::task::{Engine, Work, Workload};
 use crate::value::{Dtype, Payload, RawTensor, Real, Setup, Tensor};
 
 /// What a backend provides for `generate`.
@@ -58,8 +58,8 @@ pub fn engine(model: impl LanguageModel + 'static) -> Box<dyn Engine> {
 }
 
 impl Engine for Box<dyn LanguageModel> {
-    fn into_workload(self: Box<Self>, data: &Payload, setup: &Setup) -> Result<Box<dyn Workload>> {
-        Ok(Box::new(GenerateWorkload::new(*self, data.parse()?, setup.seed)?))
+    fn into_work(self: Box<Self>, data: &Payload, setup: &Setup) -> Result<Work> {
+        Ok(Work::Calls(Box::new(GenerateWorkload::new(*self, data.parse()?, setup.seed)?)))
     }
 
     fn answer(&mut self, question: &Question) -> Result<Value> {

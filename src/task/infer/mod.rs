@@ -57,6 +57,7 @@ impl Task for Infer {
         throughput: FPS,
         other_metrics: &[],
         quality_metrics: quality::METRICS,
+        served_metrics: &[],
         curves: &[],
         default_counts: Counts::MANY,
         needs_signature: true,

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::items::{InputItem, InputItems};
 use super::output::RawInference;
-use crate::task::{Engine, Workload};
+use crate::task::{Engine, Work, Workload};
 use crate::value::{Payload, RawTensor, Setup, Signature, Tensor};
 
 /// What a backend provides for `infer`.
@@ -29,9 +29,9 @@ pub fn engine(model: impl Model + 'static) -> Box<dyn Engine> {
 }
 
 impl Engine for Box<dyn Model> {
-    fn into_workload(self: Box<Self>, data: &Payload, _: &Setup) -> Result<Box<dyn Workload>> {
+    fn into_work(self: Box<Self>, data: &Payload, _: &Setup) -> Result<Work> {
         let InputItems { items, .. } = data.parse()?;
-        Ok(Box::new(InferWorkload { model: *self, items, loaded: None }))
+        Ok(Work::Calls(Box::new(InferWorkload { model: *self, items, loaded: None })))
     }
 
     fn signature(&self) -> Signature {

@@ -54,6 +54,7 @@ impl Task for SpeechTokens {
         throughput: AUDIO_PER_S,
         other_metrics: &[],
         quality_metrics: &[],
+        served_metrics: &[],
         curves: &[],
         default_counts: Counts::FEW,
         needs_signature: false,

@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::recording::{Recording, Variant};
 use super::{BINS, RawTokens};
 use crate::task::infer::Model;
-use crate::task::{Engine, Workload};
+use crate::task::{Engine, Work, Workload};
 use crate::value::{Dtype, Payload, Setup, Tensor};
 
 /// What a backend provides for `speech-tokens`.
@@ -65,10 +65,15 @@ pub fn engine(model: impl SpeechModel + 'static) -> Box<dyn Engine> {
 }
 
 impl Engine for Box<dyn SpeechModel> {
-    fn into_workload(self: Box<Self>, data: &Payload, _: &Setup) -> Result<Box<dyn Workload>> {
+    fn into_work(self: Box<Self>, data: &Payload, _: &Setup) -> Result<Work> {
         let recording: Recording = data.parse()?;
         let mel = recording.mel.read()?;
-        Ok(Box::new(SpeechWorkload { model: *self, recording, mel, tokens: Vec::new() }))
+        Ok(Work::Calls(Box::new(SpeechWorkload {
+            model: *self,
+            recording,
+            mel,
+            tokens: Vec::new(),
+        })))
     }
 }
 

@@ -60,6 +60,7 @@ impl Task for Tokenize {
         throughput: MB_PER_S,
         other_metrics: &[TEXTS_PER_S, TOKENS_PER_S, BYTES_PER_TOKEN, UNKNOWN_SHARE, FIRST_PASS],
         quality_metrics: &[],
+        served_metrics: &[],
         curves: &[],
         default_counts: Counts::FEW,
         needs_signature: false,

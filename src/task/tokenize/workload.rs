@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::corpus::Corpus;
 use super::output::RawTokenization;
-use crate::task::{Engine, Workload};
+use crate::task::{Engine, Work, Workload};
 use crate::value::{Payload, Setup};
 
 /// Small enough that threads end together, and large enough that taking one costs nothing.
@@ -40,8 +40,8 @@ pub fn engine(tokenizer: impl Tokenizer + 'static) -> Box<dyn Engine> {
 }
 
 impl Engine for Box<dyn Tokenizer> {
-    fn into_workload(self: Box<Self>, data: &Payload, setup: &Setup) -> Result<Box<dyn Workload>> {
-        Ok(Box::new(TokenizeWorkload::new(*self, &data.parse()?, setup.threads)?))
+    fn into_work(self: Box<Self>, data: &Payload, setup: &Setup) -> Result<Work> {
+        Ok(Work::Calls(Box::new(TokenizeWorkload::new(*self, &data.parse()?, setup.threads)?)))
     }
 }
 

@@ -126,7 +126,7 @@ fn describe_forks(reference: &Generation, candidate: &Generation) -> String {
     }
 }
 
-fn judge(agreement: &Agreement, tolerance: Tolerance) -> Finding {
+pub fn judge(agreement: &Agreement, tolerance: Tolerance) -> Finding {
     let average = |steps: &[f64]| (!steps.is_empty()).then(|| mean(steps));
     let figures = [
         (TOP1_AGREEMENT, average(&agreement.top1), tolerance.top1_agreement),

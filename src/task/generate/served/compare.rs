@@ -1,0 +1,225 @@
+//! Whether two answers agree, where a server gave one or both. Start at [`compare`].
+//!
+//! Batching changes rounding, so greedy texts may fork. They are judged by their log-probabilities
+//! up to the first fork, and by how near a tie that fork was.
+
+use itertools::Itertools;
+
+use super::fork::{Alignment, Fork, align, spelling};
+use super::output::WIDEST_GAP;
+use crate::report::{Finding, Verdict};
+use crate::task::generate::agreement::Agreement;
+use crate::task::generate::output::Generation;
+use crate::task::generate::parity::judge;
+use crate::task::generate::tolerance::Tolerance;
+use crate::text::{clipped, count, short};
+use crate::value::Real;
+
+/// With fewer shared tokens before a fork, another model could pass by chance.
+const FEWEST_STEPS: usize = 16;
+
+/// Whether either side came from a server.
+pub fn applies(reference: &Generation, candidate: &Generation) -> bool {
+    reference.served.is_some() || candidate.served.is_some()
+}
+
+pub fn compare(reference: &Generation, candidate: &Generation, tolerance: Tolerance) -> Finding {
+    if let Some(finding) = obstacle(reference, candidate) {
+        return finding;
+    }
+    let mut evidence = Evidence::default();
+    for (number, (reference, candidate)) in (1..).zip(reference.all().zip(candidate.all())) {
+        if let Err(fault) = evidence.add(reference, candidate, tolerance.fork_gap()) {
+            return Finding::fail(format!("in the answer to prompt {number}, {fault}"));
+        }
+    }
+    evidence.judge(tolerance)
+}
+
+/// What settles the matter before any token is looked at.
+fn obstacle(reference: &Generation, candidate: &Generation) -> Option<Finding> {
+    let [expected, actual] = [reference, candidate].map(|side| side.all().count());
+    let wrong_under_load =
+        [candidate, reference].into_iter().find_map(Generation::wrong_under_load);
+    let message = if expected != actual {
+        format!("there are answers to {actual} prompts, not {expected}")
+    } else if reference.sampled || candidate.sampled {
+        "a server draws its own random numbers, so sampled answers cannot be compared: set `temperature` to 0".into()
+    } else if reference.has_nan() || candidate.has_nan() {
+        "a generated token's log-probability is NaN".into()
+    } else {
+        wrong_under_load?.into()
+    };
+    Some(Finding::fail(message))
+}
+
+/// What the answers to all prompts have shown so far.
+#[derive(Default)]
+struct Evidence {
+    agreement: Agreement,
+    /// The gap of each fork.
+    forks: Vec<f64>,
+    /// The answers that forked where the log-probabilities had ended.
+    unseen_forks: usize,
+    answers: usize,
+    /// Those of the answers that are the same on both sides.
+    equal_characters: usize,
+}
+
+impl Evidence {
+    /// Fails with what is wrong in this pair of answers.
+    fn add(
+        &mut self,
+        reference: &Generation,
+        candidate: &Generation,
+        widest_gap: f64,
+    ) -> Result<(), String> {
+        if let (Some(expected), Some(actual)) =
+            (reference.prompt_length(), candidate.prompt_length())
+            && expected != actual
+        {
+            return Err(format!(
+                "the prompt had {actual} tokens, not {expected}: the chat templates or the tokenizers differ"
+            ));
+        }
+        let Alignment { shared, fork } = align_both(reference, candidate);
+        let scores = reference.own_logprobs().zip(candidate.own_logprobs()).take(shared);
+        self.agreement.differences.extend(scores.map(|(one, other)| (one - other).abs()));
+        self.agreement.top1.extend(vec![1.0; shared]);
+        self.answers += 1;
+        match fork {
+            Fork::None => self.equal_characters += reference.generated_text.chars().count(),
+            Fork::Unseen if shared > 0 => self.unseen_forks += 1,
+            Fork::Unseen => {
+                let place = describe_parting(&reference.generated_text, &candidate.generated_text);
+                return Err(format!(
+                    "{place}, and with no log-probabilities from the server, the texts must be equal"
+                ));
+            }
+            Fork::Judged { gap } if gap <= widest_gap => {
+                self.forks.push(gap);
+                self.agreement.top1.pop();
+                self.agreement.top1.push(0.0);
+            }
+            Fork::Judged { gap } => {
+                let place = describe_parting(&reference.generated_text, &candidate.generated_text);
+                return Err(format!(
+                    "{place}, by {} (`fork_gap` allows {widest_gap})",
+                    describe_gap(gap)
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn judge(&self, tolerance: Tolerance) -> Finding {
+        let steps = self.agreement.differences.len();
+        let has_forked = !self.forks.is_empty() || self.unseen_forks > 0;
+        if steps == 0 && !has_forked {
+            return self.judge_text(tolerance);
+        }
+        let mut finding = judge(&self.agreement, tolerance);
+        let greatest = self.agreement.differences.iter().copied().fold(0.0, f64::max);
+        if let Some(most) = tolerance.written_logprobs().filter(|&most| greatest > most) {
+            finding = Finding::fail(format!(
+                "a log-probability is {} from its golden, and may be {most}",
+                short(greatest)
+            ));
+        }
+        finding = finding.prefixed(&format!("over {} before any fork, ", count(steps, "token")));
+        finding = finding
+            .suffixed(&format!("; {}", self.describe_forks()))
+            .detail("forks", self.forks.len());
+        // One fork among a few tokens says little either way.
+        if has_forked && steps < FEWEST_STEPS && self.forks.len() <= 1 {
+            let advice = "; that is too little to tell: give it more `prompts`";
+            return Finding { verdict: Verdict::Inconclusive, ..finding }.suffixed(advice);
+        }
+        finding.detail("widest_fork_gap", Real(self.forks.iter().copied().fold(0.0, f64::max)))
+    }
+
+    /// All texts are equal, and a side has no log-probabilities.
+    fn judge_text(&self, tolerance: Tolerance) -> Finding {
+        if self.equal_characters == 0 {
+            return Finding::fail("the answers are empty, so there was nothing to compare");
+        }
+        let bounds =
+            [tolerance.logprob_difference, tolerance.kl_divergence, tolerance.written_logprobs()];
+        if bounds.iter().any(Option::is_some) {
+            return Finding::fail(
+                "the spec bounds the log-probabilities, and a side gives only text",
+            );
+        }
+        let message = format!(
+            "a side gives only text, so all that was checked is that {} in {} are equal",
+            count(self.equal_characters, "character"),
+            count(self.answers, "answer"),
+        );
+        Finding { cautions: vec![message.clone()], ..Finding::pass(message) }
+    }
+
+    fn describe_forks(&self) -> String {
+        let mut parts = Vec::new();
+        if let Some(widest) = self.forks.iter().copied().reduce(f64::max) {
+            parts.push(format!(
+                "{} of {} answers fork at a near tie, the widest of {} nats",
+                self.forks.len(),
+                self.answers,
+                short(widest)
+            ));
+        }
+        if self.unseen_forks > 0 {
+            parts.push(format!(
+                "{} fork past the last log-probability, where nothing can be checked",
+                self.unseen_forks
+            ));
+        }
+        if parts.is_empty() { "the same text".into() } else { parts.join(", and ") }
+    }
+}
+
+/// A fork is as wide as the side that saw it widest.
+fn align_both(reference: &Generation, candidate: &Generation) -> Alignment {
+    let (first, second) = if reference.steps().len() >= candidate.steps().len() {
+        (reference, candidate)
+    } else {
+        (candidate, reference)
+    };
+    let Alignment { shared, fork } = align(first, &spelling(second));
+    let Fork::Judged { gap } = fork else { return Alignment { shared, fork } };
+    let other_gap = match align(second, &spelling(first)).fork {
+        Fork::Judged { gap } => gap,
+        // A local model tells only by how much its choice led the next best.
+        _ => second.margins.get(shared.saturating_sub(1)).map_or(0.0, |margin| margin.0),
+    };
+    Alignment { shared, fork: Fork::Judged { gap: gap.max(other_gap) } }
+}
+
+/// What is wrong with an answer under load, if it left the answer alone far from a tie.
+pub fn describe_far_fork(alone: &Generation, under_load: &str) -> Option<String> {
+    // The steps of reasoning have marks that the text lacks.
+    match align(alone, under_load).fork {
+        Fork::Judged { gap } if gap > WIDEST_GAP / 2.0 && !alone.has_reasoning() => Some(format!(
+            "an answer under load was not the same request's answer alone: {}, by {}",
+            describe_parting(&alone.generated_text, under_load),
+            describe_gap(gap)
+        )),
+        _ => None,
+    }
+}
+
+fn describe_parting(reference: &str, candidate: &str) -> String {
+    let same =
+        reference.chars().zip(candidate.chars()).take_while(|(one, other)| one == other).count();
+    let [expected, actual] =
+        [reference, candidate].map(|text| clipped(&text.chars().skip(same).join(""), 40));
+    format!("the texts fork at character {same}, into {expected:?} and {actual:?}")
+}
+
+fn describe_gap(gap: f64) -> String {
+    if gap.is_finite() {
+        format!("a gap of {} nats", short(gap))
+    } else {
+        "a token that was not near the best".into()
+    }
+}

@@ -1,0 +1,90 @@
+//! The metrics of a server under load. Start at [`rates`].
+
+use itertools::{Itertools, izip};
+
+use crate::stats::{self, supports_percentile};
+use crate::task::Timing;
+use crate::task::generate::{FIRST_TOKEN, TOKENS_PER_S, TOTAL_TOKENS_PER_S};
+use crate::value::{Better, Metric, MetricKind, Process, Traffic};
+
+pub const REQUESTS_PER_S: Metric = Metric::rate("requests_per_s", "requests/s");
+pub const TIME_PER_TOKEN: Metric = Metric::time("tpot_ms");
+pub const ERROR_RATE: Metric =
+    Metric { better: Better::Lower, ..Metric::quality(Metric::ERROR_RATE, "share") };
+pub const GOODPUT: Metric = Metric::rate("goodput", "requests/s");
+pub const ATTAINMENT: Metric =
+    Metric { kind: MetricKind::Speed, ..Metric::quality("attainment", "share") };
+
+pub const PERCENTS: [usize; 3] = [50, 95, 99];
+pub const FIRST_TOKEN_AT: [Metric; 3] =
+    [Metric::time("ttft_p50_ms"), Metric::time("ttft_p95_ms"), Metric::time("ttft_p99_ms")];
+pub const TIME_PER_TOKEN_AT: [Metric; 3] =
+    [Metric::time("tpot_p50_ms"), Metric::time("tpot_p95_ms"), Metric::time("tpot_p99_ms")];
+pub const LATENCY_AT: [Metric; 3] = [
+    Metric::time("latency_p50_ms"),
+    Metric::time("latency_p95_ms"),
+    Metric::time("latency_p99_ms"),
+];
+
+#[rustfmt::skip]
+pub const METRICS: &[Metric] = &[
+    REQUESTS_PER_S, TIME_PER_TOKEN, ERROR_RATE, GOODPUT, ATTAINMENT,
+    FIRST_TOKEN_AT[0], FIRST_TOKEN_AT[1], FIRST_TOKEN_AT[2],
+    TIME_PER_TOKEN_AT[0], TIME_PER_TOKEN_AT[1], TIME_PER_TOKEN_AT[2],
+    LATENCY_AT[0], LATENCY_AT[1], LATENCY_AT[2],
+];
+
+/// The requests of all processes are pooled.
+pub fn rates(timing: Timing) -> Vec<(Metric, f64)> {
+    let processes = timing.processes;
+    let all = processes.iter().filter_map(|process| process.traffic.as_ref()).collect_vec();
+    let total = |count: fn(&Traffic) -> usize| all.iter().copied().map(count).sum::<usize>() as f64;
+    let seconds = all.iter().map(|traffic| traffic.wall_ms).sum::<f64>() / 1e3;
+    let mut rates = vec![
+        (TOKENS_PER_S, total(Traffic::tokens) / seconds),
+        (REQUESTS_PER_S, total(Traffic::answered) / seconds),
+        (ERROR_RATE, total(Traffic::failed) / total(Traffic::sent)),
+    ];
+    if total(|traffic| traffic.uncounted) == 0.0 {
+        let tokens = total(Traffic::tokens) + total(|traffic| traffic.prompt_tokens);
+        rates.push((TOTAL_TOKENS_PER_S, tokens / seconds));
+    }
+    if let Some(good) = processes.iter().map(count_good).sum::<Option<usize>>() {
+        rates.push((GOODPUT, good as f64 / seconds));
+        rates.push((ATTAINMENT, good as f64 / total(Traffic::sent)));
+    }
+
+    let first_tokens =
+        processes.iter().flat_map(|process| &process.first_token_ms).copied().collect_vec();
+    let per_token =
+        all.iter().flat_map(|traffic| &traffic.tpot_ms).flatten().copied().collect_vec();
+    let latencies = processes.iter().flat_map(|process| &process.samples_ms).copied().collect_vec();
+    for (times, mean, percentiles) in [
+        (first_tokens, Some(FIRST_TOKEN), FIRST_TOKEN_AT),
+        (per_token, Some(TIME_PER_TOKEN), TIME_PER_TOKEN_AT),
+        (latencies, None, LATENCY_AT),
+    ] {
+        if times.is_empty() {
+            continue;
+        }
+        rates.extend(mean.map(|metric| (metric, stats::mean(&times))));
+        for (metric, percent) in percentiles.into_iter().zip(PERCENTS) {
+            if timing.is_part || supports_percentile(times.len(), percent) {
+                rates.push((metric, stats::percentile(&times, percent)));
+            }
+        }
+    }
+    rates
+}
+
+/// How many of a process's requests met its objective, if it has one.
+fn count_good(process: &Process) -> Option<usize> {
+    let traffic = process.traffic.as_ref()?;
+    let objective = traffic.objective?;
+    let answers = izip!(&process.first_token_ms, &traffic.tpot_ms, &process.samples_ms);
+    Some(
+        answers
+            .filter(|(first, per_token, whole)| objective.is_met(**first, **per_token, **whole))
+            .count(),
+    )
+}

@@ -1,0 +1,119 @@
+//! The tables of servers under load.
+
+use itertools::Itertools;
+
+use super::figures::{
+    ATTAINMENT, FIRST_TOKEN_AT, GOODPUT, LATENCY_AT, PERCENTS, REQUESTS_PER_S, TIME_PER_TOKEN_AT,
+};
+use crate::report::{MeasuredCell, Report, load};
+use crate::table::cells::{CellTable, by_label};
+use crate::table::{Builder, Role, Table};
+use crate::task::generate::TOKENS_PER_S;
+use crate::text::number;
+use crate::value::{Load, Metric, Traffic};
+
+pub fn all(report: &Report) -> Vec<Option<Table>> {
+    let mut cells = report.measured();
+    cells.retain(|cell| cell.load().is_some());
+    vec![throughput(&cells, report), latency(&cells), objective(&cells), requests(&cells)]
+}
+
+/// Starts a table with the columns that tell its cells apart.
+fn by_load<'a>(title: &str, role: Role, cells: &'a [&'a MeasuredCell]) -> CellTable<'a> {
+    let threads_differ = !cells.iter().map(|cell| cell.label.threads()).all_equal();
+    let has_axes = cells.iter().all(|cell| {
+        let load = cell.load().map(Load::value);
+        cell.label.free_axes().any(|(_, value)| value.as_f64() == load)
+    });
+    by_label(title, role, cells, |cell| &cell.label)
+        .figure("Load", |cell| Some(cell.load()?.to_string()).filter(|_| !has_axes))
+        .count("Threads", |cell| threads_differ.then(|| cell.label.threads()))
+        .keys()
+}
+
+fn throughput(cells: &[&MeasuredCell], report: &Report) -> Option<Table> {
+    let has_rate = cells.iter().any(|cell| matches!(cell.load(), Some(Load::Rate(_))));
+    by_load("Under load", Role::Speed, cells)
+        .metric("Tokens/s", TOKENS_PER_S)
+        .metric("Requests/s", REQUESTS_PER_S)
+        .minor()
+        .metric("First token ms", FIRST_TOKEN_AT[0])
+        .metric("Per token ms", TIME_PER_TOKEN_AT[0])
+        .metric("Goodput/s", GOODPUT)
+        .minor()
+        .count("Errors", |cell| Some(cell.total(Traffic::failed)).filter(|&count| count > 0))
+        .metric("Load ms", Metric::LOAD)
+        .minor()
+        .note("Rates are of all callers together, and times are medians.")
+        .note_if(has_rate, "At a rate that two servers keep up with, both have that throughput: compare their times.")
+        .memory_and_speedup(report)
+        .finish()
+}
+
+fn latency(cells: &[&MeasuredCell]) -> Option<Table> {
+    let mut table = by_load("Latency in ms", Role::Speed, cells);
+    for (name, metrics) in
+        [("First token", FIRST_TOKEN_AT), ("Per token", TIME_PER_TOKEN_AT), ("Whole", LATENCY_AT)]
+    {
+        for (metric, percent) in metrics.into_iter().zip(PERCENTS) {
+            table = table.metric(&format!("{name} p{percent}"), metric);
+        }
+    }
+    let lacks_one = cells.iter().any(|cell| cell.metric(LATENCY_AT[2]).is_none());
+    table
+        .note_if(lacks_one, "It takes 20 answered requests to give p95, and 100 to give p99.")
+        .finish()
+}
+
+/// The highest load of each sweep that met its objective.
+fn objective(cells: &[&MeasuredCell]) -> Option<Table> {
+    let mut sweeps = load::sweeps(cells);
+    sweeps.retain(|_, sweep| sweep[0].metric(ATTAINMENT).is_some());
+    let rows = sweeps
+        .iter()
+        .map(|(id, sweep)| (id, sweep.iter().copied().rfind(|cell| meets_objective(cell)), sweep));
+    Builder::new("Highest load within the objective", Role::Speed, &rows.collect_vec())
+        .text("Cells", |(id, ..)| Some(id.to_string()))
+        .figure("Load", |(_, best, _)| Some(best.and_then(MeasuredCell::load).map_or("none".into(), |load| load.to_string())))
+        .number("Goodput/s", |(_, best, _)| best.as_ref()?.metric(GOODPUT))
+        .text("Good requests at each load", |(.., sweep)| Some(sweep.iter().filter_map(|cell| describe_attainment(cell)).join(", ")))
+        .note("A load is within the objective when 95 % of its requests are good, or the objective's own `attainment`.")
+        .finish()
+}
+
+fn meets_objective(cell: &MeasuredCell) -> bool {
+    let objective = cell.traffic().find_map(|traffic| traffic.objective);
+    objective
+        .zip(cell.metric(ATTAINMENT))
+        .is_some_and(|(objective, share)| share >= objective.least_attainment())
+}
+
+fn describe_attainment(cell: &MeasuredCell) -> Option<String> {
+    Some(format!("{}: {:.0} %", cell.load()?.value(), (100.0 * cell.metric(ATTAINMENT)?).floor()))
+}
+
+fn requests(cells: &[&MeasuredCell]) -> Option<Table> {
+    by_load("Requests", Role::Detail, cells)
+        .count("Sent", |cell| Some(cell.total(Traffic::sent)))
+        .text("Errors", |cell| {
+            let kinds = cell.errors().into_iter().map(|kind| format!("{} with {}", kind.count, kind.first.kind));
+            Some(kinds.collect_vec().join(", ")).filter(|text| !text.is_empty())
+        })
+        .number("Prompt tokens", |cell| per_answer(cell, |traffic| traffic.prompt_tokens))
+        .number("Of those, cached", |cell| per_answer(cell, |traffic| traffic.cached_tokens))
+        .figure("New tokens", |cell| {
+            let mark = if cell.total(|traffic| traffic.uncounted) > 0 { " chunks" } else { "" };
+            Some(number(per_answer(cell, Traffic::tokens)?) + mark)
+        })
+        .figure("Another answer alone", |cell| {
+            let rechecked = cell.total(|traffic| traffic.rechecked);
+            (rechecked > 0).then(|| format!("{} of {rechecked}", cell.total(|traffic| traffic.differed)))
+        })
+        .note("Tokens are means over the answered requests. Some timed requests were asked again alone, to see whether load changes answers.")
+        .finish()
+}
+
+fn per_answer(cell: &MeasuredCell, count: fn(&Traffic) -> usize) -> Option<f64> {
+    let total = cell.total(count);
+    (total > 0).then(|| total as f64 / cell.total(Traffic::answered) as f64)
+}
