@@ -154,7 +154,7 @@ def served_peer() -> None:
             for name, their_name in names.items():
                 figures[name].append((ours["metrics"][name], theirs[their_name]["avg"]))
     for name, pairs in figures.items():
-        sides = [", ".join(f"{value:.1f}" for value in side) for side in zip(*pairs)]
+        sides = [", ".join(f"{value:.1f}" for value in side) for side in zip(*pairs, strict=True)]
         print(f"{name}: runner {sides[0]}; AIPerf {sides[1]}")
 
 

@@ -65,7 +65,7 @@ fn answers_that_change_under_load_are_counted_and_fail_parity_unless_at_a_near_t
 #[test]
 fn a_golden_of_a_server_allows_a_near_tie_and_no_other_weights() {
     let with = |flags: &str, tolerance: &str| {
-        spec("", &(started("m", flags) + "[golden]\nchecks = ['outputs']\n" + tolerance))
+        spec("", &(started("m", flags) + "[golden]\ncheck = ['outputs']\n" + tolerance))
     };
     let project = Project::new(&with("--gap 0.01", ""));
     project.run("--bless", 0);

@@ -54,7 +54,8 @@ def step(prompt, index, turns):
 
 def logprobs(steps, is_chat):
     if options.dialect == "vllm" and not is_chat:
-        return dict(zip(["tokens", "token_logprobs", "top_logprobs"], zip(*steps)))
+        tokens, values, tops = zip(*steps, strict=True)
+        return {"tokens": tokens, "token_logprobs": values, "top_logprobs": tops}
     return {
         "content": [
             {
@@ -76,6 +77,12 @@ def reply(writer, status, body, headers=""):
 def send(writer, data):
     event = f"data: {data if isinstance(data, str) else json.dumps(data)}\n\n".encode()
     writer.write(b"%x\r\n%s\r\n" % (len(event), event))
+
+
+def write_log(**line):
+    if options.log:
+        with open(options.log, "a") as log:
+            log.write(json.dumps({**line, "pid": os.getpid(), "at": time.monotonic()}) + "\n")
 
 
 async def misbehave(writer, fault, chunk):
@@ -167,10 +174,7 @@ async def answer(writer, path, headers, body):
     if fault and fault.isdigit():
         return reply(writer, fault, {"error": {"message": "slow down"}})
     state["active"] += 1
-    line = {"prompt": prompt, "active": state["active"], "pid": os.getpid(), "body": body}
-    if options.log:
-        with open(options.log, "a") as log:
-            log.write(json.dumps({**line, "at": time.monotonic(), "fault": fault}) + "\n")
+    write_log(prompt=prompt, body=body, active=state["active"])
     try:
         await complete(writer, body, prompt, fault)
     finally:
@@ -192,9 +196,6 @@ async def serve_connection(reader, writer):
 async def main():
     global slots
     slots = asyncio.Semaphore(options.slots)
-    if options.child_mib:
-        code = f"import time; held = b'x' * ({options.child_mib} << 20); print(); time.sleep(600)"
-        subprocess.Popen([sys.executable, "-uc", code], stdout=subprocess.PIPE).stdout.readline()
     context = None
     if options.tls:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -206,4 +207,7 @@ async def main():
     await asyncio.sleep(600)
 
 
+if options.child_mib:
+    code = f"import time; held = b'x' * ({options.child_mib} << 20); print(); time.sleep(600)"
+    subprocess.Popen([sys.executable, "-uc", code], stdout=subprocess.PIPE).stdout.readline()
 asyncio.run(main())

@@ -133,6 +133,7 @@ impl Workers for PassWorkers<'_> {
             output_folder: self.empty_folder("pass-output")?,
             turns: false,
             checked_calls: Vec::new(),
+            tolerates_errors: false,
         };
         let worker = &self.readies.get(subject).context("there is no such subject")?.worker;
         let action = Action::Measure(asked.clone());
