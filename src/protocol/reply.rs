@@ -113,7 +113,7 @@ fn set_once<T>(slot: &mut Option<T>, value: T, event: &str) -> Result<()> {
 fn check_samples(process: &Process, asked: &Measure) -> Result<()> {
     let samples = &process.samples_ms;
     let count = samples.len();
-    let failed = process.traffic.as_ref().map_or(0, Traffic::failed);
+    let failed = process.traffic.as_deref().map_or(0, Traffic::failed);
     if asked.duration_ms.is_none() && count + failed != asked.timed {
         bail!("the worker sent {count} samples, and {} were asked for", asked.timed);
     }

@@ -13,7 +13,7 @@ const REQUESTS_A_CALLER: usize = 4;
 impl MeasuredCell {
     /// Each process's requests. A cell that has no server has none.
     pub fn traffic(&self) -> impl Iterator<Item = &Traffic> + Clone {
-        self.processes.iter().filter_map(|process| process.traffic.as_ref())
+        self.processes.iter().filter_map(|process| process.traffic.as_deref())
     }
 
     pub fn load(&self) -> Option<Load> {

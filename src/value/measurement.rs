@@ -78,7 +78,7 @@ pub struct Process {
     pub work_per_call: Option<f64>,
     /// For a server: the requests, of which `samples_ms` has those that were answered.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub traffic: Option<Traffic>,
+    pub traffic: Option<Box<Traffic>>,
     /// Set by `runner`: processes of one group with the same round were measured together.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub round: Option<usize>,

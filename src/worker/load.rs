@@ -156,7 +156,7 @@ impl<'a> LoadTimer<'a> {
             peak_rss_bytes,
             cores: Some(machine::usable_cores()),
             work_per_call: Some(traffic.tokens() as f64 / traffic.answered() as f64),
-            traffic: Some(traffic),
+            traffic: Some(Box::new(traffic)),
             ..Process::default()
         };
         Ok((process, output))

@@ -159,7 +159,7 @@ fn the_highest_load_within_the_objective_is_named() {
 
     assert_eq!(metric(&report, "m/x/n=2", "goodput"), metric(&report, "m/x/n=2", "requests_per_s"));
     assert!(metric(&report, "m/x/n=8", "attainment") <= 0.5);
-    ran.says(&["Under load"]);
+    ran.says(&["Highest load"]);
     has(&project.read("reports/spec.md"), &["Highest load within the objective", "2 callers |"]);
 }
 

@@ -5,7 +5,7 @@ use std::process::Stdio;
 use itertools::Itertools;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::support::{Project, cell, close, eventually, failed, has, is_alive, list, text};
 

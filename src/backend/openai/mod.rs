@@ -268,7 +268,7 @@ impl Server for OpenAi {
                 "check the key, whose variable `api_key_env` names".into()
             }
             FaultKind::Status(404) => self.describe_models(),
-            FaultKind::Status(300..400) => {
+            FaultKind::Status(300..=399) => {
                 "no redirect is followed, so write the final address as `url`".into()
             }
             FaultKind::Stalled => "if the server is only slow, raise `stall_timeout`".into(),

@@ -132,8 +132,10 @@ pub struct Logprobs {
     content: Option<Vec<Token>>,
     tokens: Option<Vec<String>>,
     token_logprobs: Option<Vec<Option<f64>>>,
-    top_logprobs: Option<Vec<Option<IndexMap<String, Option<f64>>>>>,
+    top_logprobs: Option<Vec<Option<TopTokens>>>,
 }
+
+type TopTokens = IndexMap<String, Option<f64>>;
 
 #[derive(Deserialize)]
 struct Token {

@@ -118,7 +118,7 @@ impl<'a> CellRun<'a> {
 
     /// This comes after a round's own failures are settled, since those are tried again.
     fn refuse_errors(&self, result: ProcessResult) -> Result<ProcessResult, Failure> {
-        match result.process.traffic.as_ref().and_then(Traffic::describe_errors) {
+        match result.process.traffic.as_deref().and_then(Traffic::describe_errors) {
             Some(errors) if !self.job.tolerates_errors => Err(Failure::Failed(format!(
                 "{errors}\nhelp: to tolerate some errors, add a [[limit]] on `error_rate`"
             ))),

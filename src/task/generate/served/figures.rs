@@ -37,7 +37,7 @@ pub const METRICS: &[Metric] = &[
 /// The requests of all processes are pooled.
 pub fn rates(timing: Timing) -> Vec<(Metric, f64)> {
     let processes = timing.processes;
-    let all = processes.iter().filter_map(|process| process.traffic.as_ref()).collect_vec();
+    let all = processes.iter().filter_map(|process| process.traffic.as_deref()).collect_vec();
     let total = |count: fn(&Traffic) -> usize| all.iter().copied().map(count).sum::<usize>() as f64;
     let seconds = all.iter().map(|traffic| traffic.wall_ms).sum::<f64>() / 1e3;
     let mut rates = vec![
@@ -79,7 +79,7 @@ pub fn rates(timing: Timing) -> Vec<(Metric, f64)> {
 
 /// How many of a process's requests met its objective, if it has one.
 fn count_good(process: &Process) -> Option<usize> {
-    let traffic = process.traffic.as_ref()?;
+    let traffic = process.traffic.as_deref()?;
     let objective = traffic.objective?;
     let answers = izip!(&process.first_token_ms, &traffic.tpot_ms, &process.samples_ms);
     Some(

@@ -15,7 +15,12 @@ use crate::value::{Load, Metric, Traffic};
 pub fn all(report: &Report) -> Vec<Option<Table>> {
     let mut cells = report.measured();
     cells.retain(|cell| cell.load().is_some());
-    vec![throughput(&cells, report), latency(&cells), objective(&cells), requests(&cells)]
+    vec![
+        throughput(&cells, report),
+        latency(&cells),
+        objective(&cells).filter(|_| !report.verify),
+        requests(&cells),
+    ]
 }
 
 /// Starts a table with the columns that tell its cells apart.
@@ -72,9 +77,9 @@ fn objective(cells: &[&MeasuredCell]) -> Option<Table> {
     let rows = sweeps
         .iter()
         .map(|(id, sweep)| (id, sweep.iter().copied().rfind(|cell| meets_objective(cell)), sweep));
-    Builder::new("Highest load within the objective", Role::Speed, &rows.collect_vec())
+    Builder::new("Highest load within the objective", Role::Outputs, &rows.collect_vec())
         .text("Cells", |(id, ..)| Some(id.to_string()))
-        .figure("Load", |(_, best, _)| Some(best.and_then(MeasuredCell::load).map_or("none".into(), |load| load.to_string())))
+        .figure("Highest load", |(_, best, _)| Some(best.and_then(MeasuredCell::load).map_or("none".into(), |load| load.to_string())))
         .number("Goodput/s", |(_, best, _)| best.as_ref()?.metric(GOODPUT))
         .text("Good requests at each load", |(.., sweep)| Some(sweep.iter().filter_map(|cell| describe_attainment(cell)).join(", ")))
         .note("A load is within the objective when 95 % of its requests are good, or the objective's own `attainment`.")
