@@ -81,8 +81,9 @@ pub fn warnings(cell: &MeasuredCell) -> Vec<Warning> {
         // One request is all that `--verify` sends.
         Load::Concurrency(callers) => (2..callers * REQUESTS_A_CALLER).contains(&traffic.sent()),
     });
-    let is_cached = 2 * cell.total(|traffic| traffic.cached_tokens)
-        > cell.total(|traffic| traffic.prompt_tokens);
+    // A chat template is cached for new prompts too, and can be half of a short one.
+    let is_cached = 5 * cell.total(|traffic| traffic.cached_tokens)
+        > 4 * cell.total(|traffic| traffic.prompt_tokens);
     let found = [
         (!errors.is_empty(), Warning::RequestsFailed { kinds: errors.iter().join("; ") }),
         (untimed > 0, Warning::UntimedRequestsFailed { count: untimed }),
