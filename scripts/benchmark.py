@@ -15,6 +15,7 @@ from pathlib import Path
 
 import noise
 import tiktoken_cache
+from explain_benchmark import explain_cost, explain_planted, explain_quantised
 from gguf_benchmark import gguf
 from harness import OUT, ROOT, RUNNER, Report, light_peers, python, run, torch_peers
 from many_pictures import many_pictures
@@ -185,6 +186,9 @@ BENCHMARKS: list[Callable[[], None]] = [
     served_truth,
     served_peer,
     served_client,
+    explain_planted,
+    explain_quantised,
+    explain_cost,
     speech,
     long_audio,
     rendering,

@@ -48,6 +48,8 @@ mod check;
 
 mod table;
 
+mod explain;
+
 mod task;
 
 mod backend;

@@ -27,6 +27,11 @@ pub fn short(value: f64) -> String {
     Real(format!("{value:.3e}").parse().unwrap_or(value)).to_string()
 }
 
+/// A share, from 0 to 1, in per cent.
+pub fn percent(share: f64) -> String {
+    format!("{} %", number(100.0 * share))
+}
+
 /// A number of bytes in MiB, without the unit.
 pub fn mebibytes(bytes: f64) -> String {
     number(bytes / f64::from(1 << 20))

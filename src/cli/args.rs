@@ -7,6 +7,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use serde_json::Value;
 
+use crate::exec::Launcher;
 use crate::plan::Shard;
 use crate::render::{Format, Template};
 use crate::run::{Options, Saver};
@@ -19,6 +20,7 @@ Examples:
   runner runner.toml                    measure, check, and write reports/runner.md and .json
   runner spec.toml --threads 1,2 --timed 20 --format html
   runner spec.toml --base main          is it slower than at main, and are the answers the same?
+  runner explain spec.toml              which layer changed the answer, and what takes the time?
   runner spec.toml --bless              make today's results the goldens
   runner spec.toml --shard 1/3          run a third; `runner merge` joins the reports
   runner compare old.json new.json      show what changed, as Markdown
@@ -44,6 +46,8 @@ pub enum Command {
         after_help = "Example:\n  runner init model.onnx model_int8.onnx && runner runner.toml"
     )]
     Init(InitArgs),
+    /// Find the layer that broke a parity, and the operators that take the time
+    Explain(ExplainArgs),
     /// Say which runtimes and devices are usable, and what will disturb timings
     Doctor,
     /// Validate a spec and list its cells; opens, runs and downloads nothing else
@@ -214,6 +218,15 @@ pub struct Choice {
 }
 
 impl Choice {
+    /// The first flag that was given of those that say how much is timed.
+    pub fn count_flag(&self) -> Option<&'static str> {
+        let counts = [self.warmup, self.timed, self.processes].map(|count| count.is_some());
+        let given = counts.into_iter().chain([self.precision.is_some()]);
+        let mut flags =
+            ["--warmup", "--timed", "--processes", "--precision"].into_iter().zip(given);
+        flags.find_map(|(flag, is_given)| is_given.then_some(flag))
+    }
+
     pub fn overrides(&self) -> Vec<Override> {
         let counts =
             [("warmup", self.warmup), ("timed", self.timed), ("processes", self.processes)];
@@ -265,4 +278,23 @@ pub struct InitArgs {
     /// Forbid every download
     #[arg(long)]
     pub offline: bool,
+}
+
+#[derive(Args)]
+pub struct ExplainArgs {
+    pub spec: PathBuf,
+    /// Where <name>.explain.* go
+    #[arg(long, value_name = "DIR", default_value = "reports")]
+    pub out: PathBuf,
+    /// Start each worker through this command
+    #[arg(long, value_name = "COMMAND", value_parser = Launcher::parse)]
+    pub launcher: Option<Launcher>,
+    /// Forbid every download
+    #[arg(long)]
+    pub offline: bool,
+    /// Log each worker's command, request and stderr
+    #[arg(long)]
+    pub verbose: bool,
+    #[command(flatten)]
+    pub choice: Choice,
 }

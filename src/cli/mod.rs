@@ -3,6 +3,7 @@
 mod args;
 mod check;
 mod doctor;
+mod explain;
 mod init;
 mod plan;
 mod run;
@@ -29,6 +30,7 @@ pub fn main() -> ExitCode {
         Some(Command::Plan { spec, json, choice }) => plan::plan(&spec, json, &choice),
         Some(Command::Check(args)) => check::check(&args),
         Some(Command::Init(args)) => init::init(&args),
+        Some(Command::Explain(args)) => explain::explain(&args),
         Some(Command::Doctor) => doctor::doctor(),
         Some(Command::Render { report, output }) => saved::render(&report, &output),
         Some(Command::Compare { before, after }) => saved::compare(&before, &after),

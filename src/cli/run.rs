@@ -115,6 +115,7 @@ fn run_one(
     let finished =
         run::run(plan, &args.options, &saver.out).inspect_err(|_| saver.withdraw(&name, shard))?;
     let presented = super::present(&finished.report, Some(saver));
+    super::explain::suggest(&finished.report, plan, &args.choice);
     super::print(&printable(
         &finished.blessed.iter().map(|change| format!("bless: {change}\n")).collect::<String>(),
     ))?;

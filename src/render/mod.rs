@@ -5,6 +5,7 @@
 mod charts;
 mod comparison;
 mod decision;
+pub mod explanation;
 mod headline;
 mod history;
 mod sheet;
@@ -60,9 +61,15 @@ impl Format {
 
     fn template(self) -> Template {
         let source = match self {
-            Self::Md => include_str!("../../templates/report.md.j2"),
+            Self::Md => concat!(
+                include_str!("../../templates/parts.md.j2"),
+                include_str!("../../templates/report.md.j2")
+            ),
             Self::Json => include_str!("../../templates/report.json.j2"),
-            Self::Html => include_str!("../../templates/report.html.j2"),
+            Self::Html => concat!(
+                include_str!("../../templates/parts.html.j2"),
+                include_str!("../../templates/report.html.j2")
+            ),
             Self::Csv => include_str!("../../templates/report.csv.j2"),
             Self::Junit => include_str!("../../templates/report.junit.xml.j2"),
             Self::Comment => include_str!("../../templates/report.comment.md.j2"),

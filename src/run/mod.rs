@@ -2,6 +2,7 @@
 //!
 //! Each stage uses only those before it: `prepare`, `measure`, `judge`, `publish`.
 
+mod explain;
 mod judge;
 mod measure;
 mod options;
@@ -14,6 +15,7 @@ use anyhow::Result;
 
 use crate::exec::signals;
 use crate::report::Report;
+pub use explain::{explain, save as save_explanation};
 use judge::Judge;
 use measure::Measurer;
 pub use options::Options;

@@ -9,7 +9,7 @@ use schemars::{Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
 use crate::task::{self, MakeSchema, TaskSchemas};
-use crate::{files, golden, protocol, report};
+use crate::{explain, files, golden, protocol, report};
 pub use spec::SPEC;
 
 /// Each schema's file name and content.
@@ -21,6 +21,7 @@ pub fn schemas() -> Vec<(&'static str, String)> {
         ("spec.schema.json", SPEC.clone()),
         ("report.schema.json", with_tasks(report, "Output", |task| task.output)),
         ("request.schema.json", request()),
+        ("explain.schema.json", schemars::schema_for!(explain::Explanation).to_value()),
         ("event.schema.json", schemars::schema_for!(protocol::Event).to_value()),
     ];
     schemas.map(|(name, schema)| (name, files::to_json(&schema).unwrap_or_default())).into()

@@ -141,6 +141,12 @@ pub struct ModelKeys {
 }
 
 impl Spec {
+    /// The tolerance tables of one `[[parity]]`, its own first, each with its key.
+    pub fn parity_tolerances(&self, index: usize) -> [(&ToleranceKeys, Key); 2] {
+        let home = Key::of(&["parity", &index.to_string(), "tolerance"]);
+        [(&self.parity[index].tolerance, home), (&self.tolerance, Key::of(&["tolerance"]))]
+    }
+
     /// Holds a document against the spec's `schema`, which the tasks and backends decide, and
     /// reads it.
     pub fn from_document(document: &Document, schema: &Value) -> Result<Self, Invalid> {

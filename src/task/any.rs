@@ -9,10 +9,11 @@ use serde_json::Value;
 
 use super::{
     Attachments, Case, Dataset, Digestion, Evaluation, GoldenForm, Preparation, SaveTensor,
-    Starter, Subject, Task, TaskInfo, Timing, Workers,
+    Starter, Subject, Task, TaskInfo, Timing, Traceable, Workers,
 };
 use crate::check::Rule;
 use crate::check::parity::{Pair, Side};
+use crate::explain::layers::Item;
 use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
 use crate::spec::{Key, Keys, Problem, ToleranceKeys, Want};
@@ -35,6 +36,11 @@ pub trait AnyTask {
     fn read_output(&self, saved: &Output) -> Result<Output>;
     fn digest(&self, payload: &Payload, raw: Value, context: &mut Digestion) -> Result<Output>;
     fn evaluate(&self, subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>>;
+    fn worst_items(
+        &self,
+        pair: &Traceable<Output>,
+        tables: &[(&ToleranceKeys, Key)],
+    ) -> Result<Vec<Item>>;
     fn rates(&self, output: &Output, timing: Timing) -> Vec<(Metric, f64)>;
     fn tables(&self, report: &Report) -> Vec<Table>;
     fn summarise(&self, output: &Output) -> Facts;
@@ -122,6 +128,20 @@ impl<T: Task> AnyTask for T {
 
     fn evaluate(&self, subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
         T::evaluate(subjects, workers)
+    }
+
+    fn worst_items(
+        &self,
+        pair: &Traceable<Output>,
+        tables: &[(&ToleranceKeys, Key)],
+    ) -> Result<Vec<Item>> {
+        let tolerances = tables.iter().filter_map(|(table, home)| table.for_task(home).ok());
+        let Traceable { outputs: [reference, candidate], datasets, keys, blobs, folder } = *pair;
+        let outputs = [reference.get()?, candidate.get()?];
+        T::worst_items(
+            &Traceable { outputs, datasets, keys, blobs, folder },
+            &tolerances.collect::<Vec<_>>(),
+        )
     }
 
     fn rates(&self, output: &Output, timing: Timing) -> Vec<(Metric, f64)> {

@@ -21,7 +21,7 @@ pub trait Engine {
     }
 
     /// Answers one of the task's untimed questions.
-    fn answer(&mut self, question: &Question) -> Result<Value> {
+    fn answer(self: Box<Self>, question: &Question, _: &Setup) -> Result<Value> {
         bail!("this task has no action `{}`", question.action)
     }
 }

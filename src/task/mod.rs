@@ -24,9 +24,10 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::check::parity::Pair;
+use crate::explain::layers::Item;
 use crate::report::difference::Facts;
 use crate::report::{Finding, MeasuredCell, Report};
-use crate::spec::{Counts, Keys, Problem, Want};
+use crate::spec::{Counts, Keys, Parity, Problem, Want};
 use crate::table::Table;
 use crate::value::{Blobs, Metric, Signature, Tensor};
 pub use any::{AnyCase, AnyTask, MakeSchema, TaskSchemas};
@@ -67,6 +68,8 @@ pub struct TaskInfo {
     pub default_counts: Counts,
     /// Whether preparing an input needs to know the model's tensors.
     pub needs_signature: bool,
+    /// Whether `runner explain` can open up its built-in backends' models.
+    pub has_layers: bool,
 }
 
 /// All that the parent process knows of one task. The worker's side is an [`Engine`].
@@ -124,6 +127,11 @@ pub trait Task: Sized + 'static {
         pair.compare_each(|reference, candidate| {
             Self::same_output(reference, candidate, tolerances, pair.blobs)
         })
+    }
+
+    /// For `runner explain`: the few items on which a pair differs most, the worst first.
+    fn worst_items(_: &Traceable<Self::Output>, _: &[Self::Tolerance]) -> Result<Vec<Item>> {
+        Ok(Vec::new())
     }
 
     /// The arguments of each untimed question that [`Self::parity`] asks of workers.
@@ -268,6 +276,16 @@ pub struct Digestion<'a> {
     pub dataset: &'a Dataset,
     pub blobs: &'a Blobs,
     pub warnings: Vec<String>,
+}
+
+/// What [`Task::worst_items`] works with. The reference comes first.
+pub struct Traceable<'a, O> {
+    pub outputs: [&'a O; 2],
+    pub datasets: [&'a Dataset; 2],
+    pub keys: &'a Parity,
+    pub blobs: &'a Blobs,
+    /// An empty folder for the items' files.
+    pub folder: &'a Path,
 }
 
 /// Takes an item's name (empty for a lone one), a tensor's name, and the tensor.

@@ -55,12 +55,12 @@ fn answer(line: &str, events: &mut Events) -> Result<()> {
         bail!("this runner has no backend `{}` for `{}`", setup.backend, setup.task)
     };
     let start = Instant::now();
-    let (mut engine, mut runtime) = load(&setup)?;
+    let (engine, mut runtime) = load(&setup)?;
     let load_ms = milliseconds(start.elapsed());
     match action {
         Action::Describe => events.send(&Event::Signature(engine.signature())),
         Action::Ask(question) => {
-            let output = engine.answer(&question)?;
+            let output = engine.answer(&question, &setup)?;
             events.send(&Event::Output { output, earlier_outputs: Vec::new(), code: Vec::new() })
         }
         Action::Measure(asked) => match engine.into_work(&asked.data, &setup)? {

@@ -6,6 +6,7 @@ mod corpora;
 mod detectors;
 mod docs;
 mod encoders;
+mod explain;
 mod families;
 mod files;
 mod first_minutes;

@@ -1,9 +1,15 @@
 //! The backend `onnx`: ONNX Runtime, loaded at run time.
 
+#[cfg(feature = "onnx")]
+mod explain;
+#[cfg(feature = "onnx")]
+mod graph;
 pub mod proto;
 #[cfg(feature = "onnx")]
 #[allow(unsafe_code)]
 mod provider;
+#[cfg(feature = "onnx")]
+mod rewrite;
 #[cfg(feature = "onnx")]
 #[allow(unsafe_code)]
 mod session;

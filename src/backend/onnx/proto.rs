@@ -10,6 +10,10 @@ use prost::bytes::Bytes;
 
 // These are the codes of `TensorProto.DataType` that `Tensor::element` is compared with.
 pub const FLOAT: i32 = 1;
+const UINT8: i32 = 2;
+const INT8: i32 = 3;
+const UINT16: i32 = 4;
+const INT16: i32 = 5;
 const INT32: i32 = 6;
 const INT64: i32 = 7;
 const BOOL: i32 = 9;
@@ -79,6 +83,9 @@ pub struct Tensor {
     /// Packed floats, which on the wire are their little-endian bytes.
     #[prost(bytes = "bytes", tag = "4")]
     pub float_data: Bytes,
+    /// Packed varints, for every type of 32 bits or fewer but floats.
+    #[prost(bytes = "bytes", tag = "5")]
+    int32_data: Bytes,
     #[prost(string, tag = "8")]
     pub name: String,
     #[prost(bytes = "bytes", tag = "9")]
@@ -104,6 +111,13 @@ struct Entry {
 }
 
 impl Node {
+    /// Its own inputs, and what the graphs inside it read.
+    pub fn all_inputs(&self) -> Vec<String> {
+        let graphs = self.attributes.iter().flat_map(|one| one.graph.iter().chain(&one.graphs));
+        let inner = graphs.flat_map(|graph| &graph.nodes).flat_map(Self::all_inputs);
+        self.inputs.iter().cloned().chain(inner).collect()
+    }
+
     /// The first integer of the attribute that has this name.
     pub fn integer(&self, name: &str) -> Option<i64> {
         let attribute = self.attributes.iter().find(|attribute| attribute.name == name)?;
@@ -112,6 +126,27 @@ impl Node {
 }
 
 impl Tensor {
+    /// Its only element, if it is a scale or a zero point.
+    pub fn scalar(&self) -> Option<f64> {
+        if self.dims.iter().any(|&size| size != 1) {
+            return None;
+        }
+        let raw = &self.raw_data[..];
+        Some(match self.element {
+            FLOAT => {
+                f32::from_le_bytes(*raw.first_chunk().or(self.float_data.first_chunk())?).into()
+            }
+            UINT8 | INT8 | UINT16 | INT16 if raw.is_empty() => {
+                (prost::encoding::decode_varint(&mut &self.int32_data[..]).ok()? as i32).into()
+            }
+            UINT8 => raw[0].into(),
+            INT8 => raw[0].cast_signed().into(),
+            UINT16 => u16::from_le_bytes(*raw.first_chunk()?).into(),
+            INT16 => i16::from_le_bytes(*raw.first_chunk()?).into(),
+            _ => return None,
+        })
+    }
+
     /// Whether this is a weight. A lone number is not, and nor is a shape or a mask, which is known
     /// by its type.
     pub fn is_weight(&self) -> bool {

@@ -17,7 +17,7 @@ use smallvec::SmallVec;
 use super::{Optimization, Options, provider};
 use crate::backend::Loaded;
 use crate::spec::Text;
-use crate::task::infer::{self, Model};
+use crate::task::infer::{self, GraphModel, Model};
 use crate::task::speech;
 use crate::value::{Dim, Dtype, Runtime, Setup, Signature, Tensor, TensorInfo, Unavailable};
 
@@ -39,7 +39,7 @@ const ELEMENTS: [(Element, Dtype); 13] = [
 
 /// Opens a session on the model that `setup` names, and fits it to the task.
 pub fn load(setup: &Setup) -> Result<Loaded> {
-    let (model, runtime) = Onnx::open(setup)?;
+    let (model, runtime) = Onnx::open(setup, Variant::Plain)?;
     let engine = if setup.task == speech::NAME {
         speech::engine(speech::Graph::new(Box::new(model))?)
     } else {
@@ -48,15 +48,26 @@ pub fn load(setup: &Setup) -> Result<Loaded> {
     Ok((engine, runtime))
 }
 
-struct Onnx {
+/// How a session differs from the one that is timed.
+#[derive(Clone, Copy)]
+pub enum Variant<'a> {
+    Plain,
+    /// It runs these bytes, in place of the model's file.
+    Copy(&'a [u8]),
+    /// It writes its profile to a file whose name starts so.
+    Profiled(&'a Path),
+}
+
+pub struct Onnx {
     inputs: Vec<DynTensor>,
     outputs: Vec<DynValue>,
-    session: Session,
+    pub session: Session,
     signature: Signature,
+    pub setup: Setup,
 }
 
 impl Onnx {
-    fn open(setup: &Setup) -> Result<(Self, Runtime)> {
+    pub fn open(setup: &Setup, variant: Variant) -> Result<(Self, Runtime)> {
         let mut options: Options = setup.options()?;
         let library = setup.file("library")?;
         let path = setup.file("path")?;
@@ -80,7 +91,7 @@ impl Onnx {
             }
             None => provider::register(&options, library, &mut builder)?,
         };
-        let session = builder.commit_from_file(path).map_err(|cause| {
+        let session = commit(builder, path, variant).map_err(|cause| {
             anyhow!(
                 "ONNX Runtime cannot load {}: {cause}\n\
                  help: check that it is a whole ONNX model, not a truncated one",
@@ -105,7 +116,16 @@ impl Onnx {
                 .collect(),
             warnings: Vec::new(),
         };
-        Ok((Self { inputs: Vec::new(), outputs: Vec::new(), session, signature }, runtime))
+        Ok((
+            Self {
+                inputs: Vec::new(),
+                outputs: Vec::new(),
+                session,
+                signature,
+                setup: setup.clone(),
+            },
+            runtime,
+        ))
     }
 }
 
@@ -151,6 +171,22 @@ impl Model for Onnx {
         }
         Ok(tensors)
     }
+
+    fn as_graph(&self) -> &dyn GraphModel {
+        self
+    }
+}
+
+fn commit(mut builder: SessionBuilder, path: &Path, variant: Variant) -> ort::Result<Session> {
+    const EXTERNAL_DATA_FOLDER: &str = "session.model_external_initializers_file_folder_path";
+    match variant {
+        Variant::Plain => builder.commit_from_file(path),
+        Variant::Profiled(file) => builder.with_profiling(file)?.commit_from_file(path),
+        Variant::Copy(bytes) => {
+            let folder = path.parent().unwrap_or(path).to_string_lossy();
+            builder.with_config_entry(EXTERNAL_DATA_FOLDER, folder)?.commit_from_memory(bytes)
+        }
+    }
 }
 
 fn session_builder(
@@ -194,7 +230,7 @@ fn copy_output(value: DynValue, outlet: &Outlet) -> Result<Tensor> {
     Tensor::new(dtype, shape, bytes.to_vec())
 }
 
-fn element(dtype: Dtype) -> Option<Element> {
+pub fn element(dtype: Dtype) -> Option<Element> {
     ELEMENTS.into_iter().find(|(_, known)| *known == dtype).map(|(element, _)| element)
 }
 

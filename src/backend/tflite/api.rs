@@ -147,6 +147,9 @@ api! {
         GetTensorBufferSize(buffer: Handle) -> usize;
         GetTensorBufferHostMemory(buffer: Handle) -> *mut u8;
 
+        CompiledModelGetProfiler(compiled: Handle) -> Handle;
+        GetNumProfilerEvents(profiler: Handle) -> c_int;
+
         CompiledModelGetErrorMessages(compiled: Handle) -> *mut c_char;
         CompiledModelGetDelegationMetrics(compiled: Handle) -> Handle;
         GetDelegationMetricsTotalNodeCount(metrics: Handle) -> c_int;
@@ -166,6 +169,10 @@ api! {
         RegisterAccelerator(
             env: Handle, accelerator: Handle, data: Handle, destroy: Option<Destructor>
         );
+
+        ResetProfiler(profiler: Handle);
+        StartProfiler(profiler: Handle);
+        GetProfilerEvents(profiler: Handle, count: c_int, events: *mut ProfiledEvent);
 
         CompiledModelResizeInputTensor(
             compiled: Handle, signature: usize, input: usize, sizes: *const c_int, rank: usize
@@ -307,6 +314,32 @@ impl EnvOption {
     const fn integer(tag: c_int, value: i64) -> Self {
         Self { tag, padding: 0, value_type: 2, value }
     }
+}
+
+/// `ProfiledEventData`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ProfiledEvent {
+    pub tag: *const c_char,
+    pub kind: c_int,
+    start_us: u64,
+    pub elapsed_us: u64,
+    memory: [[u64; 4]; 2],
+    /// For an operator: its index, and its subgraph's.
+    pub metadata: [u64; 2],
+    source: c_int,
+}
+
+impl ProfiledEvent {
+    pub const EMPTY: Self = Self {
+        tag: std::ptr::null(),
+        kind: 0,
+        start_us: 0,
+        elapsed_us: 0,
+        memory: [[0; 4]; 2],
+        metadata: [0; 2],
+        source: 0,
+    };
 }
 
 /// The operator that computes a tensor.

@@ -15,9 +15,10 @@ use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use super::api::{self, Api, Failure, Handle, Layout, Owned, TensorType};
 use super::delegate::Accelerators;
 pub use super::delegate::Coverage;
+use super::profiler::Profiler;
 use crate::value::{Dim, Quantization, Signature, Tensor, TensorInfo};
 
-const EDGE_TPU_OPERATOR: &str = "edgetpu-custom-op";
+pub const EDGE_TPU_OPERATOR: &str = "edgetpu-custom-op";
 /// The least room for an output with an open dimension. Its shape may settle only during the
 /// call, and XNNPACK writes before LiteRT checks the size. Untouched pages cost no memory.
 const OPEN_OUTPUT_BYTES: usize = 256 << 20;
@@ -29,6 +30,7 @@ pub struct Options<'a> {
     /// The key of the signature to run, if not the first.
     pub signature: Option<&'a str>,
     pub threads: usize,
+    pub is_profiled: bool,
     /// A path or a bare name for `dlopen`, and the delegate's options.
     pub delegate: Option<(&'a OsStr, &'a [(String, String)])>,
 }
@@ -43,6 +45,7 @@ pub struct Interpreter {
 
     api: &'static Api,
     threads: usize,
+    is_profiled: bool,
     delegate_name: Option<PathBuf>,
     coverage: Coverage,
     has_run: bool,
@@ -60,6 +63,7 @@ impl Interpreter {
             accelerators,
             api,
             threads: options.threads,
+            is_profiled: options.is_profiled,
             delegate_name: options.delegate.map(|(name, _)| name.into()),
             coverage: Coverage::default(),
             has_run: false,
@@ -174,6 +178,13 @@ impl Interpreter {
         Ok(tensors)
     }
 
+    /// This works only where the options asked for it.
+    pub fn profiler(&self) -> Result<Profiler<'_>> {
+        let compiled = self.compiled.as_ref().context("the model is not compiled")?;
+        // SAFETY: that is what the field holds.
+        unsafe { Profiler::of(self.api, compiled) }
+    }
+
     fn compiled(&self) -> Result<Handle> {
         self.compiled.as_ref().map(Owned::handle).context("the model is not compiled")
     }
@@ -197,7 +208,7 @@ impl Interpreter {
     }
 
     fn try_compile(&self, errors: Errors) -> Result<Owned> {
-        let options = compile_options(self.api, self.threads, errors)?;
+        let options = compile_options(self.api, self.threads, errors, self.is_profiled)?;
         // SAFETY: the result is kept in `self.compiled`, which the order of the fields drops first.
         Ok(unsafe { self.accelerators.compile(&self.model.object, &options) }?)
     }
@@ -349,7 +360,7 @@ enum Errors {
     Keep = 2,
 }
 
-fn compile_options(api: &Api, threads: usize, errors: Errors) -> Result<Owned> {
+fn compile_options(api: &Api, threads: usize, errors: Errors, is_profiled: bool) -> Result<Owned> {
     unsafe extern "C" fn release(text: Handle) {
         // SAFETY: LiteRT gives back, once, what `into_raw` gave it below.
         drop(unsafe { CString::from_raw(text.cast()) });
@@ -357,7 +368,13 @@ fn compile_options(api: &Api, threads: usize, errors: Errors) -> Result<Owned> {
     // LiteRT ignores a name or key that it does not know, and then runs on one thread.
     let groups: [(&CStr, String); 2] = [
         (c"cpu_options", format!("num_threads = {threads}\n")),
-        (c"runtime_options_string", format!("error_reporter_mode = {}\n", errors as c_int)),
+        (
+            c"runtime_options_string",
+            format!(
+                "error_reporter_mode = {}\nenable_profiling = {is_profiled}\n",
+                errors as c_int
+            ),
+        ),
     ];
     // SAFETY: the options take over each group, and each group its text.
     unsafe {

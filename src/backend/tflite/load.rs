@@ -6,26 +6,38 @@ use indexmap::IndexMap;
 use super::Options;
 use super::interpreter::{self, Interpreter};
 use crate::backend::Loaded;
-use crate::task::infer::{self, Model};
+use crate::spec::Text;
+use crate::task::infer::{self, GraphModel, Model};
 use crate::value::{Coverage, Runtime, Setup, Signature, Tensor};
 
-fn ignores_performance(options: &[(String, String)]) -> bool {
-    let has_index = options.iter().any(|(name, value)| name == "device" && value.contains(':'));
-    !has_index && options.iter().any(|(name, _)| name == "Performance")
+pub struct Tflite {
+    pub interpreter: Interpreter,
+    pub setup: Setup,
 }
 
-pub fn load(setup: &Setup) -> Result<Loaded> {
+fn ignores_performance(options: &IndexMap<String, Text>) -> bool {
+    let has_index = options.get("device").is_some_and(|device| device.0.contains(':'));
+    !has_index && options.contains_key("Performance")
+}
+
+pub fn open(setup: &Setup, is_profiled: bool) -> Result<Interpreter> {
     let Options { delegate_options, signature } = setup.options()?;
     let options: Vec<_> =
         delegate_options.into_iter().map(|(name, value)| (name, value.0)).collect();
-    let delegate = setup.files.get("delegate");
-    let interpreter = Interpreter::load(&interpreter::Options {
+    Interpreter::load(&interpreter::Options {
         library: setup.file("library")?,
         model: setup.file("path")?,
         signature: signature.as_deref(),
         threads: setup.threads,
-        delegate: delegate.map(|library| (library.as_os_str(), &options[..])),
-    })?;
+        is_profiled,
+        delegate: setup.files.get("delegate").map(|library| (library.as_os_str(), &options[..])),
+    })
+}
+
+pub fn load(setup: &Setup) -> Result<Loaded> {
+    let Options { delegate_options, signature } = setup.options()?;
+    let delegate = setup.files.get("delegate");
+    let interpreter = open(setup, false)?;
     let counts = interpreter.coverage();
     let accelerator = delegate
         .and_then(|library| library.file_name())
@@ -39,7 +51,7 @@ pub fn load(setup: &Setup) -> Result<Loaded> {
         }),
         ..Runtime::default()
     };
-    if ignores_performance(&options) {
+    if ignores_performance(&delegate_options) {
         runtime.warnings.push(
             "libedgetpu applies `Performance` only to a `device` with an index, such as \"usb:0\""
                 .into(),
@@ -58,23 +70,27 @@ pub fn load(setup: &Setup) -> Result<Loaded> {
                     off the clock: every timed call is a first call";
         runtime.notes.push(note.into());
     }
-    Ok((infer::engine(interpreter), runtime))
+    Ok((infer::engine(Tflite { interpreter, setup: setup.clone() }), runtime))
 }
 
-impl Model for Interpreter {
+impl Model for Tflite {
     fn signature(&self) -> &Signature {
-        self.signature()
+        self.interpreter.signature()
     }
 
     fn set_inputs(&mut self, inputs: &[Tensor]) -> Result<()> {
-        self.set_inputs(inputs)
+        self.interpreter.set_inputs(inputs)
     }
 
     fn run(&mut self) -> Result<()> {
-        self.run()
+        self.interpreter.run()
     }
 
     fn outputs(&mut self) -> Result<Vec<Tensor>> {
-        self.outputs()
+        self.interpreter.outputs()
+    }
+
+    fn as_graph(&self) -> &dyn GraphModel {
+        self
     }
 }

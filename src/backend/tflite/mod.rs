@@ -7,10 +7,21 @@ mod api;
 #[allow(unsafe_code)]
 mod delegate;
 #[cfg(feature = "tflite")]
+mod explain;
+#[cfg(feature = "tflite")]
+mod flatbuffer;
+#[cfg(feature = "tflite")]
+mod graph;
+#[cfg(feature = "tflite")]
 #[allow(unsafe_code)]
 mod interpreter;
 #[cfg(feature = "tflite")]
 mod load;
+#[cfg(feature = "tflite")]
+#[allow(unsafe_code)]
+mod profiler;
+#[cfg(feature = "tflite")]
+mod rewrite;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;

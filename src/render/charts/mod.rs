@@ -1,5 +1,6 @@
 //! A report's pictures, as SVG. Start at [`charts`].
 
+pub mod explain;
 mod latency;
 mod load;
 mod quality;
@@ -27,6 +28,13 @@ pub struct Chart {
     pub svg: String,
 }
 
+impl Chart {
+    pub fn new(title: &'static str, file: String, svg: String) -> Self {
+        const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
+        Self { title, link: utf8_percent_encode(&file, RESERVED).to_string(), file, svg }
+    }
+}
+
 #[derive(Serialize)]
 pub struct Timeline {
     cell: String,
@@ -34,15 +42,11 @@ pub struct Timeline {
 }
 
 pub fn charts(report: &Report, stem: &str) -> Vec<Chart> {
-    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
     let cells = Cells::of(report);
     let Some(task) = task::find(&report.task).filter(|_| !cells.all.is_empty()) else {
         return Vec::new();
     };
-    let chart = |title, name: &str, svg| {
-        let file = format!("{stem}.{name}.svg");
-        Chart { title, link: utf8_percent_encode(&file, RESERVED).to_string(), file, svg }
-    };
+    let chart = |title, name: &str, svg| Chart::new(title, format!("{stem}.{name}.svg"), svg);
     let mut charts = vec![
         chart(
             "Throughput",

@@ -26,7 +26,7 @@ pub use cell::CellRun;
 use group::{Group, RoundContext};
 use journal::{Entry, Fingerprint, Journal};
 use progress::Progress;
-pub use questions::Questions;
+pub use questions::{Questions, ask};
 
 /// Says how much measuring is enough.
 pub trait Goals {

@@ -89,10 +89,8 @@ impl Plan {
         }
         let jobs =
             jobs(cells, &spec, &document, task).map_err(|problems| document.invalid(problems))?;
-        let parity_rules = spec.parity.iter().enumerate().map(|(index, parity)| {
-            let home = Key::of(&["parity", &index.to_string(), "tolerance"]);
-            task.read_rule(&[(&parity.tolerance, home), (&spec.tolerance, Key::of(&["tolerance"]))])
-        });
+        let parity_rules =
+            (0..spec.parity.len()).map(|index| task.read_rule(&spec.parity_tolerances(index)));
         let parity_rules =
             parity_rules.try_collect().map_err(|problem| document.invalid([problem]))?;
         Ok(Self {

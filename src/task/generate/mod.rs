@@ -2,6 +2,7 @@
 
 mod agreement;
 mod compare;
+mod explain;
 mod keys;
 pub mod megatron;
 mod output;
@@ -19,15 +20,17 @@ use anyhow::Result;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::{
-    Case, Digestion, Evaluation, Preparation, Starter, Subject, Task, TaskInfo, Timing, Whole,
-    Workers,
+    Case, Digestion, Evaluation, Preparation, Starter, Subject, Task, TaskInfo, Timing, Traceable,
+    Whole, Workers,
 };
 use crate::check::parity::Pair;
+use crate::explain::layers::Item;
 use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
 use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::{Table, overall};
 use crate::value::{Blobs, Metric};
+pub use explain::{Stage, Staged};
 use output::Generation;
 pub use prompt::{OnePrompt, Prompt};
 pub use served::{Alternative, Completion, Request, Server, Step, engine as served_engine};
@@ -54,6 +57,7 @@ impl Task for Generate {
         curves: &[("Prefill", PREFILL), ("Decoding", DECODE)],
         default_counts: Counts::FEW,
         needs_signature: false,
+        has_layers: true,
     };
 
     type InputKeys = keys::InputKeys;
@@ -142,6 +146,10 @@ impl Task for Generate {
             });
         }
         parity::compare(pair, tolerance)
+    }
+
+    fn worst_items(pair: &Traceable<Generation>, _: &[Tolerance]) -> Result<Vec<Item>> {
+        explain::worst_items(pair.outputs)
     }
 
     fn question_schemas(generator: &mut SchemaGenerator) -> Vec<Schema> {

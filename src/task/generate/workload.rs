@@ -10,10 +10,12 @@ use rand::{RngExt, SeedableRng};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::explain::Staged;
 use super::output::Generation;
 use super::prompt::{OnePrompt, Prompt};
 use super::questions::{Score, Scores, Sequence, Tokenize, Tokens};
 use super::sampling::choose;
+use crate::explain;
 use crate::input::corpus::Message;
 use crate::protocol::Question;
 use crate::task::{Engine, Work, Workload};
@@ -43,6 +45,9 @@ pub trait LanguageModel {
     fn predict(&mut self, tokens: &[u32], last: usize) -> Result<Prediction>;
 
     fn peak_device_bytes(&self) -> Option<u64>;
+
+    /// For `runner explain`.
+    fn as_stages(&mut self) -> &mut dyn Staged;
 }
 
 pub struct Prediction {
@@ -62,14 +67,14 @@ impl Engine for Box<dyn LanguageModel> {
         Ok(Work::Calls(Box::new(GenerateWorkload::new(*self, data.parse()?, setup.seed)?)))
     }
 
-    fn answer(&mut self, question: &Question) -> Result<Value> {
+    fn answer(mut self: Box<Self>, question: &Question, setup: &Setup) -> Result<Value> {
         match question.action.as_str() {
             Score::ACTION => {
                 let Score { first, more } = Score::deserialize(&question.arguments)?;
                 let mut all = Vec::new();
                 for sequence in [first].iter().chain(&more) {
                     let path = question.output_folder.join(format!("logprobs-{}", all.len()));
-                    all.push(RawTensor::write("logprobs", &score(self.as_mut(), sequence)?, path)?);
+                    all.push(RawTensor::write("logprobs", &score(&mut **self, sequence)?, path)?);
                 }
                 Ok(serde_json::to_value(Scores { logprobs: Some(all.remove(0)), more: all })?)
             }
@@ -78,13 +83,17 @@ impl Engine for Box<dyn LanguageModel> {
                 let tokens = texts.iter().map(|text| self.encode_literally(text));
                 Ok(serde_json::to_value(Tokens { tokens: Some(tokens.collect::<Result<_>>()?) })?)
             }
-            other => bail!("`generate` has no action `{other}`"),
+            _ => {
+                let mut workload =
+                    GenerateWorkload::new(*self, question.data.parse()?, setup.seed)?;
+                explain::questions::answer(&mut workload, question)
+            }
         }
     }
 }
 
-struct GenerateWorkload {
-    model: Box<dyn LanguageModel>,
+pub struct GenerateWorkload {
+    pub model: Box<dyn LanguageModel>,
     settings: Prompt,
     /// Each with the most tokens that it and its answer may have together.
     prompts: Vec<(OnePrompt, usize)>,

@@ -30,6 +30,27 @@ pub struct Rules<'a> {
 
 impl Rules<'_> {
     pub fn compare(&self, reference: &Inference, candidate: &Inference) -> Finding {
+        match self.rank(reference, candidate).as_deref() {
+            Ok([(name, only)]) if name.is_empty() => only.finding.clone(),
+            Ok(worst_first) => self.judge_items(worst_first),
+            Err(finding) => finding.clone(),
+        }
+    }
+
+    /// The names of the reference's items.
+    pub fn worst_first(&self, reference: &Inference, candidate: &Inference) -> Vec<String> {
+        match self.rank(reference, candidate) {
+            Ok(items) => items.into_iter().map(|(name, _)| name).collect(),
+            Err(_) => reference.all_items().iter().map(|item| item.name.clone()).collect(),
+        }
+    }
+
+    /// Each item's comparison, the worst first, or why the items cannot be compared.
+    fn rank(
+        &self,
+        reference: &Inference,
+        candidate: &Inference,
+    ) -> Result<Vec<(String, Comparison)>, Finding> {
         let sides = [reference.all_items(), candidate.all_items()];
         let [references, candidates] = sides.each_ref().map(|items| by_name(items));
         let mut names = references.keys().chain(candidates.keys());
@@ -40,16 +61,14 @@ impl Rules<'_> {
             let message = format!(
                 "expected {references} items, got {candidates}; only one side has {name:?}"
             );
-            return Finding::fail(message).values(references, candidates);
+            return Err(Finding::fail(message).values(references, candidates));
         }
-        let box_rule = match self.box_rule(sides.iter().flat_map(|items| items.iter())) {
-            Ok(rule) => rule,
-            Err(message) => return Finding::fail(message),
-        };
+        let box_rule =
+            self.box_rule(sides.iter().flat_map(|items| items.iter())).map_err(Finding::fail)?;
         let mut items = references
             .iter()
             .map(|(&name, item)| {
-                (name, self.compare_item([item, candidates[name]], box_rule.as_ref()))
+                (name.to_owned(), self.compare_item([item, candidates[name]], box_rule.as_ref()))
             })
             .collect_vec();
         items.sort_by(|(_, one), (_, other)| {
@@ -57,10 +76,7 @@ impl Rules<'_> {
                 [one, other].map(|item| (item.fatal, !item.finding.passed()));
             other_rank.cmp(&one_rank).then(other.distance.total_cmp(&one.distance))
         });
-        match &items[..] {
-            [("", only)] => only.finding.clone(),
-            worst_first => self.judge_items(worst_first),
-        }
+        Ok(items)
     }
 
     /// There is none if no item has a box with a score. Then the tensors are compared.
@@ -74,7 +90,7 @@ impl Rules<'_> {
         (best_score > 0.0).then(|| BoxRule::new(&keys, best_score)).transpose()
     }
 
-    fn judge_items(&self, worst_first: &[(&str, Comparison)]) -> Finding {
+    fn judge_items(&self, worst_first: &[(String, Comparison)]) -> Finding {
         let (worst_name, worst) = &worst_first[0];
         let failing = worst_first.iter().filter(|(_, item)| !item.finding.passed());
         let failing = failing.map(|(name, _)| name).collect_vec();
@@ -96,7 +112,7 @@ impl Rules<'_> {
         let finding = Finding::judged(rate >= self.min_pass_rate && !worst.fatal, message);
         Finding { cautions: cautions.unique().collect(), ..finding }
             .values(self.min_pass_rate, rate)
-            .detail("worst_item", *worst_name)
+            .detail("worst_item", worst_name.as_str())
             .detail("items_off", failing.len())
     }
 

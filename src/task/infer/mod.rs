@@ -4,6 +4,7 @@ mod chunks;
 mod compare;
 mod convert;
 mod detection;
+mod explain;
 mod feed;
 mod golden;
 mod items;
@@ -30,15 +31,17 @@ use itertools::Itertools;
 
 use super::{
     Case, Dataset, Digestion, Evaluation, Preparation, SaveTensor, Starter, Subject, Task,
-    TaskInfo, Timing, Workers,
+    TaskInfo, Timing, Traceable, Workers,
 };
 use crate::check::parity::Pair;
+use crate::explain::layers::Item;
 use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
 use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::{Table, overall};
 use crate::value::{Blobs, Metric};
 use compare::Rules;
+pub use explain::{GraphModel, Instrumented, Profiled};
 use feed::LastPicture;
 use items::{InputItems, Items};
 use output::{Inference, RawInference};
@@ -61,6 +64,7 @@ impl Task for Infer {
         curves: &[],
         default_counts: Counts::MANY,
         needs_signature: true,
+        has_layers: true,
     };
 
     type InputKeys = keys::InputKeys;
@@ -120,6 +124,17 @@ impl Task for Infer {
             };
             rules.compare(reference, candidate)
         })
+    }
+
+    fn worst_items(pair: &Traceable<Inference>, tolerances: &[Tolerance]) -> Result<Vec<Item>> {
+        let rules = Rules {
+            tolerances,
+            blobs: pair.blobs,
+            renamed: Some(&pair.keys.outputs),
+            min_pass_rate: 1.0,
+            layouts: pair.outputs.map(|output| output.layout),
+        };
+        explain::worst_items(&rules, pair.outputs, pair.datasets, pair.folder)
     }
 
     fn tables(report: &Report) -> Vec<Option<Table>> {

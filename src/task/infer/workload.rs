@@ -5,8 +5,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use super::explain::GraphModel;
 use super::items::{InputItem, InputItems};
 use super::output::RawInference;
+use crate::explain::questions;
+use crate::protocol::Question;
 use crate::task::{Engine, Work, Workload};
 use crate::value::{Payload, RawTensor, Setup, Signature, Tensor};
 
@@ -21,6 +24,9 @@ pub trait Model {
 
     /// In the signature's order.
     fn outputs(&mut self) -> Result<Vec<Tensor>>;
+
+    /// For `runner explain`.
+    fn as_graph(&self) -> &dyn GraphModel;
 }
 
 /// Makes a model ready for `runner worker`.
@@ -36,6 +42,10 @@ impl Engine for Box<dyn Model> {
 
     fn signature(&self) -> Signature {
         self.as_ref().signature().clone()
+    }
+
+    fn answer(self: Box<Self>, question: &Question, _: &Setup) -> Result<Value> {
+        questions::answer(&mut self.as_graph(), question)
     }
 }
 

@@ -58,6 +58,7 @@ impl Task for SpeechTokens {
         curves: &[],
         default_counts: Counts::FEW,
         needs_signature: false,
+        has_layers: false,
     };
 
     type InputKeys = keys::InputKeys;

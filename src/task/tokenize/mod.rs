@@ -64,6 +64,7 @@ impl Task for Tokenize {
         curves: &[],
         default_counts: Counts::FEW,
         needs_signature: false,
+        has_layers: false,
     };
 
     type InputKeys = InputKeys;

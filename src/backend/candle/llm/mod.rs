@@ -10,6 +10,7 @@ mod linear;
 mod lora;
 mod rope;
 mod source;
+mod stages;
 mod stock;
 mod text;
 mod tuned;
@@ -28,12 +29,13 @@ use super::model_files::other_backend_help;
 use super::{DeviceName, FloatType, Quantize, Variant, WRITTEN_PATH, cuda};
 use crate::backend::Loaded;
 use crate::input::corpus::Message;
-use crate::task::generate::{self, LanguageModel, Prediction};
+use crate::task::generate::{self, LanguageModel, Prediction, Staged};
 use crate::value::{Runtime, Setup};
 use config::Config;
 use config_keys::NotImplemented;
 use layer::{Hook, Layer, Operations};
 use source::Source;
+use stages::Stopwatch;
 use stock::Stock;
 use tuned::Tuned;
 use weights::{Reader, Storage};
@@ -69,6 +71,9 @@ struct Llm {
     head: Option<Matrix>,
     /// The position of the next token.
     position: usize,
+    /// Whether its weights may have fewer than 32 bits.
+    is_rounded: bool,
+    stopwatch: Stopwatch,
 }
 
 impl Llm {
@@ -124,21 +129,58 @@ impl Llm {
         if gpu.is_some() {
             runtime.notes.push(format!("{gpu_layers} of {layers} layers ran on the GPU"));
         }
-        Ok((Self { config, text, embedding, tuned, stock, norm, head, position: 0 }, runtime))
+        let is_rounded = variant.quantize.is_some() || !matches!(dtype, Some(FloatType::F32));
+        let stopwatch = Stopwatch::default();
+        Ok((
+            Self {
+                config,
+                text,
+                embedding,
+                tuned,
+                stock,
+                norm,
+                head,
+                position: 0,
+                is_rounded,
+                stopwatch,
+            },
+            runtime,
+        ))
+    }
+
+    fn check_tokens(&self, tokens: &[u32]) -> Result<()> {
+        let vocabulary = self.config.vocabulary;
+        if let Some(token) = tokens.iter().find(|&&token| token as usize >= vocabulary) {
+            bail!(
+                "the token {token} is outside the model's vocabulary of {vocabulary}\n\
+                 help: use the model's own tokenizer"
+            );
+        }
+        Ok(())
+    }
+
+    fn embed(&self, tokens: &[u32]) -> Result<Vec<f32>> {
+        let mut x = self.embedding.rows(tokens)?;
+        for value in &mut x {
+            *value *= self.config.embedding_scale;
+        }
+        Ok(x)
+    }
+
+    fn logits(&self, hidden: &[f32]) -> Result<Vec<f32>> {
+        let head = self.head.as_ref().unwrap_or(&self.embedding);
+        head.apply(&rows::rms_norm(hidden, &self.norm, self.config.epsilon))
     }
 
     /// Runs more tokens through every layer, and returns the last layer's output for the `last` ones.
     fn hidden(&mut self, tokens: &[u32], last: usize, mut hook: Option<Hook>) -> Result<Vec<f32>> {
-        let Self { config, position, .. } = self;
         let on_one_device = |one: &Layer<Stock>, other: &Layer<Stock>| {
             one.operations.device.same_device(&other.operations.device)
         };
         let mut hidden = Vec::new();
         for part in tokens.chunks(PREFILL_TOKENS) {
-            let mut x = self.embedding.rows(part)?;
-            for value in &mut x {
-                *value *= config.embedding_scale;
-            }
+            let mut x = self.embed(part)?;
+            let Self { config, position, .. } = self;
             x = layer::run(&mut self.tuned, x, *position, config, &mut hook)?;
             for layers in self.stock.chunk_by_mut(on_one_device) {
                 x = layer::run(layers, x, *position, config, &mut hook)?;
@@ -216,20 +258,20 @@ impl LanguageModel for Llm {
     }
 
     fn predict(&mut self, tokens: &[u32], last: usize) -> Result<Prediction> {
-        let Config { vocabulary, epsilon, .. } = self.config;
-        if let Some(token) = tokens.iter().find(|&&token| token as usize >= vocabulary) {
-            bail!(
-                "the token {token} is outside the model's vocabulary of {vocabulary}\n\
-                 help: use the model's own tokenizer"
-            );
-        }
-        let hidden = self.hidden(tokens, last, None)?;
-        let head = self.head.as_ref().unwrap_or(&self.embedding);
-        let mut logprobs = head.apply(&rows::rms_norm(&hidden, &self.norm, epsilon))?;
+        self.check_tokens(tokens)?;
+        let Config { vocabulary, .. } = self.config;
+        let mut stopwatch = std::mem::take(&mut self.stopwatch);
+        stopwatch.start();
+        let is_timed = stopwatch.is_running();
+        let mut lap = |layer: usize, _: &[f32]| stopwatch.lap(layer);
+        let hidden = self.hidden(tokens, last, is_timed.then_some(&mut lap))?;
+        let mut logprobs = self.logits(&hidden)?;
         let mut normaliser = 0.0;
         for row in logprobs.chunks_exact_mut(vocabulary) {
             normaliser = rows::log_softmax(row);
         }
+        stopwatch.lap(self.config.layers.len());
+        self.stopwatch = stopwatch;
         if !normaliser.is_finite()
             && let Some(layer) = self.first_broken_layer(tokens)?
         {
@@ -244,6 +286,10 @@ impl LanguageModel for Llm {
     fn peak_device_bytes(&self) -> Option<u64> {
         let uses_gpu = self.stock.last().is_some_and(|layer| layer.operations.device.is_cuda());
         if uses_gpu { cuda::peak_bytes() } else { None }
+    }
+
+    fn as_stages(&mut self) -> &mut dyn Staged {
+        self
     }
 }
 

@@ -1,0 +1,61 @@
+//! `runner explain SPEC`.
+
+use anyhow::Result;
+
+use super::args::{Choice, ExplainArgs};
+use crate::exec::signals;
+use crate::render::explanation;
+use crate::report::{CheckKind, Report, Verdict};
+use crate::run::{self, Options, Plan};
+use crate::{console, files};
+
+/// This gates nothing: it fails only where a cell did not run.
+pub fn explain(args: &ExplainArgs) -> Result<Verdict> {
+    signals::install()?;
+    console::set_verbose(args.verbose);
+    if let Some(flag) = args.choice.count_flag() {
+        console::say(&format!("warning: {flag} has no effect: explain chooses its own counts"));
+    }
+    let mut plan = super::run::load(&args.spec, &args.choice)?;
+    if let Some(shard) = args.choice.shard {
+        plan.split(shard);
+    }
+    for job in &mut plan.jobs {
+        job.cell.run = job.cell.run.clone().once();
+    }
+    let options = Options {
+        verify: true,
+        offline: args.offline,
+        launcher: args.launcher.clone(),
+        ..Options::default()
+    };
+    let (found, has_run) = run::explain(&plan, &options, &args.out)?;
+    super::print(&explanation::terminal(&found))?;
+    let stem = format!("{}.explain", files::file_name(&plan.spec.name));
+    run::save_explanation(&explanation::files(&found, &stem)?, &args.out, explanation::recognises)?;
+    console::say(&format!(
+        "wrote {}.md, .html, .json and .trace.json",
+        args.out.join(stem).display()
+    ));
+    Ok(if has_run { Verdict::Pass } else { Verdict::Fail })
+}
+
+/// After a failed parity, prints the command that looks for its cause.
+pub fn suggest(report: &Report, plan: &Plan, choice: &Choice) {
+    let mut parities =
+        report.checks.iter().filter(|check| matches!(check.kind, CheckKind::Parity { .. }));
+    if !plan.task.info().has_layers || parities.all(|check| check.finding.verdict != Verdict::Fail)
+    {
+        return;
+    }
+    let mut words =
+        vec!["runner".to_owned(), "explain".into(), plan.document.path.display().to_string()];
+    for change in choice.overrides().iter().filter(|change| {
+        !change.key.to_string().starts_with("run.") || change.flag.starts_with("--set")
+    }) {
+        words.extend(change.flag.splitn(2, ' ').map(String::from));
+    }
+    words.extend(choice.only.iter().flat_map(|pattern| ["--only".into(), pattern.clone()]));
+    let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+    console::say(&format!("help: to find the layer where they part, run: {command}"));
+}
