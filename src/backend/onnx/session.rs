@@ -2,6 +2,7 @@
 
 use std::ffi::CStr;
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
 use indexmap::IndexMap;
@@ -71,15 +72,8 @@ impl Onnx {
         let mut options: Options = setup.options()?;
         let library = setup.file("library")?;
         let path = setup.file("path")?;
-        let environment = ort::init_from(library).map_err(|cause| {
-            Unavailable(format!(
-                "cannot use {} as ONNX Runtime: {cause}\n\
-                 help: it must be version 1.24 or later",
-                library.display()
-            ))
-        })?;
-        let environment = environment.with_telemetry(false).build()?;
-        let mut builder = session_builder(&environment, &options, setup.threads)?;
+        let environment = environment(library)?;
+        let mut builder = session_builder(environment, &options, setup.threads)?;
         // OpenVINO has a pool of its own, which must have the cell's number of threads.
         if options.provider() == "openvino" {
             let threads = Text(setup.threads.to_string());
@@ -87,7 +81,7 @@ impl Onnx {
         }
         let provider = match setup.files.get("provider_library") {
             Some(plug_in) => {
-                Some(provider::register_plug_in(&options, plug_in, &environment, &mut builder)?)
+                Some(provider::register_plug_in(&options, plug_in, environment, &mut builder)?)
             }
             None => provider::register(&options, library, &mut builder)?,
         };
@@ -175,6 +169,23 @@ impl Model for Onnx {
     fn as_graph(&self) -> &dyn GraphModel {
         self
     }
+}
+
+/// The runtime allows a process one environment, which all its sessions share.
+fn environment(library: &Path) -> Result<&'static Environment> {
+    static SHARED: OnceLock<Environment> = OnceLock::new();
+    if let Some(environment) = SHARED.get() {
+        return Ok(environment);
+    }
+    let builder = ort::init_from(library).map_err(|cause| {
+        Unavailable(format!(
+            "cannot use {} as ONNX Runtime: {cause}\n\
+             help: it must be version 1.24 or later",
+            library.display()
+        ))
+    })?;
+    let environment = builder.with_telemetry(false).build()?;
+    Ok(SHARED.get_or_init(|| environment))
 }
 
 fn commit(mut builder: SessionBuilder, path: &Path, variant: Variant) -> ort::Result<Session> {
