@@ -1,4 +1,4 @@
-"""Exports the three S3 speech tokenizers from the `s3tokenizer` package, with seeded weights.
+"""Exports the four S3 speech tokenizers from the `s3tokenizer` package, with seeded weights.
 
     python3 scripts/make_s3.py tiny specs/assets/s3      # needs torch, s3tokenizer, onnxruntime
     python3 scripts/make_s3.py full target/benchmarks/s3 [--safetensors] [--variant v2_25hz]
@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import io
+import re
 import warnings
 from pathlib import Path
 from typing import Any
@@ -22,9 +23,10 @@ import s3tokenizer
 import torch
 from s3tokenizer import model as v1
 from s3tokenizer import model_v2 as v2
+from s3tokenizer import model_v3 as v3
 
 HEAD = 64
-# 3 MB does not hold two heads and two blocks in one model, so each is in one of the three.
+# To keep the files small, no model has both several heads and several blocks.
 TINY = {
     "v1": {"n_audio_state": 64, "n_audio_layer": 1, "n_codebook_size": 384},
     "v1_25hz": {
@@ -34,18 +36,24 @@ TINY = {
         "n_audio_ctx": 750,
     },
     "v2_25hz": {"n_audio_state": 128, "n_audio_layer": 1},
+    "v3_25hz": {"n_audio_state": 64, "n_audio_layer": 3},
 }
+ROTARY = ("v2_25hz", "v3_25hz")
 CONVOLUTIONS = {
     "v1": [f"onnx::Conv_{number}" for number in range(1519, 1523)],
     "v1_25hz": [f"encoders.conv{n}.{part}" for n in (1, 2) for part in ("weight", "bias")],
     "v2_25hz": [f"onnx::Conv_{number}" for number in range(2216, 2220)],
+    "v3_25hz": [f"conv{n}.{part}" for n in (1, 2) for part in ("weight", "bias")],
 }
 CODEBOOK = "/quantizer/rq/model/layers.0/_codebook"
 
 
 def build(variant: str, sizes: dict[str, int]) -> Any:
-    module, kind = (v2, v2.S3TokenizerV2) if variant == "v2_25hz" else (v1, v1.S3Tokenizer)
-    config = module.ModelConfig(**sizes)
+    configure, kind = {
+        "v2_25hz": (v2.ModelConfig, v2.S3TokenizerV2),
+        "v3_25hz": (v3.ModelConfigV3, v3.S3TokenizerV3),
+    }.get(variant, (v1.ModelConfig, v1.S3Tokenizer))
+    config = configure(**sizes)
     config.n_audio_head = config.n_audio_state // HEAD
     return kind(f"speech_tokenizer_{variant}", config).eval()
 
@@ -61,7 +69,7 @@ def seed(model: Any, number: int) -> None:
         "key": 1.5,
         "out": 0.6 * depth,
         "fsmn_block": 0.7,
-        "value": 0.7 if isinstance(model, v2.S3TokenizerV2) else 1.0,
+        "value": 1.0 if isinstance(model, v1.S3Tokenizer) else 0.7,
         "2": depth,
         "project_down": 0.7 * depth**0.5,
     }
@@ -115,10 +123,11 @@ def traceable_mask(lengths: Any, longest: Any = None) -> Any:
 
 def trace(model: Any, variant: str) -> Any:
     """The model as ONNX. Afterwards only its weights are of use."""
-    file, rotary = io.BytesIO(), variant == "v2_25hz"
+    file, rotary = io.BytesIO(), variant in ROTARY
     with (
         mock.patch.object(v1, "make_non_pad_mask", traceable_mask),
         mock.patch.object(v2, "make_non_pad_mask", traceable_mask),
+        mock.patch.object(v3, "make_non_pad_mask", traceable_mask),
         mock.patch.object(torch, "view_as_real", lambda pairs: pairs),
         # Left three-dimensional, the projection is a MatMul and an Add, as published, not a Gemm.
         mock.patch.object(v2.FSQCodebook, "preprocess", lambda _, frames: frames),
@@ -132,7 +141,7 @@ def trace(model: Any, variant: str) -> Any:
             output_names=["indices"],
             dynamic_axes={"feats": {2: "T"}, "indices": {1 if rotary else 2: "tokens"}},
             # LayerNormalization is one node from opset 17 on, and arithmetic before it.
-            opset_version=17 if rotary else 14,
+            opset_version=17 if variant == "v2_25hz" else 14,
             dynamo=False,
         )
     return onnx.load_from_string(file.getvalue())
@@ -151,9 +160,11 @@ def rename(graph: Any, variant: str) -> None:
             wanted = CONVOLUTIONS[variant][first : first + 2]
         elif weights == ["encoders.positional_embedding"]:
             wanted = weights
+        elif variant == "v3_25hz" and node.name.endswith("/fsmn_block/Conv"):
+            wanted = [weights[0].removeprefix("encoders.")]
         elif not weights or node.name.startswith("/blocks."):
             wanted = [f"onnx::{node.op_type}_{3000 + 2 * index + n}" for n in range(len(weights))]
-        elif variant == "v2_25hz":
+        elif variant in ROTARY:
             node.name = f"/quantizer/project_in/{node.op_type}"
             wanted = ["onnx::MatMul_2536", "quantizer.project_in.bias"]
             wanted = [wanted[node.op_type == "Add"]]
@@ -167,8 +178,20 @@ def rename(graph: Any, variant: str) -> None:
         tensor.name = names[tensor.name]
 
 
+def store_biases_as_constants(graph: Any) -> None:
+    """v3's converter looks for biases in Constant nodes too, so the odd blocks keep theirs so."""
+    stored = {tensor.name: tensor for tensor in graph.initializer}
+    for node in list(graph.node):
+        if re.fullmatch(r"/blocks\.\d*[13579]/.*/Add(_1)?", node.name):
+            for name in sorted(stored.keys() & node.input):
+                constant = onnx.helper.make_node("Constant", [], [name], value=stored[name])
+                graph.node.insert(0, constant)
+                graph.initializer.remove(stored[name])
+
+
 def prove(path: Path, model: Any, blank: Any) -> None:
-    blank.load_state_dict(s3tokenizer.onnx2torch(str(path)), strict=True)
+    read = s3tokenizer.onnx2torch_v3 if "v3" in model.name else s3tokenizer.onnx2torch
+    blank.load_state_dict(read(str(path)), strict=True)
     for name, tensor in model.state_dict().items():
         assert torch.equal(blank.state_dict()[name], tensor), name
     options = onnxruntime.SessionOptions()
@@ -185,7 +208,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="Exports S3 tokenizers with seeded weights.")
     parser.add_argument("size", choices=["tiny", "full"])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--variant", choices=TINY, action="append", help="default: all three")
+    parser.add_argument("--variant", choices=TINY, action="append", help="default: all four")
     parser.add_argument("--safetensors", action="store_true", help="also write the state_dict")
     arguments = parser.parse_args()
     torch.set_num_threads(1)
@@ -196,6 +219,8 @@ def main() -> None:
         seed(model, list(TINY).index(variant))
         exported = trace(model, variant)
         rename(exported.graph, variant)
+        if variant == "v3_25hz":
+            store_biases_as_constants(exported.graph)
         onnx.save(exported, path)
         del exported
         prove(path, model, build(variant, sizes))

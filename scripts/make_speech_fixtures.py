@@ -93,7 +93,9 @@ def tokens(model: Any, step: int, mels: dict[str, Any]) -> dict[str, str]:
 
 def places(model: Any, path: Path) -> dict[str, tuple[str, bool]]:
     found = {}
-    for stored in onnx.load(path).graph.initializer:
+    graph = onnx.load(path).graph
+    constants = [node.attribute[0].t for node in graph.node if node.op_type == "Constant"]
+    for stored in [*graph.initializer, *(tensor for tensor in constants if tensor.name)]:
         values = onnx.numpy_helper.to_array(stored)
         (found[stored.name],) = [
             (name, transposed)

@@ -21,17 +21,21 @@ def variant_of(cell: runner_worker.Cell) -> str:
     if cell.input.get("variant"):
         return str(cell.input["variant"])
     name = Path(cell.files["model"]).stem
-    found = re.search(r"(v1|v1_25hz|v2|v2_25hz)$", name)
+    found = re.search(r"(v1|v1_25hz|v2|v2_25hz|v3|v3_25hz)$", name)
     if not found:
         raise ValueError(f"`{name}` does not end with a variant: set `variant`")
-    return "v2_25hz" if found[1] == "v2" else found[1]
+    return f"{found[1]}_25hz" if found[1] in ("v2", "v3") else found[1]
 
 
 def build(variant: str, path: str) -> Any:
     """The package's `load_model` knows only the published size."""
-    from s3tokenizer import model, model_v2, onnx2torch
+    import s3tokenizer
+    from s3tokenizer import model, model_v2
 
-    weights = onnx2torch(path)
+    if variant == "v3_25hz" and not hasattr(s3tokenizer, "onnx2torch_v3"):
+        raise runner_worker.Unavailable("v3_25hz needs: pip install 's3tokenizer>=0.3'")
+    read = s3tokenizer.onnx2torch_v3 if variant == "v3_25hz" else s3tokenizer.onnx2torch
+    weights = read(path)
     width, mels, _ = weights["encoder.conv1.weight"].shape
     sizes = {
         "n_mels": mels,
@@ -40,7 +44,10 @@ def build(variant: str, path: str) -> Any:
         "n_audio_layer": sum(name.endswith(".attn.query.weight") for name in weights),
     }
     name = f"speech_tokenizer_{variant}"
-    if variant == "v2_25hz":
+    if variant == "v3_25hz":
+        config = s3tokenizer.model_v3.ModelConfigV3(**sizes)
+        tokenizer = s3tokenizer.model_v3.S3TokenizerV3(name, config)
+    elif variant == "v2_25hz":
         tokenizer = model_v2.S3TokenizerV2(name, model_v2.ModelConfig(**sizes))
     else:
         sizes["n_audio_ctx"] = len(weights["encoder.positional_embedding"])

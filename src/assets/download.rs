@@ -6,19 +6,25 @@
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use ureq::Body;
-use ureq::config::RedirectAuthHeaders;
-use ureq::http::Response;
-use ureq::tls::{RootCerts, TlsConfig};
+use ureq::http::StatusCode;
 
-use crate::files;
+use super::request;
+use crate::{console, files};
 
-const ATTEMPTS: u32 = 3;
+/// How often one run takes up a download that was cut.
+const RESUMPTIONS: u32 = 4;
+
+/// The connection ended before the file did.
+#[derive(Debug, thiserror::Error)]
+#[error("it stopped after {received} bytes: {cause}")]
+struct Cut {
+    received: u64,
+    cause: io::Error,
+}
 
 /// A file to download, with the bearer token to send and the sha256 that it must have.
 pub struct Remote {
@@ -38,114 +44,104 @@ impl Remote {
 
     /// Makes sure that `path` holds the file, and returns its sha256.
     pub fn cached_at(&self, path: &Path, offline: bool) -> Result<String> {
-        let record = hidden_beside(path, "sha256");
-        if let Some(sha256) = self.intact_sha256(path, &record) {
+        if let Some(sha256) = self.intact_sha256(path) {
             return Ok(sha256);
         }
         if offline {
             let state = if path.exists() { "is damaged or outdated in" } else { "is not in" };
             bail!(
                 "{} {state} the cache, and --offline forbids downloading it\n\
-                 help: run once without --offline, \
+                 help: run once without --offline or HF_HUB_OFFLINE, \
                  or put the file in a folder named by RUNNER_ASSETS",
                 self.shown()
             );
         }
         let _lock = lock(path)?;
         // Another run may have fetched the file while this one waited for the lock.
-        if let Some(sha256) = self.intact_sha256(path, &record) {
+        if let Some(sha256) = self.intact_sha256(path) {
             return Ok(sha256);
         }
         let part = hidden_beside(path, "part");
-        let fetched = self.save(&part).and_then(|sha256| {
-            files::write_atomically(&record, sha256.as_bytes())?;
-            fs::rename(&part, path)?;
-            Ok(sha256)
-        });
-        if fetched.is_err() {
-            let _ = fs::remove_file(&part);
-        }
+        let fetched = self.save(&part).and_then(|sha256| put_in_place(&part, path, sha256));
         fetched.with_context(|| format!("cannot download {}", self.shown()))
     }
 
-    /// Fetches a short text, without the cache.
-    pub fn text(&self) -> Result<String> {
-        let mut response = self.request(Some(Duration::from_secs(60)))?;
-        Ok(response.body_mut().with_config().limit(64 << 20).read_to_string()?)
-    }
-
     /// The cached file's sha256, if it is the pinned one or, with no pin, the recorded one.
-    fn intact_sha256(&self, path: &Path, record: &Path) -> Option<String> {
-        let expected = self.sha256.clone().or_else(|| fs::read_to_string(record).ok())?;
+    pub fn intact_sha256(&self, path: &Path) -> Option<String> {
+        let recorded = || fs::read_to_string(hidden_beside(path, "sha256")).ok();
+        let expected = self.sha256.clone().or_else(recorded)?;
         files::sha256_of_file(path).ok().filter(|actual| *actual == expected)
     }
 
     /// Downloads the file to `part`, and returns its sha256.
+    ///
+    /// Only a file whose sha256 is known is resumed: nothing else would show that two pieces
+    /// are of one version.
     fn save(&self, part: &Path) -> Result<String> {
-        let body = self.request(None)?.into_body();
-        if !io::stderr().is_terminal() {
-            crate::console::say(&format!("downloading {}", self.shown()));
+        let Some(pinned) = &self.sha256 else {
+            let received = self.receive(part, 0).inspect_err(|_| drop(fs::remove_file(part)));
+            received?;
+            return Ok(files::sha256_of_file(part)?);
+        };
+        let was_resumed = self.complete(part)?;
+        let mut actual = files::sha256_of_file(part)?;
+        if actual != *pinned && was_resumed {
+            fs::remove_file(part)?;
+            self.complete(part)?;
+            actual = files::sha256_of_file(part)?;
         }
-        let bar = body.content_length().map_or_else(ProgressBar::no_length, ProgressBar::new);
-        let style =
-            ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-        let bar = bar.with_style(style).with_message(file_name(&self.url));
-        let mut file =
-            File::create(part).with_context(|| format!("cannot write {}", part.display()))?;
-        let copied = io::copy(&mut bar.wrap_read(body.into_reader()), &mut file);
-        let received = bar.position();
-        bar.finish_and_clear();
-        copied.map_err(|cause| {
-            anyhow!("it stopped after {received} bytes: {cause}\nhelp: run again")
-        })?;
-        file.sync_all()?;
-        let actual = files::sha256_of_file(part)?;
-        match &self.sha256 {
-            Some(pinned) if *pinned != actual => bail!(wrong_hash("it", &actual, pinned)),
-            _ => Ok(actual),
+        if actual != *pinned {
+            fs::remove_file(part)?;
+            bail!(wrong_hash("it", &actual, pinned));
+        }
+        Ok(actual)
+    }
+
+    /// Adds to `part` what it lacks, and says whether it had a beginning already.
+    fn complete(&self, part: &Path) -> Result<bool> {
+        let mut resumptions = 0;
+        loop {
+            let offset = fs::metadata(part).map_or(0, |file| file.len());
+            let Err(error) = self.receive(part, offset) else { return Ok(offset > 0) };
+            let status = error.downcast_ref::<request::Refusal>().map(|refusal| refusal.status);
+            match error.downcast_ref::<Cut>() {
+                Some(cut) if cut.received > offset && resumptions < RESUMPTIONS => resumptions += 1,
+                Some(cut) => bail!("{cut}\nhelp: run again, and it goes on from there"),
+                None if offset > 0 && status == Some(StatusCode::RANGE_NOT_SATISFIABLE) => {
+                    return Ok(true);
+                }
+                None => return Err(error),
+            }
         }
     }
 
-    /// Sends the request, and sends it again if the server is busy or has a passing fault.
-    fn request(&self, limit: Option<Duration>) -> Result<Response<Body>> {
-        let agent = ureq::config::Config::builder()
-            .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
-            .user_agent(concat!("runner/", env!("CARGO_PKG_VERSION")))
-            .http_status_as_error(false)
-            .redirect_auth_headers(RedirectAuthHeaders::SameHost)
-            .timeout_resolve(Some(Duration::from_secs(20)))
-            .timeout_connect(Some(Duration::from_secs(20)))
-            .timeout_per_read(Some(Duration::from_mins(5)))
-            .timeout_global(limit)
-            .build()
-            .new_agent();
-        let mut attempt = 1;
-        loop {
-            let mut request = agent.get(&self.url);
-            if let Some(token) = &self.token {
-                request = request.header("Authorization", format!("Bearer {token}"));
-            }
-            let response = request.call().map_err(|cause| {
-                anyhow!(
-                    "{cause}\n\
-                     help: check the network, or put the file in a folder named by RUNNER_ASSETS"
-                )
-            })?;
-            let status = response.status();
-            match status.as_u16() {
-                200 => return Ok(response),
-                429 | 500 | 502..=504 if attempt < ATTEMPTS => {
-                    std::thread::sleep(retry_delay(&response, attempt));
-                    attempt += 1;
-                }
-                401 | 403 => bail!(
-                    "the server answered {status}\n\
-                     help: check the address; a private or gated hf:// repository needs HF_TOKEN"
-                ),
-                429 | 500.. => bail!("the server answered {status}\nhelp: try again later"),
-                _ => bail!("the server answered {status}\nhelp: check the address"),
-            }
+    /// Makes one request, and writes what it brings after the first `offset` bytes of `part`.
+    fn receive(&self, part: &Path, offset: u64) -> Result<()> {
+        let response = request::get(&self.url, self.token.as_deref(), offset, None)?;
+        let offset = if response.status() == StatusCode::PARTIAL_CONTENT { offset } else { 0 };
+        if offset > 0 {
+            console::say(&format!("resuming {} at byte {offset}", self.shown()));
+        } else if !io::stderr().is_terminal() {
+            console::say(&format!("downloading {}", self.shown()));
         }
+        let opened = File::options().create(true).append(true).open(part);
+        let mut file = opened.with_context(|| format!("cannot write {}", part.display()))?;
+        file.set_len(offset)?;
+        let body = response.into_body();
+        let bar = self.progress_bar(offset, body.content_length())?;
+        let copied = io::copy(&mut bar.wrap_read(body.into_reader()), &mut file);
+        bar.finish_and_clear();
+        let received = file.metadata()?.len();
+        copied.map_err(|cause| Cut { received, cause })?;
+        Ok(file.sync_all()?)
+    }
+
+    fn progress_bar(&self, offset: u64, rest: Option<u64>) -> Result<ProgressBar> {
+        let total = rest.map(|rest| offset.saturating_add(rest));
+        let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
+        let style =
+            ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
+        Ok(bar.with_style(style).with_message(file_name(&self.url)).with_position(offset))
     }
 
     /// The address without a query, which may hold a signature.
@@ -154,11 +150,19 @@ impl Remote {
     }
 }
 
-/// The wait that the server asks for, up to a minute, or else a second for each attempt so far.
-fn retry_delay(response: &Response<Body>, attempt: u32) -> Duration {
-    let header = response.headers().get("retry-after");
-    let asked = header.and_then(|value| value.to_str().ok()?.parse().ok());
-    Duration::from_secs(asked.unwrap_or(u64::from(attempt)).min(60))
+/// Makes the cache entry at `path` a link to `target`, whose sha256 is known.
+pub fn link(path: &Path, target: &Path, sha256: String) -> Result<String> {
+    let _lock = lock(path)?;
+    let staged = hidden_beside(path, "link");
+    let _ = fs::remove_file(&staged);
+    std::os::unix::fs::symlink(target, &staged)?;
+    put_in_place(&staged, path, sha256)
+}
+
+fn put_in_place(staged: &Path, path: &Path, sha256: String) -> Result<String> {
+    files::write_atomically(&hidden_beside(path, "sha256"), sha256.as_bytes())?;
+    fs::rename(staged, path)?;
+    Ok(sha256)
 }
 
 /// Waits until no other run is filling the cache entry at `path`.

@@ -3,16 +3,20 @@
 mod download;
 mod hub;
 mod local;
+mod picked;
+mod request;
 mod runtime;
 
 use std::collections::HashMap;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
 use crate::files;
-use crate::input::foreign;
-use crate::spec::{Form, ModelForm, Source, expand};
+use crate::input::{corpus, foreign};
+use crate::spec::{Form, ModelForm, Sample, Source, expand};
+use picked::Picked;
 
 pub use runtime::{NotCached, library};
 
@@ -44,6 +48,8 @@ pub struct File {
 /// The cache, and the rules for filling it.
 pub struct Store {
     cache: PathBuf,
+    /// Whether large files of the hub go to its own cache. A user who names ours wants them there.
+    shares_downloads: bool,
     offline: bool,
     /// `RUNNER_ASSETS`: searched before anything is downloaded.
     search: Vec<PathBuf>,
@@ -59,17 +65,17 @@ enum Origin {
     Folder(PathBuf),
     /// The address of a file, whose neighbours are the others.
     Url(String),
-    Hub(hub::Snapshot),
+    Hub(Box<hub::Snapshot>),
 }
 
 impl Store {
     pub fn from_environment(offline: bool) -> Self {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty());
-        let xdg = variable("XDG_CACHE_HOME").map(PathBuf::from);
-        let xdg = xdg.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"));
-        let cache = variable("RUNNER_CACHE").map_or(xdg.join("runner"), PathBuf::from);
+        let named = variable("RUNNER_CACHE").map(PathBuf::from);
+        let shares_downloads = named.is_none();
+        let cache = named.unwrap_or_else(|| user_cache().join("runner"));
         Self {
             cache: std::path::absolute(&cache).unwrap_or(cache),
+            shares_downloads,
             offline,
             search: variable("RUNNER_ASSETS").iter().flat_map(std::env::split_paths).collect(),
             hashes: HashMap::new(),
@@ -78,8 +84,15 @@ impl Store {
         }
     }
 
-    /// Finds `source`, whose relative paths start from `base`.
-    pub fn find(&mut self, source: &Source, form: Form, base: &Path) -> Result<Asset> {
+    /// Finds `source`, whose relative paths start from `base`. Of a corpus on the hub, it takes
+    /// only the files that hold the `sample`.
+    pub fn find(
+        &mut self,
+        source: &Source,
+        form: Form,
+        sample: Option<&Sample>,
+        base: &Path,
+    ) -> Result<Asset> {
         let (address, sha256, path) = match source {
             Source::Path(text) => (expand(text)?, None, None),
             Source::Download(download) => {
@@ -97,7 +110,7 @@ impl Store {
         let asset = if let Some(path) = path {
             self.on_disk(&path, form)?
         } else if let Some(address) = address.strip_prefix("hf://") {
-            self.on_hub(&hub::Address::parse(address)?, source.written(), sha256, form)?
+            self.on_hub(&hub::Address::parse(address)?, source.written(), sha256, form, sample)?
         } else if address.starts_with("https://") || address.starts_with("http://") {
             self.at_url(&address, sha256, form)?
         } else if matches!(source, Source::Download(_)) {
@@ -146,6 +159,7 @@ impl Store {
         written: &str,
         sha256: Option<&str>,
         form: Form,
+        sample: Option<&Sample>,
     ) -> Result<Asset> {
         // Every repository has a `model.onnx` or a `config.json`: the name alone proves nothing.
         let tail = if sha256.is_some() { address.file_name() } else { address.name_and_path() };
@@ -160,12 +174,30 @@ impl Store {
             return self.on_disk(&path, form);
         }
         let snapshot = hub::Snapshot::open(address, &self.cache, self.offline, &mut self.warnings)?;
-        let (snapshot, picked) = snapshot.pick(&address.path, form, &mut self.warnings)?;
-        let origin = Origin::Hub(snapshot);
+        let (snapshot, mut picked) = snapshot.pick(&address.path, form, &mut self.warnings)?;
+        let origin = Origin::Hub(Box::new(snapshot));
         if let (Form::Model(model), Picked::Many(names)) = (form, &picked) {
             (model.vet)(&self.fetch(&origin, &names[0], None)?.path, written)?;
         }
+        if let (Some(sample), Picked::Many(names)) = (sample, &mut picked) {
+            let needed = self.files_for(sample, &origin, names)?;
+            names.truncate(needed);
+        }
         self.gather(&origin, picked, sha256, form)
+    }
+
+    /// Fetches a corpus's files in order until they hold the sample, and says how many that took.
+    fn files_for(&mut self, sample: &Sample, origin: &Origin, names: &[String]) -> Result<usize> {
+        let Sample { rows, columns, quoting } = sample;
+        let mut lacking = *rows;
+        for (at, name) in names.iter().enumerate() {
+            let file = self.fetch(origin, name, None)?;
+            lacking -= corpus::count_filled(&file.path, columns, *quoting, lacking)?;
+            if lacking == 0 {
+                return Ok(at + 1);
+            }
+        }
+        Ok(names.len())
     }
 
     fn at_url(&mut self, url: &str, sha256: Option<&str>, form: Form) -> Result<Asset> {
@@ -290,15 +322,16 @@ impl Store {
     }
 
     fn fetch(&mut self, origin: &Origin, name: &str, sha256: Option<&str>) -> Result<File> {
-        let remote = match origin {
-            Origin::Folder(folder) => return self.file(name.into(), folder.join(name)),
-            Origin::Url(url) => download::Remote::beside(url, name, sha256),
-            Origin::Hub(snapshot) => snapshot.remote(name, sha256)?,
-        };
         let path = self.folder(origin).join(name);
-        if !self.hashes.contains_key(&path) {
-            self.hashes.insert(path.clone(), remote.cached_at(&path, self.offline)?);
-        }
+        let sha256 = match origin {
+            Origin::Folder(folder) => return self.file(name.into(), folder.join(name)),
+            _ if self.hashes.contains_key(&path) => return self.file(name.into(), path),
+            Origin::Url(url) => {
+                download::Remote::beside(url, name, sha256).cached_at(&path, self.offline)?
+            }
+            Origin::Hub(snapshot) => snapshot.fetch(name, sha256, self.shares_downloads)?,
+        };
+        self.hashes.insert(path.clone(), sha256);
         self.file(name.into(), path)
     }
 
@@ -318,49 +351,13 @@ impl Store {
     }
 }
 
-/// The files that a source stands for, relative to their origin.
-enum Picked {
-    One(String),
-    Many(Vec<String>),
+/// The folder in which this user's programs keep their caches.
+fn user_cache() -> PathBuf {
+    let named = variable("XDG_CACHE_HOME").map(PathBuf::from);
+    let folder = named.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".cache"));
+    std::path::absolute(&folder).unwrap_or(folder)
 }
 
-impl Picked {
-    /// Chooses among the files of a folder, which is shown as `folder` in errors.
-    fn from_folder(
-        folder: &str,
-        mut names: Vec<String>,
-        form: Form,
-        warnings: &mut Vec<String>,
-    ) -> Result<Self> {
-        names.retain(|name| local::is_visible(name));
-        names.sort();
-        match form {
-            Form::File | Form::Library | Form::FileWith(_) => {
-                names.truncate(12);
-                bail!("{folder} is a folder\nhelp: name one of its files: {}", names.join(", "))
-            }
-            Form::Items(endings) => {
-                let is_item = |name: &String| {
-                    endings.iter().any(|ending| name.to_lowercase().ends_with(ending))
-                };
-                let (names, others): (Vec<_>, Vec<_>) = names.into_iter().partition(is_item);
-                if names.is_empty() {
-                    bail!("{folder} has no file that ends in {}", endings.join(", "));
-                }
-                if !others.is_empty() {
-                    warnings.push(format!(
-                        "{} of the {} files in {folder} were passed over, for their endings: {}{}",
-                        others.len(),
-                        others.len() + names.len(),
-                        others[..others.len().min(5)].join(", "),
-                        if others.len() > 5 { ", …" } else { "" }
-                    ));
-                }
-                Ok(Self::Many(names))
-            }
-            Form::Bundle(pick) | Form::Model(&ModelForm { pick, .. }) => {
-                pick(&names).map(Self::Many).with_context(|| folder.to_owned())
-            }
-        }
-    }
+fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
 }

@@ -1,4 +1,4 @@
-//! Native runtimes: the maker's library, out of the maker's wheel, through the user's own `pip`.
+//! Native runtimes: the maker's library, from the user's Python or through its `pip`.
 
 use std::fs::{self, File};
 use std::io::{ErrorKind, Read};
@@ -49,6 +49,9 @@ pub fn library(store: &mut Store, library: &NativeLibrary) -> Result<PathBuf> {
     if let Some(found) = store.searched(name, Some(sha256)) {
         return Ok(std::path::absolute(found)?);
     }
+    if let Some(installed) = installed(member, sha256) {
+        return Ok(installed);
+    }
     if store.offline {
         return Err(NotCached { package, version, help: by_hand }.into());
     }
@@ -60,6 +63,24 @@ pub fn library(store: &mut Store, library: &NativeLibrary) -> Result<PathBuf> {
         console::say(&format!("unpacked {} and checked its sha256", path.display()));
     }
     Ok(path)
+}
+
+/// The Python of the virtual environment that `runner` is installed in, and the one on the path.
+fn pythons() -> Vec<PathBuf> {
+    let beside = std::env::current_exe().map(|runner| runner.with_file_name("python3"));
+    beside.into_iter().filter(|python| python.is_file()).chain(["python3".into()]).collect()
+}
+
+/// The pinned library, if it is among a Python's packages. None of those is imported.
+fn installed(member: &str, sha256: &str) -> Option<PathBuf> {
+    pythons().into_iter().find_map(|python| {
+        let mut command = Command::new(python);
+        command.args(["-c", "import sys; print(*sys.path, sep='\\n')"]).stdin(Stdio::null());
+        let folders = String::from_utf8(command.output().ok()?.stdout).ok()?;
+        let paths = folders.lines().map(|folder| Path::new(folder).join(member));
+        let mut paths = paths.filter(|path| path.is_absolute());
+        paths.find(|path| files::sha256_of_file(path).is_ok_and(|actual| actual == sha256))
+    })
 }
 
 fn unpack(library: &NativeLibrary, sha256: &str, path: &Path) -> Result<()> {
@@ -84,15 +105,15 @@ fn unpack(library: &NativeLibrary, sha256: &str, path: &Path) -> Result<()> {
 }
 
 fn pip_download(library: &NativeLibrary, folder: &Path) -> Result<()> {
-    for pip in [&["python3", "-m", "pip"][..], &["pip3"], &["pip"]] {
-        let mut command = Command::new(pip[0]);
+    let modules = pythons().into_iter().map(|python| (python, &["-m", "pip"][..]));
+    let programs = ["pip3", "pip"].map(|pip| (pip.into(), &[][..]));
+    for (program, arguments) in modules.chain(programs) {
+        let mut command = Command::new(program);
+        // Nothing is installed, so the user's rules for installing do not apply.
+        command.env("PIP_REQUIRE_VIRTUALENV", "0").env("PIP_CONSTRAINT", "/dev/null");
+        command.args(arguments).args(["download", "--no-deps", "--only-binary=:all:"]);
         // The library does not use Python, so ask for one fixed wheel whatever Python is here.
-        command.args(&pip[1..]).args([
-            "download",
-            "--no-deps",
-            "--only-binary=:all:",
-            "--python-version=3.11",
-        ]);
+        command.arg("--python-version=3.11");
         command.arg(format!("--platform={}_{}", library.wheel_platform, std::env::consts::ARCH));
         command.arg("--dest").arg(folder).arg(format!("{}=={}", library.package, library.version));
         let output = match command.stdin(Stdio::null()).output() {

@@ -67,6 +67,18 @@ pub enum Loader {
     External,
 }
 
+/// The [`Loader`] of a backend whose `load` is compiled only with a cargo feature.
+macro_rules! built_in {
+    ($feature:literal, $load:path) => {{
+        #[cfg(feature = $feature)]
+        let loader = $crate::backend::Loader::BuiltIn($load);
+        #[cfg(not(feature = $feature))]
+        let loader = $crate::backend::Loader::Missing($feature);
+        loader
+    }};
+}
+use built_in;
+
 #[derive(Default)]
 pub struct Needs {
     pub wants: Vec<Want>,

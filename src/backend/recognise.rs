@@ -155,7 +155,7 @@ fn recognise_folder(source: &str, store: &mut Store) -> Result<Vec<StarterModel>
 
 fn find(path: &str, store: &mut Store) -> Result<assets::File> {
     let source = Source::Path(path.replace("${", "$${"));
-    Ok(store.find(&source, Form::File, Path::new(""))?.files[0].clone())
+    Ok(store.find(&source, Form::File, None, Path::new(""))?.files[0].clone())
 }
 
 /// A file's or folder's name, without any `@revision`.

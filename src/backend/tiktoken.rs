@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Loader, Needs};
+use super::{Backend, Needs, built_in};
 use crate::spec::{Keys, Problem};
 use crate::task::tokenize;
 
@@ -12,10 +12,7 @@ pub const BACKEND: Backend = Backend {
     tasks: &[tokenize::NAME],
     schema: TiktokenKeys::json_schema,
     needs,
-    loader: cfg_select! {
-        feature = "tiktoken" => Loader::BuiltIn(engine::load),
-        _ => Loader::Missing("tiktoken"),
-    },
+    loader: built_in!("tiktoken", engine::load),
 };
 
 #[derive(Serialize, Deserialize, JsonSchema)]

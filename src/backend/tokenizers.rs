@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Backend, Loader, Needs};
+use super::{Backend, Needs, built_in};
 use crate::spec::{Form, Keys, Problem, Source, Want};
 use crate::task::tokenize;
 
@@ -14,10 +14,7 @@ pub const BACKEND: Backend = Backend {
     tasks: &[tokenize::NAME],
     schema: TokenizersKeys::json_schema,
     needs,
-    loader: cfg_select! {
-        feature = "tokenizers" => Loader::BuiltIn(engine::load),
-        _ => Loader::Missing("tokenizers"),
-    },
+    loader: built_in!("tokenizers", engine::load),
 };
 
 const FILE: &str = "tokenizer.json";

@@ -141,23 +141,20 @@ fn prepare_child(
 
     use nix::errno::Errno;
     use nix::libc;
-    use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+    use nix::sched::{CpuSet, sched_setaffinity};
     use nix::sys::prctl;
 
     const F_SETSIG: libc::c_int = 10;
     const THIS: Pid = Pid::from_raw(0);
 
-    let allowed = sched_getaffinity(THIS)?;
-    let usable: Vec<usize> =
-        (0..CpuSet::count()).filter(|&cpu| allowed.is_set(cpu) == Ok(true)).collect();
-    let mut cpus = CpuSet::new();
+    let usable = crate::machine::allowed_cpus();
     let chosen = match affinity {
-        None => &usable[..],
-        // The last ones: CPU 0 usually serves the most interrupts.
-        Some(Affinity::Count(count)) => &usable[usable.len().saturating_sub(*count)..],
-        Some(Affinity::Cpus(cpus)) => cpus,
+        None => usable.clone(),
+        Some(Affinity::Count(count)) => crate::machine::best_cpus(*count),
+        Some(Affinity::Cpus(cpus)) => cpus.clone(),
     };
-    for &cpu in chosen {
+    let mut cpus = CpuSet::new();
+    for cpu in chosen {
         anyhow::ensure!(
             usable.contains(&cpu),
             "`pin` names CPU {cpu}, and the usable ones are {usable:?}"

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::MeasuredCell;
-use crate::machine::{Machine, Neighbours};
+use crate::machine::{Machine, Neighbours, ThrottleCause};
 use crate::stats::median;
 use crate::value::Metric;
 
@@ -51,6 +51,8 @@ pub enum Warning {
          stop them, and run again"
     )]
     BusyMachine { percent: u32 },
+    #[error("the CPU was throttled during the run, {0}")]
+    Throttled(ThrottleCause),
     #[error(
         "this is a debug build of runner, whose own code is many times slower; \
          build it with --release"

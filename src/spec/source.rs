@@ -49,12 +49,23 @@ pub struct Want {
     pub key: Key,
     pub source: Source,
     pub form: Form,
+    /// The start of a corpus, if no more of it will be read.
+    pub sample: Option<Sample>,
+}
+
+/// The first rows of a corpus that have text in all these columns.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Sample {
+    pub rows: usize,
+    /// With none, it is `prompt` where a file has that, and otherwise `text`.
+    pub columns: Vec<String>,
+    pub quoting: bool,
 }
 
 impl Want {
     /// Asks for the source at `path` among a cell's keys, under the name `a.b` for `["a", "b"]`.
     pub fn new(keys: &Keys, path: &[&str], source: Source, form: Form) -> Self {
-        Self { name: path.join("."), key: keys.key(path), source, form }
+        Self { name: path.join("."), key: keys.key(path), source, form, sample: None }
     }
 }
 

@@ -8,9 +8,9 @@ use crate::server::{Server, response};
 use crate::support::{Project, Ran, cell, has, text};
 
 /// Of `abc`, from FIPS 180-2.
-const ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+pub const ABC: &str = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
 
-fn needing(source: &str) -> Project {
+pub fn needing(source: &str) -> Project {
     Project::scripted(
         "[run]\nprocesses = 1",
         &[("m", &format!("files.weights = {source}\noptions.log = 'log'"))],
@@ -21,14 +21,18 @@ fn pinned(server: &Server) -> Project {
     needing(&format!("{{ url = '{}/w.bin?signature=secret', sha256 = '{ABC}' }}", server.address))
 }
 
-fn with_own_cache(project: &Project, flags: &str) -> Command {
+pub fn with_own_cache(project: &Project, flags: &str) -> Command {
     let mut command = project.command(&format!("spec.toml {flags}"));
     command.env("RUNNER_CACHE", project.path("cache")).env("NO_PROXY", "127.0.0.1");
+    command.env("HF_HOME", project.path("hf"));
+    for inherited in ["HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "HF_HUB_OFFLINE"] {
+        command.env_remove(inherited);
+    }
     command
 }
 
 /// The path that the last worker was given.
-fn given(project: &Project) -> String {
+pub fn given(project: &Project) -> String {
     let seen: Value = serde_json::from_str(project.read("log").lines().last().unwrap()).unwrap();
     text(&seen["request"]["files"]["weights"])
 }
@@ -114,10 +118,8 @@ fn an_unpinned_download_warns_with_the_value_to_pin() {
 
 #[test]
 fn a_bad_download_says_why_and_leaves_nothing_in_the_cache() {
-    let cut = b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nab".to_vec();
     let answers = [
         (response("200 OK", "abd"), "not the pinned"),
-        (cut, "stopped after 2 bytes"),
         (response("404 Not Found", ""), "404"),
         (response("429 Too Many Requests\r\nRetry-After: 0", ""), "429"),
         (response("302 Found\r\nLocation: /w.bin", ""), "redirect"),
@@ -127,6 +129,44 @@ fn a_bad_download_says_why_and_leaves_nothing_in_the_cache() {
 
         Ran::of(&mut with_own_cache(&project, "")).code(1).complains(&["w.bin", cause]);
         assert_eq!(cached_files(&project), [""; 0]);
+    }
+}
+
+#[test]
+fn a_download_that_was_cut_goes_on_from_there_in_this_run_or_the_next() {
+    let cut = |head: &str, body: &str| format!("HTTP/1.1 {head}\r\n\r\n{body}").into_bytes();
+    let server = Server::start(move |_, earlier| match earlier {
+        0 => cut("200 OK\r\nContent-Length: 3", "a"),
+        1 => cut("206 Partial Content\r\nContent-Length: 2", "b"),
+        2 => cut("206 Partial Content\r\nContent-Length: 1", ""),
+        _ => response("206 Partial Content", "c"),
+    });
+    let project = pinned(&server);
+
+    Ran::of(&mut with_own_cache(&project, "")).code(1).complains(&["stopped after 2 bytes"]);
+    Ran::of(&mut with_own_cache(&project, "--offline")).code(1);
+    Ran::of(&mut with_own_cache(&project, "")).code(0);
+    assert_eq!(project.read(&given(&project)), "abc");
+    for (request, offset) in server.requests()[1..].iter().zip([1, 2, 2]) {
+        has(request, &[&format!("bytes={offset}-")]);
+    }
+}
+
+#[test]
+fn a_wrong_piece_or_a_server_without_ranges_starts_the_download_again() {
+    let whole = response("200 OK", "abc");
+    let second_answers = [
+        whole.clone(),
+        response("206 Partial Content", "c"),
+        response("416 Range Not Satisfiable", ""),
+    ];
+    for second in second_answers {
+        let cut = b"HTTP/1.1 200 OK\r\nContent-Length: 3\r\n\r\nxy".to_vec();
+        let answers = [cut, second, whole.clone()];
+        let project = pinned(&Server::start(move |_, earlier| answers[earlier].clone()));
+
+        Ran::of(&mut with_own_cache(&project, "")).code(0);
+        assert_eq!(project.read(&given(&project)), "abc");
     }
 }
 
@@ -180,48 +220,13 @@ fn local_copies_are_used_first_and_must_have_the_pinned_hash() {
 }
 
 #[test]
-fn a_hub_file_is_fetched_at_one_commit_with_the_token_and_then_works_offline() {
-    let server = Server::start(|path, _| {
-        match path {
-        "/api/models/owner/repo/revision/v1?blobs=true" => {
-            response("200 OK", json!({ "sha": "c0ffee", "siblings": [{ "rfilename": "sub/w 1.bin", "lfs": { "sha256": ABC } }] }).to_string())
-        }
-        "/owner/repo/resolve/c0ffee/sub/w%201.bin" => response("200 OK", "abc"),
-        _ => response("404 Not Found", ""),
-    }
-    });
-    let project = needing("'hf://owner/repo@v1/sub/w 1.bin'");
-    let run = |flags| {
-        Ran::of(
-            with_own_cache(&project, flags)
-                .env("HF_ENDPOINT", &server.address)
-                .env("HF_TOKEN", "t0ken"),
-        )
-    };
-
-    run("").code(0);
-    run("--offline").code(0);
-    assert_eq!(project.read(&given(&project)), "abc");
-    assert!(
-        server.requests().len() == 2
-            && server.requests().iter().all(|head| head.contains("Bearer t0ken"))
-    );
-    run("--set models.m.files.weights=hf://owner/repo@v1/sub/w.bin")
-        .code(1)
-        .complains(&["the nearest name is sub/w 1.bin"]);
-    run("--set models.m.files.weights=hf://owner")
-        .code(1)
-        .complains(&["hf://owner/repo[@revision][/file]"]);
-}
-
-#[test]
 fn a_runtime_that_cannot_be_fetched_says_how_to_get_it_by_hand() {
     let project = Project::new(
         "task = 'infer'\n[models.a]\nbackend = 'tflite'\npath = '${ROOT}/specs/assets/shapes.tflite'\n[inputs.x]\nrandom = true",
     );
     let by_hand = ["ai_edge_litert/libLiteRt.so", "RUNNER_TFLITE_LIBRARY"];
 
-    Ran::of(&mut with_own_cache(&project, "--offline"))
+    Ran::of(with_own_cache(&project, "--offline").env("PATH", ""))
         .code(1)
         .complains(&by_hand)
         .complains(&["--offline"]);
@@ -232,6 +237,24 @@ fn a_runtime_that_cannot_be_fetched_says_how_to_get_it_by_hand() {
     let library = crate::python_packages().join("ai_edge_litert/libLiteRt.so");
     Ran::of(with_own_cache(&project, "--offline --verify").env("RUNNER_TFLITE_LIBRARY", library))
         .code(0);
+}
+
+#[test]
+fn pythons_runtime_is_used_only_if_it_is_the_pinned_file_and_pips_settings_do_not_stop_a_fetch() {
+    let project = Project::new(
+        "task = 'infer'\n\
+         inputs.x.random = true\n\
+         models.a = { backend = 'tflite', path = '${ROOT}/specs/assets/tiny.tflite' }",
+    );
+    Ran::of(&mut with_own_cache(&project, "--offline --verify")).code(0);
+    assert_eq!(cached_files(&project), [""; 0]);
+
+    project.write("packages/ai_edge_litert/libLiteRt.so", "another version");
+    project.write("constraints.txt", "ai-edge-litert<1");
+    let mut command = with_own_cache(&project, "--verify");
+    command.env("PYTHONPATH", project.path("packages"));
+    command.env("PIP_REQUIRE_VIRTUALENV", "1").env("PIP_CONSTRAINT", "constraints.txt");
+    Ran::of(&mut command).code(0);
 }
 
 #[test]

@@ -102,9 +102,11 @@ fn doctor_tries_each_runtime_and_downloads_nothing() {
         "Edge TPU:",
         "disturb timings",
     ]);
-    let bare = Ran::of(
-        project.command("doctor").env("RUNNER_CACHE", "empty").env("ORT_DYLIB_PATH", "a.onnx"),
-    );
+    let bare = Ran::of(project.command("doctor").envs([
+        ("RUNNER_CACHE", "empty"),
+        ("ORT_DYLIB_PATH", "a.onnx"),
+        ("PATH", ""),
+    ]));
     assert_eq!(
         bare.code(0).says(&["LiteRT: not fetched yet", "ONNX Runtime: not usable"]).stderr,
         ""

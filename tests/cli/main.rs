@@ -13,6 +13,7 @@ mod first_minutes;
 mod formats;
 mod generate;
 mod gguf;
+mod hub;
 mod inputs;
 mod llama_server;
 mod onnx;

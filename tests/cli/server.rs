@@ -22,7 +22,11 @@ impl Server {
             for (earlier, mut stream) in listener.incoming().flatten().enumerate().take(100) {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let head = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n");
-                let response = answer(head.split(' ').nth(1).unwrap_or(""), earlier);
+                let mut response = answer(head.split(' ').nth(1).unwrap_or(""), earlier);
+                if head.starts_with("HEAD") {
+                    let blank_line = response.windows(4).position(|bytes| bytes == b"\r\n\r\n");
+                    response.truncate(blank_line.unwrap() + 4);
+                }
                 requests.lock().unwrap().push(head);
                 let _ = stream.write_all(&response);
             }

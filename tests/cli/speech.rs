@@ -11,7 +11,7 @@ use crate::support::{Project, cell, failed, has, list, public_data, root, text};
 
 const FIXTURES: &str = "tests/fixtures/speech";
 const HEAD: &str = "task = 'speech-tokens'\n";
-const VARIANTS: [&str; 3] = ["v1", "v1_25hz", "v2_25hz"];
+const VARIANTS: [&str; 4] = ["v1", "v1_25hz", "v2_25hz", "v3_25hz"];
 const DURATIONS: [&str; 7] = ["5", "15", "25", "30", "35", "56", "60"];
 const MISS_RATE: f64 = 0.005;
 
@@ -47,7 +47,8 @@ import onnx
 def save(variant, path, **more):
     places = json.load(open(ROOT + '/tests/fixtures/speech/weights.json'))[variant]
     graph = onnx.load(f'{ROOT}/specs/assets/s3/speech_tokenizer_{variant}.onnx').graph
-    for stored in graph.initializer:
+    constants = [node.attribute[0].t for node in graph.node if node.op_type == 'Constant']
+    for stored in [*graph.initializer, *(tensor for tensor in constants if tensor.name)]:
         (name, transposed), values = places[stored.name], onnx.numpy_helper.to_array(stored)
         more[name] = values.T if transposed else values
     header, data = {}, b''
@@ -172,7 +173,7 @@ fn the_tiny_spec_passes_all_21_pairs_on_varied_tokens() {
     project.runner("${ROOT}/specs/s3-tiny.toml --warmup 0 --timed 1 --processes 1").code(0);
 
     let report = project.report("s3-tiny");
-    assert_eq!(list(&report["checks"]).len(), 21);
+    assert_eq!(list(&report["checks"]).len(), 28);
     for check in list(&report["checks"]) {
         assert_eq!([&check["kind"], &check["verdict"]], ["parity", "pass"], "{check}");
         assert!(check["actual"].as_f64().unwrap() < MISS_RATE, "{check}");

@@ -1,6 +1,6 @@
 //! Warnings that save a wrong conclusion.
 
-use crate::support::{Project, has, list, text};
+use crate::support::{Project, Ran, has, list, text};
 
 #[test]
 fn drift_and_spread_are_told_and_a_steady_cell_is_left_in_peace() {
@@ -53,4 +53,17 @@ fn other_programs_on_every_core_are_told() {
     project.write("done", "");
     others.into_iter().for_each(|mut other| drop(other.wait()));
     ran.code(0).complains(&["the machine was busy"]);
+}
+
+#[test]
+fn a_raspberry_pi_that_throttled_during_the_run_is_told() {
+    let project = Project::scripted("run.processes = 1", &[("m", "")]);
+    let first_cool_then_hot =
+        "#!/bin/sh\n[ -e asked ] && echo throttled=0x80000 || echo throttled=0x0\n: > asked";
+    project.script("vcgencmd", first_cool_then_hot);
+    let path = project.python("print(os.getcwd() + ':' + os.environ['PATH'])");
+    let run = || Ran::of(project.command("spec.toml").env("PATH", &path)).code(0);
+
+    run().complains(&["throttled during the run, because of heat"]);
+    assert!(!run().stderr.contains("throttled"));
 }

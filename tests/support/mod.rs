@@ -35,6 +35,7 @@ pub fn install(name: &str, arguments: &[&str], stamp: &str) -> PathBuf {
             .args(["-m", "pip", "install", "--quiet", "--target"])
             .arg(&folder)
             .args(arguments)
+            .envs([("PIP_REQUIRE_VIRTUALENV", "0"), ("PIP_CONSTRAINT", "/dev/null")])
             .output()
             .unwrap();
         assert!(pip.status.success(), "pip failed: {}", String::from_utf8_lossy(&pip.stderr));

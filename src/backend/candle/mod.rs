@@ -24,7 +24,7 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Loader, Needs};
+use super::{Backend, Needs, built_in};
 use crate::spec::{Form, Keys, Problem, Source, Want};
 use crate::task::{generate, speech};
 pub use model_files::ARCHITECTURES;
@@ -34,10 +34,7 @@ pub const FOR_GENERATE: Backend = Backend {
     tasks: &[generate::NAME],
     schema: LlmKeys::json_schema,
     needs: llm_needs,
-    loader: cfg_select! {
-        feature = "candle" => Loader::BuiltIn(llm::load),
-        _ => Loader::Missing("candle"),
-    },
+    loader: built_in!("candle", llm::load),
 };
 
 pub const FOR_SPEECH: Backend = Backend {
@@ -45,10 +42,7 @@ pub const FOR_SPEECH: Backend = Backend {
     tasks: &[speech::NAME],
     schema: SpeechKeys::json_schema,
     needs: speech_needs,
-    loader: cfg_select! {
-        feature = "candle" => Loader::BuiltIn(s3::load),
-        _ => Loader::Missing("candle"),
-    },
+    loader: built_in!("candle", s3::load),
 };
 
 #[derive(Deserialize, JsonSchema)]

@@ -18,7 +18,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Backend, Loader, Needs};
+use super::{Backend, Needs, built_in};
 use crate::spec::{Form, Keys, NativeLibrary, Problem, Source, Text, Want};
 use crate::task::{infer, speech};
 
@@ -27,10 +27,7 @@ pub const BACKEND: Backend = Backend {
     tasks: &[infer::NAME, speech::NAME],
     schema: OnnxKeys::json_schema,
     needs,
-    loader: cfg_select! {
-        feature = "onnx" => Loader::BuiltIn(session::load),
-        _ => Loader::Missing("onnx"),
-    },
+    loader: built_in!("onnx", session::load),
 };
 
 const ONNX_RUNTIME: NativeLibrary = NativeLibrary {

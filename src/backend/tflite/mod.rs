@@ -28,7 +28,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Backend, Loader, Needs};
+use super::{Backend, Needs, built_in};
 use crate::spec::{Form, Keys, NativeLibrary, Problem, Source, Text, Want};
 use crate::task::infer;
 
@@ -37,10 +37,7 @@ pub const BACKEND: Backend = Backend {
     tasks: &[infer::NAME],
     schema: TfliteKeys::json_schema,
     needs,
-    loader: cfg_select! {
-        feature = "tflite" => Loader::BuiltIn(load::load),
-        _ => Loader::Missing("tflite"),
-    },
+    loader: built_in!("tflite", load::load),
 };
 
 const LITERT: NativeLibrary = NativeLibrary {

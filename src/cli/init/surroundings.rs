@@ -71,5 +71,5 @@ pub fn data(path: &str, starter: &Starter, store: &mut Store) -> Result<StarterD
 }
 
 fn find(path: &str, form: Form, store: &mut Store) -> Result<Asset> {
-    store.find(&Source::Path(path.replace("${", "$${")), form, Path::new(""))
+    store.find(&Source::Path(path.replace("${", "$${")), form, None, Path::new(""))
 }

@@ -8,6 +8,7 @@ mod json;
 mod lines;
 mod parquet;
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::ops::ControlFlow;
@@ -162,6 +163,34 @@ pub fn count(path: &Path, options: Options, most: usize) -> Result<usize> {
         Ok(if rows < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
     Ok(rows)
+}
+
+/// A number of rows, up to `most`, that surely have text in all of `columns`. With no columns, it
+/// is `prompt` where the file has that, and otherwise `text`.
+pub fn count_filled(path: &Path, columns: &[String], quoting: bool, most: usize) -> Result<usize> {
+    let columns = match columns {
+        [] => vec![first_column(path, &["prompt"])?.unwrap_or("text")],
+        named => named.iter().map(String::as_str).collect(),
+    };
+    // Each column is read only until it has enough, so with several this can count low.
+    let mut unusable = HashSet::new();
+    let mut rows = usize::MAX;
+    for column in columns {
+        let mut row = 0;
+        let mut filled = 0;
+        let options = Options { quoting, ..Options::of(column) };
+        read(path, options, &mut Vec::new(), &mut |text| {
+            if text.trim().is_empty() {
+                unusable.insert(row);
+            } else {
+                filled += 1;
+            }
+            row += 1;
+            Ok(if filled < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+        })?;
+        rows = rows.min(row);
+    }
+    Ok((0..rows).filter(|row| !unusable.contains(row)).count())
 }
 
 /// The first of `columns` that a file has. Plain text has none.

@@ -20,7 +20,7 @@ use super::prepare::{PreparedCell, Setting};
 use crate::check::speed;
 use crate::console;
 use crate::exec::Interrupted;
-use crate::machine::Neighbours;
+use crate::machine::{Neighbours, Throttling};
 use crate::report::{Warning, warnings};
 pub use cell::CellRun;
 use group::{Group, RoundContext};
@@ -90,6 +90,7 @@ impl<'a> Measurer<'a> {
         let options = self.setting.options;
         let mut cells = cells.into_iter().map(CellRun::new).collect_vec();
         let neighbours = Neighbours::watch();
+        let throttling = Throttling::watch();
         if options.resume {
             let count = self.replay(&mut cells);
             console::say(&format!("resuming, with {count} of the processes finished"));
@@ -99,9 +100,11 @@ impl<'a> Measurer<'a> {
         let _ = self.until_decided(&mut cells, &mut groups, goals);
         self.tell_of_fallbacks(&cells);
         let was_timed_here = options.launcher.is_none() && !options.verify;
-        let busy = warnings::of_neighbours(&neighbours).filter(|_| was_timed_here);
+        let busy = warnings::of_neighbours(&neighbours);
+        let throttled = throttling.cause().map(Warning::Throttled);
+        let warnings = busy.into_iter().chain(throttled).filter(|_| was_timed_here).collect();
         evaluate::evaluate(&mut cells, self.setting, &mut self.progress);
-        Measurements { cells, warnings: busy.into_iter().collect() }
+        Measurements { cells, warnings }
     }
 
     /// Gives the cells what an earlier run finished, and returns how many processes that was.

@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::plan::{Job, Plan};
 use crate::assets::{self, Asset, Store};
 use crate::backend::Loader;
-use crate::spec::{Key, Source, Want};
+use crate::spec::{Key, Sample, Source, Want};
 use crate::task::{Found, FoundFile, Sources};
 use crate::{files, report};
 
@@ -102,9 +102,12 @@ struct Lack {
     is_absent: bool,
 }
 
+/// All that decides what is found: the folder that paths start from, and what was wanted.
+type Search = (PathBuf, Key, Source, Option<Sample>);
+
 struct Finder<'a> {
     store: &'a mut Store,
-    found: HashMap<(PathBuf, Key, Source), Result<Rc<Asset>, Lack>>,
+    found: HashMap<Search, Result<Rc<Asset>, Lack>>,
     libraries: HashMap<&'static str, Result<PathBuf, String>>,
     assets: IndexSet<report::Asset>,
     missing: IndexSet<String>,
@@ -189,9 +192,9 @@ impl Finder<'_> {
 
     fn find(&mut self, job: &Job, want: &Want) -> Result<Rc<Asset>, Lack> {
         let base = job.document.base(&want.key);
-        let key = (base.into(), want.key.clone(), want.source.clone());
+        let key = (base.into(), want.key.clone(), want.source.clone(), want.sample.clone());
         let found = self.found.entry(key).or_insert_with(|| {
-            let asset = self.store.find(&want.source, want.form, base);
+            let asset = self.store.find(&want.source, want.form, want.sample.as_ref(), base);
             let asset = asset.map_err(|error| Lack {
                 reason: format!("{error:#}"),
                 is_absent: !error.is::<assets::WrongFile>(),

@@ -36,7 +36,7 @@ impl Worker {
         let folder = std::path::absolute(job.document.folder())?;
         let launch = Launch {
             command: command(&needs.command, &folder)?,
-            env: environment(job, scratch)?,
+            env: environment(job, scratch, setting.options.offline)?,
             folder,
             affinity: match &cell.run.pin {
                 Pin::PerThread(pinned) => pinned.then_some(Affinity::Count(threads)),
@@ -126,12 +126,13 @@ fn command(words: &[String], folder: &Path) -> Result<Vec<String>> {
 }
 
 /// What the worker gets over our own environment. Later entries win.
-fn environment(job: &Job, scratch: &Scratch) -> Result<Vec<(String, String)>> {
+fn environment(job: &Job, scratch: &Scratch, offline: bool) -> Result<Vec<(String, String)>> {
     let threads = job.cell.label.threads().to_string();
     let mut env: Vec<(String, String)> =
         THREAD_VARIABLES.map(|name| (name.into(), threads.clone())).into();
     // A shell that turned this off would make every thread count use one core.
     env.push(("TOKENIZERS_PARALLELISM".into(), "true".into()));
+    env.extend(offline.then(|| ("HF_HUB_OFFLINE".into(), "1".into())));
     for (name, value) in &job.cell.model.env {
         env.push((name.clone(), expand(&value.0)?));
     }

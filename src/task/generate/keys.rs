@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Generate;
+use super::prompt::DEFAULT_SAMPLES;
 use crate::input::corpus;
-use crate::spec::{Form, Keys, Problem, Source, Want};
+use crate::spec::{Form, Keys, Problem, Sample, Source, Want};
 use crate::task::Case;
 use crate::value::Objective;
 
@@ -132,14 +133,19 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
             keys.key(&["repetition_penalty"]).problem("`repetition_penalty` must be above 0");
         return Err(problem.help("1 is no penalty"));
     }
+    let first_prompts = Sample {
+        rows: settings.samples.map_or(DEFAULT_SAMPLES + 1, usize::from),
+        columns: settings.column.iter().cloned().collect(),
+        quoting: settings.quoting.unwrap_or(true),
+    };
     let sources = [
-        ("prompt_file", &input.prompt_file, Form::File),
-        ("prompts", &input.prompts, Form::Items(corpus::ENDINGS)),
-        ("corpus", &input.corpus, Form::Items(corpus::ENDINGS)),
+        ("prompt_file", &input.prompt_file, Form::File, None),
+        ("prompts", &input.prompts, Form::Items(corpus::ENDINGS), Some(first_prompts)),
+        ("corpus", &input.corpus, Form::Items(corpus::ENDINGS), None),
     ];
-    let wants = sources
-        .into_iter()
-        .filter_map(|(name, source, form)| Some(Want::new(keys, &[name], source.clone()?, form)));
+    let wants = sources.into_iter().filter_map(|(name, source, form, sample)| {
+        Some(Want { sample, ..Want::new(keys, &[name], source.clone()?, form) })
+    });
     Ok(wants.collect())
 }
 

@@ -18,7 +18,7 @@ use crate::task::{Case, Dataset, Preparation};
 use crate::value::{Load, Objective};
 
 const DEFAULT_NEW_TOKENS: usize = 128;
-const DEFAULT_SAMPLES: usize = 16;
+pub const DEFAULT_SAMPLES: usize = 16;
 
 /// Each of these is one token in the usual vocabularies, and at least one in any.
 pub const COMMON_WORDS: &str = "the of and to in is that for it as with was on be by at this not are \

@@ -33,7 +33,7 @@ impl Rules<'_> {
         match self.rank(reference, candidate).as_deref() {
             Ok([(name, only)]) if name.is_empty() => only.finding.clone(),
             Ok(worst_first) => self.judge_items(worst_first),
-            Err(finding) => finding.clone(),
+            Err(finding) => Finding::clone(finding),
         }
     }
 
@@ -50,7 +50,7 @@ impl Rules<'_> {
         &self,
         reference: &Inference,
         candidate: &Inference,
-    ) -> Result<Vec<(String, Comparison)>, Finding> {
+    ) -> Result<Vec<(String, Comparison)>, Box<Finding>> {
         let sides = [reference.all_items(), candidate.all_items()];
         let [references, candidates] = sides.each_ref().map(|items| by_name(items));
         let mut names = references.keys().chain(candidates.keys());
@@ -61,7 +61,7 @@ impl Rules<'_> {
             let message = format!(
                 "expected {references} items, got {candidates}; only one side has {name:?}"
             );
-            return Err(Finding::fail(message).values(references, candidates));
+            return Err(Finding::fail(message).values(references, candidates).into());
         }
         let box_rule =
             self.box_rule(sides.iter().flat_map(|items| items.iter())).map_err(Finding::fail)?;

@@ -10,7 +10,7 @@ use super::detection;
 use super::layout::Layout;
 use crate::input::fitting::Interpolation;
 use crate::input::{corpus, image, preset};
-use crate::spec::{ByName, Form, Keys, Problem, Source, Want};
+use crate::spec::{ByName, Form, Keys, Problem, Sample, Source, Want};
 use crate::value::Dtype;
 
 const ARRAYS: Form = Form::Items(&[".npy", ".npz"]);
@@ -183,7 +183,14 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
                 problem.help("name the model's tokenizer.json, or its folder or repository")
             );
         };
-        wants.push(Want::new(keys, &["text"], source.clone(), Form::Items(corpus::ENDINGS)));
+        let columns = settings.column.as_ref().map_or(vec!["text"], Columns::names);
+        let sample = settings.samples.map(|rows| Sample {
+            rows: rows.into(),
+            columns: columns.into_iter().map(Into::into).collect(),
+            quoting: settings.quoting.unwrap_or(true),
+        });
+        let text = Want::new(keys, &["text"], source.clone(), Form::Items(corpus::ENDINGS));
+        wants.push(Want { sample, ..text });
         wants.push(Want::new(
             keys,
             &["tokenizer"],

@@ -35,6 +35,8 @@ pub enum Variant {
     V1At25Hz,
     #[serde(rename = "v2_25hz")]
     V2At25Hz,
+    #[serde(rename = "v3_25hz")]
+    V3At25Hz,
 }
 
 impl std::fmt::Display for Variant {
@@ -44,7 +46,7 @@ impl std::fmt::Display for Variant {
 }
 
 impl Variant {
-    pub const ALL: [Self; 3] = [Self::V1, Self::V1At25Hz, Self::V2At25Hz];
+    pub const ALL: [Self; 4] = [Self::V1, Self::V1At25Hz, Self::V2At25Hz, Self::V3At25Hz];
 
     pub fn frames_per_token(self) -> usize {
         if self == Self::V1 { 2 } else { 4 }

@@ -18,7 +18,7 @@ use super::{
 use crate::input::corpus::ENDINGS;
 use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
-use crate::spec::{Counts, Form, Keys, Problem, Source, Want};
+use crate::spec::{Counts, Form, Keys, Problem, Sample, Source, Want};
 use crate::table::{Table, overall};
 use crate::value::{Better, Blobs, Dtype, Metric, Tensor};
 use corpus::Corpus;
@@ -76,7 +76,14 @@ impl Task for Tokenize {
     type Golden = Whole<Tokenization>;
 
     fn wants(case: &Case<Self>, keys: &Keys) -> Result<Vec<Want>, Problem> {
-        Ok(vec![Want::new(keys, &["corpus"], case.input.corpus.clone(), Form::Items(ENDINGS))])
+        let Case { input, settings, .. } = case;
+        let sample = settings.samples.map(|rows| Sample {
+            rows: rows.into(),
+            columns: vec![settings.column.clone().unwrap_or("text".into())],
+            quoting: settings.quoting.unwrap_or(true),
+        });
+        let corpus = Want::new(keys, &["corpus"], input.corpus.clone(), Form::Items(ENDINGS));
+        Ok(vec![Want { sample, ..corpus }])
     }
 
     fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Corpus> {

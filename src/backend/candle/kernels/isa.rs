@@ -62,25 +62,27 @@ impl Isa {
     }
 }
 
+#[cfg(target_arch = "x86_64")]
 fn has_avx2() -> bool {
-    cfg_select! {
-        target_arch = "x86_64" => {
-            is_x86_feature_detected!("avx2")
-                && is_x86_feature_detected!("fma")
-                && is_x86_feature_detected!("f16c")
-        }
-        _ => false,
-    }
+    is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("f16c")
 }
 
+#[cfg(target_arch = "x86_64")]
 fn has_avx512() -> bool {
-    cfg_select! {
-        target_arch = "x86_64" => {
-            has_avx2()
-                && is_x86_feature_detected!("avx512f")
-                && is_x86_feature_detected!("avx512bw")
-                && is_x86_feature_detected!("avx512vnni")
-        }
-        _ => false,
-    }
+    has_avx2()
+        && is_x86_feature_detected!("avx512f")
+        && is_x86_feature_detected!("avx512bw")
+        && is_x86_feature_detected!("avx512vnni")
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn has_avx2() -> bool {
+    false
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn has_avx512() -> bool {
+    false
 }

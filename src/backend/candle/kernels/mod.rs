@@ -77,11 +77,14 @@ struct Kernel {
 }
 
 impl Kernel {
+    #[cfg(target_arch = "x86_64")]
     fn find(isa: Isa, kind: Kind) -> Option<Self> {
-        cfg_select! {
-            target_arch = "x86_64" => x86::kernel(isa, kind),
-            _ => None,
-        }
+        x86::kernel(isa, kind)
+    }
+
+    #[cfg(not(target_arch = "x86_64"))]
+    fn find(_: Isa, _: Kind) -> Option<Self> {
+        None
     }
 }
 

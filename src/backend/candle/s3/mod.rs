@@ -1,5 +1,7 @@
 //! CosyVoice's S3 speech tokenizers: two convolutions, a transformer, and a quantiser.
 //! Start at [`S3`]. Activations are rows of floats, one for each frame.
+//!
+//! v3 is v2 with more blocks, so what is said here of v2 holds for both.
 
 mod block;
 mod weights;
@@ -27,7 +29,7 @@ pub fn load(setup: &Setup) -> Result<Loaded> {
     let model = S3::open(path, asked).map_err(|cause| {
         anyhow!(
             "{}: {cause:#}\n\
-             help: give a whole S3 tokenizer, v1, v1_25hz or v2_25hz, as ONNX or safetensors",
+             help: give a whole S3 tokenizer, v1 to v3, as ONNX or safetensors",
             path.display()
         )
     })?;
@@ -120,7 +122,7 @@ impl S3 {
             "it is {width} wide, which is no whole number of heads of {HEAD}"
         );
         let variant = weights.variant(asked, path)?;
-        let is_v2 = variant == Variant::V2At25Hz;
+        let is_v2 = matches!(variant, Variant::V2At25Hz | Variant::V3At25Hz);
         let first_stride = variant.frames_per_token() / 2;
         let convolutions = [
             Convolution::read(&mut weights, "encoder.conv1", BINS, width, first_stride)?,

@@ -17,6 +17,11 @@ pub const POSITIONS: &str = "encoder.positional_embedding";
 pub const CODEBOOK: &str = "quantizer._codebook.embed";
 pub const PROJECTION: &str = "quantizer._codebook.project_down";
 
+/// Matches the nodes of a block's norms and linear layers.
+static LAYER_WITH_WEIGHTS: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"blocks\.\d+/.*(_ln|query|key|value|out|mlp\.\d)/").expect("the pattern is valid")
+});
+
 /// The weights that have not been taken, in PyTorch's layout whichever file they come from.
 pub struct Weights {
     archive: Archive,
@@ -48,6 +53,7 @@ impl Weights {
             .filter(|tensor| tensor.is_weight())
             .map(|tensor| (tensor.name.as_str(), tensor))
             .collect();
+        let mut constants: HashMap<&str, &proto::Tensor> = HashMap::new();
         let mut convolutions = 0;
         let mut placed = HashSet::new();
         self.transposed = true;
@@ -61,12 +67,22 @@ impl Weights {
                 }
                 continue;
             }
+            // v3 keeps some biases so. Its other constants, such as rotations, are no weights.
+            if let ("Constant", [attribute], [name]) =
+                (node.operator.as_str(), &node.attributes[..], &node.outputs[..])
+            {
+                constants.extend(attribute.tensor.as_ref().map(|tensor| (name.as_str(), tensor)));
+                continue;
+            }
             if node.operator == "Conv" && !node.name.contains("blocks.") {
                 convolutions += 1;
                 self.stride.get_or_insert(node.integer("strides").unwrap_or(1) as usize);
             }
             for (position, input) in node.inputs.iter().enumerate() {
-                let Some(&tensor) = tensors.get(input.as_str()) else { continue };
+                let constant = constants
+                    .get(input.as_str())
+                    .filter(|tensor| tensor.is_weight() && LAYER_WITH_WEIGHTS.is_match(&node.name));
+                let Some(&tensor) = tensors.get(input.as_str()).or(constant) else { continue };
                 match weight_name(node, position, tensor.dims.len(), convolutions) {
                     Some(name) => {
                         ensure!(
@@ -95,6 +111,8 @@ impl Weights {
     pub fn variant(&self, asked: Option<Variant>, path: &Path) -> Result<Variant> {
         let name = path.file_stem().unwrap_or_default().to_string_lossy();
         let found = match (self.archive.entry(POSITIONS), self.stride) {
+            // These two differ only in their depth, which is read from the weights.
+            (None, _) if asked == Some(Variant::V3At25Hz) => Variant::V3At25Hz,
             (None, _) => Variant::V2At25Hz,
             (_, Some(1)) => Variant::V1,
             (_, Some(_)) => Variant::V1At25Hz,

@@ -1,0 +1,30 @@
+#!/usr/bin/env bash
+# Runs the aarch64 release binary under qemu, and holds its answers against those of x86-64.
+# Timings under emulation mean nothing, so every run is a `--verify`.
+#
+#   scripts/release.sh aarch64 && scripts/test_arm.sh [X86_RUNNER]
+#
+# On Debian it needs qemu-user-binfmt and libstdc++6-arm64-cross. The kernel must start aarch64
+# programs through qemu, because runner starts itself as its workers.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+x86=$(realpath "${1:-target/release/runner}")
+work=$(mktemp -d)
+trap 'rm -r "$work"' EXIT
+tar --extract --file target/release-files/runner-linux-aarch64.tar.gz --directory "$work"
+arm="$work/runner"
+export QEMU_LD_PREFIX="${QEMU_LD_PREFIX:-/usr/aarch64-linux-gnu}"
+export QEMU_CPU="${QEMU_CPU:-cortex-a72}" # that of a Raspberry Pi 4
+"$arm" --version || { echo "help: install qemu-user-binfmt" >&2; exit 1; }
+
+# These two have committed goldens, which were blessed on x86-64.
+"$arm" specs/coral.toml --verify --threads 1,2 --out "$work/reports"
+"$arm" specs/convert.toml --verify --out "$work/reports"
+
+for spec in specs/arm/*.toml; do
+  flags=(--verify --set "golden.path=$work/$(basename "$spec" .toml).json" --out "$work/reports")
+  "$x86" "$spec" "${flags[@]}" --bless > /dev/null
+  "$arm" "$spec" "${flags[@]}" --strict
+done
+echo "every answer on aarch64 agrees with x86-64's"

@@ -1,0 +1,53 @@
+//! Which of a folder's files a source stands for.
+
+use anyhow::{Context, Result, bail};
+
+use super::local;
+use crate::spec::{Form, ModelForm};
+
+/// The files that a source stands for, relative to their origin.
+pub enum Picked {
+    One(String),
+    Many(Vec<String>),
+}
+
+impl Picked {
+    /// Chooses among the files of a folder, which is shown as `folder` in errors.
+    pub fn from_folder(
+        folder: &str,
+        mut names: Vec<String>,
+        form: Form,
+        warnings: &mut Vec<String>,
+    ) -> Result<Self> {
+        names.retain(|name| local::is_visible(name));
+        names.sort();
+        match form {
+            Form::File | Form::Library | Form::FileWith(_) => {
+                names.truncate(12);
+                bail!("{folder} is a folder\nhelp: name one of its files: {}", names.join(", "))
+            }
+            Form::Items(endings) => {
+                let is_item = |name: &String| {
+                    endings.iter().any(|ending| name.to_lowercase().ends_with(ending))
+                };
+                let (names, others): (Vec<_>, Vec<_>) = names.into_iter().partition(is_item);
+                if names.is_empty() {
+                    bail!("{folder} has no file that ends in {}", endings.join(", "));
+                }
+                if !others.is_empty() {
+                    warnings.push(format!(
+                        "{} of the {} files in {folder} were passed over, for their endings: {}{}",
+                        others.len(),
+                        others.len() + names.len(),
+                        others[..others.len().min(5)].join(", "),
+                        if others.len() > 5 { ", …" } else { "" }
+                    ));
+                }
+                Ok(Self::Many(names))
+            }
+            Form::Bundle(pick) | Form::Model(&ModelForm { pick, .. }) => {
+                pick(&names).map(Self::Many).with_context(|| folder.to_owned())
+            }
+        }
+    }
+}
