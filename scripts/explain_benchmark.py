@@ -79,7 +79,9 @@ def resnet(name: str) -> tuple[Path, dict[str, Any], list[dict[str, Any]]]:
     out = WORK / f"{name}.onnx"
     if not out.exists():
         env = {**os.environ, **packages("python-timm", "timm", "onnx")}
-        subprocess.run([sys.executable, "-c", EXPORT.format(name=name, out=out)], env=env, check=True)
+        subprocess.run(
+            [sys.executable, "-c", EXPORT.format(name=name, out=out)], env=env, check=True
+        )
     batches = []
     for path in sorted((ASSETS / "labelled").glob("*/*"))[::15]:
         pixels = np.asarray(Image.open(path).convert("RGB").resize((224, 224)), np.float32) / 255
@@ -87,7 +89,9 @@ def resnet(name: str) -> tuple[Path, dict[str, Any], list[dict[str, Any]]]:
     return out, batches[0], batches
 
 
-def check_quantised(name: str, source: Path, twin: Path, feeds: dict[str, Any], quantise: Any) -> None:
+def check_quantised(
+    name: str, source: Path, twin: Path, feeds: dict[str, Any], quantise: Any
+) -> None:
     import faults
     import numpy as np
     import onnx
@@ -115,7 +119,11 @@ def check_quantised(name: str, source: Path, twin: Path, feeds: dict[str, Any], 
         spared = faults.run(onnx.load(WORK / "spared.onnx"), feeds, [output])[output]
         return float(np.linalg.norm(reference - spared) / np.linalg.norm(reference))
 
-    products = [one for one in layers if one["is_quantised"] and {"Conv", "MatMul", "Gemm"} & set(one["operators"])]
+    products = [
+        one
+        for one in layers
+        if one["is_quantised"] and {"Conv", "MatMul", "Gemm"} & set(one["operators"])
+    ]
     draws = [random.Random(seed).sample(products, 3) for seed in range(5)]
     at_random = [error_without([node for one in draw for node in one["nodes"]]) for draw in draws]
     print(
@@ -132,14 +140,18 @@ def quantised() -> None:
     from onnxruntime.quantization import quantize_dynamic
 
     names = ["onnx/model.onnx", "onnx/model_quantized.onnx", "tokenizer.json"]
-    source, twin, vocabulary = (huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in names)
+    source, twin, vocabulary = (
+        huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in names
+    )
     tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
     tokenizer.no_padding()
     ids = np.array([tokenizer.encode("A small boat crossed the harbour before the storm.").ids])
     feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
 
     def dynamically(target: Path, nodes: list[str]) -> None:
-        quantize_dynamic(source, target, per_channel=True, reduce_range=True, nodes_to_exclude=nodes)
+        quantize_dynamic(
+            source, target, per_channel=True, reduce_range=True, nodes_to_exclude=nodes
+        )
 
     check_quantised("MiniLM", Path(source), Path(twin), feeds, dynamically)
 
@@ -163,12 +175,16 @@ def chain(nodes: int, prefix: str, nudge: float) -> Path:
     for index in range(nodes // 2):
         rotation = np.linalg.qr(seeded.normal(size=(32, 32)))[0] * (1.1 + nudge * (index == 7))
         weights.append(numpy_helper.from_array(rotation.astype(np.float32), f"w{index}"))
-        steps.append(helper.make_node("MatMul", [f"{prefix}{index}", f"w{index}"], [f"{prefix}m{index}"]))
+        steps.append(
+            helper.make_node("MatMul", [f"{prefix}{index}", f"w{index}"], [f"{prefix}m{index}"])
+        )
         steps.append(helper.make_node("Tanh", [f"{prefix}m{index}"], [f"{prefix}{index + 1}"]))
     ends = [helper.make_tensor_value_info(f"{prefix}{at}", 1, [64, 32]) for at in (0, nodes // 2)]
     graph = helper.make_graph(steps, "chain", ends[:1], ends[1:], weights)
     path = WORK / f"{prefix}.onnx"
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), path)
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10), path
+    )
     return path
 
 
@@ -189,7 +205,9 @@ def cost() -> None:
 def again(part: str) -> None:
     folders = [light_peers(), packages("python-hub", "huggingface_hub", "sympy")]
     path = os.pathsep.join([str(ROOT / "tests/reference"), *(one["PYTHONPATH"] for one in folders)])
-    subprocess.run([sys.executable, __file__, part], env={**os.environ, "PYTHONPATH": path}, check=True)
+    subprocess.run(
+        [sys.executable, __file__, part], env={**os.environ, "PYTHONPATH": path}, check=True
+    )
 
 
 def explain_planted() -> None:

@@ -331,7 +331,7 @@ def _answer_each(model: _Model, cell: Cell) -> _Answers:
     """One call on a corpus of prompts. Its wait for a first token is the sum of theirs."""
     clock = time.perf_counter_ns
     answers = _Answers()
-    waits_ns = []
+    waits_ns: list[int] = []
     begun = last_end = clock()
     for _ in cell.each_prompt():
         if answers:
