@@ -1,9 +1,9 @@
 //! Fits a picture to a model's size. Start at [`Fitting::apply`].
 
 use anyhow::{Context, Result};
-use fast_image_resize::images::{Image, ImageRef, TypedImage};
-use fast_image_resize::pixels::U16x3;
-use fast_image_resize::{Filter, FilterType, PixelType, ResizeAlg, ResizeOptions, Resizer};
+use fast_image_resize::images::{TypedImage, TypedImageRef};
+use fast_image_resize::pixels::{U8x3, U16x3};
+use fast_image_resize::{Filter, FilterType, ResizeAlg, ResizeOptions, Resizer};
 use image::{Rgb, RgbImage, imageops};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -168,10 +168,13 @@ impl Geometry {
 }
 
 fn resize_with(picture: &RgbImage, size: Size, options: ResizeOptions) -> Result<RgbImage> {
-    let source = ImageRef::new(picture.width(), picture.height(), picture, PixelType::U8x3)?;
-    let mut target = Image::new(size[0].try_into()?, size[1].try_into()?, PixelType::U8x3);
-    Resizer::new().resize(&source, &mut target, &options)?;
-    RgbImage::from_raw(target.width(), target.height(), target.into_vec()).context(WRONG_SIZE)
+    // The untyped call would compile the kernels of every kind of pixel.
+    let source = TypedImageRef::<U8x3>::from_buffer(picture.width(), picture.height(), picture)?;
+    let mut resized = RgbImage::new(size[0].try_into()?, size[1].try_into()?);
+    let (width, height) = resized.dimensions();
+    let mut target = TypedImage::<U8x3>::from_buffer(width, height, &mut resized)?;
+    Resizer::new().resize_typed(&source, &mut target, &options)?;
+    Ok(resized)
 }
 
 /// Works in 16 bits. In 8, the weights are coarser than Pillow's, and a second bicubic pass could

@@ -324,7 +324,7 @@ pub struct ProfiledEvent {
     pub kind: c_int,
     start_us: u64,
     pub elapsed_us: u64,
-    memory: [[u64; 4]; 2],
+    memory: [[u64; 3]; 2],
     /// For an operator: its index, and its subgraph's.
     pub metadata: [u64; 2],
     source: c_int,
@@ -336,7 +336,7 @@ impl ProfiledEvent {
         kind: 0,
         start_us: 0,
         elapsed_us: 0,
-        memory: [[0; 4]; 2],
+        memory: [[0; 3]; 2],
         metadata: [0; 2],
         source: 0,
     };
