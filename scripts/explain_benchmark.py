@@ -144,7 +144,7 @@ def quantised() -> None:
         huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in names
     )
     tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
-    tokenizer.no_padding()
+    tokenizer.padding = None
     ids = np.array([tokenizer.encode("A small boat crossed the harbour before the storm.").ids])
     feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
 
@@ -203,7 +203,7 @@ def cost() -> None:
 
 
 def again(part: str) -> None:
-    folders = [light_peers(), packages("python-hub", "huggingface_hub", "sympy")]
+    folders = [light_peers(), packages("python-hub", "sympy")]
     path = os.pathsep.join([str(ROOT / "tests/reference"), *(one["PYTHONPATH"] for one in folders)])
     subprocess.run(
         [sys.executable, __file__, part], env={**os.environ, "PYTHONPATH": path}, check=True
