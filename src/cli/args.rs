@@ -263,7 +263,8 @@ impl Choice {
 
 #[derive(Args)]
 pub struct InitArgs {
-    /// .onnx, .tflite, .gguf or tokenizer.json files, model folders, hf://, or a server's address [default: the files here]
+    /// .onnx, .tflite, .gguf or tokenizer.json files, model folders, hf://, or a server's address
+    /// [default: the files here]
     #[arg(value_name = "MODEL")]
     pub models: Vec<String>,
     /// Your own pictures or text to run on: a file, folder or glob

@@ -87,7 +87,8 @@ impl Diagnosis {
         match (self.cause, ranked.first()) {
             (Cause::None, _) => format!("No layer is blamed. The outputs differ by {output}."),
             (Cause::Fusion, _) => format!(
-                "The outputs differ by {output}, but only by {} once the tensors are exposed, so the layers do not show the mismatch.",
+                "The outputs differ by {output}, but only by {} once the tensors are exposed, \
+                 so the layers do not show the mismatch.",
                 error(self.exposed_output_error)
             ),
             (Cause::Inputs, Some(worst)) => format!(
@@ -97,13 +98,15 @@ impl Diagnosis {
                 percent(harm(worst))
             ),
             (Cause::Layer, Some(worst)) => format!(
-                "The blame goes to {}. Fed the reference's input it is off by {}, which alone moves the output by {}. The outputs differ by {output}.",
+                "The blame goes to {}. Fed the reference's input it is off by {}, which alone \
+                 moves the output by {}. The outputs differ by {output}.",
                 describe(worst),
                 percent(worst.local_error.0),
                 percent(harm(worst))
             ),
             (Cause::Spread, Some(worst)) => format!(
-                "The error is spread over many layers. The outputs differ by {output}, and the worst layer, {}, alone moves them by {}.",
+                "The error is spread over many layers. The outputs differ by {output}, and \
+                 the worst layer, {}, alone moves them by {}.",
                 describe(worst),
                 percent(harm(worst))
             ),
@@ -115,7 +118,8 @@ impl Diagnosis {
         let advice = match (self.cause, worst) {
             (Cause::Layer | Cause::Spread, Some(worst)) => return self.advise_on_layer(worst),
             (Cause::Inputs, _) => {
-                "Give both the same preprocessing: check `mean`, `std`, `channels`, `layout` and the tokenizer."
+                "Give both the same preprocessing: check `mean`, `std`, `channels`, `layout` \
+                 and the tokenizer."
             }
             (Cause::Fusion, _) => {
                 "Exposing tensors undoes the runtime's fusions, so suspect one of those: try `optimization = \"none\"`."
@@ -138,14 +142,25 @@ impl Diagnosis {
             );
         }
         if let Some(share) = worst.clipped.filter(|&share| share > MUCH_CLIPPING) {
-            advice.push(format!("{} of its values are beyond its quantised range: calibrate on data like this input.", percent(share)));
+            advice.push(format!(
+                "{} of its values are beyond its quantised range: calibrate on data like this \
+                 input.",
+                percent(share)
+            ));
         }
         if !self.leave_in_float.is_empty() {
             let list = serde_json::to_string(&self.leave_in_float).unwrap_or_default();
-            advice.push(format!("If quantising is the cause, leave the worst layers in float: nodes_to_exclude={list}"));
+            advice.push(format!(
+                "If quantising is the cause, leave the worst layers in float: \
+                 nodes_to_exclude={list}"
+            ));
         }
         if !is_alone {
-            advice.push("No one layer will mend it: keep more precision throughout, or judge by quality and widen the tolerance.".into());
+            advice.push(
+                "No one layer will mend it: keep more precision throughout, or judge by \
+                 quality and widen the tolerance."
+                    .into(),
+            );
         } else if advice.is_empty() {
             advice.push("Keep that layer in higher precision.".into());
         }

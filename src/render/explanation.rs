@@ -128,7 +128,8 @@ fn pair_section(pair: &Pair, chart_file: &str) -> Section {
     }
     let named = diagnosis.layers.iter().filter(|layer| layer.paired_by_name).count();
     let mut method = format!(
-        "{} tensors were paired, {named} of them by name. Of the reference's, {} were left unpaired, and of the candidate's, {}.",
+        "{} tensors were paired, {named} of them by name. Of the reference's, {} were \
+         left unpaired, and of the candidate's, {}.",
         diagnosis.layers.len(),
         diagnosis.unpaired.reference,
         diagnosis.unpaired.candidate
@@ -164,7 +165,9 @@ fn layers_table(layers: &[Layer]) -> Option<Table> {
     Builder::new("The layers that do most harm", Role::Detail, &worst)
         .count("Place", |(_, place)| Some(*place))
         .text("Reference", |(layer, _)| Some(clipped(&layer.reference, NAME_CHARACTERS)))
-        .text("Candidate", |(layer, _)| (!layer.paired_by_name).then(|| clipped(&layer.candidate, NAME_CHARACTERS / 2)))
+        .text("Candidate", |(layer, _)| {
+            (!layer.paired_by_name).then(|| clipped(&layer.candidate, NAME_CHARACTERS / 2))
+        })
         .text("Operators", |(layer, _)| Some(layer.operators.iter().take(4).join(", ")))
         .figure("Error", |(layer, _)| Some(percent(layer.error.0)))
         .figure("Local error", |(layer, _)| Some(percent(layer.local_error.0)))
@@ -172,7 +175,10 @@ fn layers_table(layers: &[Layer]) -> Option<Table> {
         .number("Step", |(layer, _)| layer.step)
         .figure("Clipped", |(layer, _)| layer.clipped.map(percent))
         .note("Local error is that of the candidate's layer when it is fed the reference's input.")
-        .note("Harm is the output's error when that layer alone is the candidate's. The JSON file has every layer.")
+        .note(
+            "Harm is the output's error when that layer alone is the candidate's. The \
+             JSON file has every layer.",
+        )
         .finish()
 }
 

@@ -53,7 +53,8 @@ pub fn worst_items([reference, candidate]: [&Generation; 2]) -> Result<Vec<Item>
     let pairs = reference.all().zip(candidate.all()).collect_vec();
     if pairs.iter().any(|(one, other)| one.prompt_tokens != other.prompt_tokens) {
         bail!(
-            "the inputs already differ, since the two make other tokens of the prompt: check the tokenizers and the chat templates"
+            "the inputs already differ, since the two make other tokens of the prompt: \
+             check the tokenizers and the chat templates"
         );
     }
     let shared = |(one, other): &(&Generation, &Generation)| {

@@ -50,7 +50,11 @@ fn throughput(cells: &[&MeasuredCell], report: &Report) -> Option<Table> {
         .metric("Load ms", Metric::LOAD)
         .minor()
         .note("Rates are of all callers together, and times are medians.")
-        .note_if(has_rate, "At a rate that two servers keep up with, both have that throughput: compare their times.")
+        .note_if(
+            has_rate,
+            "At a rate that two servers keep up with, both have that throughput: compare \
+             their times.",
+        )
         .memory_and_speedup(report)
         .finish()
 }
@@ -79,10 +83,18 @@ fn objective(cells: &[&MeasuredCell]) -> Option<Table> {
         .map(|(id, sweep)| (id, sweep.iter().copied().rfind(|cell| meets_objective(cell)), sweep));
     Builder::new("Highest load within the objective", Role::Outputs, &rows.collect_vec())
         .text("Cells", |(id, ..)| Some(id.to_string()))
-        .figure("Highest load", |(_, best, _)| Some(best.and_then(MeasuredCell::load).map_or("none".into(), |load| load.to_string())))
+        .figure("Highest load", |(_, best, _)| {
+            let load = best.and_then(MeasuredCell::load);
+            Some(load.map_or("none".into(), |load| load.to_string()))
+        })
         .number("Goodput/s", |(_, best, _)| best.as_ref()?.metric(GOODPUT))
-        .text("Good requests at each load", |(.., sweep)| Some(sweep.iter().filter_map(|cell| describe_attainment(cell)).join(", ")))
-        .note("A load is within the objective when 95 % of its requests are good, or the objective's own `attainment`.")
+        .text("Good requests at each load", |(.., sweep)| {
+            Some(sweep.iter().filter_map(|cell| describe_attainment(cell)).join(", "))
+        })
+        .note(
+            "A load is within the objective when 95 % of its requests are good, or the \
+             objective's own `attainment`.",
+        )
         .finish()
 }
 
@@ -101,7 +113,10 @@ fn requests(cells: &[&MeasuredCell]) -> Option<Table> {
     by_load("Requests", Role::Detail, cells)
         .count("Sent", |cell| Some(cell.total(Traffic::sent)))
         .text("Errors", |cell| {
-            let kinds = cell.errors().into_iter().map(|kind| format!("{} with {}", kind.count, kind.first.kind));
+            let kinds = cell
+                .errors()
+                .into_iter()
+                .map(|kind| format!("{} with {}", kind.count, kind.first.kind));
             Some(kinds.collect_vec().join(", ")).filter(|text| !text.is_empty())
         })
         .number("Prompt tokens", |cell| per_answer(cell, |traffic| traffic.prompt_tokens))
@@ -112,9 +127,13 @@ fn requests(cells: &[&MeasuredCell]) -> Option<Table> {
         })
         .figure("Another answer alone", |cell| {
             let rechecked = cell.total(|traffic| traffic.rechecked);
-            (rechecked > 0).then(|| format!("{} of {rechecked}", cell.total(|traffic| traffic.differed)))
+            (rechecked > 0)
+                .then(|| format!("{} of {rechecked}", cell.total(|traffic| traffic.differed)))
         })
-        .note("Tokens are means over the answered requests. Some timed requests were asked again alone, to see whether load changes answers.")
+        .note(
+            "Tokens are means over the answered requests. Some timed requests were asked \
+             again alone, to see whether load changes answers.",
+        )
         .finish()
 }
 
