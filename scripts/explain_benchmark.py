@@ -144,8 +144,8 @@ def quantised() -> None:
         huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in names
     )
     tokenizer = tokenizers.Tokenizer.from_file(vocabulary)
-    tokenizer.padding = None
-    ids = np.array([tokenizer.encode("A small boat crossed the harbour before the storm.").ids])
+    sentences = ["A small boat crossed the harbour before the storm."]
+    ids = np.array([tokenizer.compile().encode_batch(sentences, padding=None)[0].ids])
     feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
 
     def dynamically(target: Path, nodes: list[str]) -> None:

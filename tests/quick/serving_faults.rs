@@ -39,6 +39,15 @@ fn each_fault_is_counted_and_named_and_fails_its_cell() {
 }
 
 #[test]
+fn a_server_that_hangs_up_after_each_stream_as_llama_server_does_has_no_errors() {
+    let project = Project::new("");
+    let server = Running::new(&project, "--dialect llama");
+    project.write("spec.toml", spec("concurrency = 2", &server.model("m")));
+
+    assert_eq!(project.run("", 0)["cells"][0]["metrics"]["error_rate"], 0.0);
+}
+
+#[test]
 fn a_limit_on_the_error_rate_tolerates_faults_and_none_is_a_fast_answer() {
     let report = faulty("[[limit]]\nmetric = 'error_rate'\nmax = 0.34")
         .run("--set inputs.x.objective.ttft_ms=1e6", 0);

@@ -117,10 +117,9 @@ async def complete(writer, body, prompt, fault):
         kind = "chat.completion.chunk" if is_chat else "text_completion"
         return {"object": kind, "choices": [{"index": 0, **choice, **more}], **zeros}
 
-    head = (
-        b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
-    )
-    writer.write(head)
+    name = b"Server: llama.cpp\r\n" if options.dialect == "llama" else b""
+    head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n"
+    writer.write(head + name + b"\r\n")
     if is_chat and options.dialect != "ollama":
         send(writer, chunk("assistant", "role"))
     async with slots:
@@ -152,6 +151,10 @@ async def complete(writer, body, prompt, fault):
             send(writer, {**last, "choices": [], "usage": usage})
     send(writer, "[DONE]")
     writer.write(b"0\r\n\r\n")
+    if options.dialect == "llama":
+        # llama-server hangs up unannounced, and the next request may already be on its way.
+        await asyncio.sleep(0.05)
+        writer.close()
 
 
 async def answer(writer, path, headers, body):

@@ -91,10 +91,12 @@ impl Client {
             let text = beginning(response.body_mut());
             return Err(self.shown(wire::unstreamed_fault(&text)));
         }
+        // llama-server offers to keep a connection, and then hangs up at the end of a stream.
+        let hangs_up = response.headers().get("server").is_some_and(|name| name == "llama.cpp");
         let mut body = BufReader::new(response.body_mut().as_reader());
         let completion =
             stream::read(&mut body, request.settings).map_err(|fault| self.shown(fault))?;
-        if self.keeps_connections {
+        if self.keeps_connections && !hangs_up {
             // Only a connection whose body was read to its end is used again.
             let _ = io::copy(&mut body.take(BUFFER_BYTES as u64), &mut io::sink());
         }
