@@ -21,6 +21,8 @@ fn blocks(language: &str) -> Vec<String> {
     let fence = Regex::new(&format!("(?s)```{language}\n(.*?)```")).unwrap();
     let found: Vec<String> = pages()
         .iter()
+        // The tutorial has a test of its own.
+        .filter(|(path, _)| !path.ends_with("tutorial.md"))
         .flat_map(|(_, text)| fence.captures_iter(text))
         .map(|block| block[1].into())
         .collect();

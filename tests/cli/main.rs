@@ -29,6 +29,7 @@ mod speech;
 mod support;
 mod tflite;
 mod tokenize;
+mod tutorial;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
