@@ -10,6 +10,7 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -138,21 +139,37 @@ def aiperf(
         return json.loads(Path(out, "profile_export_aiperf.json").read_text()), seconds
 
 
+def is_busy(address: str) -> bool:
+    with urllib.request.urlopen(f"{address}/slots", timeout=60) as slots:
+        return any(slot["is_processing"] for slot in json.load(slots))
+
+
 def served_peer() -> None:
-    """Both tools, in turns, on one llama-server, which must be on the PATH."""
+    """Both tools at once, as one caller each of one llama-server, which must be on the PATH.
+
+    On a small machine AIPerf's own processes slow the server, so runs apart would not compare.
+    The server has one slot, so each request waits for one of the other tool's.
+    """
     names = {
-        "tokens_per_s": "output_token_throughput",
-        "ttft_ms": "time_to_first_token",
-        "tpot_ms": "inter_token_latency",
+        "tokens_per_s": ("output_token_throughput", "avg"),
+        "ttft_p50_ms": ("time_to_first_token", "p50"),
+        "tpot_p50_ms": ("inter_token_latency", "p50"),
+        "latency_p50_ms": ("request_latency", "p50"),
     }
     model = str(gguf_file("smollm2", "Q8_0"))
     figures: dict[str, list[tuple[float, float]]] = {name: [] for name in names}
-    with serving("llama-server", "-m", model, "-np", "2", "-t", "1", "-c", "1024") as address:
+    with (
+        serving("llama-server", "-m", model, "-np", "1", "-t", "1", "-c", "1024") as address,
+        ThreadPoolExecutor() as pool,
+    ):
         for seed in range(3):
-            ours = measure(address, 12, "prompt_tokens = 32\nmax_new_tokens = 24\nconcurrency = 2")
-            theirs, _ = aiperf(address, 2, 12, 24, seed)
-            for name, their_name in names.items():
-                figures[name].append((ours["metrics"][name], theirs[their_name]["avg"]))
+            peer = pool.submit(aiperf, address, 1, 14, 16, seed)
+            while not (is_busy(address) or peer.done()):
+                time.sleep(0.1)
+            ours = measure(address, 12, "prompt_tokens = 32\nmax_new_tokens = 16")
+            theirs, _ = peer.result()
+            for name, (their_name, figure) in names.items():
+                figures[name].append((ours["metrics"][name], theirs[their_name][figure]))
     for name, pairs in figures.items():
         sides = [", ".join(f"{value:.1f}" for value in side) for side in zip(*pairs, strict=True)]
         print(f"{name}: runner {sides[0]}; AIPerf {sides[1]}")

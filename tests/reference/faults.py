@@ -41,10 +41,11 @@ def run(model, feeds, names):
 
 
 def scale_of(model, name):
-    """The scale and zero point of a QuantizeLinear's output, or else 1 and 0."""
+    """The scale and zero point of a quantised tensor, or else None."""
     constants = {tensor.name: tensor for tensor in model.graph.initializer}
     for node in model.graph.node:
-        if node.op_type == "QuantizeLinear" and node.output[0] == name:
+        quantised = {"QuantizeLinear": node.output, "DequantizeLinear": node.input}
+        if name in quantised.get(node.op_type, [])[:1]:
             return [numpy_helper.to_array(constants[one]) for one in node.input[1:]]
     return None
 
