@@ -32,6 +32,7 @@ pub fn chart(cells: &Cells, unit: &str) -> Option<String> {
         "dim middle",
         &format!("{unit}, with 95 % intervals"),
     );
+    let mut labelled: Vec<(f64, f64)> = Vec::new();
     for curve in curves.iter().filter(|curve| !curve.is_empty()) {
         let mut points = Vec::new();
         for figure in curve {
@@ -42,7 +43,12 @@ pub fn chart(cells: &Cells, unit: &str) -> Option<String> {
             }
             svg.dot(figure.colour, (x, y));
             let load = figure.cell.load().map(|load| load.to_string()).unwrap_or_default();
-            svg.text((x - 6.0, y - 10.0), "dim end", &load);
+            let is_near =
+                |other: &(f64, f64)| (x - other.0).abs() < 50.0 && (y - other.1).abs() < 10.0;
+            if !labelled.iter().any(is_near) {
+                svg.text((x - 6.0, y - 10.0), "dim end", &load);
+                labelled.push((x, y));
+            }
             points.push((x, y));
         }
         svg.stroke(curve[0].colour, 2.0, &points);
