@@ -4,9 +4,16 @@
 #
 #   scripts/release.sh aarch64 && scripts/test_arm.sh [X86_RUNNER]
 #
-# On Debian it needs qemu-user-binfmt and libstdc++6-arm64-cross. The kernel must start aarch64
-# programs through qemu, because runner starts itself as its workers.
+# On Debian it needs qemu-user-binfmt and libstdc++6-arm64-cross.
 set -euo pipefail
+
+# runner starts itself as its workers, so the kernel must hand aarch64 programs to qemu. Where it
+# does not, as in a container, Linux 6.7 and later can be told to for this script alone.
+formats=/proc/sys/fs/binfmt_misc
+if [ ! -e "$formats/qemu-aarch64" ]; then
+  register="mount -t binfmt_misc none $formats && cat /usr/lib/binfmt.d/qemu-aarch64.conf > $formats/register"
+  exec unshare --map-root-user --mount sh -c "$register && exec \"\$@\"" sh "$0" "$@"
+fi
 cd "$(dirname "$0")/.."
 
 x86=$(realpath "${1:-target/release/runner}")
