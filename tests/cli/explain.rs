@@ -79,8 +79,8 @@ fn errors_of_a_quantised_model_are_numpys_and_its_list_suits_the_quantiser() {
         "task = 'infer'\n[models.a]\n{ONNX}\n[models.b]\n{FAULTY}\n[inputs.x]\nnpy = 'x.npy'\n{PARITY}tolerance = {{ atol = 0, rtol = 0 }}"
     ));
     let start = "import faults\nsource = ROOT + '/specs/assets/shapes.onnx'\n\
-                 feeds = {'image': np.random.default_rng(0).random((1, 3, 224, 224), np.float32)}\n";
-    project.python(&format!("{start}np.save('x.npy', feeds['image'])\nfaults.quantise(source, 'faulty.onnx', [{{'image': feeds['image'] * 0.1}}])"));
+                 feeds = {'image': 255 * np.random.default_rng(0).random((1, 3, 224, 224), np.float32)}\n";
+    project.python(&format!("{start}np.save('x.npy', feeds['image'])\nfaults.quantise(source, 'faulty.onnx', [{{'image': feeds['image'] * 0.6}}])"));
     let pair = &explain(&project, "")["pairs"][0];
 
     assert!(list(&pair["layers"]).iter().all(|layer| layer["paired_by_name"] == true));

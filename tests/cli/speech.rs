@@ -168,7 +168,7 @@ fn check<'a>(report: &'a Value, candidate: &str, verdict: &str) -> &'a Value {
 }
 
 #[test]
-fn the_tiny_spec_passes_all_21_pairs_on_varied_tokens() {
+fn the_tiny_spec_passes_all_28_pairs_on_varied_tokens() {
     let project = Project::new("");
     project.runner("${ROOT}/specs/s3-tiny.toml --warmup 0 --timed 1 --processes 1").code(0);
 
@@ -187,7 +187,7 @@ fn the_tiny_spec_passes_all_21_pairs_on_varied_tokens() {
         assert!((reported / rate - 1.0).abs() < 0.01, "{}: {reported}", cell["id"]);
     }
     let sizes = fs::read_dir(root("specs/assets/s3")).unwrap();
-    assert!(sizes.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() < 3_000_000);
+    assert!(sizes.map(|file| file.unwrap().metadata().unwrap().len()).sum::<u64>() < 4_000_000);
 }
 
 #[test]
