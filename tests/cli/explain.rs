@@ -75,8 +75,10 @@ fn a_sound_pair_gets_no_blame_and_every_file_is_written() {
 
 #[test]
 fn errors_of_a_quantised_model_are_numpys_and_its_list_suits_the_quantiser() {
+    // The reference computation fuses nothing, and a fused softmax rounds in another way.
     let project = Project::new(&format!(
-        "task = 'infer'\n[models.a]\n{ONNX}\n[models.b]\n{FAULTY}\n[inputs.x]\nnpy = 'x.npy'\n{PARITY}tolerance = {{ atol = 0, rtol = 0 }}"
+        "task = 'infer'\n[models.a]\n{ONNX}\n[models.b]\n{FAULTY}\noptimization = 'basic'\n\
+         [inputs.x]\nnpy = 'x.npy'\n{PARITY}tolerance = {{ atol = 0, rtol = 0 }}"
     ));
     let start = "import faults\nsource = ROOT + '/specs/assets/shapes.onnx'\n\
                  feeds = {'image': 255 * np.random.default_rng(0).random((1, 3, 224, 224), np.float32)}\n";
