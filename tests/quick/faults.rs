@@ -33,7 +33,7 @@ fn a_full_disk_leaves_the_old_report_whole_and_the_run_can_be_resumed() {
         "run = { processes = 1, timed = 20000 }",
         &[("m", "options.log = 'log'")],
     );
-    let script = "mount -t tmpfs -o size=120k none disk && \"$0\" spec.toml --timed 1 --out disk && cksum disk/* > before
+    let script = "mount -t tmpfs -o size=168k none disk && \"$0\" spec.toml --timed 1 --out disk && cksum disk/* > before
 \"$0\" spec.toml --out disk; echo exit $?; cksum disk/* > after; ls -A disk | wc -l > count
 mount -o remount,size=9m disk && \"$0\" spec.toml --out disk --resume";
 

@@ -38,6 +38,7 @@ parser.add_argument("--child-mib", type=int, default=0)
 parser.add_argument("--tls", nargs=2, metavar=("CERTIFICATE", "KEY"))
 parser.add_argument("--log", help="gets a line of JSON for each completion")
 options = parser.parse_args()
+SERVER = "Server: llama.cpp\r\n" if options.dialect == "llama" else ""
 started = time.monotonic()
 state = {"active": 0, "opened": 0}
 seen = set()
@@ -70,7 +71,7 @@ def logprobs(steps, is_chat):
 
 def reply(writer, status, body, headers=""):
     body = json.dumps(body).encode()
-    head = f"HTTP/1.1 {status} X\r\nContent-Type: application/json\r\n{headers}"
+    head = f"HTTP/1.1 {status} X\r\nContent-Type: application/json\r\n{SERVER}{headers}"
     writer.write(f"{head}Content-Length: {len(body)}\r\n\r\n".encode() + body)
 
 
@@ -117,9 +118,8 @@ async def complete(writer, body, prompt, fault):
         kind = "chat.completion.chunk" if is_chat else "text_completion"
         return {"object": kind, "choices": [{"index": 0, **choice, **more}], **zeros}
 
-    name = b"Server: llama.cpp\r\n" if options.dialect == "llama" else b""
     head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n"
-    writer.write(head + name + b"\r\n")
+    writer.write(head + SERVER.encode() + b"\r\n")
     if is_chat and options.dialect != "ollama":
         send(writer, chunk("assistant", "role"))
     async with slots:

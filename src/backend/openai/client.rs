@@ -24,15 +24,15 @@ pub struct Client {
     agent: Agent,
     url: String,
     key: Option<String>,
-    keeps_connections: bool,
+    /// A server that we stop between turns would close its idle connections just as it wakes.
+    is_ours: bool,
+    /// This is false until an answer shows that a connection can be used again.
+    keeps_connections: AtomicBool,
     has_connected: AtomicBool,
 }
 
 impl Client {
     pub fn new(url: &str, options: &Options) -> Result<Self> {
-        // A server that we stop between turns would close its idle connections just as it wakes.
-        let keeps_connections = options.command.is_empty();
-        let idle_connections = if keeps_connections { usize::MAX } else { 0 };
         let config = Agent::config_builder()
             .tls_config(TlsConfig::builder().root_certs(RootCerts::PlatformVerifier).build())
             .user_agent(concat!("runner/", env!("CARGO_PKG_VERSION")))
@@ -42,8 +42,8 @@ impl Client {
             .input_buffer_size(BUFFER_BYTES)
             .output_buffer_size(BUFFER_BYTES)
             .max_response_header_size(BUFFER_BYTES)
-            .max_idle_connections(idle_connections)
-            .max_idle_connections_per_host(idle_connections)
+            .max_idle_connections(usize::MAX)
+            .max_idle_connections_per_host(usize::MAX)
             // Servers commonly close an idle connection after five seconds.
             .max_idle_age(std::time::Duration::from_secs(3))
             .timeout_connect(Some(options.stall_timeout))
@@ -53,7 +53,8 @@ impl Client {
             agent: config.build().into(),
             url: url.trim_end_matches('/').into(),
             key: options.api_key_env.as_deref().map(read_key).transpose()?,
-            keeps_connections,
+            is_ours: !options.command.is_empty(),
+            keeps_connections: AtomicBool::new(false),
             has_connected: AtomicBool::new(false),
         })
     }
@@ -64,7 +65,7 @@ impl Client {
     }
 
     pub fn list_models(&self) -> Result<Vec<String>, Fault> {
-        let request = self.authorised(self.agent.get(format!("{}/models", self.url)));
+        let request = self.with_headers(self.agent.get(format!("{}/models", self.url)));
         let text = self.accept(request.call())?.body_mut().read_to_string().map_err(to_fault)?;
         wire::model_names(&text).ok_or_else(|| self.shown(Fault::new(FaultKind::Unreadable, text)))
     }
@@ -91,12 +92,10 @@ impl Client {
             let text = beginning(response.body_mut());
             return Err(self.shown(wire::unstreamed_fault(&text)));
         }
-        // llama-server offers to keep a connection, and then hangs up at the end of a stream.
-        let hangs_up = response.headers().get("server").is_some_and(|name| name == "llama.cpp");
         let mut body = BufReader::new(response.body_mut().as_reader());
         let completion =
             stream::read(&mut body, request.settings).map_err(|fault| self.shown(fault))?;
-        if self.keeps_connections && !hangs_up {
+        if self.keeps_connections.load(Ordering::Relaxed) {
             // Only a connection whose body was read to its end is used again.
             let _ = io::copy(&mut body.take(BUFFER_BYTES as u64), &mut io::sink());
         }
@@ -104,11 +103,14 @@ impl Client {
     }
 
     fn post(&self, path: &str, body: &Value) -> Result<Response<Body>, Fault> {
-        let request = self.authorised(self.agent.post(format!("{}/{path}", self.url)));
+        let request = self.with_headers(self.agent.post(format!("{}/{path}", self.url)));
         self.accept(request.content_type("application/json").send(body.to_string()))
     }
 
-    fn authorised<B>(&self, request: RequestBuilder<B>) -> RequestBuilder<B> {
+    fn with_headers<B>(&self, mut request: RequestBuilder<B>) -> RequestBuilder<B> {
+        if !self.keeps_connections.load(Ordering::Relaxed) {
+            request = request.header("Connection", "close");
+        }
         match &self.key {
             Some(key) => request.header("Authorization", format!("Bearer {key}")),
             None => request,
@@ -118,6 +120,9 @@ impl Client {
     fn accept(&self, sent: Result<Response<Body>, ureq::Error>) -> Result<Response<Body>, Fault> {
         let mut response = sent.map_err(to_fault)?;
         self.has_connected.store(true, Ordering::Relaxed);
+        // llama-server offers to keep a connection, and then hangs up at the end of a stream.
+        let hangs_up = response.headers().get("server").is_some_and(|name| name == "llama.cpp");
+        self.keeps_connections.store(!self.is_ours && !hangs_up, Ordering::Relaxed);
         let status = response.status();
         if status.is_success() {
             return Ok(response);
