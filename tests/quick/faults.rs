@@ -29,11 +29,10 @@ fn with_mounts(project: &Project, script: &str) -> Option<Ran> {
 
 #[test]
 fn a_full_disk_leaves_the_old_report_whole_and_the_run_can_be_resumed() {
-    let project = Project::scripted(
-        "run = { processes = 1, timed = 20000 }",
-        &[("m", "options.log = 'log'")],
-    );
-    let script = "mount -t tmpfs -o size=168k none disk && \"$0\" spec.toml --timed 1 --out disk && cksum disk/* > before
+    // The disk has room for the journal, but not for a report with this description.
+    let head = format!("description = '{}'\nrun.processes = 1", "long ".repeat(60_000));
+    let project = Project::scripted(&head, &[("m", "options.log = 'log'")]);
+    let script = "mount -t tmpfs -o size=200k none disk && \"$0\" spec.toml --set description=short --out disk && cksum disk/* > before
 \"$0\" spec.toml --out disk; echo exit $?; cksum disk/* > after; ls -A disk | wc -l > count
 mount -o remount,size=9m disk && \"$0\" spec.toml --out disk --resume";
 
