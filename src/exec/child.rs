@@ -161,7 +161,8 @@ fn prepare_child(
         );
         cpus.set(cpu)?;
     }
-    prctl::set_child_subreaper(true)?;
+    // qemu refuses this. Without it, only a descendant that leaves the worker's group can survive.
+    let _ = prctl::set_child_subreaper(true);
     let parent = Pid::this();
     let in_child = move || {
         prctl::set_pdeathsig(signal)?;

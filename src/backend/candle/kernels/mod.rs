@@ -21,6 +21,7 @@ use bytemuck::{Pod, Zeroable};
 
 use super::kind::Kind;
 use activations::{BLOCK, Block, Form};
+#[cfg(target_arch = "x86_64")]
 use isa::InstructionSet;
 pub use isa::Isa;
 use layout::Layout;
