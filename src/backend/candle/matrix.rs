@@ -174,6 +174,14 @@ impl Matrix {
                 Self::Float(Tensor::from_raw_buffer(bytes, dtype, &[rows, columns], device)?)
             }
             (_, None) => {
+                // candle uses these instructions without asking whether the CPU has them.
+                #[cfg(target_arch = "aarch64")]
+                ensure!(
+                    !device.is_cpu() || std::arch::is_aarch64_feature_detected!("dotprod"),
+                    "quantised weights need Arm's dot-product instructions, which this CPU lacks\n\
+                     help: run the model with `dtype = \"f32\"` and no `quantize`, or on the \
+                     worker `builtin = \"llama-cpp\"`"
+                );
                 let blocks = candle_blocks(kind, bytes, [rows, columns], device)?;
                 let weights = QMatMul::from_qtensor(blocks)?;
                 Self::Quantised { weights, device: device.clone(), columns }
