@@ -14,7 +14,7 @@ use serde_json::Value;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-const STAGED_PREFIX: &str = ".runner-";
+const STAGED_PREFIX: &str = ".runner-staged-";
 
 pub const MAX_JSON_BYTES: u64 = 1 << 30;
 

@@ -144,9 +144,26 @@ impl Remote {
         Ok(bar.with_style(style).with_message(file_name(&self.url)).with_position(offset))
     }
 
-    /// The address without a query, which may hold a signature.
-    fn shown(&self) -> &str {
-        without_query(&self.url)
+    fn shown(&self) -> String {
+        shown(&self.url)
+    }
+}
+
+/// An address without its login, or its query, which may hold a signature.
+pub fn shown(url: &str) -> String {
+    let url = without_query(url);
+    let Some((scheme, rest)) = url.split_once("://") else { return url.into() };
+    let host_end = rest.find('/').unwrap_or(rest.len());
+    let host_start = rest[..host_end].rfind('@').map_or(0, |at| at + 1);
+    format!("{scheme}://{}", &rest[host_start..])
+}
+
+/// A file that a model names is fetched after the model. So one that is older than the model's
+/// file in the cache belongs to an earlier version of it.
+pub fn forget_if_older(companion: &Path, model: &Path) {
+    let written = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
+    if written(companion) < written(model) {
+        let _ = fs::remove_file(companion);
     }
 }
 

@@ -20,7 +20,7 @@ use picked::Picked;
 
 pub use runtime::{NotCached, library};
 
-/// A file is there, but is not the one that the spec means.
+/// A source is miswritten, or its file is there but is not the one that the spec means.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct WrongFile(String);
@@ -110,22 +110,28 @@ impl Store {
         let asset = if let Some(path) = path {
             self.on_disk(&path, form)?
         } else if let Some(address) = address.strip_prefix("hf://") {
-            self.on_hub(&hub::Address::parse(address)?, source.written(), sha256, form, sample)?
+            let address =
+                hub::Address::parse(address).map_err(|cause| WrongFile(format!("{cause:#}")))?;
+            self.on_hub(&address, source.written(), sha256, form, sample)?
         } else if address.starts_with("https://") || address.starts_with("http://") {
             self.at_url(&address, sha256, form)?
         } else if matches!(source, Source::Download(_)) {
-            bail!("`url` must start with https://, http:// or hf://");
+            bail!(WrongFile("`url` must start with https://, http:// or hf://".into()));
         } else if matches!(form, Form::Library)
             && !address.contains('/')
             && !base.join(&address).exists()
         {
             Asset { path: address.into(), many: false, files: Vec::new() }
         } else {
-            self.on_disk(&base.join(address), form)?
+            let path = base.join(address);
+            self.note_stand_in(&path, "itself")?;
+            self.on_disk(&path, form)?
         };
         self.refuse_lfs_pointers(&asset, form)?;
         match (sha256, asset.files.first()) {
-            (Some(_), _) if asset.many => bail!("`sha256` pins one file, and this is a folder"),
+            (Some(_), _) if asset.many => {
+                bail!(WrongFile("`sha256` pins one file, and this is a folder".into()))
+            }
             (Some(pinned), Some(file)) if pinned != file.sha256 => {
                 bail!(download::wrong_hash(&file.path.display().to_string(), &file.sha256, pinned))
             }
@@ -206,6 +212,10 @@ impl Store {
             Some(path) => {
                 if sha256.is_none() {
                     self.note_stand_in(&path, url)?;
+                    self.warnings.push(format!(
+                        "a file under RUNNER_ASSETS stood for {}, by its name alone",
+                        download::shown(url)
+                    ));
                 }
                 self.on_disk(&path, form)?
             }
@@ -224,12 +234,15 @@ impl Store {
 
     /// One local copy for two sources would always agree with itself.
     fn note_stand_in(&mut self, path: &Path, source: &str) -> Result<()> {
-        let other = self.stand_ins.entry(path.into()).or_insert_with(|| source.into());
+        let Ok(real) = path.canonicalize() else { return Ok(()) };
+        let other = self.stand_ins.entry(real).or_insert_with(|| source.into());
         if other != source {
             bail!(WrongFile(format!(
-                "{} would stand for both {other} and {source}\n\
+                "{} would stand for both {} and {}\n\
                  help: pin each one's sha256, or unset RUNNER_ASSETS",
-                path.display()
+                path.display(),
+                download::shown(other),
+                download::shown(source)
             )));
         }
         Ok(())
@@ -279,7 +292,15 @@ impl Store {
         {
             for companion in companions(&files[0].path)? {
                 if !local::stays_inside(&companion) {
-                    bail!("{name} names the file {companion}, which is outside its folder");
+                    let fault =
+                        format!("{name} names the file {companion}, which is outside its folder");
+                    bail!(WrongFile(fault));
+                }
+                if matches!(origin, Origin::Url(_)) && !self.offline {
+                    download::forget_if_older(
+                        &self.folder(origin).join(&companion),
+                        &files[0].path,
+                    );
                 }
                 files.push(
                     self.fetch(origin, &companion, None)
@@ -339,7 +360,7 @@ impl Store {
         let unreadable = || format!("cannot read {}", path.display());
         let metadata = std::fs::metadata(&path).with_context(unreadable)?;
         if !metadata.is_file() {
-            bail!("{} is not a regular file", path.display());
+            bail!(WrongFile(format!("{} is not a regular file", path.display())));
         }
         let sha256 = match self.hashes.get(&path) {
             Some(known) => known.clone(),

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 
-use super::local;
+use super::{WrongFile, local};
 use crate::spec::{Form, ModelForm};
 
 /// The files that a source stands for, relative to their origin.
@@ -24,7 +24,10 @@ impl Picked {
         match form {
             Form::File | Form::Library | Form::FileWith(_) => {
                 names.truncate(12);
-                bail!("{folder} is a folder\nhelp: name one of its files: {}", names.join(", "))
+                let names = names.join(", ");
+                bail!(WrongFile(format!(
+                    "{folder} is a folder\nhelp: name one of its files: {names}"
+                )))
             }
             Form::Items(endings) => {
                 let is_item = |name: &String| {

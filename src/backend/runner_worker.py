@@ -18,6 +18,7 @@ import array
 import functools
 import gc
 import glob
+import itertools
 import json
 import math
 import os
@@ -25,7 +26,7 @@ import resource
 import sys
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 PROTOCOL = 1
@@ -35,6 +36,8 @@ PROTOCOL = 1
 _CALLS_WORTH_A_LEAD_IN = 8
 # Very short calls are repeated, untimed, for this long.
 _LEAD_IN_NS = 100_000
+# A result may have a part for each of a million documents, and the first tell what all are.
+_PARTS_LOOKED_AT = 100
 
 _T = TypeVar("_T")
 
@@ -236,8 +239,8 @@ class _Model:
     def output(self, result: Any) -> Any:
         """`output` may take the last call's result, or nothing."""
         method = self.method("output")
+        _refuse_lazy_parts(result)
         if method is None:
-            _refuse_lazy_parts(result)
             return result
         import inspect
 
@@ -253,9 +256,11 @@ class _Drained(list):  # type: ignore[type-arg]
 def _force(result: Any) -> tuple[Any, bool]:
     """Does the work that a lazy result has put off. Also returns whether there was any."""
     if isinstance(result, Iterator):
-        return _Drained(result), True
-    if hasattr(result, "block_until_ready"):
-        return result.block_until_ready(), True
+        drained = _Drained(result)
+        _wait_for_arrays(drained)
+        return drained, True
+    if _wait_for_arrays(result):
+        return result, True
     cuda = sys.modules.get("torch.cuda")
     if cuda is not None and cuda.is_initialized():
         cuda.synchronize()
@@ -263,9 +268,31 @@ def _force(result: Any) -> tuple[Any, bool]:
     return result, False
 
 
+def _wait_for_arrays(result: Any) -> bool:
+    """Waits for JAX's arrays, at any depth, and returns whether there were any."""
+    if hasattr(result, "block_until_ready"):
+        result.block_until_ready()
+        return True
+    # A list of ids is long, and holds nothing else.
+    if isinstance(result, list) and result and isinstance(result[0], (int, float)):
+        return False
+    has_waited = False
+    for index, part in enumerate(_parts(result)):
+        if index == _PARTS_LOOKED_AT and not has_waited:
+            break
+        has_waited |= _wait_for_arrays(part)
+    return has_waited
+
+
+def _parts(result: Any) -> Iterable[Any]:
+    if isinstance(result, Mapping):
+        return result.values()
+    return result if isinstance(result, (list, tuple)) else ()
+
+
 def _refuse_lazy_parts(result: Any) -> None:
-    parts = list(result.values()) if isinstance(result, Mapping) else result
-    if isinstance(parts, (list, tuple)) and any(isinstance(part, Iterator) for part in parts[:100]):
+    first_parts = itertools.islice(_parts(result), _PARTS_LOOKED_AT)
+    if any(isinstance(part, Iterator) for part in first_parts):
         raise TypeError(
             "the call's result holds iterators, whose work would be done off the clock: "
             "return lists"
@@ -542,7 +569,7 @@ def _write_tensor(name: str, value: Any, path: str) -> dict[str, Any]:
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value
     if not hasattr(value, "__array__") and "numpy" not in sys.modules:
-        return {"name": name, **_plain_tensor(value)}
+        return {"name": name, **_plain_tensor(value, path)}
     import numpy
 
     tensor = numpy.asarray(value)
@@ -552,7 +579,7 @@ def _write_tensor(name: str, value: Any, path: str) -> dict[str, Any]:
     return {"name": name, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "path": path}
 
 
-def _plain_tensor(value: Any) -> dict[str, Any]:
+def _plain_tensor(value: Any, path: str) -> dict[str, Any]:
     """A number or nested lists of them, for workers that have no NumPy."""
     shape, values = [], [value]
     while values and isinstance(values[0], (list, tuple)):
@@ -562,8 +589,10 @@ def _plain_tensor(value: Any) -> dict[str, Any]:
         values = [element for row in values for element in row]
     if not all(isinstance(element, (int, float)) for element in values):
         raise TypeError(f"an output is not numeric: {value!r:.200}")
-    dtype = "int64" if all(isinstance(element, int) for element in values) else "float64"
-    return {"dtype": dtype, "shape": shape, "values": [_real(element) for element in values]}
+    is_whole = all(isinstance(element, int) for element in values)
+    with open(path, "wb") as file:
+        array.array("q" if is_whole else "d", values).tofile(file)
+    return {"dtype": "int64" if is_whole else "float64", "shape": shape, "path": path}
 
 
 def _real(number: float) -> float | str:

@@ -13,6 +13,11 @@ use crate::stats::{Estimate, Latency};
 use crate::text::short;
 use crate::value::{Label, Metric, MetricKind, Traffic, WorkIndex};
 
+/// By the first factor, the ratio of two means may differ from the typical round's unremarked. No
+/// busy neighbour makes them differ by the second.
+const NOTABLE_GAP: f64 = 1.5;
+const DOUBTFUL_GAP: f64 = 4.0;
+
 /// The metric that compares a cell with the baseline's.
 pub const SPEEDUP: &str = "speedup";
 
@@ -178,7 +183,19 @@ pub fn judge_speedup(
         .ok_or_else(|| Finding::fail(format!("the cell has no {name}")))?;
     let figure = Figure::from_logarithm(ratio);
     let rounds = cell.processes.len().min(base.processes.len());
-    Ok(speed::finding(&name, figure, band, bounds, rounds).values(band.min, figure.value))
+    let mut finding = speed::finding(&name, figure, band, bounds, rounds);
+    // Trimming forgives a disturbed process, but must not hide one that is many times slower.
+    let of_means = cell.throughput / base.throughput;
+    let gap = (of_means / figure.value).max(figure.value / of_means);
+    if finding.passed() && gap > NOTABLE_GAP && !band.contains(of_means) {
+        let remark = format!("a few processes bring the ratio of the means to {}", short(of_means));
+        finding.message += &format!(", but {remark}");
+        finding.cautions.push(remark);
+        if gap > DOUBTFUL_GAP {
+            finding.verdict = Verdict::Inconclusive;
+        }
+    }
+    Ok(finding.values(band.min, figure.value))
 }
 
 fn read(cell: &MeasuredCell, name: &str, evidence: &Evidence) -> Option<Reading> {

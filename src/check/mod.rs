@@ -90,11 +90,11 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// The metric that the task's speed-ups compare.
     fn quality_metric(&self, name: &str) -> Option<&Metric> {
         self.qualities.iter().find(|metric| metric.name == name)
     }
 
+    /// The metric that the task's speed-ups compare.
     pub fn throughput_metric(&self) -> Metric {
         self.throughput
     }

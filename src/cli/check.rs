@@ -21,7 +21,11 @@ pub fn check(args: &CheckArgs) -> Result<Verdict> {
         let message = format!("{path} has no request and no throughput to compare with");
         return Err(Invalid::new(message).into());
     }
-    let mut warnings = Vec::new();
+    let keys = tolerance.band_keys().into_iter().chain(tolerance.task_keys());
+    let unread = keys.filter(|key| !megatron::TOLERANCES.contains(key));
+    let mut warnings: Vec<String> = unread
+        .map(|key| format!("`tolerance.{key}` has no effect: no field is judged by it"))
+        .collect();
     let metrics = match &args.model_config {
         Some(path) => megatron::gated_fields(path, &mut warnings)
             .map_err(|cause| Invalid::new(format!("{cause:#}")))?,

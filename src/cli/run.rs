@@ -9,7 +9,7 @@ use crate::exec::signals;
 use crate::machine::Machine;
 use crate::render::Faulty;
 use crate::report::Verdict;
-use crate::run::{self, Plan, Saver, Scratch};
+use crate::run::{self, Finished, Plan, Saver, Scratch};
 use crate::spec::Invalid;
 use crate::text::printable;
 use crate::{console, files};
@@ -24,8 +24,11 @@ pub fn load(spec: &Path, choice: &Choice) -> Result<Plan, Invalid> {
 pub fn run(args: &RunArgs) -> Result<Verdict> {
     signals::install()?;
     console::set_verbose(args.options.verbose);
-    let plans = load_all(args)?;
     let saver = args.output.saver()?;
+    let plans = load_all(args).inspect_err(|_| withdraw_all(args, &saver))?;
+    if let Some(flag) = args.choice.count_flag().filter(|_| args.options.verify) {
+        console::say(&format!("warning: {flag} has no effect: --verify makes one call a cell"));
+    }
     let mut finished = Vec::new();
     let verdict = run_each(plans, args, &saver, &mut finished);
     // An interrupted command must not repeat the specs that it finished, and no other reuses them.
@@ -35,6 +38,21 @@ pub fn run(args: &RunArgs) -> Result<Verdict> {
         }
     }
     verdict
+}
+
+/// No spec will run. One that cannot be read is taken to be named after its file.
+fn withdraw_all(args: &RunArgs, saver: &Saver) {
+    for path in &args.specs {
+        let name = match load(path, &args.choice) {
+            Ok(plan) => name_on_this_machine(&plan, args),
+            Err(_) => path.file_stem().unwrap_or_default().to_string_lossy().into(),
+        };
+        withdraw(&name, args, saver);
+    }
+}
+
+fn withdraw(name: &str, args: &RunArgs, saver: &Saver) {
+    saver.withdraw(name, args.choice.shard.map(|shard| [shard.index, shard.count]));
 }
 
 /// Adds to `finished` the scratch folder of each spec whose report is safe.
@@ -90,12 +108,11 @@ fn report_name(plan: &Plan) -> String {
     plan.spec.report.name(&plan.spec.name, "<platform>")
 }
 
-fn run_one(
-    plan: &mut Plan,
-    args: &RunArgs,
-    saver: &Saver,
-    safe: &mut Vec<Scratch>,
-) -> Result<Verdict> {
+fn name_on_this_machine(plan: &Plan, args: &RunArgs) -> String {
+    plan.spec.report.name(&plan.spec.name, &args.options.platform(&Machine::this_one()))
+}
+
+fn measure(plan: &mut Plan, args: &RunArgs, saver: &Saver) -> Result<Finished> {
     if plan.chosen().next().is_none() {
         bail!(
             "{}: no cell is left to run\n\
@@ -109,11 +126,20 @@ fn run_one(
     if let Some(shard) = args.choice.shard {
         plan.split(shard);
     }
-    let name = plan.spec.report.name(&plan.spec.name, &args.options.platform(&Machine::this_one()));
-    saver.check_targets(&files::file_name(&name))?;
-    let shard = plan.shard.map(|shard| [shard.index, shard.count]);
-    let finished =
-        run::run(plan, &args.options, &saver.out).inspect_err(|_| saver.withdraw(&name, shard))?;
+    let stem = files::file_name(&name_on_this_machine(plan, args));
+    saver.check_targets(&stem)?;
+    saver.check_spares(&plan.document.path, &stem)?;
+    run::run(plan, &args.options, &saver.out)
+}
+
+fn run_one(
+    plan: &mut Plan,
+    args: &RunArgs,
+    saver: &Saver,
+    safe: &mut Vec<Scratch>,
+) -> Result<Verdict> {
+    let name = name_on_this_machine(plan, args);
+    let finished = measure(plan, args, saver).inspect_err(|_| withdraw(&name, args, saver))?;
     let presented = super::present(&finished.report, Some(saver));
     super::explain::suggest(&finished.report, plan, &args.choice);
     super::print(&printable(

@@ -19,7 +19,9 @@ pub fn render(path: &Path, output: &Output) -> Result<Verdict> {
         .map(|kind| format!("{stem}.{kind}"))
         .into_iter()
         .find(|name| path.file_stem().is_some_and(|own| own == name.as_str()));
-    saver.save(&report, &kept.unwrap_or(stem))?;
+    let stem = kept.unwrap_or(stem);
+    saver.check_is_same_run(&report, &stem)?;
+    saver.save(&report, &stem)?;
     Ok(Verdict::Pass)
 }
 

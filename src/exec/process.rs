@@ -101,7 +101,7 @@ impl Process {
         self.child.id()
     }
 
-    /// Stops it and all that it started, until [`Self::resume`].
+    /// Stops its process group, until [`Self::resume`].
     pub fn suspend(&self) {
         self.child.signal_group(Signal::SIGSTOP);
     }
@@ -231,6 +231,11 @@ impl StderrTail {
 
     fn push(&mut self, bytes: &[u8]) {
         self.0.extend(bytes);
-        self.0.drain(..self.0.len().saturating_sub(Self::BYTES));
+        let excess = self.0.len().saturating_sub(Self::BYTES);
+        if excess > 0 {
+            // A secret is hidden only while it is whole, so no word is cut in two.
+            let rest_of_word = self.0[excess..].iter().position(u8::is_ascii_whitespace);
+            self.0.drain(..excess + rest_of_word.unwrap_or(0));
+        }
     }
 }

@@ -42,6 +42,9 @@ pub struct Member {
     pub request: Request,
     /// The least memory that it will need, as far as that is known.
     pub expected_bytes: u64,
+    /// Only then is it put on one CPU as a turn opens: a thread that it started in that moment
+    /// would stay there for life.
+    pub has_one_thread: bool,
 }
 
 /// `member` is an index into [`Round::members`].
@@ -181,6 +184,7 @@ struct Worker {
     /// Its memory once it was loaded.
     resident_bytes: u64,
     had_company: bool,
+    has_one_thread: bool,
     prober: Option<Prober>,
 }
 
@@ -195,6 +199,7 @@ impl Worker {
             waiting: None,
             resident_bytes: 0,
             had_company: false,
+            has_one_thread: member.has_one_thread,
             prober: None,
         })
     }
@@ -232,7 +237,7 @@ impl Worker {
         }
         let start = Instant::now();
         self.process.send(&Turn { until: Some(until) })?;
-        cpu::hold(id, cpu, || self.process.resume());
+        cpu::hold(id, cpu.filter(|_| self.has_one_thread), || self.process.resume());
         let step = self.listen(on_event)?;
         let span = start.elapsed();
         if let Some(prober) = &mut self.prober {

@@ -31,6 +31,8 @@ pub enum Cause {
     Inputs,
     /// The mismatch goes away when the tensors are exposed.
     Fusion,
+    /// The layers that were paired account for little of the mismatch.
+    Unpaired,
     /// The models' own outputs agree.
     Outside,
 }
@@ -65,6 +67,11 @@ impl Diagnosis {
         if errors.is_some_and(|(plain, exposed)| exposed.0 < plain.0 / 4.0) {
             return Cause::Fusion;
         }
+        let accounted: f64 = ranked.iter().map(harm).sum();
+        let has_unpaired = self.unpaired.reference + self.unpaired.candidate > 0;
+        if has_unpaired && errors.is_some_and(|(plain, _)| accounted < plain.0 / 4.0) {
+            return Cause::Unpaired;
+        }
         let Some(worst) = ranked.first().filter(|_| errors.is_none_or(|(plain, _)| plain.0 > 0.0))
         else {
             return Cause::Outside;
@@ -90,6 +97,9 @@ impl Diagnosis {
                 "The outputs differ by {output}, but only by {} once the tensors are exposed, \
                  so the layers do not show the mismatch.",
                 error(self.exposed_output_error)
+            ),
+            (Cause::Unpaired, _) => format!(
+                "The outputs differ by {output}, and the paired layers account for little of that."
             ),
             (Cause::Inputs, Some(worst)) => format!(
                 "The inputs already differ: {} by {}, which alone moves the output by {}.",
@@ -123,6 +133,9 @@ impl Diagnosis {
             }
             (Cause::Fusion, _) => {
                 "Exposing tensors undoes the runtime's fusions, so suspect one of those: try `optimization = \"none\"`."
+            }
+            (Cause::Unpaired, _) => {
+                "Look for a layer that only one model has, such as a softmax at its end."
             }
             (Cause::Outside, _) => {
                 "Read the parity's own message, and check how the outputs are paired, pooled and decoded."

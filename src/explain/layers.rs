@@ -35,7 +35,10 @@ pub fn explain(workers: [&dyn Worker; 2], items: &[Item], has_passed: bool) -> R
     let reference = Traced::new(workers[0], inputs(0))?;
     let candidate = Traced::new(workers[1], inputs(1))?;
     let sides = Sides { reference, candidate };
-    let links = sides.pair()?;
+    let mut links = sides.pair()?;
+    links.retain(|link| {
+        fits_on_every_item(link, &sides.reference.tensors, &sides.candidate.tensors)
+    });
     if links.iter().all(|link| sides.reference.is_input(link.reference)) {
         bail!("no tensor of one has the size and the values of a tensor of the other");
     }
@@ -72,10 +75,11 @@ impl Sides<'_> {
     fn pair(&self) -> Result<Vec<Link>> {
         let references = self.reference.sketches(&self.reference.tensors[0])?;
         let mut candidates = self.candidate.sketches(&self.candidate.tensors[0])?;
-        let named = pairing::by_name(
+        let mut named = pairing::by_name(
             [&self.reference.points, &self.candidate.points],
             [&references, &candidates],
         );
+        named.extend(self.renamed_output(&named, [&references, &candidates]));
         let mut doubted = HashSet::new();
         let mut links = pairing::by_values([&references, &candidates], &named, &doubted);
         for _ in 0..MOST_TRIALS {
@@ -94,6 +98,19 @@ impl Sides<'_> {
             links = next;
         }
         Ok(links)
+    }
+
+    /// Where names pair the rest, the one output that each side has left is a pair, however unlike.
+    fn renamed_output(&self, named: &[Link], sketches: [&[Sketch]; 2]) -> Option<Link> {
+        let left = |side: &Traced, taken: HashSet<usize>| {
+            let outputs =
+                side.points.iter().positions(|one| side.graph.outputs.contains(&one.name));
+            outputs.filter(|at| !taken.contains(at)).exactly_one().ok()
+        };
+        let reference = left(&self.reference, named.iter().map(|link| link.reference).collect())?;
+        let candidate = left(&self.candidate, named.iter().map(|link| link.candidate).collect())?;
+        let (order, _) = sketches[0][reference].best_order(&sketches[1][candidate])?;
+        (!named.is_empty()).then_some(Link { reference, candidate, order, by_name: false })
     }
 
     /// Where two tensors differ, a faulty layer's readers are right once fed the reference's.
@@ -253,6 +270,18 @@ impl Sides<'_> {
     }
 }
 
+/// A tensor's size may depend on the data, as after a detector's suppression.
+fn fits_on_every_item(
+    link: &Link,
+    references: &[Vec<RawTensor>],
+    candidates: &[Vec<RawTensor>],
+) -> bool {
+    let mut items = references.iter().zip(candidates);
+    items.all(|(own, other)| {
+        link.order.fits(&own[link.reference].shape, &other[link.candidate].shape)
+    })
+}
+
 /// Each link's distance, over all items.
 fn distances(
     links: &[Link],
@@ -284,12 +313,7 @@ fn output_error(
             order,
             by_name: false,
         });
-        let fitting = links.filter(|link| {
-            let mut items = references.iter().zip(candidates);
-            items.all(|(own, other)| {
-                link.order.fits(&own[reference].shape, &other[link.candidate].shape)
-            })
-        });
+        let fitting = links.filter(|link| fits_on_every_item(link, references, candidates));
         let each = distances(&fitting.collect_vec(), references, candidates)?;
         errors.extend(each.into_iter().map(Distance::error).reduce(f64::min));
     }

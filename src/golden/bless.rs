@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::outputs::Entry;
+use super::platform::{Figure, log_of_greatest};
 use super::{Goldens, Run};
 use crate::check::speed;
 use crate::files;
@@ -152,8 +153,8 @@ impl Goldens {
             let has_moved =
                 figure.judge(golden, cell, run).is_some_and(|finding| !finding.passed());
             if has_moved || figure.adds_to(golden, cell) {
-                let was = describe_typical(&figure.blessed(golden).unwrap_or_default());
-                let now = describe_typical(&figure.measured(cell));
+                let was = describe(*figure, &figure.blessed(golden).unwrap_or_default());
+                let now = describe(*figure, &figure.measured(cell));
                 let id = &cell.label.id;
                 changes.push(format!("{id}: {} was {was}, and is now {now}", figure.name()));
                 figure.store(golden, cell);
@@ -194,6 +195,10 @@ fn check_agreement(cells: &[&MeasuredCell], run: &Run) -> Result<(), String> {
     Ok(())
 }
 
-fn describe_typical(values: &[f64]) -> String {
-    speed::typical(values).map_or("none".into(), |estimate| short(estimate.exp().0))
+fn describe(figure: Figure, values: &[f64]) -> String {
+    let logarithm = match figure {
+        Figure::Throughput => speed::typical(values),
+        Figure::Memory | Figure::DeviceMemory => log_of_greatest(values),
+    };
+    logarithm.map_or("none".into(), |estimate| short(estimate.exp().0))
 }

@@ -166,7 +166,12 @@ fn replace_with<T>(slot: &mut T, file: Result<T>, may_replace: bool) -> Result<(
 
 fn read<T: DeserializeOwned>(path: &Path, task: &str) -> Result<T> {
     let name = path.display();
-    let value = files::read_json(path)?;
+    let value = match files::read_json(path) {
+        Err(_) if is_of_another_kind(path) => {
+            bail!(Foreign(format!("{name} is not a golden file")))
+        }
+        value => value?,
+    };
     match value["format"].as_u64() {
         Some(format) if format > FORMAT.into() => {
             bail!(Foreign(format!(
@@ -183,4 +188,15 @@ fn read<T: DeserializeOwned>(path: &Path, task: &str) -> Result<T> {
         _ => bail!(Foreign(format!("{name} is not a golden file: it has no `format`"))),
     }
     serde_path_to_error::deserialize(value).with_context(|| format!("{name} is not a golden file"))
+}
+
+/// Whether a file that is no JSON was never a golden, as opposed to a damaged or cut one.
+fn is_of_another_kind(path: &Path) -> bool {
+    const OPENING: &str = r#"{"format":1,"task":"#;
+    let Ok(bytes) = std::fs::read(path) else { return false };
+    let text =
+        String::from_utf8_lossy(&bytes).replace(|c: char| c.is_whitespace() || c == '\0', "");
+    let has_its_keys = text.contains("\"format\":") && text.contains("\"task\":");
+    let has_conflict = text.starts_with("<<<<<<<");
+    !has_its_keys && !has_conflict && !OPENING.starts_with(&text)
 }

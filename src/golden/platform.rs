@@ -8,10 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use super::ratio::{Ratio, probes};
 use super::{FORMAT, Goldens, Run};
-use crate::check::speed::{self, Band};
+use crate::check::speed::Band;
 use crate::report::speedup::process_throughput;
 use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Verdict};
 use crate::spec::GoldenCheck;
+use crate::stats::Estimate;
 use crate::text::short;
 use crate::value::{Better, Label, Metric, Probes};
 
@@ -197,12 +198,12 @@ impl Figure {
     pub fn judge(self, golden: &Figures, cell: &MeasuredCell, run: &Run) -> Option<Finding> {
         let name = self.name();
         let blessed = self.blessed(golden)?;
-        let Some(reference) = speed::typical(&blessed) else {
+        let Some(reference) = log_of_greatest(&blessed) else {
             let message =
                 format!("the golden {name} is not a list of numbers above 0: bless again");
             return Some(Finding::fail(message));
         };
-        let Some(candidate) = speed::typical(&self.measured(cell)) else {
+        let Some(candidate) = log_of_greatest(&self.measured(cell)) else {
             return Some(Finding::fail(format!("the golden has a {name}, and the cell has none")));
         };
         let metric = self.metric(run);
@@ -225,4 +226,13 @@ impl Figure {
         }
         Some(Finding::new(ratio.verdict, message).values(ratio.reference, ratio.candidate))
     }
+}
+
+/// The report gives the greatest of the processes' peaks, so that is what a golden holds.
+/// `None` unless there are figures, all above 0.
+pub(super) fn log_of_greatest(figures: &[f64]) -> Option<Estimate> {
+    let logarithms = figures.iter().map(|figure| figure.ln()).collect::<Vec<_>>();
+    let greatest = logarithms.iter().copied().reduce(f64::max)?;
+    let are_usable = logarithms.iter().all(|logarithm| logarithm.is_finite());
+    are_usable.then(|| Estimate::around(greatest, &logarithms))
 }

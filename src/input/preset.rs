@@ -157,6 +157,12 @@ enum Sides {
 
 impl Processor {
     fn preset(self) -> Result<Preset> {
+        if self.is_of(&["EfficientNet", "Levit"]) {
+            bail!(
+                "its class has steps that the file does not show\n\
+                 help: leave `preprocess` out, and set `fit`, `mean` and `std` by hand"
+            );
+        }
         let interpolation = match self.resample {
             Some(0) => Interpolation::Nearest,
             None | Some(2) => Interpolation::Bilinear,

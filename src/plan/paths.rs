@@ -1,4 +1,4 @@
-//! What reports call the absolute paths that a spec holds. Start at [`PathNames`].
+//! What reports call the absolute paths and the secrets that a spec holds. Start at [`PathNames`].
 
 use std::collections::HashMap;
 
@@ -14,8 +14,9 @@ pub struct PathNames {
 }
 
 impl PathNames {
-    /// Names every string of a spec that is an absolute path.
-    pub fn of(root: &Value) -> Self {
+    /// Names every string of a spec that is an absolute path, and each of `secrets`, which come
+    /// with what may be shown of them.
+    pub fn of(root: &Value, secrets: Vec<(String, String)>) -> Self {
         let mut paths = Vec::new();
         collect(root, &mut paths);
         let mut counts: HashMap<&str, usize> = HashMap::new();
@@ -33,6 +34,9 @@ impl PathNames {
                 if count == 1 { format!("…/{last}") } else { format!("…{count}/{last}") };
             names.push((path.to_owned(), name));
         }
+        for (number, (secret, shown)) in (1..).zip(secrets.into_iter().unique()) {
+            names.push((secret, format!("{shown}#{number}")));
+        }
         names.sort_by_key(|(path, _)| std::cmp::Reverse(path.len()));
         Self { names }
     }
@@ -42,10 +46,16 @@ impl PathNames {
         self.names.iter().fold(text.into(), |text, (path, name)| text.replace(path, name))
     }
 
+    /// What a report calls one string of the spec.
+    pub fn name_of(&self, text: &str) -> String {
+        let is_named = text.starts_with('/') || self.names.iter().any(|(own, _)| own == text);
+        if is_named { self.in_text(text) } else { text.into() }
+    }
+
     /// Replaces each string that is one of the paths.
     pub fn in_value(&self, value: &mut Value) {
         match value {
-            Value::String(text) if text.starts_with('/') => *text = self.in_text(text),
+            Value::String(text) => *text = self.name_of(text),
             Value::Array(list) => list.iter_mut().for_each(|item| self.in_value(item)),
             Value::Object(table) => table.values_mut().for_each(|item| self.in_value(item)),
             _ => {}

@@ -67,7 +67,9 @@ impl Reply {
     /// The answer to `measure`.
     pub fn measurement(mut self, asked: &Measure) -> Result<Measurement> {
         let runtime = self.runtime.take().context("the worker ended without a `loaded` event")?;
-        let process = self.process.take().context("the worker ended without its `samples`")?;
+        let mut process = self.process.take().context("the worker ended without its `samples`")?;
+        // A worker that ran on the CPU may say so in this way.
+        process.peak_device_bytes.take_if(|bytes| *bytes == 0);
         check_samples(&process, asked)?;
         check_figures(&process)?;
         if let Some(coverage) = &runtime.coverage
@@ -93,8 +95,15 @@ impl Reply {
 }
 
 fn parse(line: &[u8]) -> Result<Event> {
+    const SHOWN_BYTES: usize = 200;
     serde_json::from_slice(line).map_err(|cause| {
-        let start = String::from_utf8_lossy(&line[..line.len().min(200)]);
+        // A secret is hidden only while it is whole, so no word is cut in two.
+        let last_space = || line[..=SHOWN_BYTES].iter().rposition(u8::is_ascii_whitespace);
+        let start = if line.len() > SHOWN_BYTES {
+            String::from_utf8_lossy(&line[..last_space().unwrap_or(0)]) + " …"
+        } else {
+            String::from_utf8_lossy(line)
+        };
         anyhow!(
             "the worker wrote a line that is not a JSON event ({cause}): {}\n\
              help: keep stdout for the protocol, and print to stderr",

@@ -50,13 +50,17 @@ impl Format {
 
     /// Whether a text is a report in this format, even a damaged one.
     pub fn recognises(self, text: &str) -> bool {
-        let marks: &[&str] = match self {
-            Self::Md | Self::Html | Self::Comment => &["Verdict "],
-            Self::Json => &["\"format\"", "\"verdict\""],
-            Self::Csv => &["id,model,input,"],
-            Self::Junit => &["<testsuite name=", "<system-out>"],
+        let has_all = |marks: &[&str]| marks.iter().all(|mark| text.contains(mark));
+        let is_marked = match self {
+            Self::Md | Self::Html | Self::Comment => {
+                let verdicts = ["pass", "fail", "inconclusive", "skipped", "unchecked"];
+                verdicts.iter().any(|verdict| text.contains(&format!("Verdict {verdict}")))
+            }
+            Self::Json => has_all(&["\"format\"", "\"verdict\""]),
+            Self::Csv => has_all(&["id,model,input,"]),
+            Self::Junit => has_all(&["<testsuite name=", "<system-out>"]),
         };
-        text.trim().is_empty() || marks.iter().all(|mark| text.contains(mark))
+        is_marked || text.trim().is_empty()
     }
 
     fn template(self) -> Template {

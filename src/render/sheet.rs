@@ -51,6 +51,10 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
             comparison(cell)["quality"][metric]["change"].clone()
         });
     }
+    // Its times are those of one cold call.
+    if report.verify {
+        sheet.add("verify", |_| true.into());
+    }
     sheet.rows
 }
 

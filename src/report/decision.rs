@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::speedup::{self, Row};
-use super::{Cell, Report, Status, Verdict};
+use super::{Cell, Check, Report, Status, Verdict};
 use crate::quality::{Changes, Qualities};
 use crate::stats::{Estimate, Interval};
 use crate::value::{Axes, Metric};
@@ -122,12 +122,7 @@ fn verdicts(report: &Report) -> IndexMap<&str, ModelVerdict> {
     // A model has not passed while a check of the whole run has failed, or the run is unfinished.
     let mut is_in_doubt = report.is_interrupted();
     for check in &report.checks {
-        let of_check = match check.finding.verdict {
-            Verdict::Skipped => continue,
-            Verdict::Pass => ModelVerdict::Pass,
-            Verdict::Inconclusive => ModelVerdict::Inconclusive,
-            Verdict::Fail => ModelVerdict::Fail,
-        };
+        let Some(of_check) = of_check(check) else { continue };
         match models.get(&check.cell) {
             Some(model) => verdicts[model] = of_check.max(verdicts[model]),
             None => is_in_doubt |= !check.finding.passed(),
@@ -139,6 +134,21 @@ fn verdicts(report: &Report) -> IndexMap<&str, ModelVerdict> {
         }
     }
     verdicts
+}
+
+/// The worst of one cell's status and its own checks.
+pub fn of_checked_cell(cell: &Cell, report: &Report) -> ModelVerdict {
+    let checks = report.checks.iter().filter(|check| check.cell == cell.label().id);
+    checks.filter_map(of_check).fold(of_cell(cell), ModelVerdict::max)
+}
+
+fn of_check(check: &Check) -> Option<ModelVerdict> {
+    match check.finding.verdict {
+        Verdict::Skipped => None,
+        Verdict::Pass => Some(ModelVerdict::Pass),
+        Verdict::Inconclusive => Some(ModelVerdict::Inconclusive),
+        Verdict::Fail => Some(ModelVerdict::Fail),
+    }
 }
 
 fn of_cell(cell: &Cell) -> ModelVerdict {

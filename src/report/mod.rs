@@ -10,6 +10,7 @@ pub mod warnings;
 
 use std::collections::HashSet;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -84,6 +85,9 @@ pub struct Part {
     /// The other flags that decide which checks are made.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub flags: Vec<String>,
+    /// A hash of each worker's script and of the golden file, by the name that the spec gives it.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub hashes: IndexMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -61,7 +61,9 @@ fn within_rounds(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate> {
         Some((process_throughput(cell, process) / process_throughput(base, partner)).ln())
     });
     let ratios = ratios.filter(|ratio| ratio.is_finite()).collect_vec();
-    (!ratios.is_empty()).then(|| Estimate::trimmed_mean(ratios))
+    // One shared round gives no interval, where the rounds that each had alone may.
+    let needed = cell.processes.len().min(base.processes.len()).clamp(1, 2);
+    (ratios.len() >= needed).then(|| Estimate::trimmed_mean(ratios))
 }
 
 /// Sorts the working tree's cells into rows.

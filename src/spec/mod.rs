@@ -17,12 +17,15 @@ mod source;
 mod tolerance;
 mod validate;
 
+use std::collections::HashSet;
 use std::num::NonZeroUsize;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use crate::value::Label;
 
 pub use checks::{GoldenCheck, GoldenKeys, Limit, Parity};
 pub use document::{Document, Invalid};
@@ -145,6 +148,35 @@ impl Spec {
     pub fn parity_tolerances(&self, index: usize) -> [(&ToleranceKeys, Key); 2] {
         let home = Key::of(&["parity", &index.to_string(), "tolerance"]);
         [(&self.parity[index].tolerance, home), (&self.tolerance, Key::of(&["tolerance"]))]
+    }
+
+    /// Holds the numbers that placeholders stand for against the schema's bounds.
+    pub fn check_filled<'a>(
+        document: &Document,
+        cells: impl Iterator<Item = &'a Label>,
+        schema: &Value,
+    ) -> Result<(), Invalid> {
+        let root = &document.root;
+        let task = root["task"].as_str().unwrap_or_default();
+        let mut seen = HashSet::new();
+        let mut filled = Vec::new();
+        for Label { model, input, axes, .. } in cells {
+            // It is enough to try each value of each axis once.
+            let numbers =
+                axes.iter().filter(|(axis, value)| *axis != "threads" && !value.is_string());
+            let new = numbers.filter(|(axis, value)| seen.insert((model, input, *axis, *value)));
+            if new.count() > 0 {
+                let tables = json!({
+                    "task": task,
+                    task: root.get(task).unwrap_or(&json!({})),
+                    "models": { model: root["models"][model] },
+                    "inputs": { input: root["inputs"][input] },
+                });
+                filled.push(placeholder::fill(&tables, axes));
+            }
+        }
+        let problems = validate::broken_bounds(&filled, schema);
+        if problems.is_empty() { Ok(()) } else { Err(document.invalid(problems)) }
     }
 
     /// Holds a document against the spec's `schema`, which the tasks and backends decide, and

@@ -14,6 +14,25 @@ pub fn problems(root: &Value, schema: &Value) -> Vec<Problem> {
     validator.iter_errors(root).flat_map(|error| explain(&error, schema)).collect()
 }
 
+/// The numbers in any of `roots` that are out of their bounds.
+pub fn broken_bounds(roots: &[Value], schema: &Value) -> Vec<Problem> {
+    if roots.is_empty() {
+        return Vec::new();
+    }
+    let validator = jsonschema::validator_for(schema).expect("the schema is valid");
+    let errors = roots.iter().flat_map(|root| validator.iter_errors(root));
+    let of_bounds = errors.filter(|error| {
+        matches!(
+            error.kind(),
+            Kind::Minimum { .. }
+                | Kind::Maximum { .. }
+                | Kind::ExclusiveMinimum { .. }
+                | Kind::ExclusiveMaximum { .. }
+        )
+    });
+    of_bounds.flat_map(|error| explain(&error, schema)).collect()
+}
+
 fn explain(error: &ValidationError, schema: &Value) -> Vec<Problem> {
     let key = Key::from_pointer(error.instance_path().as_str());
     let found: &Value = error.instance();

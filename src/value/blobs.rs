@@ -20,6 +20,9 @@ pub struct TensorDigest {
     pub sha256: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quantization: Option<Quantization>,
+    /// Whether `pooling` made it from a vector for each token.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pooled: bool,
 }
 
 pub struct Blobs {

@@ -160,7 +160,7 @@ impl fmt::Display for Load {
 }
 
 impl Objective {
-    /// Whether an answered request is good. An answer in one piece has no time per token to miss.
+    /// Whether an answered request is good. A lone token has no time per token to miss.
     pub fn is_met(&self, ttft_ms: f64, tpot_ms: Option<f64>, latency_ms: f64) -> bool {
         self.ttft_ms.is_none_or(|most| ttft_ms <= most)
             && self.tpot_ms.zip(tpot_ms).is_none_or(|(most, tpot_ms)| tpot_ms <= most)

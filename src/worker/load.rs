@@ -24,6 +24,9 @@ use crate::{machine, stats};
 /// requests for each caller, that moves the throughput by about 1 %.
 const REQUESTS_A_CALLER_IN_A_TURN: usize = 50;
 
+/// No model makes its tokens closer together. A proxy that has held them back does.
+const QUICKEST_TOKEN_MS: f64 = 0.02;
+
 const STACK_BYTES: usize = 256 << 10;
 
 /// One request, as the client saw it.
@@ -191,10 +194,11 @@ impl<'a> LoadTimer<'a> {
     }
 }
 
+/// An answer that came in one piece has none, even if that piece held many events.
 fn time_per_token(answer: &Answer) -> Option<f64> {
     let later_tokens = answer.new_tokens().checked_sub(1).filter(|&count| count > 0)?;
-    let span_ms = milliseconds(answer.last_token - answer.first_token);
-    (answer.chunks > 1).then(|| span_ms / later_tokens as f64)
+    let each_ms = milliseconds(answer.last_token - answer.first_token) / later_tokens as f64;
+    (answer.chunks > 1 && each_ms >= QUICKEST_TOKEN_MS).then_some(each_ms)
 }
 
 fn count_faults(exchanges: &[Exchange]) -> Vec<FaultCount> {

@@ -290,3 +290,45 @@ fn an_onnx_models_external_data_is_downloaded_with_it() {
 
     assert_eq!(project.run("--verify", 0)["assets"][1]["size"], 48);
 }
+
+#[test]
+fn a_local_file_of_one_model_does_not_stand_for_anothers_address() {
+    let project = Project::scripted(
+        "",
+        &[("a", "files.w = 'assets/w.bin'"), ("b", "files.w = 'http://127.0.0.1:9/int8/w.bin'")],
+    );
+    project.write("assets/w.bin", "abc");
+
+    let ran = Ran::of(with_own_cache(&project, "--offline").env("RUNNER_ASSETS", "assets"));
+    ran.code(1).complains(&["would stand for both"]);
+}
+
+#[test]
+fn a_model_that_is_pinned_anew_gets_its_external_data_anew() {
+    let project = Project::new("");
+    let folder = project.path("served");
+    let server = Server::start(move |path, _| {
+        response("200 OK", std::fs::read(folder.join(&path[1..])).unwrap())
+    });
+    for (change, code) in [(0, 0), (100, 1)] {
+        let sha256 = project.python(&format!(
+            "import models, onnx, shutil
+shutil.rmtree('served', ignore_errors=True); os.mkdir('served')
+models.linear('a.onnx')
+models.linear('served/m.onnx', {change}, save_as_external_data=True, location='m.data', size_threshold=0)
+open('served/m.onnx', 'ab').write(onnx.ModelProto(doc_string='{change}').SerializeToString())
+print(hashlib.sha256(open('served/m.onnx', 'rb').read()).hexdigest())"
+        ));
+        let address = server.address.replace("//", "//me:hunter22@");
+        let spec = format!(
+            "task = 'infer'\ninputs.x = {{ random = true, shape = [1, 3] }}
+parity = [{{ reference = 'a', candidate = 'b' }}]
+models.a = {{ backend = 'onnx', path = 'a.onnx' }}
+models.b = {{ backend = 'onnx', path = {{ url = '{address}/m.onnx', sha256 = '{sha256}' }} }}"
+        );
+        let ran =
+            Ran::of(&mut with_own_cache(project.write("spec.toml", spec), "--verify")).code(code);
+
+        assert!(ran.stderr.contains("m.data") && !ran.stderr.contains("hunter22"));
+    }
+}

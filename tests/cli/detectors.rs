@@ -177,3 +177,44 @@ runner_worker.serve(load)",
     let moved = project.runner("spec.toml --verify --set models.python.options.shift=0.05");
     moved.code(1).says(&["the reference's class"]);
 }
+
+/// Models `a` and `b` give the arrays that two Python expressions name, whatever the picture.
+fn constant_pair(keys: &str, arrays: &str, [a, b]: [&str; 2]) -> Project {
+    let project = Project::new(&format!(
+        "task = 'infer'
+run = {{ processes = 1, timed = 1, warmup = 0 }}
+models.a = {{ backend = 'onnx', path = 'a.onnx' }}
+models.b = {{ backend = 'onnx', path = 'b.onnx' }}
+parity = [{{ reference = 'a', candidate = 'b' }}]
+inputs.x = {{ image = '${{ROOT}}/specs/assets/triangle.png', {keys} }}"
+    ));
+    project.python(&format!(
+        "import models\n{arrays}\nmodels.constant('a.onnx', {a})\nmodels.constant('b.onnx', {b})"
+    ));
+    project
+}
+
+#[test]
+fn a_nan_or_a_keypoint_among_yolos_numbers_never_passes() {
+    let arrays = "y = np.full((1, 7, 2000), 0.001); y[0, :4] = 20; y[0, 4, 0] = 0.9\nz = y.copy()";
+    for (change, code) in [("", 0), ("z[0, 6, 5] = np.nan", 1), ("z[0, 0, 5] = np.nan", 1)] {
+        let arrays = format!("{arrays}\n{change}");
+        constant_pair("detection = 'yolo'", &arrays, ["out=y", "out=z"]).run("", code);
+    }
+
+    let pose = format!("{arrays}\ny[0, 5:] = 40");
+    let report = constant_pair("detection = 'yolo'", &pose, ["out=y"; 2]).run("", 1);
+    has(&text(&report["cells"][0]["reason"]), &["poses or masks"]);
+}
+
+#[test]
+fn empty_slots_and_a_row_of_scores_for_each_class_give_the_same_objects() {
+    let arrays = "b = np.zeros((1, 9, 4)); b[0, 0] = [10, 10, 30, 30]
+s = np.zeros((1, 9, 2)); s[0, 0, 1] = 0.9";
+    let keys = "detection = { boxes = 'boxes', scores = 'scores' }";
+    let alone = "boxes=b[:, :1], scores=s[:, :1]";
+
+    for padded in ["boxes=b, scores=s", "boxes=b, scores=s.transpose(0, 2, 1)"] {
+        constant_pair(keys, arrays, [alone, padded]).run("", 0);
+    }
+}

@@ -163,6 +163,17 @@ fn every_architecture_rope_kind_adapter_and_format_gives_transformers_tokens() {
 }
 
 #[test]
+fn an_adapter_is_not_rounded_away_by_a_quantised_files_own_kind() {
+    let mut case = tiny("gguf-q8_0");
+    case["lora"] = json!("lora");
+    let merged_in_floats = output(&project(&case, "dtype = 'f32'"), "");
+
+    let report = project(&case, "").run("", 0);
+    has(&text(&cell(&report, "m")["notes"]), &["from Q8_0 to F16"]);
+    starts_alike("the adapter", &cell(&report, "m")["output"], &merged_in_floats);
+}
+
+#[test]
 fn narrower_weights_stay_close_to_f32() {
     let mut case = tiny("gguf-q8_0");
     case["model"] = json!("llama");

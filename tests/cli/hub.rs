@@ -241,3 +241,17 @@ fn only_the_shards_that_samples_needs_are_downloaded() {
         assert_eq!([downloads(&server), list(&report["assets"]).len()], [shards; 2]);
     }
 }
+
+#[test]
+fn a_small_file_that_is_not_the_listed_one_is_refused_and_not_kept() {
+    let server =
+        Server::start(|path, earlier| match path.ends_with("/config.json") && earlier < 4 {
+            true => response("200 OK", "<html>Log in to the proxy</html>"),
+            false => repository(path, ABC),
+        });
+    let project = needing("'hf://owner/repo/config.json'");
+
+    Ran::of(&mut on(&server, &project, "")).code(1).complains(&["not the file that the hub lists"]);
+    Ran::of(&mut on(&server, &project, "")).code(0);
+    assert_eq!(fs::read_to_string(given(&project)).unwrap(), "{}");
+}

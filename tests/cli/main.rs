@@ -30,6 +30,7 @@ mod support;
 mod tflite;
 mod tokenize;
 mod tutorial;
+mod twins;
 
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;

@@ -1,6 +1,6 @@
 //! `--base`, `--format comment` and `runner history`, in repositories of the tests' own.
 
-use crate::support::{Project, Ran, cell, close, has, list, not_run, text};
+use crate::support::{Project, Ran, cell, close, has, list, not_run, python_worker, text};
 
 /// Its times and its answer are in a file that it is given, and in a module that it imports.
 const WORKER: &str = "import json, sys, scale
@@ -152,4 +152,24 @@ fn history_shows_each_committed_version_of_a_report() {
     assert_eq!(rows.len(), 3);
     has(rows[1], &["| 5.00 | 200 | 2.00× (2.00–2.00) |", "| same |"]);
     has(rows[2], &["the same to within 1 %", "| changed |"]);
+}
+
+#[test]
+fn the_older_revision_never_passes_on_the_working_trees_modules() {
+    let project = python_worker("", "random = true", "");
+    let worker = "import os, sys, runner_worker
+sys.path.append(os.environ.get('EDITABLE', ''))
+import answer
+runner_worker.serve(lambda cell: lambda: answer.VALUES)";
+    project.write("w.py", worker).write("src/answer.py", "VALUES = [1.0]");
+    git(&project, "init --quiet --initial-branch main");
+    commit(&project);
+    project.write("src/answer.py", "VALUES = [900.0]");
+
+    for (variable, reason) in [("PYTHONPATH", "900"), ("EDITABLE", "where it has changed")] {
+        let mut command = project.command("spec.toml --verify --base main");
+        Ran::of(command.env(variable, project.path("src"))).code(1);
+
+        has(&project.read("reports/spec.md"), &[reason]);
+    }
 }

@@ -69,8 +69,8 @@ fn nothing_is_blessed_whose_parity_failed_or_whose_output_varies() {
 fn what_a_killed_run_had_staged_is_removed() {
     let project = Project::scripted("run.processes = 1", &[("m", "")]);
 
-    project.write("reports/.runner-a1B2c3", "half").run("", 0);
-    assert!(!project.path("reports/.runner-a1B2c3").exists());
+    project.write("reports/.runner-staged-a1B2c3", "half").run("", 0);
+    assert!(!project.path("reports/.runner-staged-a1B2c3").exists());
 }
 
 #[test]
@@ -119,4 +119,85 @@ fn a_git_lfs_pointer_is_named_for_what_it_is() {
     project.write("w.onnx", "version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n");
 
     project.runner("spec.toml").code(1).complains(&["w.onnx is a Git LFS pointer", "git lfs pull"]);
+}
+
+#[test]
+fn what_only_resembles_a_report_a_golden_or_a_staged_file_is_kept() {
+    let project = blessed_pair("");
+    let rows = "{\"id\": 1}\n{\"id\": 2}\n";
+    project.write("golden/spec.json", rows).runner("spec.toml --bless").code(2);
+    assert_eq!(project.read("golden/spec.json"), rows);
+
+    let notes = "## Verdict on int8";
+    project.write("reports/spec.comment.md", notes).write("reports/.runner-backup", notes);
+    project.run("--no-golden", 0);
+    for name in ["reports/spec.comment.md", "reports/.runner-backup"] {
+        assert_eq!(project.read(name), notes);
+    }
+
+    let spec = project.read("spec.toml");
+    project
+        .write("toml.j2", "x")
+        .runner("spec.toml --no-golden --out . --template toml.j2")
+        .code(2);
+    assert_eq!(project.read("spec.toml"), spec);
+}
+
+#[test]
+fn verifying_never_replaces_the_timings_of_a_part() {
+    for (flags, stem) in [("--shard 1/1", "spec.shard-1-of-1"), ("--only a", "spec")] {
+        let project = Project::scripted("run.processes = 1", &[("a", ""), ("b", "")]);
+        project.runner(&format!("spec.toml {flags}")).code(0);
+        project.runner(&format!("spec.toml {flags} --verify")).code(0);
+
+        assert_eq!(project.report(stem)["verify"], false);
+        assert_eq!(project.report(&format!("{stem}.verify"))["verify"], true);
+    }
+}
+
+#[test]
+fn rendering_an_older_report_never_replaces_the_newer() {
+    let project = Project::scripted("run.processes = 1", &[("a", "")]);
+    project.run("", 0);
+    project.write("before.json", project.read("reports/spec.json"));
+    let newer = project.run("--set models.a.options.ms=7", 0);
+
+    project.runner("render before.json --format html").code(2).complains(&["another run"]);
+    assert_eq!(project.report("spec"), newer);
+}
+
+#[test]
+fn no_green_junit_file_outlives_a_run_that_fails_or_cannot_start() {
+    for (first, then) in [
+        ("--verify", "--verify --set models.a.options.act=exit"),
+        ("--format json", "--verify --set models.a.options.act=exit"),
+        ("", "--base nowhere"),
+        ("", "--set run.timed=-1"),
+    ] {
+        let project = Project::scripted("run.processes = 1", &[("a", "")]);
+        project.runner(&format!("spec.toml --format junit {first}")).code(0);
+        let green = project.read("reports/spec.junit.xml");
+
+        assert_ne!(project.runner(&format!("spec.toml --format junit {then}")).status, Some(0));
+        let left = std::fs::read_to_string(project.path("reports/spec.junit.xml")).ok();
+        assert_ne!(left, Some(green), "{then}");
+    }
+}
+
+#[test]
+fn secrets_stay_out_of_ids_and_are_never_cut_in_two() {
+    let axes = "run.processes = 1\nmatrix.key = ['FAKE-one', 'FAKE-two']\n\
+                matrix.address = ['http://me:FAKE-three@127.0.0.1/v1?sign=FAKE-four']";
+    let options = "options = { a = '{{ key }}', b = '{{ address }}', accessToken = 'FAKE-five', \
+                   password = '$FAKE-six', line_of_shell = ['x --api-key FAKE-seven'] }";
+    let long = format!("options = {{ api_key = '{0}', line = 'key {0}' }}", "FAKE".repeat(60));
+    let project = Project::scripted(axes, &[("a", options), ("b", &long)]);
+    let spec = project.read("spec.toml").replace("[inputs.x]", "[inputs.prompt]");
+    let labels = project.write("FAKE/labels.txt", "a\nb").path("FAKE/labels.txt");
+    project.write("spec.toml", format!("{spec}labels = {labels:?}"));
+
+    assert_eq!(list(&project.run("", 1)["cells"]).len(), 3);
+    for name in project.list("reports").iter().filter(|name| name.starts_with("spec")) {
+        assert!(!project.read(&format!("reports/{name}")).contains("FAKE"), "{name}");
+    }
 }

@@ -22,6 +22,10 @@ fn parity_passes_rounding_and_fails_all_else() {
         ("--gap 0.01", "--gap 0.01 --turn-at 3", "inconclusive", "too little to tell"),
         ("", "--turn-at 20", "fail", "by a gap of 1.5 nats"),
         ("--gap 0.01", "--turn-at 20", "fail", "by a gap of 1.5 nats"),
+        ("--prefix-tie", "--prefix-tie --turn-at 20", "fail", "by a gap of 1.5 nats"),
+        ("--gap 0.01", "--gap 0.01 --turn-at 3 --shift 3", "fail", "must be at most 0.1"),
+        ("--emoji-at 18", "--emoji-at 18 --turn-at 20", "inconclusive", "nothing can be checked"),
+        ("--gap 0.01", "--dialect bare --turn-at 20", "fail", "the texts must be equal"),
         ("", "--shift 0.3", "fail", "must be at most 0.1"),
         ("", "--weights other", "fail", "the texts fork at character"),
         ("", "--template 2", "fail", "the prompt had 7 tokens, not 5"),
@@ -47,9 +51,11 @@ fn sampled_answers_are_not_called_the_same() {
 
 #[test]
 fn answers_that_change_under_load_are_counted_and_fail_parity_unless_at_a_near_tie() {
-    for (gap, verdict) in [("0.01", "pass"), ("1.5", "fail")] {
-        let candidate = format!("--gap {gap} --turn-under-load --ttft 100");
-        let report = parity("concurrency = 4", &format!("--gap {gap}"), &candidate);
+    for (flags, verdict) in
+        [("--gap 0.01", "pass"), ("--gap 1.5", "fail"), ("--gap 1.5 --reasoning 8", "fail")]
+    {
+        let candidate = format!("{flags} --turn-under-load --ttft 100");
+        let report = parity("concurrency = 4\nchat = true", flags, &candidate);
         let differed =
             |id| cell(&report, id)["processes"][0]["traffic"]["differed"].as_u64().unwrap();
 

@@ -3,7 +3,7 @@
 use crate::stand_in::{Running, spec, started};
 use crate::support::{Project, Ran, cell, failed, has, is_alive, list, not_run, text};
 
-const FAULTS: [(&str, &str); 10] = [
+const FAULTS: [(&str, &str); 11] = [
     ("429", "HTTP 429 (slow down)"),
     ("error", "an error after HTTP 200 (out of memory)"),
     ("abort", "an error after HTTP 200"),
@@ -13,6 +13,7 @@ const FAULTS: [(&str, &str); 10] = [
     ("endless", "an endless stream (it went on for"),
     ("pings", "an endless stream (it had not ended within `request_timeout`)"),
     ("empty", "an empty answer"),
+    ("mute", "an empty answer"),
     ("garbage", "an unreadable answer"),
 ];
 
@@ -45,6 +46,28 @@ fn a_server_that_hangs_up_after_each_stream_as_llama_server_does_has_no_errors()
     project.write("spec.toml", spec("concurrency = 2", &server.model("m")));
 
     assert_eq!(project.run("", 0)["cells"][0]["metrics"]["error_rate"], 0.0);
+}
+
+#[test]
+fn a_stream_that_stays_open_after_its_end_is_a_fault() {
+    let project = Project::new("");
+    let server = Running::new(&project, "--fault open --every 12");
+    project.write("spec.toml", spec("", &(server.model("m") + "stall_timeout = '1s'")));
+
+    failed(&project.run("", 1), "m", &["1 of 12 requests failed", "stayed open after `[DONE]`"]);
+}
+
+#[test]
+fn tokens_that_a_proxy_held_back_have_no_time_per_token_and_miss_the_objective() {
+    let model = started("m", "--buffer --tpot 2 --per-chunk 12");
+    let report = Project::new(&spec("objective.tpot_ms = 1", &model)).run("", 0);
+    let times = list(&cell(&report, "m")["processes"][0]["traffic"]["tpot_ms"]);
+
+    // The client may wake between two events, and then they did come apart.
+    let in_one_piece = times.iter().filter(|time| time.is_null()).count();
+    assert!(in_one_piece > 0 && !times.contains(&0.0.into()), "{times:?}");
+    let attainment = cell(&report, "m")["metrics"]["attainment"].as_f64().unwrap();
+    assert!(attainment <= (12 - in_one_piece) as f64 / 12.0);
 }
 
 #[test]
@@ -111,12 +134,16 @@ fn what_is_missing_skips_an_optional_model_and_a_wrong_name_does_not() {
         stopped,
         "[models.uninstalled]\nbackend = 'openai'\ncommand = ['no-such-server', '${PORT}']\n"
             .into(),
+        "[models.wrapped]\nbackend = 'openai'\ncommand = ['env', 'no-such-server', '${PORT}']\n"
+            .into(),
         server.model("misnamed") + "model = 'tyo'\n",
     ];
     project.write("spec.toml", spec("", &models.map(|model| model + "optional = true\n").concat()));
     let report = project.run("", 1);
 
-    assert_eq!(["refused", "uninstalled"].map(|id| &cell(&report, id)["status"]), ["skipped"; 2]);
+    for id in ["refused", "uninstalled", "wrapped"] {
+        assert_eq!(cell(&report, id)["status"], "skipped", "{id}");
+    }
     has(&text(&cell(&report, "refused")["reason"]), &["connection refused"]);
     failed(&report, "misnamed", &["HTTP 404: no model tyo", "the server lists: toy"]);
 }

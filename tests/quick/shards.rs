@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Project, close, has, list, text};
+use crate::support::{Project, close, has, list, root, text};
 
 fn shard(index: usize, count: usize) -> String {
     format!("parts/spec.shard-{index}-of-{count}.json")
@@ -131,4 +131,19 @@ fn a_shard_that_cannot_start_leaves_no_older_report_to_merge() {
     std::fs::remove_file(project.path("w")).unwrap();
     project.runner("spec.toml --shard 2/2 --out parts").code(1);
     assert!(!project.path(&shard(2, 2)).exists());
+}
+
+#[test]
+fn merge_refuses_parts_between_which_a_workers_script_changed() {
+    let head = "run = { processes = 1, schedule = 'processes' }";
+    let project = Project::scripted(head, &[("a", ""), ("b", "")]);
+    let script = std::fs::read_to_string(root("tests/workers/scripted.py")).unwrap();
+    project.write("spec.toml", project.read("spec.toml").replace("${ROOT}/tests/workers/", ""));
+    for (index, change) in [(1, ""), (2, "# changed")] {
+        project.write("scripted.py", format!("{script}{change}"));
+        project.runner(&format!("spec.toml --shard {index}/2 --out parts")).code(0);
+    }
+
+    let merged = project.runner(&format!("merge {} {}", shard(1, 2), shard(2, 2)));
+    merged.code(1).complains(&["scripted.py was not the same"]);
 }

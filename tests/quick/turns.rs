@@ -182,6 +182,12 @@ fn a_lazy_result_is_timed_whole_or_refused() {
     let project = helped("tokenize", "corpus = 'c.txt'", lazy);
     assert!(figure(&project.write("c.txt", "a\nb").run("", 0), "/latency_ms/min") >= 100.0);
 
+    let like_jax = "class Array(list):
+        def block_until_ready(self): time.sleep(0.05)
+    return lambda: (Array([1]), Array([2]))";
+    let project = helped("tokenize", "corpus = 'c.txt'", like_jax);
+    assert!(figure(&project.write("c.txt", "a\nb").run("", 0), "/latency_ms/min") >= 100.0);
+
     let lazy_inside = "return lambda: [map(ord, text) for text in cell.documents()]";
     let project = helped("tokenize", "corpus = 'c.txt'", lazy_inside);
     failed(&project.write("c.txt", "a").run("", 1), "m", &["off the clock"]);

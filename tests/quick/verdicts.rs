@@ -1,6 +1,6 @@
 //! No rule passes what it cannot judge, no key is ignored in silence, and no summary hides a failure.
 
-use crate::support::{Project, has, python_worker};
+use crate::support::{Project, has, python_worker, text};
 
 const PARITY: &str = "run.processes = 1\n[[parity]]\nreference = 'a'\ncandidate = 'b'";
 
@@ -152,6 +152,22 @@ fn a_candidate_that_scores_well_and_decodes_badly_fails() {
 }
 
 #[test]
+fn a_candidate_that_scores_only_given_tokens_cannot_choose_one_that_it_ranks_far_behind() {
+    let model = |tokens: &str| {
+        format!(
+            "options.scores = [[-0.1, -0.2, -9]]\noptions.scores_given_tokens = true\n\
+             options.output = {{ prompt_tokens = [1], generated_tokens = {tokens} }}"
+        )
+    };
+    for (tokens, code) in [("[1]", 0), ("[2]", 1)] {
+        let project = Project::scripted(PARITY, &[("a", &model("[0]")), ("b", &model(tokens))]);
+        let spec = project.read("spec.toml").replace("'infer'", "'generate'");
+
+        project.write("spec.toml", spec.replace("random = true", "prompt = 'x'")).run("", code);
+    }
+}
+
+#[test]
 fn marks_that_turn_text_around_are_replaced() {
     let project =
         python_worker("", "random = true", "def load(cell):\n    raise ValueError('a\\u2067b')");
@@ -160,4 +176,56 @@ fn marks_that_turn_text_around_are_replaced() {
     assert!(
         ![ran.stdout, ran.stderr, project.read("reports/spec.md")].concat().contains('\u{2067}')
     );
+}
+
+#[test]
+fn one_process_in_five_that_is_far_slower_or_larger_is_not_trimmed_away() {
+    let limit = "run.max_processes = 5\n[[limit]]\nmetric = 'speedup'\nmin = 0.9";
+    let flaky = "options = { log = 'log', each_ms = [1, 1, 40, 1, 1] }";
+    let report = Project::scripted(limit, &[("a", ""), ("b", flaky)]).run("", 3);
+    has(&text(&report["checks"][0]["message"]), &["the ratio of the means to 0.1136"]);
+
+    let keys = "options = { log = 'log', figures.peak_device_bytes = 0 }";
+    let project = Project::scripted("golden.check = ['memory']", &[("a", keys)]);
+    project.run("--bless", 0);
+    project.run("", 0);
+    project.run("--set models.a.options.each_rss=[1048576,1048576,41943040,1048576,1048576]", 1);
+}
+
+#[test]
+fn whole_numbers_beyond_a_floats_reach_are_compared_exactly_without_numpy() {
+    let code = "def load(cell):\n    return lambda: [2**60 + cell.options.get('more', 0)]";
+    let project = python_worker("", "random = true", code);
+    let second = "[models.n]\nbackend = 'worker'\ncommand = ['python3', 'w.py']\noptions.more = 99";
+    let spec = project.read("spec.toml");
+    let parity = "[[parity]]\nreference = 'm'\ncandidate = 'n'";
+
+    project.write("spec.toml", format!("{spec}\n{second}\n{parity}")).run("", 1);
+}
+
+#[test]
+fn an_input_or_thread_count_that_no_cell_has_is_named_and_a_placeholder_keeps_its_bounds() {
+    let head = "run.processes = 1\nmatrix.threads = [2, 4]\ninputs.idle.random = true";
+    let project = Project::scripted(head, &[("a", "inputs = ['x']\nthreads = 1")]);
+    project.runner("spec.toml --verify --timed 9").code(0).complains(&[
+        "`inputs.idle` has no effect",
+        "`matrix.threads` has no effect",
+        "--timed has no effect",
+    ]);
+
+    let keys = "tolerance.throughput.slower = '{{ share }}'";
+    let project = Project::scripted("matrix.share = [0.1, 5]", &[("a", keys)]);
+    project.runner("plan spec.toml").code(2).complains(&["throughput.slower` must be", "not 5"]);
+}
+
+#[test]
+fn an_optional_model_is_not_excused_for_a_miswritten_source() {
+    for source in ["'hf://typo'", "{ url = 'ftp://nowhere/w' }"] {
+        let keys = format!("optional = true\nfiles.weights = {source}");
+
+        assert_ne!(
+            Project::scripted("", &[("a", ""), ("b", &keys)]).runner("spec.toml").status,
+            Some(0)
+        );
+    }
 }

@@ -21,6 +21,14 @@ def linear(path, change=0.0, **options):
     save(path, text, {"w": weights}, **options)
 
 
+def constant(path, **outputs):
+    """Takes a picture, and gives these arrays."""
+    shapes = ", ".join(f"float{list(value.shape)} {name}" for name, value in outputs.items())
+    nodes = " ".join(f"{name} = Identity({name}_value)" for name in outputs)
+    weights = {f"{name}_value": value.astype("f4") for name, value in outputs.items()}
+    save(path, f"g (float[1, 3, 64, 64] x) => ({shapes}) {{ {nodes} }}", weights)
+
+
 def with_a_map_output(path):
     graph = helper.make_graph(
         [

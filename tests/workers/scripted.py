@@ -37,6 +37,11 @@ if request["action"] == "describe":
 
 if request["action"] == "score":
     rows = options.get("scores")
+    if options.get("scores_given_tokens"):
+        values = [row[token] for row, token in zip(rows, request["tokens"], strict=True)]
+        scores = {"name": "s", "dtype": "float64", "shape": [len(values)], "values": values}
+        send("output", output={"logprobs": scores})
+        sys.exit()
     scores = rows and {"name": "s", "dtype": "float64", "shape": [len(rows), len(rows[0])]}
     send("output", output={"logprobs": scores and {**scores, "values": [*chain(*rows)]}})
     sys.exit()

@@ -32,6 +32,9 @@ parser.add_argument("--template", type=int, default=0, help="further tokens of t
 parser.add_argument("--shift", type=float, default=0, help="taken from each log-probability")
 parser.add_argument("--gap", type=float, default=1.5, help="between the two best tokens")
 parser.add_argument("--turn-at", type=int, help="the step at which it takes the second best")
+parser.add_argument("--prefix-tie", action="store_true", help="a token's own start is near it")
+parser.add_argument("--emoji-at", type=int, help="the step whose text has an emoji's two tokens")
+parser.add_argument("--buffer", action="store_true", help="sends each answer when it is whole")
 parser.add_argument("--turn-under-load", action="store_true")
 parser.add_argument("--loading", type=float, default=0, help="seconds of 503")
 parser.add_argument("--child-mib", type=int, default=0)
@@ -50,7 +53,10 @@ def step(prompt, index, turns):
     if turns:
         best, second = second, best
     logprob = -(draw % 97) / 100 - options.shift
-    return best, logprob, {best: logprob, second: logprob - options.gap}
+    if index == options.emoji_at:
+        best = "\N{GRINNING FACE}"
+    near = {best[:-1]: logprob - 0.01} if options.prefix_tie else {}
+    return best, logprob, {best: logprob, second: logprob - options.gap, **near}
 
 
 def logprobs(steps, is_chat):
@@ -124,9 +130,11 @@ async def complete(writer, body, prompt, fault):
         send(writer, chunk("assistant", "role"))
     async with slots:
         begun = time.monotonic()
-        for first in range(0, 0 if fault == "empty" else count, options.per_chunk):
+        for first in range(0, 0 if fault in ("empty", "mute") else count, options.per_chunk):
             indexes = range(first, min(first + options.per_chunk, count))
             due = begun + (options.ttft + options.tpot * indexes[-1] * (first > 0)) / 1e3
+            if options.buffer:
+                due = begun + (options.ttft + options.tpot * count) / 1e3
             if due > time.monotonic():
                 await asyncio.sleep(due - time.monotonic())
             is_loaded = options.turn_under_load and state["active"] > 1
@@ -135,14 +143,15 @@ async def complete(writer, body, prompt, fault):
             field = "reasoning" if first < options.reasoning else "content"
             more = {"logprobs": logprobs(steps, is_chat)} if body.get("logprobs") else {}
             send(writer, chunk("".join(token for token, _, _ in steps), field, **more))
-            if fault:
+            if fault and fault != "open":
                 await misbehave(writer, fault, chunk)
                 break
-    if fault in (None, "empty"):
-        last = chunk("", finish_reason="length")
+    if fault in (None, "empty", "mute", "open"):
+        last = chunk("", finish_reason="stop" if fault == "mute" else "length")
+        count += options.emoji_at is not None
         usage = {
             "prompt_tokens": prompt_tokens,
-            "completion_tokens": 0 if fault else count,
+            "completion_tokens": 0 if fault == "empty" else count,
             "total_tokens": prompt_tokens + count,
             "prompt_tokens_details": {"cached_tokens": cached},
         }
@@ -150,6 +159,8 @@ async def complete(writer, body, prompt, fault):
         if options.dialect in ("vllm", "ollama"):
             send(writer, {**last, "choices": [], "usage": usage})
     send(writer, "[DONE]")
+    if fault == "open":
+        await asyncio.sleep(600)
     writer.write(b"0\r\n\r\n")
     if options.dialect == "llama":
         # llama-server hangs up unannounced, and the next request may already be on its way.

@@ -15,7 +15,7 @@ use ureq::http::StatusCode;
 
 use super::download::{self, escape};
 use super::request::Refusal;
-use super::{Picked, local};
+use super::{Picked, WrongFile, local};
 use crate::files;
 use crate::spec::Form;
 use crate::text::count;
@@ -141,6 +141,14 @@ impl Snapshot {
             return download::link(&place, &copy, sha256);
         }
         let sha256 = remote.cached_at(&place, self.client.offline)?;
+        if pinned.is_none() && !shared::has_git_id(&place, entry) {
+            let _ = std::fs::remove_file(&place);
+            bail!(WrongFile(format!(
+                "what came for hf://{}/{path} is not the file that the hub lists\n\
+                 help: check any proxy, and run again",
+                self.name
+            )));
+        }
         // Where that cache is on another disk, or cannot be written, the file stays in ours.
         if shares
             && entry.sha256() == Some(&sha256)

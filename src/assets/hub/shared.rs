@@ -62,8 +62,8 @@ impl Shared {
         let mut places = blob.into_iter().chain([self.snapshot(commit).join(&entry.path)]);
         let place = places.find(|place| place.is_file())?;
         let sha256 = files::sha256_of_file(&place).ok()?;
-        let is_intact = entry.sha256().is_none_or(|listed| listed == sha256)
-            && entry.git_id().is_none_or(|listed| git_id(&place).is_ok_and(|id| id == listed));
+        let is_intact =
+            entry.sha256().is_none_or(|listed| listed == sha256) && has_git_id(&place, entry);
         is_intact.then_some((place, sha256))
     }
 
@@ -113,6 +113,11 @@ impl Shared {
     fn snapshot(&self, commit: &str) -> PathBuf {
         self.folder.join("snapshots").join(commit)
     }
+}
+
+/// Whether a file has the entry's id in git, if that is listed.
+pub fn has_git_id(path: &Path, entry: &Entry) -> bool {
+    entry.git_id().is_none_or(|listed| git_id(path).is_ok_and(|id| id == listed))
 }
 
 /// The id that git gives a file. The hub keeps only small files in git itself.

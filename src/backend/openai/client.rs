@@ -97,7 +97,13 @@ impl Client {
             stream::read(&mut body, request.settings).map_err(|fault| self.shown(fault))?;
         if self.keeps_connections.load(Ordering::Relaxed) {
             // Only a connection whose body was read to its end is used again.
-            let _ = io::copy(&mut body.take(BUFFER_BYTES as u64), &mut io::sink());
+            let drained = io::copy(&mut body.take(BUFFER_BYTES as u64), &mut io::sink());
+            let fault = drained.err().map(|cause| to_fault(cause.into()));
+            if let Some(kind @ (FaultKind::Stalled | FaultKind::Endless)) =
+                fault.map(|fault| fault.kind)
+            {
+                return Err(Fault::new(kind, "it stayed open after `[DONE]`"));
+            }
         }
         Ok(completion)
     }

@@ -45,6 +45,19 @@ impl Launched {
         })
     }
 
+    /// Like [`Self::check_alive`], before its first answer. A wrapper such as `env` or `sh` tells
+    /// by its status that it did not find the program.
+    pub fn check_starting(&mut self) -> Result<()> {
+        const NOT_FOUND: i32 = 127;
+        if self.0.try_wait()?.is_some_and(|status| status.code() == Some(NOT_FOUND)) {
+            bail!(Unavailable(format!(
+                "the server's program was not found (exit status: {NOT_FOUND})\n\
+                 help: install it, or check the model's `command`"
+            )));
+        }
+        self.check_alive()
+    }
+
     pub fn check_alive(&mut self) -> Result<()> {
         match self.0.try_wait()? {
             Some(status) => bail!("the server died ({status})"),

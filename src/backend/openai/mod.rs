@@ -212,8 +212,8 @@ fn load(setup: &Setup) -> Result<Loaded> {
 impl OpenAi {
     /// Repeats a request while a server that we started is still loading. `run.timeout` ends the wait.
     fn wait_until<T>(&mut self, request: impl Fn(&Self) -> Result<T, Fault>) -> Result<()> {
-        while self.launched.is_some() {
-            self.check_alive()?;
+        while let Some(launched) = &mut self.launched {
+            launched.check_starting()?;
             match request(self).map_err(|fault| fault.kind) {
                 Err(
                     FaultKind::Refused

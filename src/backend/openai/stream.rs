@@ -114,7 +114,7 @@ impl Stream {
         };
         let tokens = self.usage.map_or(self.chunks, |usage| usage.new);
         // Only a model that ends at once has a token and no text.
-        if tokens == 0 || (self.chunks == 0 && reason != "stop") {
+        if tokens == 0 || (self.chunks == 0 && (reason != "stop" || tokens > 1)) {
             return Err(Fault::new(
                 FaultKind::Empty,
                 format!("it had no text, and its `finish_reason` was \"{reason}\""),

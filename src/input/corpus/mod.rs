@@ -118,10 +118,20 @@ pub fn read(path: &Path, options: Options, warnings: &mut Vec<String>, sink: Sin
 
 /// One entry for each row of a file.
 pub fn read_all(path: &Path, options: Options, warnings: &mut Vec<String>) -> Result<Vec<String>> {
+    read_first(path, options, usize::MAX, warnings)
+}
+
+/// Like [`read_all`], but it stops after `most` rows.
+pub fn read_first(
+    path: &Path,
+    options: Options,
+    most: usize,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<String>> {
     let mut entries = Vec::new();
     read(path, options, warnings, &mut |entry| {
         entries.push(entry.to_owned());
-        Ok(ControlFlow::Continue(()))
+        Ok(if entries.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
     Ok(entries)
 }

@@ -37,19 +37,25 @@ pub fn open_goldens(
         return Err(document.invalid([problem.help(help)]));
     }
     let Some(keys) = spec.golden.as_ref().filter(|_| !options.no_golden) else { return Ok(None) };
-    let key = Key::of(&["golden", "path"]);
-    let path: PathBuf = match &keys.path {
-        Some(path) => {
-            expand(path).map_err(|cause| document.invalid([key.problem(cause.to_string())]))?.into()
-        }
-        None => format!("golden/{}.json", files::file_name(&spec.name)).into(),
-    };
-    let path = document.base(&key).join(path);
+    let path = golden_path(plan)?;
     let may_replace = options.bless && plan.jobs.iter().all(|job| job.chosen);
     let mut goldens =
         Goldens::open(path, keys, plan.task, &options.platform(machine), may_replace)?;
     goldens.rename_cells(|id| plan.paths.in_text(id));
     Ok(Some(goldens))
+}
+
+/// Where the golden outputs are, or would be.
+pub fn golden_path(plan: &Plan) -> Result<PathBuf, Invalid> {
+    let Plan { spec, document, .. } = plan;
+    let key = Key::of(&["golden", "path"]);
+    let path = match spec.golden.as_ref().and_then(|keys| keys.path.as_ref()) {
+        Some(path) => {
+            expand(path).map_err(|cause| document.invalid([key.problem(cause.to_string())]))?
+        }
+        None => format!("golden/{}.json", files::file_name(&spec.name)),
+    };
+    Ok(document.base(&key).join(path))
 }
 
 /// A task's metrics for one process alone.

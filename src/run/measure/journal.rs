@@ -72,7 +72,7 @@ impl Fingerprint {
 }
 
 /// The hashes of a program's file, and of the Python modules beside a script, which it may import.
-fn hash_with_kin(path: &Path) -> Vec<String> {
+pub fn hash_with_kin(path: &Path) -> Vec<String> {
     let mut paths = vec![path.to_owned()];
     if is_python(path) {
         let beside = fs::read_dir(path.with_file_name(".")).into_iter().flatten().flatten();

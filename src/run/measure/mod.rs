@@ -24,6 +24,7 @@ use crate::machine::{Neighbours, Throttling};
 use crate::report::{Warning, warnings};
 pub use cell::CellRun;
 use group::{Group, RoundContext};
+pub use journal::hash_with_kin;
 use journal::{Entry, Fingerprint, Journal};
 use progress::Progress;
 pub use questions::{Questions, ask};

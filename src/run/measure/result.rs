@@ -83,6 +83,10 @@ impl ProcessResult {
         let memory_limit = ready.worker.launch.memory_limit.unwrap_or(u64::MAX);
         exec::check_memory(process.peak_rss_bytes.unwrap_or(0), memory_limit)?;
 
+        if let Some(checkout) = setting.plan.base.as_ref().filter(|_| ready.worker.is_of_base) {
+            checkout.check_imports(&code)?;
+        }
+
         // These go into goldens too, so they cannot wait for the report to be cleaned.
         for version in runtime.versions.values_mut() {
             *version = setting.redactor.text(version);

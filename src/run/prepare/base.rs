@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use super::{Plan, Resolved, Scratch};
+use crate::files;
 use crate::git::Repository;
 use crate::report::{Revision, Warning, warnings};
 use crate::spec::{Invalid, Override, expand};
@@ -19,6 +20,31 @@ pub struct Checkout {
     /// The root of the working tree.
     working_root: PathBuf,
     scratch: Scratch,
+}
+
+impl Checkout {
+    /// The older revision's copy of an absolute path in the working tree, if it has one.
+    pub fn older_copy(&self, path: &Path) -> Option<PathBuf> {
+        let real = path.canonicalize().ok().filter(|_| path.is_absolute())?;
+        let root = self.root.canonicalize().ok()?;
+        let inside = real.strip_prefix(&self.working_root).ok()?;
+        Some(root.join(inside)).filter(|older| !real.starts_with(&root) && older.exists())
+    }
+
+    /// Fails if the older revision's worker ran a file of the working tree that has changed since.
+    pub fn check_imports(&self, code: &[PathBuf]) -> Result<()> {
+        for path in code {
+            let Some(older) = self.older_copy(path) else { continue };
+            if files::sha256_of_file(&older).ok() != files::sha256_of_file(path).ok() {
+                bail!(
+                    "the older revision imported {} from the working tree, where it has changed\n\
+                     help: name its package's folder in PYTHONPATH, which --base redirects",
+                    path.display()
+                );
+            }
+        }
+        Ok(())
+    }
 }
 
 impl Drop for Checkout {

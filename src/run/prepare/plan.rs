@@ -9,6 +9,7 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::base::Checkout;
+use super::redact;
 use crate::backend::{self, Backend, Needs};
 use crate::check::{Rule, limit, parity};
 use crate::plan::{self, Cell, Expansion, PathNames, Shard};
@@ -77,10 +78,12 @@ impl Plan {
         let Expansion { mut cells, idle_excludes } =
             plan::cells(&spec, &document, task.info().default_counts, machine::usable_cores())
                 .map_err(|problems| document.invalid(problems))?;
+        let labels = cells.iter().map(|cell| &cell.label);
+        Spec::check_filled(&document, labels, &schema::SPEC)?;
         let idle_patterns =
             idle_excludes.iter().map(|at| format!("`matrix.exclude.{at}`")).collect();
-        // A path on an axis would otherwise be in every id, and so in reports and goldens.
-        let paths = PathNames::of(&document.root);
+        // A path or a secret on an axis would otherwise be in every id, and so in reports and goldens.
+        let paths = PathNames::of(&document.root, redact::secrets_on_axes(&spec.matrix));
         for cell in &mut cells {
             cell.label = paths.in_label(&cell.label);
         }

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::Plan;
 use crate::plan::PathNames;
 use crate::report::{Cell, Report};
-use crate::spec::expand;
+use crate::spec::{Matrix, expand};
 
 const HIDDEN: &str = "<hidden>";
 
@@ -40,9 +40,10 @@ impl<'a> Redactor<'a> {
             let folder = folder.filter(|folder| folder.parent().is_some())?;
             Some((format!("{}/", folder.display()), format!("{short}/")))
         });
+        let secrets = secrets(plan).into_iter().chain(secrets_on_axes(&plan.spec.matrix));
         Self {
             paths: &plan.paths,
-            secrets: longest_first(secrets(plan)),
+            secrets: longest_first(secrets),
             folders: longest_first(folders),
         }
     }
@@ -86,8 +87,11 @@ impl<'a> Redactor<'a> {
             Value::String(text) => *text = self.written(text),
             Value::Array(list) => list.iter_mut().for_each(|item| self.clean(item)),
             Value::Object(table) => {
-                for (_, item) in table.iter_mut().filter(|(name, _)| *name != "prompt") {
-                    self.clean(item);
+                for (name, item) in table {
+                    // A prompt is shown as the model got it, whatever looks like a path in it.
+                    if !(name == "prompt" && item.is_string()) {
+                        self.clean(item);
+                    }
                 }
             }
             _ => {}
@@ -96,7 +100,7 @@ impl<'a> Redactor<'a> {
 
     /// Cleans what the spec says. That must read the same on every machine, whatever the folders.
     fn written(&self, text: &str) -> String {
-        let named = if text.starts_with('/') { self.paths.in_text(text) } else { text.into() };
+        let named = self.paths.name_of(text);
         hide_locations(&replace_all(&named, &self.secrets))
     }
 }
@@ -127,9 +131,11 @@ fn secrets(plan: &Plan) -> Vec<(String, String)> {
         hidden.extend(key.map(|key| key.trim().to_owned()));
         let words =
             job.needs.command.iter().chain(server.into_iter().flat_map(|server| &server.words));
-        for word in words.filter(|word| word.contains("${")) {
+        let sources = job.needs.wants.iter().chain(&job.sources).map(|want| want.source.written());
+        let addresses = sources.filter(|source| source.contains("://"));
+        for word in words.map(String::as_str).chain(addresses).filter(|word| word.contains("${")) {
             // The variables' own values are hidden too, since a worker may print one alone.
-            for written in [word.as_str()].into_iter().chain(variables(word)) {
+            for written in [word].into_iter().chain(variables(word)) {
                 let value = expand(written).ok().filter(|value| !written.contains(value));
                 secrets.extend(value.map(|value| (value, written.to_owned())));
             }
@@ -157,24 +163,51 @@ fn named_secrets(value: &Value, found: &mut Vec<String>) {
             table.values().for_each(|item| named_secrets(item, found));
         }
         Value::Array(list) => {
-            let words = list.iter().filter_map(Value::as_str);
-            named.extend(words.clone().filter_map(|word| word.split_once('=')));
-            named.extend(
-                words.tuple_windows().filter(|(flag, _): &(&str, &str)| flag.starts_with('-')),
-            );
+            let whole = list.iter().filter_map(Value::as_str).collect_vec();
+            // One word may be a whole command line, as after `sh -c`.
+            let split = whole.iter().flat_map(|word| word.split_whitespace());
+            let split = split.map(|word| word.trim_matches(['"', '\''])).collect_vec();
+            for words in [whole, split] {
+                named.extend(words.iter().filter_map(|word| word.split_once('=')));
+                let pairs = words.into_iter().tuple_windows();
+                named.extend(pairs.filter(|(flag, _): &(&str, &str)| flag.starts_with('-')));
+            }
             list.iter().for_each(|item| named_secrets(item, found));
         }
         _ => {}
     }
-    // A special token, such as `<eos>`, a variable's name and another flag are no secrets.
-    named.retain(|(name, text)| is_secret_name(name) && !text.starts_with(['<', '[', '$', '-']));
+    named.retain(|(name, text)| is_secret(name, text));
     found.extend(named.into_iter().map(|(_, text)| text.to_owned()));
+}
+
+/// The values of the matrix's axes that are secrets or hold one, each with what may be shown of it.
+pub fn secrets_on_axes(matrix: &Matrix) -> Vec<(String, String)> {
+    let mut found = Vec::new();
+    for (name, axis) in &matrix.axes {
+        for text in axis.0.iter().filter_map(Value::as_str) {
+            let is_address = text.starts_with("http://") || text.starts_with("https://");
+            if is_address && hide_locations(text) != text {
+                found.push((text.into(), hide_locations(text)));
+            } else if is_secret(name, text) && text.len() >= SHORTEST_SECRET {
+                found.push((text.into(), HIDDEN.into()));
+            }
+        }
+    }
+    found
+}
+
+/// A special token, such as `<eos>`, a placeholder, a variable and another flag are no secrets.
+fn is_secret(name: &str, text: &str) -> bool {
+    let is_harmless = ["<", "[", "{{", "${", "-"].iter().any(|start| text.starts_with(start));
+    is_secret_name(name) && !is_harmless
 }
 
 fn is_secret_name(name: &str) -> bool {
     static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        let words = "api_?key|key|token|secret|password|passwd|credentials?|auth|authorization";
-        Regex::new(&format!("(?i)(^|[-_.])({words})$")).expect("the pattern is valid")
+        // The first words are telling by themselves, and the others also end "monkey" and "oauth".
+        let anywhere = "api_?key|secret|password|passwd|credentials?|authorization";
+        let pattern = format!("((?i:{anywhere}|(^|[-_.])(key|token|auth))|[a-z](Key|Token|Auth))$");
+        Regex::new(&pattern).expect("the pattern is valid")
     });
     SECRET.is_match(name)
 }

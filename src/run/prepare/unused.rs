@@ -2,13 +2,15 @@
 //!
 //! Which tolerance keys a check reads comes from the task's own type, and not from a list here.
 
+use std::num::NonZeroUsize;
+
 use indexmap::IndexMap;
 use itertools::Itertools;
 use schemars::SchemaGenerator;
 use serde_json::Value;
 
 use super::Plan;
-use crate::spec::{Key, ToleranceKeys, Update};
+use crate::spec::{Key, Threads, ToleranceKeys, Update};
 
 /// The checks that read one tolerance table.
 #[derive(Clone, Copy)]
@@ -25,8 +27,28 @@ impl Plan {
         let patterns =
             self.idle_patterns.iter().map(|pattern| format!("{pattern} matches no cell"));
         let keys = self.unused_tolerances().into_iter().chain(self.unused_settings());
+        let keys = keys.chain(self.unused_inputs()).chain(self.unused_threads());
         let keys = keys.unique().map(|(key, reason)| format!("`{key}` has no effect: {reason}"));
         patterns.chain(keys).collect()
+    }
+
+    fn unused_inputs(&self) -> Vec<(Key, String)> {
+        let is_listed = |input: &str| {
+            let mut lists = self.spec.models.values().map(|model| model.get("inputs")?.as_array());
+            lists.any(|list| list.is_none_or(|names| names.iter().any(|name| name == input)))
+        };
+        let unlisted = self.spec.inputs.keys().filter(|input| !is_listed(input));
+        let reason = "no model has it among its `inputs`";
+        unlisted.map(|input| (Key::of(&["inputs", input]), reason.into())).collect()
+    }
+
+    fn unused_threads(&self) -> Option<(Key, String)> {
+        let Some(Threads::Counts(counts)) = &self.spec.matrix.threads else { return None };
+        let labels = self.labels();
+        let is_run = |count: &NonZeroUsize| labels.iter().any(|one| one.threads() == count.get());
+        let is_unused = labels.iter().all(|label| label.pinned) && !counts.iter().all(is_run);
+        let reason = "every model sets its own `threads`";
+        is_unused.then(|| (Key::of(&["matrix", "threads"]), reason.into()))
     }
 
     fn unused_tolerances(&self) -> Vec<(Key, String)> {

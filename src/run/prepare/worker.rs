@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, anyhow};
 
 use super::resolve::Files;
-use super::{Job, Scratch, Setting};
+use super::{Job, Setting};
 use crate::exec::{Affinity, Ending, Failure, Launch, Member, OnEvent, Round, RoundEvent};
 use crate::protocol::{self, Action, Reply, Request};
 use crate::spec::{Pin, Table, expand};
@@ -26,17 +26,21 @@ pub struct Worker {
     crash_help: Option<&'static str>,
     /// The size of its model's files.
     pub model_bytes: u64,
+    /// A server's client has a thread for each caller.
+    has_one_thread: bool,
+    /// Whether it is of the older revision, under `--base`.
+    pub is_of_base: bool,
 }
 
 impl Worker {
     pub fn new(job: &Job, files: &Files, input: Table, setting: &Setting) -> Result<Self> {
-        let Setting { plan, scratch, .. } = setting;
+        let plan = setting.plan;
         let Job { cell, needs, .. } = job;
         let threads = cell.label.threads();
         let folder = std::path::absolute(job.document.folder())?;
         let launch = Launch {
             command: command(&needs.command, &folder)?,
-            env: environment(job, scratch, setting.options.offline)?,
+            env: environment(job, setting)?,
             folder,
             affinity: match &cell.run.pin {
                 Pin::PerThread(pinned) => pinned.then_some(Affinity::Count(threads)),
@@ -62,7 +66,14 @@ impl Worker {
         let model_assets = files.model.iter().filter(|(name, _)| !is_runtime(name));
         let model_files = model_assets.flat_map(|(_, asset)| &asset.files);
         let model_bytes = model_files.map(|file| file.size).sum();
-        Ok(Self { launch, setup, crash_help: needs.crash_help, model_bytes })
+        Ok(Self {
+            launch,
+            setup,
+            crash_help: needs.crash_help,
+            model_bytes,
+            has_one_thread: threads == 1 && needs.server.is_none(),
+            is_of_base: cell.label.base_of.is_some(),
+        })
     }
 
     /// One of its processes, as a member of a round.
@@ -71,6 +82,7 @@ impl Worker {
             launch: self.launch.clone(),
             request: Request { protocol: protocol::VERSION, action, setup: self.setup.clone() },
             expected_bytes: self.model_bytes,
+            has_one_thread: self.has_one_thread,
         }
     }
 
@@ -126,13 +138,13 @@ fn command(words: &[String], folder: &Path) -> Result<Vec<String>> {
 }
 
 /// What the worker gets over our own environment. Later entries win.
-fn environment(job: &Job, scratch: &Scratch, offline: bool) -> Result<Vec<(String, String)>> {
+fn environment(job: &Job, setting: &Setting) -> Result<Vec<(String, String)>> {
     let threads = job.cell.label.threads().to_string();
     let mut env: Vec<(String, String)> =
         THREAD_VARIABLES.map(|name| (name.into(), threads.clone())).into();
     // A shell that turned this off would make every thread count use one core.
     env.push(("TOKENIZERS_PARALLELISM".into(), "true".into()));
-    env.extend(offline.then(|| ("HF_HUB_OFFLINE".into(), "1".into())));
+    env.extend(setting.options.offline.then(|| ("HF_HUB_OFFLINE".into(), "1".into())));
     for (name, value) in &job.cell.model.env {
         env.push((name.clone(), expand(&value.0)?));
     }
@@ -142,10 +154,15 @@ fn environment(job: &Job, scratch: &Scratch, offline: bool) -> Result<Vec<(Strin
     // Tells the Python helper that stdout is the protocol's.
     env.push(("RUNNER_WORKER".into(), "1".into()));
     let own = env.iter().rfind(|(name, _)| name == "PYTHONPATH").map(|(_, path)| path.clone());
-    let mut path = scratch.python().display().to_string();
-    if let Some(rest) = own.or(std::env::var("PYTHONPATH").ok()).filter(|rest| !rest.is_empty()) {
-        path += &format!(":{rest}");
+    let inherited = own.or(std::env::var("PYTHONPATH").ok()).filter(|path| !path.is_empty());
+    let checkout = setting.plan.base.as_ref().filter(|_| job.cell.label.base_of.is_some());
+    let mut folders = vec![setting.scratch.python().display().to_string()];
+    for folder in inherited.iter().flat_map(|path| path.split(':')) {
+        // The older revision imports its own copy of a folder of the working tree.
+        let older = checkout.and_then(|checkout| checkout.older_copy(Path::new(folder)));
+        folders.extend(older.map(|older| older.display().to_string()));
+        folders.push(folder.into());
     }
-    env.push(("PYTHONPATH".into(), path));
+    env.push(("PYTHONPATH".into(), folders.join(":")));
     Ok(env)
 }

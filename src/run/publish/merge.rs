@@ -64,6 +64,13 @@ fn check_alike(parts: &[Saved]) -> Result<()> {
                 first_path.display()
             );
         }
+        if let Some(name) = changed_file(report, first) {
+            bail!(
+                "{name} was not the same for {} and for {}\nhelp: run every part again",
+                first_path.display(),
+                path.display()
+            );
+        }
         if report.is_interrupted() {
             bail!("{} is of an interrupted run\nhelp: finish it with --resume", path.display());
         }
@@ -76,9 +83,18 @@ fn flags(report: &Report) -> &[String] {
 }
 
 fn commits(report: &Report) -> Option<String> {
-    let Revision { commit, base, .. } = report.revision.as_ref()?;
+    let Revision { commit, base, clean } = report.revision.as_ref()?;
+    let changes = if *clean { "" } else { " with changes" };
     let against = base.iter().map(|base| format!(" against {base:.7}")).join("");
-    Some(format!("{commit:.7}{against}"))
+    Some(format!("{commit:.7}{changes}{against}"))
+}
+
+/// A script or golden that both parts had, with other contents.
+fn changed_file<'a>(report: &'a Report, other: &Report) -> Option<&'a String> {
+    let others = &other.part.as_ref()?.hashes;
+    let mut hashes = report.part.as_ref()?.hashes.iter();
+    let changed = hashes.find(|(name, own)| others.get(*name).is_some_and(|other| other != *own));
+    changed.map(|(name, _)| name)
 }
 
 /// A report has no whole outputs, so a parity whose cells ran apart cannot be made up for.

@@ -8,9 +8,11 @@ mod save;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::measure::{CellRun, Measurements};
+use super::judge::golden_path;
+use super::measure::{CellRun, Measurements, hash_with_kin};
 use super::prepare::{Plan, Setting};
 use crate::backend::Loader;
 use crate::exec::signals;
@@ -18,7 +20,7 @@ use crate::report::{
     CheckKind, Comparison, Finding, NamedOutput, Part, Report, Rules, Warning, difference, speedup,
     warnings,
 };
-use crate::spec::Bands;
+use crate::spec::{Bands, expand};
 use crate::{check, files};
 pub use merge::merge;
 pub use read::{parse_report, read_report};
@@ -95,7 +97,33 @@ fn part(setting: &Setting) -> Option<Part> {
         interrupted,
         strict: setting.options.strict,
         flags: setting.options.flags_that_choose_checks(),
+        hashes: hashes(setting),
     })
+}
+
+/// These are of every cell, chosen or not, so that all parts of one run have the same.
+fn hashes(setting: &Setting) -> IndexMap<String, String> {
+    let plan = setting.plan;
+    let mut hashes = IndexMap::new();
+    let commands = plan.jobs.iter().map(|job| &job.needs.command);
+    // An interpreter may differ from node to node.
+    let words = commands.flat_map(|command| {
+        let has_interpreter = command.len() > 1 && !command[0].starts_with('.');
+        &command[usize::from(has_interpreter)..]
+    });
+    for word in words.unique() {
+        let Ok(path) = expand(word) else { continue };
+        let with_kin = hash_with_kin(&plan.document.folder().join(path)).concat();
+        if !with_kin.is_empty() {
+            hashes.insert(setting.redactor.text(word), files::sha256(with_kin.as_bytes()));
+        }
+    }
+    let is_gated = plan.spec.golden.is_some() && !setting.options.bless;
+    let golden = golden_path(plan).ok().filter(|_| is_gated);
+    if let Some(sha256) = golden.and_then(|path| files::sha256_of_file(&path).ok()) {
+        hashes.insert("the golden file".into(), sha256);
+    }
+    hashes
 }
 
 fn add_warnings(setting: &Setting, cells: &[CellRun], report: &mut Report) {

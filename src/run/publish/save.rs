@@ -10,10 +10,13 @@ use serde::Deserialize;
 use crate::check::speed::Band;
 use crate::files::{self, Staged};
 use crate::render::{Format, Renderer, Template};
-use crate::report::{MeasuredCell, Report, difference, speedup};
+use crate::report::{MeasuredCell, Report, Verdict, difference, speedup};
 use crate::spec::{Bands, Invalid, Update};
 use crate::value::{Metric, MetricKind};
 use crate::{console, task};
+
+/// A machine takes these for the latest run's result, and nobody commits them.
+const THROWAWAY: [Format; 2] = [Format::Junit, Format::Comment];
 
 pub struct Saver {
     pub out: PathBuf,
@@ -24,20 +27,20 @@ pub struct Saver {
 impl Saver {
     /// The name of a report's files, without their endings.
     pub fn stem(&self, report: &Report) -> String {
-        let name = files::file_name(&report.rules.files.name(&report.name, &report.platform));
-        match (report.part.as_ref().and_then(|part| part.shard), report.complete, report.verify) {
-            (Some([index, count]), ..) => {
-                let name = shard_stem(&name, [index, count]);
-                if report.is_interrupted() && self.path(&name, Format::Json).exists() {
-                    format!("{name}.partial")
-                } else {
-                    name
-                }
+        let name = whole_stem(report);
+        let stem = match report.part.as_ref().and_then(|part| part.shard) {
+            Some(shard) => {
+                let stem = shard_stem(&name, shard);
+                let is_lesser = report.is_interrupted() && self.path(&stem, Format::Json).exists();
+                if is_lesser { format!("{stem}.partial") } else { stem }
             }
-            (_, false, _) if self.holds_whole_run(&name, true) => format!("{name}.partial"),
-            (_, true, true) if self.holds_whole_run(&name, false) => format!("{name}.verify"),
-            _ => name,
-        }
+            None if !report.complete && self.kind(&name).is_some_and(|kind| kind.complete) => {
+                format!("{name}.partial")
+            }
+            None => name,
+        };
+        let would_lose_timings = report.verify && self.kind(&stem).is_some_and(|kind| !kind.verify);
+        if would_lose_timings { format!("{stem}.verify") } else { stem }
     }
 
     /// For `update = "on-change"`: whether the files that are there already tell the same story.
@@ -81,6 +84,10 @@ impl Saver {
         for (path, _) in &rendered {
             console::say(&format!("wrote {}", path.display()));
         }
+        // A lesser run has a name of its own, and CI would still read the whole run's "pass".
+        if report.verdict == Verdict::Fail && stem != whole_stem(report) {
+            self.remove(&whole_stem(report), &THROWAWAY);
+        }
         faults.into_iter().try_for_each(|fault| fault.map(drop))
     }
 
@@ -105,10 +112,44 @@ impl Saver {
         let name = files::file_name(name);
         let (stem, formats) = match shard {
             Some(shard) => (shard_stem(&name, shard), Format::value_variants()),
-            None => (name, &[Format::Junit, Format::Comment][..]),
+            None => (name, &THROWAWAY[..]),
         };
-        for &format in formats.iter().filter(|&&format| self.holds_report(&stem, format)) {
-            let _ = fs::remove_file(self.path(&stem, format));
+        self.remove(&stem, formats);
+    }
+
+    /// Fails if a report that was saved elsewhere would replace another run's under this name.
+    pub fn check_is_same_run(&self, report: &Report, stem: &str) -> Result<(), Invalid> {
+        let path = self.path(stem, Format::Json);
+        let as_json = |report: &Report| serde_json::to_value(report).ok();
+        if super::read_report(&path).is_ok_and(|kept| as_json(&kept) != as_json(report)) {
+            return Err(Invalid::new(format!(
+                "{} is of another run, and would be replaced\n\
+                 help: choose another folder with --out",
+                path.display()
+            )));
+        }
+        Ok(())
+    }
+
+    /// Fails if a template's file would replace the spec.
+    pub fn check_spares(&self, spec: &Path, stem: &str) -> Result<(), Invalid> {
+        let spec = spec.canonicalize().ok();
+        for template in &self.templates {
+            let path = self.out.join(format!("{stem}.{}", template.ending()));
+            if spec.is_some() && path.canonicalize().ok() == spec {
+                return Err(Invalid::new(format!(
+                    "{} is the spec, and a template would replace it\n\
+                     help: choose another folder with --out",
+                    path.display()
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn remove(&self, stem: &str, formats: &[Format]) {
+        for &format in formats.iter().filter(|&&format| self.holds_report(stem, format)) {
+            let _ = fs::remove_file(self.path(stem, format));
         }
     }
 
@@ -123,20 +164,26 @@ impl Saver {
         self.out.join(format!("{stem}.{}", format.ending()))
     }
 
-    /// Whether a report of this name is there, and is not known to be a lesser one.
-    fn holds_whole_run(&self, name: &str, verify_counts: bool) -> bool {
-        #[derive(Deserialize)]
-        struct Kind {
-            complete: bool,
-            #[serde(default)]
-            verify: bool,
-        }
-        let read = |path: &Path| serde_json::from_slice::<Kind>(&fs::read(path).ok()?).ok();
-        match read(&self.path(name, Format::Json)) {
-            Some(kind) => kind.complete && (verify_counts || !kind.verify),
-            None => Format::value_variants().iter().any(|&format| self.path(name, format).exists()),
-        }
+    /// What kind of run the report of this name is of, if one is there to keep.
+    fn kind(&self, stem: &str) -> Option<Kind> {
+        let read = |path: &Path| serde_json::from_slice(&fs::read(path).ok()?).ok();
+        read(&self.path(stem, Format::Json)).or_else(|| {
+            let mut kept = Format::value_variants().iter().filter(|one| !THROWAWAY.contains(one));
+            let is_there = kept.any(|&format| self.path(stem, format).exists());
+            is_there.then_some(Kind { complete: true, verify: false })
+        })
     }
+}
+
+#[derive(Deserialize)]
+struct Kind {
+    complete: bool,
+    #[serde(default)]
+    verify: bool,
+}
+
+fn whole_stem(report: &Report) -> String {
+    files::file_name(&report.rules.files.name(&report.name, &report.platform))
 }
 
 fn shard_stem(name: &str, [index, count]: [usize; 2]) -> String {

@@ -63,6 +63,12 @@ impl Rules<'_> {
             );
             return Err(Finding::fail(message).values(references, candidates).into());
         }
+        let mut tensors = sides[0].iter().flat_map(|item| &item.tensors);
+        if tensors.all(|tensor| tensor.shape.contains(&0)) {
+            return Err(
+                Finding::fail("every output is empty, so there was nothing to compare").into()
+            );
+        }
         let box_rule =
             self.box_rule(sides.iter().flat_map(|items| items.iter())).map_err(Finding::fail)?;
         let mut items = references
@@ -166,10 +172,6 @@ impl Rules<'_> {
             Ok(pairing) => pairing,
             Err(message) => return Comparison::fatal(Finding::fail(message)),
         };
-        if pairs.iter().flatten().all(|tensor| tensor.shape.contains(&0)) {
-            let message = "every output is empty, so there was nothing to compare";
-            return Comparison::fatal(Finding::fail(message));
-        }
         let mut parts = Vec::new();
         for [reference, candidate] in pairs {
             let mut part = self
@@ -248,6 +250,7 @@ mod tests {
             shape: vec![length],
             sha256: blobs.put(&vec![1; length]).unwrap(),
             quantization: None,
+            pooled: false,
         });
         Inference { tensors: tensors.collect(), ..Inference::default() }
     }

@@ -96,7 +96,8 @@ impl Feed {
 
     fn files(&mut self, keys: &InputKeys, context: &mut Preparation) -> Result<Origin> {
         let slots = slots::assign(keys, &self.inputs, context.sources)?;
-        let items = slots::item_files(&slots)?.clone();
+        let in_order = (0..slots.len()).sorted_by_key(|&at| self.place_in_reference(at));
+        let items = slots::item_files(in_order.map(|at| &slots[at]))?.clone();
         let fed = || self.inputs.iter().zip(&slots);
         let pictured = fed().find(|(_, slot)| matches!(slot, Slot::Picture(_)));
         let pictured = pictured.map(|(info, _)| info).filter(|_| self.is_declared);
@@ -191,6 +192,13 @@ impl Feed {
         Ok(Built { tensors, facts })
     }
 
+    /// A converter may reorder the inputs, so whatever goes by their order takes the reference's.
+    fn place_in_reference(&self, position: usize) -> usize {
+        let partner = self.inputs[position].partner.as_ref();
+        let mut references = self.reference.iter().flat_map(|(inputs, _)| inputs);
+        references.position(|input| Some(&input.name) == partner).unwrap_or(position)
+    }
+
     /// Streams go by the order of names, the reference's where there is one, so that models which
     /// order or name their inputs differently get the same values.
     fn stream(&self, position: usize) -> usize {
@@ -231,7 +239,7 @@ impl Feed {
         let archived = npy::archived_names(path)?;
         let info = &self.inputs[position];
         // This is what NumPy calls an array that was saved with no name.
-        let unnamed = format!("arr_{position}");
+        let unnamed = format!("arr_{}", self.place_in_reference(position));
         let only = archived.first().filter(|_| archived.len() == 1 && is_its_own);
         let mut names = info.names().chain([unnamed.as_str()]);
         let named = names.find_map(|name| archived.iter().find(|archived| *archived == name));

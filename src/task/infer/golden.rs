@@ -134,7 +134,7 @@ fn restore_all(
     for tensor in stored {
         let sha256 = blobs.put(tensor.read(attachments).context(tensor.name.clone())?.bytes())?;
         let StoredTensor { name, dtype, shape, quantization, .. } = tensor;
-        digests.push(TensorDigest { name, dtype, shape, sha256, quantization });
+        digests.push(TensorDigest { name, dtype, shape, sha256, quantization, pooled: false });
     }
     Ok(digests)
 }

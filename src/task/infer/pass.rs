@@ -45,8 +45,9 @@ fn run_all(passes: &mut [Result<Pass>], workers: &dyn Workers) -> Result<()> {
     let Some(total) = streams.iter().map(|stream| stream.items.feed.count()).max() else {
         return Ok(());
     };
-    let bytes: usize = streams.iter().map(|stream| stream.items.item_bytes).sum();
-    let step = (CHUNK_BYTES / bytes.max(1)).clamp(1, MOST_IN_A_CHUNK);
+    let input_bytes: usize = streams.iter().map(|stream| stream.items.item_bytes).sum();
+    let output_bytes = passes.iter().flatten().map(|pass| pass.output_bytes).max().unwrap_or(0);
+    let step = (CHUNK_BYTES / (input_bytes + output_bytes).max(1)).clamp(1, MOST_IN_A_CHUNK);
     let builders = chunks::builders()?;
     let build = |range: Range<usize>, folder: &Path| {
         let is_left = |items: &Items, index| !items.is_sampled(index);
@@ -101,6 +102,8 @@ struct Pass<'a> {
     /// Its distinct outputs on the sample.
     timed: &'a [Output],
     has_numbers: bool,
+    /// The size of its outputs on the first item.
+    output_bytes: usize,
     /// Its outputs on the other items, each with its index.
     others: Vec<(usize, Item)>,
     warnings: Vec<String>,
@@ -109,12 +112,15 @@ struct Pass<'a> {
 impl<'a> Pass<'a> {
     fn new(number: usize, subject: &Subject<'a>, workers: &'a dyn Workers) -> Result<Self> {
         let items = subject.dataset.get()?;
+        let tensors = &subject.outputs[0].get::<Inference>()?.tensors;
+        let sizes = tensors.iter().map(|tensor| tensor.dtype.bytes_for(&tensor.shape));
         Ok(Self {
             number,
             stream: Stream { items, is_batched: false },
             reader: Reader::new(items, subject.sources, workers.blobs())?,
             timed: subject.outputs,
-            has_numbers: !subject.outputs[0].get::<Inference>()?.tensors.is_empty(),
+            has_numbers: !tensors.is_empty(),
+            output_bytes: sizes.sum::<Result<_>>()?,
             others: Vec::new(),
             warnings: Vec::new(),
         })

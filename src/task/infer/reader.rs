@@ -75,12 +75,13 @@ impl<'a> Reader<'a> {
         warnings: &mut Vec<String>,
     ) -> Result<Item> {
         let settings = &self.items.feed.settings;
+        let ranks = outputs.iter().map(|output| output.tensor.shape().len()).collect_vec();
         if let Some(lengths) = facts.lengths {
             let trim = |output| pooling::without_padding(output, lengths, settings.pooling);
             outputs = outputs.into_iter().map(trim).try_collect()?;
         }
         let mut item = Item { name: self.items.feed.name(index).into(), ..Item::default() };
-        for OutputTensor { name, tensor, quantization } in &outputs {
+        for (OutputTensor { name, tensor, quantization }, rank) in outputs.iter().zip(ranks) {
             if tensor.dtype().integer_range().is_none() && tensor.values().any(f64::is_nan) {
                 warnings.push(format!("output `{name}` holds NaN"));
             }
@@ -90,6 +91,7 @@ impl<'a> Reader<'a> {
                 shape: tensor.shape().into(),
                 sha256: self.blobs.put(tensor.bytes())?,
                 quantization: *quantization,
+                pooled: tensor.shape().len() < rank,
             });
         }
         let decoder = detection::Decoder {

@@ -1,5 +1,7 @@
 //! The source `text`: sentences in, and ids, masks and type ids out. Start at [`Sentences`].
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
@@ -181,6 +183,10 @@ fn read_rows(
     let mut rows = Vec::new();
     let mut seen = 0;
     for file in files {
+        let room = most - rows.len();
+        if room == 0 {
+            break;
+        }
         if (columns.len() > 1 || truth.is_some())
             && corpus::Kind::of(&file.path) == corpus::Kind::Text
         {
@@ -189,13 +195,17 @@ fn read_rows(
                 file.path.display()
             );
         }
-        let mut read = |column: &str, takes_numbers: bool| {
-            let quoting = settings.quoting.unwrap_or(true);
-            let options = corpus::Options { quoting, takes_numbers, ..corpus::Options::of(column) };
-            corpus::read_all(&file.path, options, &mut context.warnings)
+        let options = |column| corpus::Options {
+            quoting: settings.quoting.unwrap_or(true),
+            ..corpus::Options::of(column)
         };
-        let texts: Vec<_> = columns.iter().map(|column| read(column, false)).try_collect()?;
-        let answers = truth.map(|column| read(column, true).context("`truth`")).transpose()?;
+        let of_texts = columns.iter().map(|column| options(column)).collect_vec();
+        let texts = read_columns(&file.path, &of_texts, room, &mut context.warnings)?;
+        let answers = truth.map(|column| {
+            let options = corpus::Options { takes_numbers: true, ..options(column) };
+            corpus::read_first(&file.path, options, texts[0].len(), &mut context.warnings)
+        });
+        let answers = answers.transpose().context("`truth`")?;
         for at in 0..texts[0].len() {
             if rows.len() == most {
                 break;
@@ -217,4 +227,27 @@ fn read_rows(
         context.warnings.push(format!("{empty} with no text had to be left out"));
     }
     Ok(rows)
+}
+
+/// The start of each column, far enough to have `wanted` rows with text in all, or to the end.
+fn read_columns(
+    path: &Path,
+    columns: &[corpus::Options],
+    wanted: usize,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Vec<String>>> {
+    let mut length = wanted;
+    loop {
+        let mut of_this_try = Vec::new();
+        let read = |&column| corpus::read_first(path, column, length, &mut of_this_try);
+        let texts: Vec<Vec<String>> = columns.iter().map(read).try_collect()?;
+        let has_text = |&row: &usize| {
+            texts.iter().all(|column| column.get(row).is_some_and(|text| !text.trim().is_empty()))
+        };
+        if texts[0].len() < length || (0..length).filter(has_text).count() >= wanted {
+            warnings.extend(of_this_try);
+            return Ok(texts);
+        }
+        length = length.saturating_mul(2);
+    }
 }

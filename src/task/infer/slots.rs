@@ -89,8 +89,8 @@ fn could_take_a_picture(info: &TensorInfo) -> bool {
 }
 
 /// The files that stand for the items. Folders and globs pair their files in sorted order.
-pub fn item_files(slots: &[Slot]) -> Result<&Found> {
-    let sources = slots.iter().sorted_by_key(|slot| !matches!(slot, Slot::Picture(_)));
+pub fn item_files<'a>(slots: impl Iterator<Item = &'a Slot>) -> Result<&'a Found> {
+    let sources = slots.sorted_by_key(|slot| !matches!(slot, Slot::Picture(_)));
     let sources = sources.filter_map(Slot::source).collect_vec();
     let mut many = sources.iter().copied().filter(|source| source.many);
     let Some(first) = many.next() else { return Ok(sources[0]) };

@@ -116,7 +116,9 @@ impl Task for SpeechTokens {
 
     /// Counts only the audio that got tokens, so that dropping the tail is no speed-up.
     fn rates(output: &Tokens, timing: Timing) -> Vec<(Metric, f64)> {
-        let seconds = output.kept_frames as f64 / mel::FRAMES_PER_SECOND as f64;
+        let covered = Variant::ALL.map(|variant| output.tokens.len() * variant.frames_per_token());
+        let frames = covered.into_iter().fold(0, usize::max).min(output.kept_frames);
+        let seconds = frames as f64 / mel::FRAMES_PER_SECOND as f64;
         vec![(AUDIO_PER_S, seconds / timing.call)]
     }
 

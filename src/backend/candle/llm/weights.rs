@@ -259,6 +259,10 @@ impl<'a> Reader<'a> {
                 self.unquantised.entry(raw.columns).or_default().push(module.into());
             }
         }
+        // These weights lie on their kind's steps, so rounding to it again would undo the adapter.
+        if update.is_some() && stored_kind.is_quantised() && kind == stored_kind {
+            kind = Kind::F16;
+        }
         if stored_kind.is_quantised() && kind != stored_kind {
             self.converted.insert(format!("from {stored_kind:?} to {kind:?}"));
         }

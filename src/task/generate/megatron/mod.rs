@@ -16,6 +16,9 @@ pub use config::gated_fields;
 pub use results::Results;
 use results::{Figure, Request};
 
+/// The keys of `tolerance` that a comparison reads.
+pub const TOLERANCES: [&str; 3] = ["logprobs", "throughput", "memory"];
+
 const THROUGHPUT: &str = "throughput";
 const MEMORY: &str = "mem-max-allocated-bytes";
 const PREFILL_COUNT: &str = "lifetime_prefill_token_count";

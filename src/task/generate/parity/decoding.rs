@@ -4,6 +4,7 @@
 //! candidate really generated.
 
 use anyhow::{Result, bail};
+use itertools::Itertools;
 
 use super::ask_scores;
 use crate::check::parity::Pair;
@@ -18,13 +19,15 @@ const ROUNDING: f64 = 0.5;
 
 /// Fails with what is wrong in one of the candidate's outputs.
 pub fn check(pair: &Pair<Generation>, candidate: &Generation) -> Result<()> {
-    let mut forked = Vec::new();
-    for (reference, answer) in pair.reference.outputs[0].all().zip(candidate.all()) {
-        let [expected, actual] = [reference, answer].map(|side| &side.generated_tokens);
+    let references = pair.reference.outputs[0].all().collect_vec();
+    let mut forks = Vec::new();
+    for (index, (reference, answer)) in references.iter().zip(candidate.all()).enumerate() {
+        let [expected, actual] = [*reference, answer].map(|side| &side.generated_tokens);
         if actual == expected {
             check_text(&reference.generated_text, &answer.generated_text)?;
-        } else if actual.iter().zip(expected).any(|(one, other)| one != other) {
-            forked.push(answer);
+        } else if let Some(step) = actual.iter().zip(expected).position(|(one, other)| one != other)
+        {
+            forks.push(Fork { index, step, answer });
         } else {
             bail!(
                 "it stopped after {} tokens, and the reference after {}",
@@ -33,11 +36,43 @@ pub fn check(pair: &Pair<Generation>, candidate: &Generation) -> Result<()> {
             );
         }
     }
-    let scores = ask_scores(pair, &pair.candidate, &forked)?.unwrap_or_default();
-    for (answer, scores) in forked.into_iter().zip(scores) {
-        check_against_scores(answer, &scores.read()?)?;
+    let answers = forks.iter().map(|fork| fork.answer).collect_vec();
+    let Some(own_scores) = ask_scores(pair, &pair.candidate, &answers)? else { return Ok(()) };
+    // Parity has asked this already, so no worker is started for it.
+    let scores_of_references = ask_scores(pair, &pair.candidate, &references)?.unwrap_or_default();
+    for (fork, own_scores) in forks.iter().zip(own_scores) {
+        let own_scores = own_scores.read()?;
+        check_against_scores(fork.answer, &own_scores)?;
+        if let Some(scores) = scores_of_references.get(fork.index) {
+            let of_reference =
+                scores_of(&scores.read()?, &references[fork.index].generated_tokens)?;
+            fork.check_choice(&own_scores, of_reference[fork.step])?;
+        }
     }
     Ok(())
+}
+
+/// Where one of the candidate's answers first has another token than the reference's.
+struct Fork<'a> {
+    /// The answer's place among the prompts.
+    index: usize,
+    step: usize,
+    answer: &'a Generation,
+}
+
+impl Fork<'_> {
+    /// A greedy model cannot prefer the token that it passed over. This needs no distributions.
+    fn check_choice(&self, own_scores: &Tensor, passed_over: f64) -> Result<()> {
+        let Self { step, answer, .. } = *self;
+        let behind = passed_over - scores_of(own_scores, &answer.generated_tokens)?[step];
+        if behind > ROUNDING && !answer.sampled && !answer.penalised {
+            bail!(
+                "by its own scores, its greedy token {step} is {} nats behind the reference's",
+                short(behind)
+            );
+        }
+        Ok(())
+    }
 }
 
 /// Holds an answer against what its own model makes of it in one pass.

@@ -5,7 +5,7 @@
 
 use itertools::Itertools;
 
-use super::fork::{Alignment, Fork, align, spelling};
+use super::fork::{Alignment, Fork, align, gap_to_plain_text, spelling};
 use super::output::WIDEST_GAP;
 use crate::report::{Finding, Verdict};
 use crate::task::generate::agreement::Agreement;
@@ -78,24 +78,23 @@ impl Evidence {
             (reference.prompt_length(), candidate.prompt_length())
             && expected != actual
         {
-            return Err(format!(
-                "the prompt had {actual} tokens, not {expected}: the chat templates or the tokenizers differ"
-            ));
+            return Err(describe_prompts(expected, actual));
         }
         let Alignment { shared, fork } = align_both(reference, candidate);
         let scores = reference.own_logprobs().zip(candidate.own_logprobs()).take(shared);
         self.agreement.differences.extend(scores.map(|(one, other)| (one - other).abs()));
         self.agreement.top1.extend(vec![1.0; shared]);
         self.answers += 1;
+        let has_only_text = |side: &Generation| side.own_logprobs().next().is_none();
         match fork {
             Fork::None => self.equal_characters += reference.generated_text.chars().count(),
-            Fork::Unseen if shared > 0 => self.unseen_forks += 1,
-            Fork::Unseen => {
+            _ if has_only_text(reference) || has_only_text(candidate) || shared == 0 => {
                 let place = describe_parting(&reference.generated_text, &candidate.generated_text);
                 return Err(format!(
-                    "{place}, and with no log-probabilities from the server, the texts must be equal"
+                    "{place}, and with no log-probabilities from a side, the texts must be equal"
                 ));
             }
+            Fork::Unseen => self.unseen_forks += 1,
             Fork::Judged { gap } if gap <= widest_gap => {
                 self.forks.push(gap);
                 self.agreement.top1.pop();
@@ -118,24 +117,35 @@ impl Evidence {
         if steps == 0 && !has_forked {
             return self.judge_text(tolerance);
         }
-        let mut finding = judge(&self.agreement, tolerance);
+        let mut finding = self
+            .judge_steps(tolerance)
+            .prefixed(&format!("over {} before any fork, ", count(steps, "token")))
+            .suffixed(&format!("; {}", self.describe_forks()))
+            .detail("forks", self.forks.len())
+            .detail("widest_fork_gap", Real(self.forks.iter().copied().fold(0.0, f64::max)));
+        // One fork among a few tokens says little either way, unless another bound has failed.
+        let mut but_for_forks = tolerance;
+        but_for_forks.top1_agreement = Some(0.0);
+        let is_too_short = has_forked && steps < FEWEST_STEPS && self.forks.len() <= 1;
+        if is_too_short && self.judge_steps(but_for_forks).passed() {
+            finding.verdict = Verdict::Inconclusive;
+            return finding.suffixed("; that is too little to tell: give it more `prompts`");
+        }
+        if self.unseen_forks > 0 && finding.passed() {
+            finding.verdict = Verdict::Inconclusive;
+        }
+        finding
+    }
+
+    fn judge_steps(&self, tolerance: Tolerance) -> Finding {
         let greatest = self.agreement.differences.iter().copied().fold(0.0, f64::max);
-        if let Some(most) = tolerance.written_logprobs().filter(|&most| greatest > most) {
-            finding = Finding::fail(format!(
+        match tolerance.written_logprobs().filter(|&most| greatest > most) {
+            Some(most) => Finding::fail(format!(
                 "a log-probability is {} from its golden, and may be {most}",
                 short(greatest)
-            ));
+            )),
+            None => judge(&self.agreement, tolerance),
         }
-        finding = finding.prefixed(&format!("over {} before any fork, ", count(steps, "token")));
-        finding = finding
-            .suffixed(&format!("; {}", self.describe_forks()))
-            .detail("forks", self.forks.len());
-        // One fork among a few tokens says little either way.
-        if has_forked && steps < FEWEST_STEPS && self.forks.len() <= 1 {
-            let advice = "; that is too little to tell: give it more `prompts`";
-            return Finding { verdict: Verdict::Inconclusive, ..finding }.suffixed(advice);
-        }
-        finding.detail("widest_fork_gap", Real(self.forks.iter().copied().fold(0.0, f64::max)))
     }
 
     /// All texts are equal, and a side has no log-probabilities.
@@ -197,15 +207,22 @@ fn align_both(reference: &Generation, candidate: &Generation) -> Alignment {
 
 /// What is wrong with an answer under load, if it left the answer alone far from a tie.
 pub fn describe_far_fork(alone: &Generation, under_load: &str) -> Option<String> {
-    // The steps of reasoning have marks that the text lacks.
-    match align(alone, under_load).fork {
-        Fork::Judged { gap } if gap > WIDEST_GAP / 2.0 && !alone.has_reasoning() => Some(format!(
-            "an answer under load was not the same request's answer alone: {}, by {}",
-            describe_parting(&alone.generated_text, under_load),
-            describe_gap(gap)
-        )),
-        _ => None,
+    let gap = gap_to_plain_text(alone, under_load).filter(|&gap| gap > WIDEST_GAP / 2.0)?;
+    Some(format!(
+        "an answer under load was not the same request's answer alone: {}, by {}",
+        describe_parting(&alone.generated_text, under_load),
+        describe_gap(gap)
+    ))
+}
+
+fn describe_prompts(expected: usize, actual: usize) -> String {
+    let mut message = format!(
+        "the prompt had {actual} tokens, not {expected}: the chat templates or the tokenizers differ"
+    );
+    if expected.abs_diff(actual) == 1 {
+        message += ", or a server put a start token before a prompt of `prompt_tokens`";
     }
+    message
 }
 
 fn describe_parting(reference: &str, candidate: &str) -> String {

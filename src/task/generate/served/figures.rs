@@ -81,10 +81,12 @@ pub fn rates(timing: Timing) -> Vec<(Metric, f64)> {
 fn count_good(process: &Process) -> Option<usize> {
     let traffic = process.traffic.as_deref()?;
     let objective = traffic.objective?;
-    let answers = izip!(&process.first_token_ms, &traffic.tpot_ms, &process.samples_ms);
-    Some(
-        answers
-            .filter(|(first, per_token, whole)| objective.is_met(**first, **per_token, **whole))
-            .count(),
-    )
+    let answers =
+        izip!(&process.first_token_ms, &traffic.tpot_ms, &process.samples_ms, &traffic.new_tokens);
+    let good = answers.filter(|&(&first, &per_token, &whole, &tokens)| {
+        // Tokens that came in one piece can only be known to have taken no longer than this.
+        let at_most = (tokens > 1).then(|| whole / (tokens - 1) as f64);
+        objective.is_met(first, per_token.or(at_most), whole)
+    });
+    Some(good.count())
 }

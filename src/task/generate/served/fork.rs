@@ -64,19 +64,24 @@ fn follow<'a>(text: &'a str, token: &str, index: usize) -> Option<&'a str> {
 
 /// `rests` has the other side's text from each step on.
 fn fork_at(index: usize, steps: &[Step], rests: &[&str]) -> Alignment {
+    let here = steps.get(index).and_then(|step| Some((index, gap(step, rests[index], index, 0)?)));
     // Where the other side chose " there" and this one " the", the texts part a step late.
-    let places = [Some(index), index.checked_sub(1)].into_iter().flatten();
-    let gaps = places.filter_map(|at| Some((at, gap(steps.get(at)?, rests[at], at)?)));
-    let nearest = gaps.min_by(|one, other| one.1.total_cmp(&other.1));
+    let before = index.checked_sub(1).and_then(|at| {
+        let step = &steps[at];
+        Some((at, gap(step, rests[at], at, step.text.len())?))
+    });
+    let nearest = here.into_iter().chain(before).min_by(|one, other| one.1.total_cmp(&other.1));
     let (at, gap) = nearest.unwrap_or((index, f64::INFINITY));
     Alignment { shared: (at + 1).min(steps.len()), fork: Fork::Judged { gap } }
 }
 
 /// How far behind its own choice a step ranked the best token with which `rest` could begin.
-fn gap(step: &Step, rest: &str, index: usize) -> Option<f64> {
+///
+/// A token within the first `shared_bytes`, which both sides have, would explain no fork.
+fn gap(step: &Step, rest: &str, index: usize, shared_bytes: usize) -> Option<f64> {
     let fitting = step.alternatives.iter().filter(|other| match rest {
         "" => is_end_token(&other.0),
-        _ => !other.0.is_empty() && follow(rest, &other.0, index).is_some(),
+        _ => other.0.len() > shared_bytes && follow(rest, &other.0, index).is_some(),
     });
     fitting.map(|other| step.logprob.0 - other.1.0).reduce(f64::min)
 }
@@ -98,4 +103,36 @@ pub fn spelling(answer: &Generation) -> String {
         }
         steps => steps.iter().map(|step| step.text.as_str()).collect(),
     }
+}
+
+/// The gap at which a text leaves an answer, if the answer's steps reach that far.
+///
+/// The text has no marks around its reasoning. So it is followed up to the first mark after the
+/// opening, and a fork at which a mark was nearly chosen is as near as that.
+pub fn gap_to_plain_text(own: &Generation, text: &str) -> Option<f64> {
+    let mut unmarked = own.clone();
+    if let Some(served) = unmarked.served.as_mut().filter(|served| served.has_reasoning) {
+        served.steps = steps_that_spell(&served.steps, &own.generated_text);
+    }
+    let Alignment { shared, fork: Fork::Judged { gap } } = align(&unmarked, text) else {
+        return None;
+    };
+    let step = unmarked.steps()[..shared].last().filter(|_| own.has_reasoning());
+    let to_mark = step.and_then(|step| self::gap(step, "", 0, 0));
+    Some(to_mark.map_or(gap, |to_mark| to_mark.min(gap)))
+}
+
+/// The run of steps with which `text` begins, after any opening mark.
+fn steps_that_spell(steps: &[Step], text: &str) -> Vec<Step> {
+    let is_opening = |step: &&Step| {
+        is_end_token(step.text.trim()) && (step.text.is_empty() || !text.starts_with(&step.text))
+    };
+    let mut rest = text;
+    let mut spelling = Vec::new();
+    for step in steps.iter().skip_while(is_opening) {
+        let Some(after) = follow(rest, &step.text, spelling.len()) else { break };
+        rest = after;
+        spelling.push(step.clone());
+    }
+    spelling
 }

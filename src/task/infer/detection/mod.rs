@@ -112,6 +112,14 @@ struct Candidate {
     corners: Corners,
 }
 
+impl Candidate {
+    /// A NaN among the numbers that it was read from becomes its score, so that it fails a check.
+    fn or_nan(self, numbers: &[f64]) -> Self {
+        let has_nan = numbers.iter().any(|number| number.is_nan());
+        Self { score: if has_nan { f64::NAN } else { self.score }, ..self }
+    }
+}
+
 pub struct Decoder<'a> {
     pub setting: Option<&'a Setting>,
     pub labels: Option<&'a Labels>,
@@ -151,7 +159,9 @@ impl Decoder<'_> {
         candidates.sort_by(|one, other| other.score.total_cmp(&one.score));
         // Boxes are in the tensor's pixels, or in fractions of its size. A few may overshoot.
         let is_small = |one: &&Candidate| one.corners.iter().all(|corner| corner.abs() < 4.0);
-        let are_fractions = 2 * candidates.iter().filter(is_small).count() > candidates.len();
+        // An empty slot is all zeros, and says nothing of that.
+        let filled = candidates.iter().filter(|one| one.score > 0.0 && area(one.corners) > 0.0);
+        let are_fractions = 2 * filled.clone().filter(is_small).count() > filled.count();
         let place = |corner: f64, axis: usize| match self.placement {
             Some(placement) if are_fractions => {
                 placement.in_picture(corner * placement.tensor_size[axis] as f64, axis)
@@ -215,7 +225,7 @@ impl NamedOutputs {
         let Some(scores) = self.scores.as_ref().xor(self.logits.as_ref()) else {
             bail!("`detection` needs one of `scores` and `logits`");
         };
-        let scores = values(scores)?;
+        let scores = by_box(find(outputs, scores)?, slots);
         let classes = self.classes.as_ref().map(values).transpose()?;
         let width = scores.len().checked_div(slots).unwrap_or(1);
         ensure!(
@@ -240,9 +250,22 @@ impl NamedOutputs {
                     .with_context(|| format!("`detection`: {} is no class", classes[slot]))?;
             }
             let corners = self.format.corners(std::array::from_fn(|at| boxes.real(4 * slot + at)));
-            candidates.push(Candidate { class, score, corners });
+            candidates.push(Candidate { class, score, corners }.or_nan(&corners));
         }
         Ok(candidates)
+    }
+}
+
+/// The scores as a row for each box, although ONNX's suppression takes a row for each class.
+fn by_box(scores: &OutputTensor, slots: usize) -> Vec<f64> {
+    match *scores.tensor.shape() {
+        [.., classes, last]
+            if last == slots && classes != slots && scores.tensor.count() == classes * slots =>
+        {
+            let places = (0..slots).cartesian_product(0..classes);
+            places.map(|(slot, class)| scores.real(class * slots + slot)).collect()
+        }
+        _ => scores.reals().collect(),
     }
 }
 
@@ -259,8 +282,11 @@ fn whole_number(value: f64) -> Option<usize> {
     (value >= 0.0 && value.fract() == 0.0).then_some(value as usize)
 }
 
-/// The best class and its score. A row of NaN gives NaN.
+/// The best class and its score. Any NaN gives NaN, which fails a check.
 fn greatest(scores: &[f64]) -> (usize, f64) {
+    if scores.iter().any(|score| score.is_nan()) {
+        return (0, f64::NAN);
+    }
     let class = best(1, 0..scores.len(), |class| scores[class]).pop();
     class.map_or((0, f64::NAN), |class| (class, scores[class]))
 }

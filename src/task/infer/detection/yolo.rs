@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use super::{BoxFormat, Candidate, greatest, iou, whole_number};
 use crate::task::infer::reader::OutputTensor;
+use crate::text::short;
 
 /// These two are Ultralytics' defaults.
 const SUPPRESSING_IOU: f64 = 0.7;
@@ -37,16 +38,32 @@ pub fn decode(
     let is_final = rows.len() <= 1000
         && rows.iter().all(|row| row.len() == 6 && whole_number(row[5]).is_some());
     let has_objectness = !is_by_column && classes != Some(second - 4) && second > 5;
-    let mut candidates = rows
-        .iter()
-        .map(|row| if is_final { final_box(row) } else { proposed_box(row, has_objectness) })
-        // NaN stays, so that it fails a check.
-        .filter(|candidate| candidate.score >= least_score || candidate.score.is_nan())
-        .collect_vec();
+    if !is_final {
+        check_scores(&rows, classes)?;
+    }
+    let read =
+        |row: &[f64]| if is_final { final_box(row) } else { proposed_box(row, has_objectness) };
+    let mut candidates = rows.iter().map(|row| read(row).or_nan(row)).collect_vec();
+    candidates.retain(|candidate| candidate.score >= least_score || candidate.score.is_nan());
     if !is_final {
         candidates = suppress(candidates);
     }
     Ok((output, candidates))
+}
+
+/// A model of poses or masks has more numbers after its scores, which would pass for classes.
+fn check_scores(rows: &[Vec<f64>], classes: Option<usize>) -> Result<()> {
+    const HELP: &str = "help: for poses or masks, set `detection = false` to compare the tensors";
+    let scores = rows[0].len() - 4;
+    if let Some(classes) = classes.filter(|&classes| scores != classes && scores != classes + 1) {
+        bail!("each YOLO box has {scores} scores, and there are {classes} labels\n{HELP}");
+    }
+    // Quantised scores may overshoot by a step.
+    let mut all = rows.iter().flat_map(|row| &row[4..]);
+    if let Some(stray) = all.find(|score| **score < -0.05 || **score > 1.05) {
+        bail!("a YOLO box has {} among its scores, which run from 0 to 1\n{HELP}", short(*stray));
+    }
+    Ok(())
 }
 
 /// A model that needs no suppression, as from version 10 on, gives corners, a score and a class.

@@ -16,6 +16,8 @@ pub struct Classes {
     /// The index of each item's true class.
     truths: Vec<Option<usize>>,
     count: usize,
+    /// Whether numbered folders were taken as indices, where `ImageFolder` would sort them as text.
+    has_two_numberings: bool,
 }
 
 impl Classes {
@@ -32,10 +34,14 @@ impl Classes {
         let names = row.names.map(LabelIndex::new);
         let distinct = answers.answers.iter().flatten().unique().sorted().collect_vec();
         // This is how torchvision's `ImageFolder` numbers classes, and so how most models learnt them.
-        let are_in_order = answers.are_folders
-            && names.is_none()
-            && distinct.len() == row.classes
-            && !distinct.iter().all(|answer| as_index(answer).is_some_and(|at| at < row.classes));
+        let could_be_in_order =
+            answers.are_folders && names.is_none() && distinct.len() == row.classes;
+        let are_indices =
+            distinct.iter().all(|answer| as_index(answer).is_some_and(|at| at < row.classes));
+        let are_in_order = could_be_in_order && !are_indices;
+        let has_two_numberings = could_be_in_order
+            && are_indices
+            && !distinct.is_sorted_by_key(|answer| as_index(answer));
         let mut indices = HashMap::new();
         for (rank, &answer) in distinct.iter().enumerate() {
             let index =
@@ -48,7 +54,7 @@ impl Classes {
             indices.insert(answer, index);
         }
         let truths = answers.answers.iter().map(|answer| Some(indices[answer.as_ref()?]));
-        Ok(Self { truths: truths.collect(), count: row.classes })
+        Ok(Self { truths: truths.collect(), count: row.classes, has_two_numberings })
     }
 
     pub fn score(&self, items: &[Item], warnings: &mut Vec<String>) -> Scores {
@@ -64,6 +70,13 @@ impl Classes {
         if right * self.count <= scored.len() + scored.len() / 5 {
             warnings.push(
                 "its top-1 is about what guessing gives: check the preprocessing, `labels` and `truth`".into(),
+            );
+        }
+        if self.has_two_numberings {
+            warnings.push(
+                "the folders' names were taken as indices, but torchvision's `ImageFolder` sorts \
+                 them as 0, 1, 10, …: if the model learnt that order, list it in `labels`"
+                    .into(),
             );
         }
         let mut metrics =

@@ -14,7 +14,7 @@ use super::output::Item;
 use super::reader::{OutputTensor, Reader};
 use super::top::ClassRow;
 use crate::quality::Scores;
-use crate::value::Metric;
+use crate::value::{Metric, TensorDigest};
 use classes::Classes;
 use coco::Coco;
 use truth::Answers;
@@ -123,10 +123,24 @@ fn prediction(row: &[Item], reader: &Reader) -> Result<f64> {
     Ok(value)
 }
 
-/// The first row of the output named `sentence_embedding`, or else of the first output.
+/// A model's own `sentence_embedding`, or else the output that was pooled, or else the first.
+fn embedding(tensors: &[TensorDigest]) -> Result<&TensorDigest> {
+    let named = |name: &str| tensors.iter().find(|tensor| tensor.name == name);
+    if let Some(known) = named("sentence_embedding").or(named("last_hidden_state")) {
+        return Ok(known);
+    }
+    match tensors.iter().filter(|tensor| tensor.pooled).at_most_one() {
+        Ok(pooled) => pooled.or(tensors.first()).context("it has no output"),
+        Err(several) => bail!(
+            "each of `{}` could be the embedding\nhelp: name that output `last_hidden_state`",
+            several.map(|tensor| &tensor.name).join("`, `")
+        ),
+    }
+}
+
+/// The first row of an item's embedding.
 fn vector(item: &Item, reader: &Reader) -> Result<Vec<f64>> {
-    let named = item.tensors.iter().find(|tensor| tensor.name == "sentence_embedding");
-    let digest = named.or(item.tensors.first()).context("it has no output")?;
+    let digest = embedding(&item.tensors)?;
     let width = digest.shape.last().copied().unwrap_or(1);
     if digest.shape.len() > 2 || digest.shape.contains(&0) {
         bail!("`{}` has the shape {:?}, which is not one vector", digest.name, digest.shape);
