@@ -148,7 +148,7 @@ fn history_shows_each_committed_version_of_a_report() {
     }
 
     let history = project.runner("history reports/spec.json").code(0).stdout;
-    let rows: Vec<&str> = history.lines().filter(|line| line.contains("| pass |")).collect();
+    let rows: Vec<&str> = history.lines().filter(|line| line.contains("| unchecked |")).collect();
     assert_eq!(rows.len(), 3);
     has(rows[1], &["| 5.00 | 200 | 2.00× (2.00–2.00) |", "| same |"]);
     has(rows[2], &["the same to within 1 %", "| changed |"]);
