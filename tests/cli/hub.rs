@@ -218,8 +218,11 @@ fn a_list_whose_pages_never_end_is_refused() {
 
 #[test]
 fn only_the_shards_that_samples_needs_are_downloaded() {
+    // What `git hash-object` gives for a shard.
+    const SHARD: &str = "5e17c8ebf88f627649dc536657bf39af78cbc3c8";
     let server = Server::start(|path, _| {
-        let shards = ["0.jsonl", "1.jsonl", "2.jsonl", "3.jsonl"].map(|name| file(name, None));
+        let shard = |name| json!({ "type": "file", "path": name, "oid": SHARD, "size": 42 });
+        let shards = ["0.jsonl", "1.jsonl", "2.jsonl", "3.jsonl"].map(shard);
         let body = match path {
             _ if path.contains("/revision/") => json!({ "sha": COMMIT }).to_string(),
             _ if path.contains("/tree/") => json!(shards).to_string(),
