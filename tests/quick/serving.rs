@@ -114,7 +114,8 @@ fn the_first_token_is_not_the_role_and_may_be_reasoning_and_time_per_token_is_no
     let whole = metric(&report, "m", "latency_p50_ms");
 
     assert!(first >= 80.0 && first < whole / 2.0, "{first} of {whole}");
-    assert!(23.0 * metric(&report, "m", "tpot_ms") <= whole - first);
+    // The two are equal but for rounding when the last token and the end come in one read.
+    assert!(23.0 * metric(&report, "m", "tpot_ms") <= whole - first + 1e-6);
     assert!(text(&cell(&report, "m")["output"]["generated_text"]).split_whitespace().count() == 24);
 }
 
@@ -131,15 +132,19 @@ fn no_percentile_is_given_or_judged_that_the_count_cannot_support() {
     let limits =
         "[[limit]]\nmetric = 'ttft_p99_ms'\nmax = 1e6\n[[limit]]\nmetric = 'p99'\nmax = 1e6";
     let project = Project::new(&spec("concurrency = 2", &(started("m", "") + limits)));
-    for (requests, has_p95, has_p99) in [(19, false, false), (99, true, false), (100, true, true)] {
+    for requests in [19, 99, 100] {
         project.runner(&format!("spec.toml --timed {requests}"));
         let report = project.report("spec");
+        // An answer that a busy client reads in one piece has no time per token.
+        let per_token = list(&cell(&report, "m")["processes"][0]["traffic"]["tpot_ms"]);
+        let streamed = per_token.iter().filter(|time| time.is_number()).count();
 
-        for figure in ["ttft", "tpot", "latency"] {
+        for (figure, count) in [("ttft", requests), ("tpot", streamed), ("latency", requests)] {
             let given = [50, 95, 99]
                 .map(|at| cell(&report, "m")["metrics"][format!("{figure}_p{at}_ms")].is_number());
-            assert_eq!(given, [true, has_p95, has_p99]);
+            assert_eq!(given, [count >= 1, count >= 20, count >= 100], "{figure} of {count}");
         }
+        let has_p99 = requests >= 100;
         assert!(
             list(&report["checks"])
                 .iter()
