@@ -224,7 +224,9 @@ impl Figure {
             message +=
                 &format!(": if that is a real gain, bless again with `{}`", run.bless_command);
         }
-        Some(Finding::new(ratio.verdict, message).values(ratio.reference, ratio.candidate))
+        let mut finding = Finding::new(ratio.verdict, message);
+        finding.cautions.extend(ratio.caution.map(|caution| caution.to_string()));
+        Some(finding.values(ratio.reference, ratio.candidate))
     }
 }
 

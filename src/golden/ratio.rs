@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::check::speed::{Band, Figure};
 use crate::report::speedup::{log_throughput, process_throughput};
-use crate::report::{MeasuredCell, Verdict};
+use crate::report::{MeasuredCell, Verdict, Warning};
 use crate::stats::{self, Estimate};
 use crate::value::{Metric, Probes};
 
@@ -32,6 +32,8 @@ pub struct Ratio {
     pub verdict: Verdict,
     /// What a reader needs to know of the verdict, as the end of a sentence.
     pub remark: String,
+    /// Why the verdict may say more of the machine than of the model.
+    pub caution: Option<Warning>,
 }
 
 impl Ratio {
@@ -46,6 +48,7 @@ impl Ratio {
             figure,
             verdict,
             remark: remark.into(),
+            caution: None,
         }
     }
 
@@ -58,15 +61,17 @@ impl Ratio {
     ) -> Self {
         let reference = log_harmonic_mean(blessed);
         let candidate = log_throughput(cell).unwrap_or(Estimate::exact(f64::NAN));
+        let then = blessed_probes.filter(|probes| probes.len() == blessed.len());
+        let then_and_now = then.zip(probes(cell));
         let mut ratio = Self {
             reference: reference.value.exp(),
             candidate: cell.throughput,
             figure: Figure::from_logarithm(candidate - reference),
             verdict: Verdict::Inconclusive,
             remark: String::new(),
+            caution: then_and_now.is_none().then_some(Warning::JudgedWithoutProbes),
         };
-        let then = blessed_probes.filter(|probes| probes.len() == blessed.len());
-        let doubt = match then.zip(probes(cell)) {
+        let doubt = match then_and_now {
             Some((then, now)) if depends_on_cpu(cell) => {
                 ratio.allow_for_machine(blessed, then, &now, cell, band)
             }

@@ -104,6 +104,11 @@ pub enum Warning {
     NotInGit { path: String },
     #[error("in the golden file, but not run")]
     GoldenNotRun,
+    #[error(
+        "its speed was judged without probes, so a change in the machine counts as the model's; \
+         use --base, or bless again with a worker that takes turns"
+    )]
+    JudgedWithoutProbes,
     #[error("the sha256 of `{key}` has changed since blessing")]
     FileChangedSinceBlessing { key: String },
     /// A task's own remark on an input or an output.

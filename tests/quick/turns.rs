@@ -215,18 +215,26 @@ fn memory_counts_a_child_that_has_ended() {
     assert!(figure(&report, "/metrics/peak_rss_bytes") > f64::from(200 << 20));
 }
 
-/// The speed check's message, once the golden's probes say that the machine was far faster.
-fn after_the_machine_changed(options: &str, code: i32) -> String {
+/// A project with a speed golden of `a`, whose stored figures are then changed by `edit`.
+fn with_speed_golden(options: &str, edit: impl FnOnce(&mut Value)) -> Project {
     let head = "run = { processes = 3, max_processes = 3, warmup = 0, timed = 4 }\n\
                 golden = { path = 'g.json', check = ['speed'] }\n\
                 tolerance.throughput = { slower = 0.9, faster = 9 }";
     let project = pair(head, options, options);
     project.runner("spec.toml --only a --bless --platform p").code(0);
     let mut golden = project.valid("g.p.json", "golden-platform");
-    for probes in golden["cells"]["a/x/threads=1"]["probes"].as_array_mut().unwrap() {
-        probes["integer_ms"] = (probes["integer_ms"].as_f64().unwrap() / 1000.0).into();
-    }
+    edit(&mut golden["cells"]["a/x/threads=1"]);
     project.write("g.p.json", golden.to_string());
+    project
+}
+
+/// The speed check's message, once the golden's probes say that the machine was far faster.
+fn after_the_machine_changed(options: &str, code: i32) -> String {
+    let project = with_speed_golden(options, |figures| {
+        for probes in figures["probes"].as_array_mut().unwrap() {
+            probes["integer_ms"] = (probes["integer_ms"].as_f64().unwrap() / 1000.0).into();
+        }
+    });
     text(&project.run("--only a --platform p", code)["checks"][0]["message"])
 }
 
@@ -234,4 +242,19 @@ fn after_the_machine_changed(options: &str, code: i32) -> String {
 fn a_speed_golden_from_a_changed_machine_is_inconclusive_unless_the_cell_mostly_waits() {
     has(&after_the_machine_changed("spin = 300_000", 3), &["machine's own speed", "--base"]);
     after_the_machine_changed("ms = 100", 0);
+}
+
+#[test]
+fn a_speed_golden_without_probes_is_judged_with_a_warning_until_it_is_blessed_again() {
+    let project = with_speed_golden("ms = 100", |figures| {
+        figures.as_object_mut().unwrap().remove("probes").unwrap();
+    });
+
+    let report = project.run("--only a --platform p", 0);
+    assert_eq!(report["checks"][0]["verdict"], "pass");
+    has(&text(&report["warnings"]), &["a/x/threads=1: its speed was judged without probes"]);
+
+    project.runner("spec.toml --only a --bless --platform p").code(0);
+    let report = project.run("--only a --platform p", 0);
+    assert!(!text(&report["warnings"]).contains("without probes"));
 }
