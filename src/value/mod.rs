@@ -2,9 +2,11 @@
 
 mod blobs;
 mod data;
+mod doubt;
 mod label;
 mod measurement;
 mod metric;
+mod notice;
 pub mod npy;
 mod raw;
 mod real;
@@ -14,9 +16,11 @@ mod traffic;
 
 pub use blobs::{Blobs, TensorDigest};
 pub use data::{Output, Payload};
+pub use doubt::{Aspect, Doubt, DoubtName};
 pub use label::{Axes, Label, WorkIndex, axis_text};
 pub use measurement::{Coverage, MAX_SAMPLES, POSSIBLE_MS, Probes, Process, Runtime};
 pub use metric::{Better, Metric, MetricKind};
+pub use notice::{Notice, Remark};
 pub use raw::RawTensor;
 pub use real::Real;
 pub use setup::{Setup, Table};
