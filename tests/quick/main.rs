@@ -4,6 +4,7 @@
 mod base;
 mod faults;
 mod files;
+mod formats;
 mod goldens;
 mod launchers;
 mod limits;

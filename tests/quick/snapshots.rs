@@ -1,4 +1,5 @@
-//! Everything that a user reads, word for word, for each task. The workers invent their timings.
+//! What a user reads, word for word. The workers invent their timings. What programs read is
+//! held by assertions, in `formats.rs`.
 //!
 //! After an intended change, run with `INSTA_UPDATE=always`, and read the diff.
 
@@ -34,8 +35,8 @@ max = 1
 ";
 
 /// What one task's spec has of its own.
-struct Example {
-    task: &'static str,
+pub struct Example {
+    pub task: &'static str,
     inputs: &'static str,
     /// The options that give the right output, and a wrong one.
     right: &'static str,
@@ -58,12 +59,12 @@ const TOKENIZE: Example = Example {
 
 const GENERATE: Example = Example {
     task: "generate",
-    inputs: "inputs.a.prompt = 'One'\ninputs.b.prompt = 'Two'",
-    right: "options.scores = [[-0.1, -2.5], [-2.5, -0.1]]
+    inputs: "inputs.a.prompt = 'One'",
+    right: "options.scores = [[-0.1, -2.3522], [-2.3522, -0.1]]
 options.figures.first_token_ms = [0.5, 0.5, 0.5]
 options.output = { prompt_tokens = [1], generated_tokens = [0, 1], logprobs = [-0.1, -0.1], \
             margins = [2.4, 0.0005], generated_text = 'a|b' }",
-    wrong: "options.scores = [[-0.1, -2.5], [-0.1, -2.5]]
+    wrong: "options.scores = [[-0.1, -2.3522], [-0.1, -2.3522]]
 options.output = { prompt_tokens = [1], generated_tokens = [0, 0, 1], generated_text = 'aab' }",
 };
 
@@ -74,15 +75,21 @@ const SPEECH: Example = Example {
     wrong: "options.output.tokens = [1, 2, 9, 4]",
 };
 
+pub const EXAMPLES: [Example; 4] = [INFER, TOKENIZE, GENERATE, SPEECH];
+
+/// Makes `new` fail its limit, and its golden.
+pub const SLOWER: &str = "--set models.new.options.ms=4";
+
 impl Example {
-    fn project(&self) -> Project {
+    pub fn project(&self) -> Project {
         let Self { task, inputs, right, wrong } = self;
+        let one_cell = "threads = 1\ninputs = ['a']";
         let models = [
-            ("old", format!("options.samples = [4, 4, 7]\n{right}")),
+            ("old", format!("options.samples = [4, 7, 4]\n{right}")),
             ("new", format!("options.ms = 2.5\noptions.scaling = 1\noptions.cores = 1\n{right}")),
-            ("wrong", format!("threads = 1\noptions.versions.engine = '2.1'\n{wrong}")),
-            ("absent", "optional = true\nthreads = 1\nfiles.weights = 'absent.bin'".into()),
-            ("broken", "threads = 1\noptions = { act = 'exit', stderr = 'no luck' }".into()),
+            ("wrong", format!("{one_cell}\noptions.versions.engine = '2.1'\n{wrong}")),
+            ("absent", format!("{one_cell}\noptional = true\nfiles.weights = 'absent.bin'")),
+            ("broken", format!("{one_cell}\noptions = {{ act = 'exit', stderr = 'no luck' }}")),
         ];
         let mut spec = format!("task = '{task}'\n{inputs}\n{HEAD}");
         for (name, keys) in models {
@@ -91,27 +98,6 @@ impl Example {
         let project = Project::new(&spec);
         project.write("labels.txt", "cat\ndog\nfox\n");
         project
-    }
-
-    fn assert_snapshots(&self) {
-        let project = self.project();
-        let snapshot = |name: &str, text: String| {
-            insta::assert_snapshot!(format!("{}.{name}", self.task), text);
-        };
-
-        snapshot("bless", transcript(&project, "spec.toml --platform p --bless"));
-        snapshot("golden", golden(&project));
-        project.write("before.json", on_a_fixed_machine(project.report("spec")));
-
-        let slower = "--set models.new.options.ms=4";
-        snapshot("terminal", transcript(&project, &format!("spec.toml --platform p {slower}")));
-        project.write("after.json", on_a_fixed_machine(project.report("spec")));
-        project.runner("render after.json --out all --format md,json,html,csv,junit").code(0);
-        // The HTML holds the charts too.
-        for file in project.list("all").iter().filter(|file| !file.ends_with(".svg")) {
-            snapshot(&file.replace("spec.", "report."), project.read(&format!("all/{file}")));
-        }
-        snapshot("compare", transcript(&project, "compare before.json after.json"));
     }
 }
 
@@ -135,31 +121,49 @@ fn on_a_fixed_machine(mut report: Value) -> String {
     report.to_string()
 }
 
-fn golden(project: &Project) -> String {
+#[test]
+fn the_markdown_report_of_each_task() {
+    for example in EXAMPLES {
+        let project = example.project();
+        let report = project.run(&format!("--no-golden {SLOWER}"), 1);
+        project.write("fixed.json", on_a_fixed_machine(report));
+
+        project.runner("render fixed.json --out all --format md").code(0);
+
+        insta::assert_snapshot!(format!("{}.report.md", example.task), project.read("all/spec.md"));
+    }
+}
+
+#[test]
+fn the_golden_outputs_of_each_task() {
     let features = regex::Regex::new(r#""features": \[.*\]"#).unwrap();
-    let outputs = project.read("golden/g.json");
-    features.replace_all(&outputs, r#""features": […]"#).into_owned()
-        + &project.read("golden/g.p.json")
+    let mut goldens = String::new();
+
+    for example in EXAMPLES {
+        let project = example.project();
+        let outputs = "--set golden.check=['outputs']";
+        let ran =
+            project.runner(&format!("spec.toml --bless --only old/a/threads=1 {outputs}")).code(0);
+        goldens += &features.replace_all(&project.read("golden/g.json"), r#""features": […]"#);
+        goldens.extend(ran.stderr.split_inclusive('\n').filter(|line| line.contains(" tie")));
+    }
+
+    insta::assert_snapshot!(goldens);
 }
 
 #[test]
-fn infer() {
-    INFER.assert_snapshots();
-}
+fn blessing_gating_and_comparing() {
+    let project = INFER.project();
+    let run = "spec.toml --platform p --only */a";
 
-#[test]
-fn tokenize() {
-    TOKENIZE.assert_snapshots();
-}
+    insta::assert_snapshot!("bless", transcript(&project, &format!("{run} --bless")));
+    insta::assert_snapshot!("platform_golden", project.read("golden/g.p.json"));
+    project.write("before.json", on_a_fixed_machine(project.report("spec")));
 
-#[test]
-fn generate() {
-    GENERATE.assert_snapshots();
-}
+    insta::assert_snapshot!("terminal", transcript(&project, &format!("{run} {SLOWER}")));
+    project.write("after.json", on_a_fixed_machine(project.report("spec")));
 
-#[test]
-fn speech_tokens() {
-    SPEECH.assert_snapshots();
+    insta::assert_snapshot!("compare", transcript(&project, "compare before.json after.json"));
 }
 
 #[test]
