@@ -11,6 +11,7 @@ mod limits;
 mod megatron;
 mod planted;
 mod processes;
+mod released;
 mod reports;
 mod resume;
 mod serving;
