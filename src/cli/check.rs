@@ -23,11 +23,11 @@ pub fn check(args: &CheckArgs) -> Result<Verdict> {
     }
     let keys = tolerance.band_keys().into_iter().chain(tolerance.task_keys());
     let unread = keys.filter(|key| !megatron::TOLERANCES.contains(key));
-    let mut warnings: Vec<String> = unread
+    let warnings: Vec<String> = unread
         .map(|key| format!("`tolerance.{key}` has no effect: no field is judged by it"))
         .collect();
     let metrics = match &args.model_config {
-        Some(path) => megatron::gated_fields(path, &mut warnings)
+        Some(path) => megatron::gated_fields(path, !args.set.is_empty())
             .map_err(|cause| Invalid::new(format!("{cause:#}")))?,
         None => args.metrics.clone(),
     };
@@ -37,7 +37,8 @@ pub fn check(args: &CheckArgs) -> Result<Verdict> {
     let mut report = Report::new("check", generate::NAME, Machine::this_one());
     report.spec = json!({ "metrics": metrics });
     report.checks = comparison.checks;
-    report.warnings = [warnings, comparison.warnings].concat();
+    report.warnings = warnings;
+    report.warnings.extend(comparison.notices.iter().map(ToString::to_string));
     for path in [&args.golden, &args.current].into_iter().filter(|path| path.is_file()) {
         report.assets.push(Asset {
             path: path.file_name().unwrap_or_default().display().to_string(),

@@ -25,6 +25,7 @@ pub fn explain(args: &ExplainArgs) -> Result<Verdict> {
     }
     let options = Options {
         verify: true,
+        keeps_nan: true,
         offline: args.offline,
         launcher: args.launcher.clone(),
         ..Options::default()

@@ -10,7 +10,7 @@ use serde_json::Number;
 use crate::machine::Machine;
 use crate::quality::{Changes, Qualities};
 use crate::stats::Latency;
-use crate::value::{Label, Metric, Output, POSSIBLE_MS, Process, Runtime};
+use crate::value::{Label, Metric, Notice, Output, POSSIBLE_MS, Process, Runtime};
 
 /// Only a measured cell has figures, so no other's can be printed by mistake.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -46,6 +46,8 @@ pub struct MeasuredCell {
     /// Where it ran, under a launcher or in a merged report.
     pub machine: Option<Machine>,
     pub runtime: Runtime,
+    /// What its input, its processes and its evaluation had to say. Reports do not store these.
+    pub notices: Vec<Notice>,
 }
 
 #[derive(Clone, Debug)]
@@ -264,6 +266,7 @@ impl TryFrom<WireCell> for Cell {
             group: wire.group,
             machine,
             runtime: wire.runtime,
+            notices: Vec::new(),
         })))
     }
 }

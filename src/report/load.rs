@@ -3,9 +3,9 @@
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::{MeasuredCell, Warning};
+use super::MeasuredCell;
 use crate::stats::{mean, supports_percentile};
-use crate::value::{FaultCount, Load, Traffic};
+use crate::value::{Doubt, DoubtName, FaultCount, Load, Notice, Process, Remark, Traffic};
 
 /// With fewer requests for each caller, the start and the drain are much of the figure.
 const REQUESTS_A_CALLER: usize = 4;
@@ -68,42 +68,83 @@ pub fn sweeps<'a>(cells: &[&'a MeasuredCell]) -> IndexMap<String, Vec<&'a Measur
     sweeps
 }
 
-/// What is doubtful in the figures of a cell under load.
-pub fn warnings(cell: &MeasuredCell) -> Vec<Warning> {
+/// What there is to say of the figures of a cell under load. Any other cell has nothing.
+pub fn notices(cell: &MeasuredCell) -> Vec<Notice> {
+    let mut notices = Vec::new();
     let errors = cell.errors();
+    if !errors.is_empty() {
+        notices.push(Remark::RequestsFailed { kinds: errors.iter().join("; ") }.into());
+    }
     let untimed = cell.total(|traffic| FaultCount::total(&traffic.untimed_errors));
-    let in_one_piece = cell.total(|traffic| {
-        let answers = traffic.new_tokens.iter().zip(&traffic.tpot_ms);
-        answers.filter(|(tokens, tpot_ms)| **tokens > 2 && tpot_ms.is_none()).count()
-    });
-    let is_short = cell.traffic().any(|traffic| match traffic.load {
+    if untimed > 0 {
+        notices.push(Remark::UntimedRequestsFailed { count: untimed }.into());
+    }
+    notices.extend(doubts(cell).into_iter().map(Notice::from));
+    notices
+}
+
+fn doubts(cell: &MeasuredCell) -> Vec<Doubt> {
+    let mut doubts = Vec::new();
+    // One process that was held up is noise, which the interval between processes covers.
+    let behind = cell.processes.iter().filter(|process| fell_behind(process)).count();
+    if 2 * behind > cell.processes.len() {
+        doubts.push(DoubtName::SlowClient.because(
+            "the client itself fell behind, so the figures are in part its own; \
+             give it cores that the server does not use, or lower the load",
+        ));
+    }
+    if cell.total(|traffic| traffic.uncounted) > 0 {
+        doubts.push(DoubtName::UncountedTokens.because(
+            "the server gave no `usage`, so chunks were counted, each of which may hold several tokens",
+        ));
+    }
+    if 2 * cell.total(count_in_one_piece) > cell.total(Traffic::answered) {
+        doubts.push(DoubtName::NotStreamed.because(
+            "most answers came in one piece, as through a proxy that buffers, \
+             so the time to the first token is that of the whole answer",
+        ));
+    }
+    if cell.total(|traffic| traffic.ended_early) > 0 {
+        doubts.push(DoubtName::EndedEarly.because(
+            "the server ended answers early in spite of `ignore_eos`, \
+             so it did less work than was asked",
+        ));
+    }
+    if cell.traffic().any(is_short_of_requests) {
+        doubts.push(DoubtName::FewRequests.because(
+            "with under four requests for each caller, the server was often short of its load; \
+             raise `timed`",
+        ));
+    }
+    // A chat template is cached for new prompts too, and can be half of a short one.
+    let cached = cell.total(|traffic| traffic.cached_tokens);
+    if 5 * cached > 4 * cell.total(|traffic| traffic.prompt_tokens) {
+        doubts.push(DoubtName::CachedPrompts.because(
+            "the server had most of each prompt in its cache, \
+             so new prompts will wait longer for their first token",
+        ));
+    }
+    doubts
+}
+
+fn count_in_one_piece(traffic: &Traffic) -> usize {
+    let answers = traffic.new_tokens.iter().zip(&traffic.tpot_ms);
+    answers.filter(|(tokens, tpot_ms)| **tokens > 2 && tpot_ms.is_none()).count()
+}
+
+fn is_short_of_requests(traffic: &Traffic) -> bool {
+    match traffic.load {
         Load::Concurrency(1) | Load::Rate(_) => false,
         // One request is all that `--verify` sends.
         Load::Concurrency(callers) => (2..callers * REQUESTS_A_CALLER).contains(&traffic.sent()),
-    });
-    // A chat template is cached for new prompts too, and can be half of a short one.
-    let is_cached = 5 * cell.total(|traffic| traffic.cached_tokens)
-        > 4 * cell.total(|traffic| traffic.prompt_tokens);
-    let found = [
-        (!errors.is_empty(), Warning::RequestsFailed { kinds: errors.iter().join("; ") }),
-        (untimed > 0, Warning::UntimedRequestsFailed { count: untimed }),
-        (fell_behind(cell), Warning::ClientFellBehind),
-        (cell.total(|traffic| traffic.uncounted) > 0, Warning::TokensUncounted),
-        (2 * in_one_piece > cell.total(Traffic::answered), Warning::NotStreamed),
-        (cell.total(|traffic| traffic.ended_early) > 0, Warning::EndedEarly),
-        (is_short, Warning::FewRequests),
-        (is_cached, Warning::PromptsCached),
-    ];
-    found.into_iter().filter_map(|(holds, warning)| holds.then_some(warning)).collect()
+    }
 }
 
 /// Whether the client sent late by a twentieth of the wait for a first token, or was itself busy.
-fn fell_behind(cell: &MeasuredCell) -> bool {
+fn fell_behind(process: &Process) -> bool {
     const NOTICEABLE_MS: f64 = 2.0;
-    cell.processes.iter().any(|process| {
-        let Some(traffic) = &process.traffic else { return false };
-        let is_late = traffic.late_ms > NOTICEABLE_MS.max(mean(&process.first_token_ms) / 20.0);
-        let cores = process.cores.unwrap_or(1) as f64;
-        is_late || (traffic.wall_ms > 50.0 && process.cpu_ms > 0.4 * cores * traffic.wall_ms)
-    })
+    let Some(traffic) = &process.traffic else { return false };
+    let is_late = traffic.late_ms > NOTICEABLE_MS.max(mean(&process.first_token_ms) / 20.0);
+    let cores = process.cores.unwrap_or(1) as f64;
+    is_late || (traffic.wall_ms > 50.0 && process.cpu_ms > 0.4 * cores * traffic.wall_ms)
 }

@@ -142,7 +142,7 @@ pub fn of_cell(cell: &MeasuredCell, calls_differ: bool) -> Vec<Warning> {
         warnings.push(Warning::NotDeterministic);
     }
     if cell.load().is_some() {
-        warnings.extend(super::load::warnings(cell));
+        // The cores and the CPU time are only the client's.
     } else if cell.oversubscribed {
         let cores = cell.processes.iter().filter_map(|process| process.cores).min().unwrap_or(1);
         warnings.push(Warning::Oversubscribed { cores });

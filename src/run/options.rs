@@ -45,6 +45,9 @@ pub struct Options {
     /// Show no progress.
     #[arg(skip)]
     pub quiet: bool,
+    /// Let no cell fail for NaN in its output, so that `explain` can trace it.
+    #[arg(skip)]
+    pub keeps_nan: bool,
 }
 
 impl Options {

@@ -18,7 +18,7 @@ use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
 use crate::spec::{Key, Keys, Problem, ToleranceKeys, Want};
 use crate::table::Table;
-use crate::value::{Blobs, Metric, Output, Payload};
+use crate::value::{Blobs, Metric, Output, Payload, Remark};
 
 /// Every [`Task`] is one. A method that has a namesake there does what that does.
 pub trait AnyTask {
@@ -49,7 +49,7 @@ pub trait AnyTask {
     fn bulk<'a>(&self, output: &'a Output) -> Vec<&'a str>;
     fn output_names<'a>(&self, output: &'a Output) -> Vec<&'a str>;
     fn calls_differ(&self, output: &Output) -> bool;
-    fn blessing_warning(&self, output: &Output) -> Option<String>;
+    fn blessing_warning(&self, output: &Output) -> Option<Remark>;
     fn export_input(&self, payload: &Payload, dataset: &Dataset, save: SaveTensor) -> Result<()>;
     fn export_output(&self, output: &Output, blobs: &Blobs, save: SaveTensor) -> Result<()>;
     fn starter(&self) -> Option<Starter>;
@@ -176,7 +176,7 @@ impl<T: Task> AnyTask for T {
         output.get().is_ok_and(T::calls_differ)
     }
 
-    fn blessing_warning(&self, output: &Output) -> Option<String> {
+    fn blessing_warning(&self, output: &Output) -> Option<Remark> {
         T::blessing_warning(output.get().ok()?)
     }
 

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::Sources;
 use crate::quality::Scores;
-use crate::value::{Blobs, Output, Payload, Table};
+use crate::value::{Blobs, Notice, Output, Payload, Table};
 
 /// What a task keeps of an input, beside the payload. No worker sees it.
 #[derive(Clone)]
@@ -49,7 +49,7 @@ pub struct Evaluation {
     pub outputs: Vec<Output>,
     /// These are there if the input has a truth.
     pub scores: Option<Scores>,
-    pub warnings: Vec<String>,
+    pub notices: Vec<Notice>,
 }
 
 /// What a pass needs of the run.

@@ -29,7 +29,7 @@ use crate::report::difference::Facts;
 use crate::report::{Finding, MeasuredCell, Report};
 use crate::spec::{Counts, Keys, Parity, Problem, Want};
 use crate::table::Table;
-use crate::value::{Blobs, Metric, Signature, Tensor};
+use crate::value::{Blobs, Metric, Notice, Remark, Signature, Tensor};
 pub use any::{AnyCase, AnyTask, MakeSchema, TaskSchemas};
 pub use dataset::{Dataset, Evaluation, Subject, Workers};
 pub use engine::{Engine, Work, Workload};
@@ -185,7 +185,7 @@ pub trait Task: Sized + 'static {
     }
 
     /// What makes an output a fragile golden.
-    fn blessing_warning(_: &Self::Output) -> Option<String> {
+    fn blessing_warning(_: &Self::Output) -> Option<Remark> {
         None
     }
 
@@ -255,11 +255,13 @@ pub struct Preparation<'a> {
     /// For a candidate of a parity, where the task needs signatures.
     pub reference: Option<Reference<'a>>,
     pub seed: u64,
+    /// For `runner explain`, which needs an output with NaN in it to find where that began.
+    pub keeps_nan: bool,
     /// An empty folder for the payload's files.
     pub folder: &'a Path,
     /// The task may leave here what it will need of the input later.
     pub dataset: Dataset,
-    pub warnings: Vec<String>,
+    pub notices: Vec<Notice>,
 }
 
 /// The cell whose input a candidate's must match.
@@ -275,7 +277,7 @@ pub struct Digestion<'a> {
     pub sources: &'a Sources,
     pub dataset: &'a Dataset,
     pub blobs: &'a Blobs,
-    pub warnings: Vec<String>,
+    pub notices: Vec<Notice>,
 }
 
 /// What [`Task::worst_items`] works with. The reference comes first.

@@ -40,6 +40,11 @@ pub enum DoubtName {
     Guessing,
     ConstantOutput,
     UnstableQuality,
+    UncomparedOutput,
+    SuspectPreprocessing,
+    MisreadInput,
+    LostAudio,
+    WrongUnderLoad,
 }
 
 /// What a doubt is about, and what a check rests on.
@@ -72,7 +77,15 @@ impl DoubtName {
             | Self::EndedEarly
             | Self::FewRequests
             | Self::CachedPrompts => &[Aspect::Speed],
-            Self::Guessing | Self::ConstantOutput | Self::UnstableQuality => &[Aspect::Answers],
+            Self::Guessing
+            | Self::ConstantOutput
+            | Self::UnstableQuality
+            | Self::UncomparedOutput
+            | Self::SuspectPreprocessing => &[Aspect::Answers],
+            // What was timed is not the work that was meant.
+            Self::MisreadInput | Self::LostAudio | Self::WrongUnderLoad => {
+                &[Aspect::Answers, Aspect::Speed]
+            }
             // What ran may not be the model that was meant, so none of its figures is safe.
             Self::SameFile | Self::StaleFile | Self::WorkerWarning => {
                 &[Aspect::Answers, Aspect::Speed, Aspect::Memory]

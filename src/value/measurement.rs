@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Traffic;
+use super::{DoubtName, Notice, Traffic};
 
 /// A process stops timing here, whatever its `duration`.
 pub const MAX_SAMPLES: usize = 1_000_000;
@@ -24,9 +24,13 @@ pub struct Runtime {
     /// What a reader needs to know to understand the figures.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
-    /// What could make the figures mislead. These go to the report's own warnings.
+    /// What could make the figures mislead. Each becomes the doubt `worker-warning`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
+    /// What a built-in backend has to say. It is no part of the protocol of other workers.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(skip)]
+    pub notices: Vec<Notice>,
 }
 
 impl Runtime {
@@ -37,6 +41,16 @@ impl Runtime {
     pub fn with_note(mut self, note: &str) -> Self {
         self.notes.push(note.into());
         self
+    }
+
+    /// Moves out all that the worker had to say. Only its author knows what a warning of its own
+    /// means, so each is a doubt.
+    pub fn take_notices(&mut self) -> Vec<Notice> {
+        let mut notices = std::mem::take(&mut self.notices);
+        for warning in self.warnings.drain(..) {
+            notices.push(DoubtName::WorkerWarning.because(warning).into());
+        }
+        notices
     }
 }
 

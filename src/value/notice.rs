@@ -3,14 +3,26 @@
 //! If a figure or a verdict can be wrong when it is said, it is no remark: do the right thing, or
 //! make it an error or a doubt.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::Doubt;
+use crate::text::count;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Notice {
     Doubt(Doubt),
     Remark(Remark),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Doubt(doubt) => f.write_str(&doubt.message),
+            Self::Remark(remark) => remark.fmt(f),
+        }
+    }
 }
 
 impl From<Doubt> for Notice {
@@ -65,7 +77,71 @@ pub enum Remark {
     #[error("{count} of its untimed requests failed; those that its output needs were sent again")]
     UntimedRequestsFailed { count: usize },
 
+    // Of inputs.
+    #[error("`{inputs}` got zeros; `npy` can name a file for each")]
+    FilledWithZeros { inputs: String },
+    // A wrong guess gives the two models other data, and so cannot make a parity pass.
+    #[error("inputs were paired with the reference's by position: {pairs}")]
+    InputsPairedByPosition { pairs: String },
+    #[error("of this model and its reference, only one has the input `{inputs}`")]
+    InputsUnpaired { inputs: String },
+    #[error("`crop_fraction` has no effect without `fit = \"crop\"`")]
+    CropFractionIdle,
+    #[error("`quoting` has no effect: the corpus has no CSV")]
+    QuotingIdle,
+    #[error("`column` has no effect: the corpus is read as plain text")]
+    ColumnIdle,
+    #[error("the corpus mixes formats, as in {one} and {other}: use a glob to leave some out")]
+    MixedFormats { one: String, other: String },
+    #[error("{cut} of {all} texts were cut to {tokens} tokens")]
+    TextsCut { cut: usize, all: usize, tokens: usize },
+    #[error("{} with no text had to be left out", count(*rows, "row"))]
+    EmptyRows { rows: usize },
+    #[error("{lacking} of {all} items have no truth, and are not scored")]
+    ItemsWithoutTruth { lacking: usize, all: usize },
+    #[error("`samples` is {wanted}, but the corpus has only {found} documents")]
+    FewDocuments { wanted: usize, found: usize },
+    #[error("`samples` is {wanted}, but there are only {found} prompts")]
+    FewPrompts { wanted: usize, found: usize },
+    #[error("`windows` is {wanted}, but the corpus has only {found}")]
+    FewWindows { wanted: usize, found: usize },
+    #[error("only the first {used} prompts are used: set `samples` to choose how many")]
+    PromptsLeftOut { used: usize },
+    #[error("the recording has {samples} samples, and its header states {stated}")]
+    ShortRecording { samples: u64, stated: u64 },
+    #[error("the MP3 has {samples} samples, and its header suggests {stated}: it may be truncated")]
+    ShortMp3 { samples: u64, stated: u64 },
+
+    // Of outputs.
+    #[error("`labels` is unused: no output is one row of class scores")]
+    LabelsIdle,
+    #[error(
+        "the model has {classes} classes and its labels file {labels} labels, \
+         so classes are shown by index"
+    )]
+    LabelsUnfit { classes: usize, labels: usize },
+    #[error("the labels name only {labels} of the model's {classes} classes")]
+    ClassesUnnamed { classes: usize, labels: usize },
+    #[error("it has no KL divergence from the baseline: {cause}")]
+    NoDivergence { cause: String },
+    #[error(
+        "{percent} % of its tokens are unknown ones, which drop text, \
+         so it has no `bytes_per_token`"
+    )]
+    UnknownTokens { percent: String },
+
+    // Of Megatron-LM's files.
+    #[error("the current file lacks request {ids}: {left} of {all} are left")]
+    RequestsLeftOut { ids: String, left: usize, all: usize },
+    #[error("the counter {name} differs, and is not gated: expected {expected}, got {actual}")]
+    CounterDiffers { name: String, expected: String, actual: String },
+
     // Of goldens.
+    #[error(
+        "token {token} is a near tie (a margin of {margin}), \
+         so the output may fork there on another machine"
+    )]
+    NearTie { token: usize, margin: String },
     #[error("in the golden file, but not run")]
     GoldenNotRun,
     #[error("the sha256 of `{key}` has changed since blessing")]

@@ -88,16 +88,14 @@ for name, axis in [('a', 1), ('b', 2)]:
 }
 
 #[test]
-fn a_signature_is_chosen_by_its_key_or_else_all_are_named() {
+fn a_signature_is_chosen_by_its_key_and_is_otherwise_serving_default() {
     let project = case("several-signatures");
     let choose = |key: &str| {
         format!("--verify --set models.before.signature={key} --set models.after.signature={key}")
     };
 
-    has(
-        &warnings(&project.run("--verify", 0)),
-        &["`reset`, `serving_default`", "only `reset` ran"],
-    );
+    has(&text(&cell(&project.run("--verify", 1), "after")["notes"]), &["`serving_default` ran"]);
+    project.run(&choose("reset"), 0);
     let report = project.run(&choose("serving_default"), 1);
     assert_eq!(
         [&cell(&report, "after")["status"], &report["checks"][0]["verdict"]],
@@ -114,7 +112,7 @@ fn a_signature_is_chosen_by_its_key_or_else_all_are_named() {
 fn a_model_with_only_strings_to_give_is_timed_and_passes_no_parity() {
     let project = case("zipmap-string-labels");
     let report = project.run("--processes 2", 0);
-    has(&text(&cell(&report, "trees")["notes"]), &["neither reported nor checked"]);
+    has(&warnings(&report), &["neither reported nor checked"]);
 
     let twin = "[models.twin]\nbackend = 'onnx'\npath = 'm.onnx'\n[[parity]]\nreference = 'trees'\ncandidate = 'twin'";
     project.write("spec.toml", project.read("spec.toml") + twin);

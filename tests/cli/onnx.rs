@@ -171,7 +171,7 @@ fn an_output_that_is_no_tensor_is_named_and_a_damaged_model_is_a_clear_error() {
 
     let report = project.run("", 0);
     assert_eq!(cell(&report, "m")["output"]["tensors"][0]["name"], "y");
-    has(&text(&cell(&report, "m")["notes"]), &["`z`", "neither reported nor checked"]);
+    has(&text(&report["warnings"]), &["`z`", "neither reported nor checked"]);
     failed(&project.run("--set models.m.library=m.onnx", 1), "m", &["as ONNX Runtime"]);
     project.python("os.truncate('m.onnx', 40)");
     failed(&project.run("", 1), "m", &["m.onnx", "truncated"]);

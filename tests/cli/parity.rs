@@ -82,10 +82,7 @@ fn the_bound_on_elements_is_inclusive_and_relative_to_the_reference() {
 #[test]
 fn nan_never_passes_and_only_equal_infinities_do() {
     for tolerance in ["atol = 1e30", "cosine = 0.1", "top_k = 1"] {
-        has(
-            &values(tolerance, "[1, 'NaN', 5]", "[1, 'NaN', 5]", "fail"),
-            &["NaN in 1 of 3", "at [1]"],
-        );
+        values(tolerance, "[1, 'NaN', 5]", "[1, 'NaN', 5]", "fail");
         values(tolerance, "[1, 2, 5]", "[1, 'NaN', 5]", "fail");
         values(tolerance, "[1, '-Infinity', 5]", "[1, '-Infinity', 5]", "pass");
         values(tolerance, "[1, 'Infinity', 5]", "[1, '-Infinity', 5]", "fail");

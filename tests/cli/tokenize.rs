@@ -248,5 +248,6 @@ limit = [{ metric = 'unknown_share', max = 0.1 }]",
     let report = project.run("--verify", 1);
 
     close(&report["cells"][0]["metrics"]["unknown_share"], 2.0 / 8.0);
+    assert!(report["cells"][0]["metrics"].get("bytes_per_token").is_none());
     has(&text(&report["warnings"]), &["25.0 % of its tokens are unknown"]);
 }

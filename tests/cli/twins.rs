@@ -53,16 +53,20 @@ fn an_item_that_is_empty_on_both_sides_agrees_unless_all_are() {
 }
 
 #[test]
-fn numbered_folders_that_could_be_in_either_order_get_a_warning() {
-    for (classes, warns) in [(10, false), (11, true)] {
-        let graph =
-            format!("g (float[1, {classes}] x) => (float[1, {classes}] y) {{ y = Identity(x) }}");
-        let files =
-            format!("for at in range({classes}): save(f'x/{{at}}/a', np.eye({classes})[[at]])");
-        let report = twins([&graph; 2], "npy = 'x'\ntruth = 'folders'", &files).run("", 0);
+fn numbered_folders_are_in_doubt_where_the_model_does_better_in_the_order_of_text() {
+    let graph = "g (float[1, 11] x) => (float[1, 11] y) { y = Identity(x) }";
+    // In the order of text, only the folders 0 and 1 keep their places.
+    for (order, right, is_in_doubt) in [("int", 11.0, false), ("str", 2.0, true)] {
+        let files = format!(
+            "for at, name in enumerate(sorted(range(11), key={order})): \
+             save(f'x/{{name}}/a', np.eye(11)[[at]])"
+        );
+        let project = twins([graph; 2], "npy = 'x'\ntruth = 'folders'", &files);
+        project.runner("spec.toml");
+        let report = project.report("spec");
 
-        assert_eq!(report["cells"][0]["quality"]["top1"]["value"], 1.0);
-        assert_eq!(text(&report["warnings"]).contains("ImageFolder"), warns);
+        assert_eq!(report["cells"][0]["quality"]["top1"]["value"], right / 11.0);
+        assert_eq!(text(&report["warnings"]).contains("ImageFolder"), is_in_doubt);
     }
 }
 

@@ -88,7 +88,7 @@ fn the_goldens_own_spread_counts_and_doubt_ends_inconclusive() {
 }
 
 #[test]
-fn a_cell_that_failed_wavers_or_could_never_pass_is_not_blessed() {
+fn a_cell_that_failed_or_wavers_is_not_blessed() {
     let models = [
         ("good", ""),
         ("failed", "options.act = 'exit'"),
@@ -101,7 +101,7 @@ fn a_cell_that_failed_wavers_or_could_never_pass_is_not_blessed() {
     project.runner("spec.toml --bless").code(1).says(&[
         "failed/x/threads=1 failed",
         "wavering/x: not blessed",
-        "could never pass",
+        "nan/x/threads=1 failed",
         "threaded/x/threads=2 differs",
     ]);
     assert_eq!(

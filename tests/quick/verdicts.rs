@@ -24,8 +24,8 @@ fn a_rule_that_does_not_suit_the_data_gives_way_to_one_that_does() {
     }
     pair("tolerance.atol = 5", "values = [1, 2]", "values = [0, 0]")
         .runner("spec.toml")
-        .code(0)
-        .complains(&["even zeros would pass"]);
+        .code(1)
+        .says(&["even zeros would pass"]);
 }
 
 #[test]

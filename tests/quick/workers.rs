@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Project, cell, failed, has, list, python_worker, text};
+use crate::support::{Project, cell, failed, list, python_worker};
 
 #[test]
 fn a_worker_that_lies_fails_its_cell_with_the_cause() {
@@ -149,9 +149,9 @@ def load(cell):
 }
 
 #[test]
-fn nan_in_an_output_only_warns() {
+fn nan_in_an_output_fails_its_cell() {
     let project =
         Project::scripted("[run]\nprocesses = 1", &[("m", "options.values = ['NaN', 1]")]);
 
-    has(&text(&project.run("", 0)["warnings"]), &["output `y` holds NaN"]);
+    failed(&project.run("", 1), "m", &["the output `y` has NaN in 1 of 2 elements"]);
 }

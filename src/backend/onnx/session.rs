@@ -20,7 +20,9 @@ use crate::backend::Loaded;
 use crate::spec::Text;
 use crate::task::infer::{self, GraphModel, Model};
 use crate::task::speech;
-use crate::value::{Dim, Dtype, Runtime, Setup, Signature, Tensor, TensorInfo, Unavailable};
+use crate::value::{
+    Dim, DoubtName, Dtype, Notice, Runtime, Setup, Signature, Tensor, TensorInfo, Unavailable,
+};
 
 const ELEMENTS: [(Element, Dtype); 13] = [
     (Element::Bool, Dtype::Bool),
@@ -102,13 +104,9 @@ impl Onnx {
             coverage: provider
                 .map(|provider| provider::coverage(&session, &provider))
                 .transpose()?,
-            notes: session
-                .outputs()
-                .iter()
-                .filter_map(unchecked_output_note)
-                .chain(provider::copies_note(&options))
-                .collect(),
-            warnings: Vec::new(),
+            notes: Vec::from_iter(provider::copies_note(&options)),
+            notices: session.outputs().iter().filter_map(uncompared_output).collect(),
+            ..Runtime::default()
         };
         Ok((
             Self {
@@ -271,16 +269,17 @@ fn input_info(outlet: &Outlet) -> Result<TensorInfo> {
     })
 }
 
-fn unchecked_output_note(outlet: &Outlet) -> Option<String> {
+fn uncompared_output(outlet: &Outlet) -> Option<Notice> {
     if tensor_info(outlet).is_some() {
         return None;
     }
-    Some(format!(
+    let message = format!(
         "the output `{}` is {}, not a numeric tensor: \
-         it is timed, but neither reported nor checked",
+         it is timed, but neither reported nor checked; export the model without it",
         outlet.name(),
         outlet.dtype()
-    ))
+    );
+    Some(DoubtName::UncomparedOutput.because(message).into())
 }
 
 /// Describes an input or an output, if it is a numeric tensor.

@@ -66,15 +66,14 @@ pub struct Subgraph<'a> {
 }
 
 impl<'a> Subgraph<'a> {
-    /// That of the signature with this key, or else of the first.
+    /// That of the signature with this key, or else of `serving_default`, or else of the first.
     pub fn find(file: &'a [u8], key: Option<&str>) -> Result<Self> {
         let model = Table::root(file)?;
         let mut index = 0;
-        for signature in model.tables(field::MODEL_SIGNATURES)? {
+        for (place, signature) in model.tables(field::MODEL_SIGNATURES)?.into_iter().enumerate() {
             let own = signature.text(field::SIGNATURE_KEY)?;
-            if key.is_none_or(|key| key == own) {
+            if own == key.unwrap_or(super::USUAL_SIGNATURE) || (key.is_none() && place == 0) {
                 index = u32::from_le_bytes(signature.scalar(field::SIGNATURE_SUBGRAPH)?) as usize;
-                break;
             }
         }
         let table = *model

@@ -109,6 +109,11 @@ impl Interpreter {
         &self.model.signature_keys
     }
 
+    /// The key of the signature that runs.
+    pub fn signature_key(&self) -> &str {
+        self.model.signature_keys.get(self.model.signature_index).map_or("", String::as_str)
+    }
+
     /// How many of the model's nodes each accelerator took.
     pub fn coverage(&self) -> Coverage {
         self.coverage
@@ -469,15 +474,7 @@ impl Model {
         };
 
         let signature_keys = signature_keys(api, &object)?;
-        let Some(signature_index) =
-            key.map_or(Some(0), |key| signature_keys.iter().position(|own| own == key))
-        else {
-            bail!(
-                "`{shown}` has no signature `{}`\nhelp: set `signature` to one of `{}`",
-                key.unwrap_or_default(),
-                signature_keys.join("`, `")
-            );
-        };
+        let signature_index = choose_signature(&signature_keys, key, path)?;
 
         let mut inputs = Vec::new();
         let mut outputs = Vec::new();
@@ -659,6 +656,21 @@ unsafe fn read_quantization(api: &Api, tensor: Handle) -> Result<Option<Quantiza
     let quantization = Quantization { scale: stored.scale.into(), zero_point: stored.zero_point };
     // A scale of zero is how older converters say "not quantised".
     Ok((stored.scale > 0.0).then_some(quantization))
+}
+
+/// The first of several may be any of them, such as one that only resets the model's state.
+fn choose_signature(keys: &[String], chosen: Option<&str>, path: &Path) -> Result<usize> {
+    if chosen.is_none() && keys.len() <= 1 {
+        return Ok(0);
+    }
+    let wanted = chosen.unwrap_or(super::USUAL_SIGNATURE);
+    keys.iter().position(|key| key == wanted).ok_or_else(|| {
+        anyhow!(
+            "`{}` has no signature `{wanted}`\nhelp: set `signature` to one of `{}`",
+            path.display(),
+            keys.join("`, `")
+        )
+    })
 }
 
 fn signature_keys(api: &Api, model: &Owned) -> Result<Vec<String>> {

@@ -1,6 +1,6 @@
 //! Fits the LiteRT interpreter to the task `infer`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use indexmap::IndexMap;
 
 use super::Options;
@@ -52,18 +52,13 @@ pub fn load(setup: &Setup) -> Result<Loaded> {
         ..Runtime::default()
     };
     if ignores_performance(&delegate_options) {
-        runtime.warnings.push(
-            "libedgetpu applies `Performance` only to a `device` with an index, such as \"usb:0\""
-                .into(),
+        bail!(
+            "libedgetpu would ignore `Performance`, which it applies only to a `device` with an index\n\
+             help: add one to `delegate_options`, as in device = \"usb:0\""
         );
     }
-    match (signature, interpreter.signature_keys()) {
-        (Some(key), _) => runtime.notes.push(format!("the signature `{key}` ran")),
-        (None, keys @ [first, _, ..]) => runtime.warnings.push(format!(
-            "the file has the signatures `{}`, and only `{first}` ran: choose one with `signature`",
-            keys.join("`, `")
-        )),
-        (None, _) => {}
+    if signature.is_some() || interpreter.signature_keys().len() > 1 {
+        runtime.notes.push(format!("the signature `{}` ran", interpreter.signature_key()));
     }
     if interpreter.resets_by_recompiling() {
         let note = "the model keeps state, so it is compiled again before each call, \

@@ -40,6 +40,10 @@ pub const BACKEND: Backend = Backend {
     loader: built_in!("tflite", load::load),
 };
 
+/// Of several signatures, this one runs unless the spec chooses.
+#[cfg(feature = "tflite")]
+const USUAL_SIGNATURE: &str = "serving_default";
+
 const LITERT: NativeLibrary = NativeLibrary {
     package: "ai-edge-litert",
     version: "2.4.1",

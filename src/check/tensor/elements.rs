@@ -35,15 +35,7 @@ pub fn compare(pair: &Pair, allowance: Allowance) -> Comparison {
             pair.count,
             short(greatest)
         );
-        let mut finding = Finding::pass(message);
-        if greatest > 0.0 && allowance.atol >= survey.greatest_value && survey.greatest_value > 0.0
-        {
-            finding.cautions.push(format!(
-                "`atol` is {}, and no value of the reference is greater, so even zeros would pass",
-                short(allowance.atol)
-            ));
-        }
-        (finding, greatest)
+        (Finding::pass(message), greatest)
     } else {
         (Finding::fail(describe_failure(pair, &survey, &rule)), survey.needed_atol)
     };

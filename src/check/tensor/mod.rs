@@ -26,6 +26,18 @@ pub struct Allowance {
     pub rtol: f64,
 }
 
+impl TensorRule {
+    /// Whether a tensor of zeros would pass for a reference whose largest value has this size.
+    /// The rules for rows never let one pass.
+    pub fn passes_zeros(self, greatest: f64) -> bool {
+        let Self { elements: Some(Allowance { atol, rtol }), cosine: None, top_k: None } = self
+        else {
+            return false;
+        };
+        greatest > 0.0 && greatest <= atol + rtol * greatest
+    }
+}
+
 /// One of the two tensors.
 pub struct Side {
     pub tensor: Tensor,

@@ -19,6 +19,8 @@ use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
 
 use resample::Resampler;
 
+use crate::value::{DoubtName, Notice, Remark};
+
 /// Samples per second, after resampling.
 pub const RATE: usize = 16_000;
 
@@ -46,9 +48,9 @@ fn gaussian(rng: &mut ChaCha8Rng) -> f64 {
 }
 
 /// Decodes and resamples a file. Like `s3tokenizer`, it takes the first channel, not the mean.
-pub fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
+pub fn read(path: &Path, notices: &mut Vec<Notice>) -> Result<Vec<f32>> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    super::guarded("it is damaged", || decode(file, warnings)).map_err(|cause| {
+    super::guarded("it is damaged", || decode(file, notices)).map_err(|cause| {
         let error = anyhow!(
             "{} is not usable audio: {cause:#}\n\
              help: give a whole WAV, FLAC, MP3 or Ogg Vorbis file",
@@ -69,7 +71,7 @@ fn without_riff_size(mut file: File) -> Result<Box<dyn MediaSource>> {
     Ok(Box::new(file))
 }
 
-fn decode(file: File, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
+fn decode(file: File, notices: &mut Vec<Notice>) -> Result<Vec<f32>> {
     ensure!(file.metadata()?.len() > 0, "it is empty");
     let stream = MediaSourceStream::new(without_riff_size(file)?, Default::default());
     let mut reader = symphonia::default::get_probe().probe(
@@ -111,13 +113,14 @@ fn decode(file: File, warnings: &mut Vec<String>) -> Result<Vec<f32>> {
         another_is_heard = another_is_heard || channels[1..].iter().any(|other| is_heard(other));
     }
     if !first_is_heard && another_is_heard {
-        let warning = "only the first channel is used, and it is silent while another is not";
-        warnings.push(format!("{warning}: save the recording as mono"));
+        let message = "only the first channel is used, and it is silent while another is not: \
+                       save the recording as mono";
+        notices.push(DoubtName::MisreadInput.because(message).into());
     }
     if let Some(stated) = track.num_frames
         && !was_piped(codec, channels.len(), stated)
     {
-        check_length(codec, frames as u64, stated, warnings)?;
+        check_length(codec, frames as u64, stated, notices)?;
     }
     Ok(resampler.finish())
 }
@@ -138,7 +141,7 @@ fn check_length(
     codec: &AudioCodecParameters,
     frames: u64,
     stated: u64,
-    warnings: &mut Vec<String>,
+    notices: &mut Vec<Notice>,
 ) -> Result<()> {
     if stated <= frames {
         return Ok(());
@@ -146,8 +149,7 @@ fn check_length(
     // Some writers count a WAV's header, of up to about so many bytes, as samples.
     const HEADER_BYTES: u64 = 64;
     if stated - frames <= HEADER_BYTES && frames > 10 * HEADER_BYTES {
-        warnings
-            .push(format!("the recording has {frames} samples, and its header states {stated}"));
+        notices.push(Remark::ShortRecording { samples: frames, stated }.into());
         return Ok(());
     }
     if codec.codec != CODEC_ID_MP3 {
@@ -155,9 +157,7 @@ fn check_length(
     }
     // Without a Xing header, an MP3's length is only a guess from its first frames.
     if stated > frames * 21 / 20 {
-        warnings.push(format!(
-            "the MP3 has {frames} samples, and its header suggests {stated}: it may be truncated"
-        ));
+        notices.push(Remark::ShortMp3 { samples: frames, stated }.into());
     }
     Ok(())
 }

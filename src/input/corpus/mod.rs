@@ -19,6 +19,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use crate::files;
+use crate::value::{DoubtName, Notice};
 pub use chat::{Entry, Message};
 
 /// What a folder is searched for. A bare `.json` there is usually a description of the data.
@@ -96,7 +97,7 @@ impl Kind {
 }
 
 /// Hands each document of a file to `sink`.
-pub fn read(path: &Path, options: Options, warnings: &mut Vec<String>, sink: Sink) -> Result<()> {
+pub fn read(path: &Path, options: Options, notices: &mut Vec<Notice>, sink: Sink) -> Result<()> {
     let name = path.display();
     let read = File::open(path).map_err(Into::into).and_then(|file| match Kind::of(path) {
         Kind::Parquet => parquet::read(file, options, sink),
@@ -105,10 +106,11 @@ pub fn read(path: &Path, options: Options, warnings: &mut Vec<String>, sink: Sin
         Kind::Csv => {
             let is_tsv = name.to_string().to_lowercase().contains(".tsv");
             if let Some(line) = csv::read(decoded(file)?, options, is_tsv, sink)? {
-                warnings.push(format!(
+                let message = format!(
                     "{name}: a quote mark on line {line} joins several lines into one row; \
                      if quote marks are only text there, set `quoting = false`"
-                ));
+                );
+                notices.push(DoubtName::MisreadInput.because(message).into());
             }
             Ok(())
         }
@@ -117,8 +119,8 @@ pub fn read(path: &Path, options: Options, warnings: &mut Vec<String>, sink: Sin
 }
 
 /// One entry for each row of a file.
-pub fn read_all(path: &Path, options: Options, warnings: &mut Vec<String>) -> Result<Vec<String>> {
-    read_first(path, options, usize::MAX, warnings)
+pub fn read_all(path: &Path, options: Options, notices: &mut Vec<Notice>) -> Result<Vec<String>> {
+    read_first(path, options, usize::MAX, notices)
 }
 
 /// Like [`read_all`], but it stops after `most` rows.
@@ -126,10 +128,10 @@ pub fn read_first(
     path: &Path,
     options: Options,
     most: usize,
-    warnings: &mut Vec<String>,
+    notices: &mut Vec<Notice>,
 ) -> Result<Vec<String>> {
     let mut entries = Vec::new();
-    read(path, options, warnings, &mut |entry| {
+    read(path, options, notices, &mut |entry| {
         entries.push(entry.to_owned());
         Ok(if entries.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
@@ -141,7 +143,7 @@ pub fn read_entries(
     path: &Path,
     options: Options,
     most: usize,
-    warnings: &mut Vec<String>,
+    notices: &mut Vec<Notice>,
 ) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     let mut row = 0;
@@ -156,11 +158,11 @@ pub fn read_entries(
             .map_err(Into::into)
             .and_then(|file| parquet::read_values(file, options, &mut take))
             .with_context(|| path.display().to_string())?,
-        Kind::Json => read(path, options, warnings, &mut |json| match json {
+        Kind::Json => read(path, options, notices, &mut |json| match json {
             "" => take(Value::Null),
             json => take(serde_json::from_str(json)?),
         })?,
-        Kind::Csv | Kind::Text => read(path, options, warnings, &mut |text| take(text.into()))?,
+        Kind::Csv | Kind::Text => read(path, options, notices, &mut |text| take(text.into()))?,
     }
     Ok(entries)
 }

@@ -10,11 +10,11 @@ use super::result::{Fallback, ProcessResult};
 use crate::exec::Failure;
 use crate::machine::Machine;
 use crate::quality::{Changes, Scores};
-use crate::report::{Cell, MeasuredCell, Warning};
+use crate::report::{Cell, MeasuredCell, load};
 use crate::run::prepare::{Job, PreparedCell, Ready};
 use crate::stats::{self, Latency};
 use crate::task::{AnyTask, Evaluation, Timing};
-use crate::value::{Metric, Output, Process, Runtime, Traffic};
+use crate::value::{DoubtName, Metric, Notice, Output, Process, Remark, Runtime, Traffic};
 
 pub struct CellRun<'a> {
     pub job: &'a Job,
@@ -33,15 +33,15 @@ pub struct CellRun<'a> {
     runtime: Runtime,
     /// Where its first process ran, under a launcher.
     machine: Option<Machine>,
-    warnings: IndexSet<Warning>,
+    notices: IndexSet<Notice>,
 }
 
 impl<'a> CellRun<'a> {
     pub fn new(PreparedCell { job, ready }: PreparedCell<'a>) -> Self {
-        let of_input = ready.iter().flat_map(|ready| ready.input.warnings.clone());
+        let of_input = ready.iter().flat_map(|ready| ready.input.notices.clone());
         Self {
             job,
-            warnings: of_input.map(Warning::OfTask).collect(),
+            notices: of_input.collect(),
             failure: ready.as_ref().err().cloned(),
             ready: ready.ok(),
             group: None,
@@ -69,11 +69,6 @@ impl<'a> CellRun<'a> {
         if self.failure.is_some() { &[] } else { &self.outputs }
     }
 
-    /// What was doubtful in its input and its processes, unless it has failed.
-    pub fn warnings(&self) -> impl Iterator<Item = Warning> {
-        self.warnings.iter().filter(|_| self.failure.is_none()).cloned()
-    }
-
     /// Why it was measured in whole processes, although its schedule is turns.
     pub fn fallback(&self) -> Option<&Fallback> {
         self.fallback.as_ref()
@@ -96,7 +91,9 @@ impl<'a> CellRun<'a> {
         if let Some(machine) = result.machine {
             let platform = machine.platform();
             if self.machine.get_or_insert(machine).platform() != platform {
-                self.warnings.insert(Warning::ProcessesOnUnlikeMachines);
+                let message = "its processes ran on unlike machines, so its figures mix them; \
+                               hold the launcher to one kind, as with `srun --constraint`";
+                self.notices.insert(DoubtName::UnlikeMachines.because(message).into());
             }
         }
         self.runtime = result.runtime;
@@ -104,14 +101,14 @@ impl<'a> CellRun<'a> {
             self.runtime.versions.insert(package.into(), version.into());
         }
         self.processes.push(result.process);
-        self.warnings.extend(result.warnings.into_iter().map(Warning::OfTask));
+        self.notices.extend(result.notices);
         for output in result.outputs {
             if !self.outputs.contains(&output) {
                 self.outputs.push(output);
             }
         }
         if let Some(Fallback::Failed { cause }) = &result.fallback {
-            self.warnings.insert(Warning::TurnsFailed { cause: cause.clone() });
+            self.notices.insert(Remark::TurnsFailed { cause: cause.clone() }.into());
         }
         self.fallback = result.fallback.or(self.fallback.take());
     }
@@ -129,7 +126,7 @@ impl<'a> CellRun<'a> {
     /// Takes in what the untimed pass gave.
     pub fn record_evaluation(&mut self, evaluation: &Rc<Evaluation>) {
         self.outputs = evaluation.outputs.clone();
-        self.warnings.extend(evaluation.warnings.iter().cloned().map(Warning::OfTask));
+        self.notices.extend(evaluation.notices.iter().cloned());
         self.evaluation = Some(Rc::clone(evaluation));
     }
 
@@ -171,7 +168,7 @@ impl<'a> CellRun<'a> {
         let is_deterministic = self.outputs.len() == 1;
         let mut runtime = self.runtime.clone();
         runtime.notes.extend(self.fallback.as_ref().map(Fallback::to_string));
-        MeasuredCell {
+        let mut cell = MeasuredCell {
             group: self.group,
             oversubscribed: fewest_cores.is_some_and(|cores| cores < label.threads()),
             label,
@@ -190,7 +187,10 @@ impl<'a> CellRun<'a> {
             deterministic: (processes.len() > 1 || !is_deterministic).then_some(is_deterministic),
             machine: self.machine.clone(),
             runtime,
-        }
+            notices: self.notices.iter().cloned().collect(),
+        };
+        cell.notices.extend(load::notices(&cell));
+        cell
     }
 }
 

@@ -12,7 +12,7 @@ use crate::protocol::{Measure, Measurement};
 use crate::run::prepare::{Job, Ready, Setting};
 use crate::spec::Timed;
 use crate::task::Digestion;
-use crate::value::{MAX_SAMPLES, Output, Process, Runtime};
+use crate::value::{MAX_SAMPLES, Notice, Output, Process, Runtime};
 
 #[derive(Serialize, Deserialize)]
 pub struct ProcessResult {
@@ -21,7 +21,7 @@ pub struct ProcessResult {
     pub process: Process,
     /// The last call's output, and then those of the calls that were checked.
     pub outputs: Vec<Output>,
-    pub warnings: Vec<String>,
+    pub notices: Vec<Notice>,
     pub fallback: Option<Fallback>,
     /// Each file of code that it ran, with its stamp.
     pub code: Vec<(PathBuf, String)>,
@@ -104,7 +104,7 @@ impl ProcessResult {
             sources: &ready.sources,
             dataset: &ready.input.dataset,
             blobs,
-            warnings: std::mem::take(&mut runtime.warnings),
+            notices: runtime.take_notices(),
         };
         let mut outputs = Vec::new();
         for raw in [output].into_iter().chain(earlier_outputs) {
@@ -120,7 +120,7 @@ impl ProcessResult {
             runtime,
             process: Process { in_turns, probes, work_per_call, ..process },
             outputs,
-            warnings: digestion.warnings,
+            notices: digestion.notices,
             fallback: None,
             code: code.iter().map(|path| (path.clone(), files::stamp(path))).collect(),
         })

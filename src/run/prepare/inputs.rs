@@ -13,7 +13,7 @@ use crate::exec::Failure;
 use crate::protocol::{Action, Reply};
 use crate::spec::Table;
 use crate::task::{Dataset, Preparation, Reference, Sources};
-use crate::value::{Payload, Signature};
+use crate::value::{Notice, Payload, Signature};
 
 /// A cell that has all it needs to be measured.
 pub struct Ready {
@@ -28,7 +28,7 @@ pub struct Ready {
 pub struct Input {
     pub payload: Payload,
     pub dataset: Dataset,
-    pub warnings: Vec<String>,
+    pub notices: Vec<Notice>,
 }
 
 pub struct Preparer<'a> {
@@ -152,13 +152,14 @@ impl<'a> Preparer<'a> {
             signature,
             reference,
             seed: job.cell.run.seed,
+            keeps_nan: self.setting.options.keeps_nan,
             folder: &self.setting.scratch.empty_folder(&format!("input-{}", self.inputs.len()))?,
             dataset: Dataset::default(),
-            warnings: Vec::new(),
+            notices: Vec::new(),
         };
         let payload = job.case.prepare(&mut preparation).inspect_err(|_| {
             self.setting.scratch.blames_full_disk();
         })?;
-        Ok(Rc::new(Input { payload, dataset: preparation.dataset, warnings: preparation.warnings }))
+        Ok(Rc::new(Input { payload, dataset: preparation.dataset, notices: preparation.notices }))
     }
 }

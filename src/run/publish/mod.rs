@@ -134,11 +134,10 @@ fn add_warnings(setting: &Setting, cells: &[CellRun], report: &mut Report) {
     }
     let mut of_cells = Vec::new();
     for (cell, result) in cells.iter().zip(&report.cells) {
-        let mut own = cell.warnings().collect_vec();
-        if let Some(result) = result.measured() {
-            own.extend(warnings::of_cell(result, setting.plan.task.calls_differ(&result.output)));
-        }
-        of_cells.extend(own.into_iter().map(|warning| (cell.id(), warning)));
+        let Some(result) = result.measured() else { continue };
+        let of_figures = warnings::of_cell(result, setting.plan.task.calls_differ(&result.output));
+        of_cells.extend(result.notices.iter().map(|notice| (cell.id(), notice.to_string())));
+        of_cells.extend(of_figures.iter().map(|warning| (cell.id(), warning.to_string())));
     }
     report.warnings.extend(warnings::gather(of_cells));
     if !report.verify {

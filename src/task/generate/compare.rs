@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::output::Generation;
 use crate::report::Finding;
 use crate::text::short;
-use crate::value::Real;
+use crate::value::{Real, Remark};
 
 /// A message lists this many differences; the check's `details` have them all.
 const LISTED: usize = 200;
@@ -68,14 +68,11 @@ fn describe_fork(reference: &Generation, candidate: &Generation) -> Option<Strin
     Some(line + "\n")
 }
 
-/// Warns of the first token that only just won.
-pub fn near_tie(generation: &Generation) -> Option<String> {
+/// The first token that only just won.
+pub fn near_tie(generation: &Generation) -> Option<Remark> {
     let mut margins = generation.all().flat_map(|answer| &answer.margins);
     let (at, margin) = margins.find_position(|margin| margin.0 < NEAR_TIE)?;
-    Some(format!(
-        "token {at} is a near tie (a margin of {}), so the output may fork there on another machine",
-        short(margin.0)
-    ))
+    Some(Remark::NearTie { token: at, margin: short(margin.0) })
 }
 
 /// Compares two lists of ids, which are called `name`.

@@ -29,7 +29,7 @@ use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
 use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::{Table, overall};
-use crate::value::{Blobs, Metric};
+use crate::value::{Blobs, DoubtName, Metric, Remark};
 pub use explain::{Stage, Staged};
 use output::Generation;
 pub use prompt::{OnePrompt, Prompt};
@@ -83,10 +83,9 @@ impl Task for Generate {
         context: &mut Digestion,
     ) -> Result<Generation> {
         generation.accept(prompt)?;
-        if generation.has_nan() {
-            context.warnings.push("a log-probability is NaN".into());
+        if let Some(fault) = generation.wrong_under_load() {
+            context.notices.push(DoubtName::WrongUnderLoad.because(fault).into());
         }
-        context.warnings.extend(generation.wrong_under_load().map(String::from));
         Ok(generation)
     }
 
@@ -195,7 +194,7 @@ impl Task for Generate {
         generation.served.is_some()
     }
 
-    fn blessing_warning(generation: &Generation) -> Option<String> {
+    fn blessing_warning(generation: &Generation) -> Option<Remark> {
         compare::near_tie(generation)
     }
 

@@ -123,6 +123,12 @@ impl Generation {
                 );
             }
         }
+        if let Some(token) = self.own_logprobs().position(f64::is_nan) {
+            bail!(
+                "the log-probability of new token {token} is NaN\n\
+                 help: check the model's weights, and its number type"
+            );
+        }
         Ok(())
     }
 

@@ -15,7 +15,7 @@ use super::perplexity::Corpus;
 use crate::files;
 use crate::input::corpus::{self, Entry, Message};
 use crate::task::{Case, Dataset, Preparation};
-use crate::value::{Load, Objective};
+use crate::value::{Load, Objective, Remark};
 
 const DEFAULT_NEW_TOKENS: usize = 128;
 pub const DEFAULT_SAMPLES: usize = 16;
@@ -192,7 +192,7 @@ fn read_prompts(settings: &Settings, context: &mut Preparation) -> Result<Vec<On
         let usual =
             if settings.column.is_none() { corpus::first_column(path, &["prompt"])? } else { None };
         let options = settings.corpus_options(usual.unwrap_or("text"));
-        for entry in corpus::read_entries(path, options, room, &mut context.warnings)? {
+        for entry in corpus::read_entries(path, options, room, &mut context.notices)? {
             prompts
                 .push(to_prompt(entry, settings.chat).with_context(|| path.display().to_string())?);
         }
@@ -202,13 +202,11 @@ fn read_prompts(settings: &Settings, context: &mut Preparation) -> Result<Vec<On
         _ if found == 0 => {
             bail!("{} has no prompt\nhelp: check the file, and `column`", files[0].path.display())
         }
-        None if found > wanted => context.warnings.push(format!(
-            "only the first {wanted} prompts are used: set `samples` to choose how many"
-        )),
+        None if found > wanted => {
+            context.notices.push(Remark::PromptsLeftOut { used: wanted }.into())
+        }
         Some(_) if found < wanted => {
-            context
-                .warnings
-                .push(format!("`samples` is {wanted}, but there are only {found} prompts"));
+            context.notices.push(Remark::FewPrompts { wanted, found }.into());
         }
         _ => {}
     }

@@ -1,5 +1,8 @@
 //! Whether two `infer` outputs agree, item by item. Start at [`Rules::compare`].
 
+use std::cell::OnceCell;
+use std::collections::HashMap;
+
 use anyhow::Result;
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -26,6 +29,12 @@ pub struct Rules<'a> {
     pub min_pass_rate: f64,
     /// The `layout` of the reference's model, and of the candidate's.
     pub layouts: [Option<Layout>; 2],
+}
+
+/// How large the reference's outputs get over all items. This is looked up only when it matters.
+struct Scales<'a> {
+    items: &'a [Item],
+    greatest: OnceCell<HashMap<String, f64>>,
 }
 
 impl Rules<'_> {
@@ -71,10 +80,14 @@ impl Rules<'_> {
         }
         let box_rule =
             self.box_rule(sides.iter().flat_map(|items| items.iter())).map_err(Finding::fail)?;
+        let scales = Scales { items: &sides[0], greatest: OnceCell::new() };
         let mut items = references
             .iter()
             .map(|(&name, item)| {
-                (name.to_owned(), self.compare_item([item, candidates[name]], box_rule.as_ref()))
+                (
+                    name.to_owned(),
+                    self.compare_item([item, candidates[name]], box_rule.as_ref(), &scales),
+                )
             })
             .collect_vec();
         items.sort_by(|(_, one), (_, other)| {
@@ -114,40 +127,53 @@ impl Rules<'_> {
         if failing.len() > 1 + NAMED {
             message += ", …";
         }
-        let cautions = worst_first.iter().flat_map(|(_, item)| item.finding.cautions.clone());
-        let finding = Finding::judged(rate >= self.min_pass_rate && !worst.fatal, message);
-        Finding { cautions: cautions.unique().collect(), ..finding }
+        Finding::judged(rate >= self.min_pass_rate && !worst.fatal, message)
             .values(self.min_pass_rate, rate)
             .detail("worst_item", worst_name.as_str())
             .detail("items_off", failing.len())
     }
 
+    /// The most specific table that says anything. Those above it may be meant for other models.
+    fn deciding_tolerance(&self) -> Option<&Tolerance> {
+        self.tolerances.iter().find(|table| table.judges_tensors() || !table.boxes.is_empty())
+    }
+
     /// A detector's boxes are matched, and only its other outputs are compared as tensors.
-    fn compare_item(&self, items: [&Item; 2], box_rule: Option<&BoxRule>) -> Comparison {
+    fn compare_item(
+        &self,
+        items: [&Item; 2],
+        box_rule: Option<&BoxRule>,
+        scales: &Scales,
+    ) -> Comparison {
         let [reference, candidate] = items;
         let (Some(rule), Some(references), Some(candidates)) =
             (box_rule, &reference.detections, &candidate.detections)
         else {
-            let mut comparison =
-                self.compare_outputs(&reference.tensors, &candidate.tensors, self.renamed);
-            if self.tolerances.iter().any(|tolerance| !tolerance.boxes.is_empty()) {
-                let caution = "`iou`, `min_score` and `score_diff` have no effect where a side \
-                               has no boxes: set `detection`, or bless the golden again";
-                comparison.finding.cautions.push(caution.into());
+            if self.deciding_tolerance().is_some_and(|tolerance| !tolerance.boxes.is_empty()) {
+                return Comparison::fatal(Finding::fail(
+                    "`iou`, `min_score` and `score_diff` judge boxes, and a side has none\n\
+                     help: set `detection`, bless the golden again, or remove those keys",
+                ));
             }
-            return comparison;
+            return self.compare_outputs(
+                &reference.tensors,
+                &candidate.tensors,
+                self.renamed,
+                scales,
+            );
         };
-        let mut boxes = rule.compare(references, candidates);
+        let boxes = rule.compare(references, candidates);
         let [references, candidates] = items.map(|item| {
             let others =
                 item.tensors.iter().filter(|own| !item.detection_outputs.contains(&own.name));
             others.cloned().collect_vec()
         });
         if references.is_empty() {
-            if self.tolerances.iter().any(Tolerance::judges_tensors) {
-                let caution = "boxes are matched, so tolerances for tensors have no effect: \
-                               set `iou`, or `detection = false` to compare the tensors";
-                boxes.finding.cautions.push(caution.into());
+            if self.deciding_tolerance().is_some_and(Tolerance::judges_tensors) {
+                return Comparison::fatal(Finding::fail(
+                    "boxes are matched, so nothing reads the tolerances for tensors\n\
+                     help: set `iou` in their place, or `detection = false` to compare the tensors",
+                ));
             }
             return boxes;
         }
@@ -158,7 +184,7 @@ impl Rules<'_> {
         }
         Comparison::joined(vec![
             boxes,
-            self.compare_outputs(&references, &candidates, renamed.as_ref()),
+            self.compare_outputs(&references, &candidates, renamed.as_ref(), scales),
         ])
     }
 
@@ -167,6 +193,7 @@ impl Rules<'_> {
         references: &[TensorDigest],
         candidates: &[TensorDigest],
         renamed: Option<&IndexMap<String, String>>,
+        scales: &Scales,
     ) -> Comparison {
         let Pairing { pairs, note, .. } = match Pairing::of(references, candidates, renamed) {
             Ok(pairing) => pairing,
@@ -175,7 +202,7 @@ impl Rules<'_> {
         let mut parts = Vec::new();
         for [reference, candidate] in pairs {
             let mut part = self
-                .compare_tensors(reference, candidate)
+                .compare_tensors(reference, candidate, scales)
                 .unwrap_or_else(|error| Comparison::fatal(Finding::fail(format!("{error:#}"))));
             let name = reference.name.as_str();
             part.finding = part.finding.prefixed(&format!("{name}: ")).detail("output", name);
@@ -192,6 +219,7 @@ impl Rules<'_> {
         &self,
         reference: &TensorDigest,
         candidate: &TensorDigest,
+        scales: &Scales,
     ) -> Result<Comparison> {
         let names = [reference.name.as_str(), candidate.name.as_str()];
         let reference = self.read(reference)?;
@@ -210,6 +238,19 @@ impl Rules<'_> {
             candidate.tensor = candidate.tensor.permute(axes);
         }
         let mut comparison = tensor::compare(&reference, &candidate, rule);
+        // Equal tensors agree under any tolerance, and one item of many may be close to zero.
+        let has_used_tolerance = comparison.finding.passed() && comparison.distance > 0.0;
+        if has_used_tolerance && rule.passes_zeros(reference.greatest_magnitude()) {
+            let greatest = self.greatest_over_items(names[0], scales);
+            if rule.passes_zeros(greatest) {
+                return Ok(Comparison::fatal(Finding::fail(format!(
+                    "the reference's values reach only {}, so even zeros would pass\n\
+                     help: lower `atol`, as to {}, and keep `rtol` below 1",
+                    short(greatest),
+                    short(greatest / 100.0)
+                ))));
+            }
+        }
         let is_ambiguous = may_move && axes.is_none() && self.layouts.contains(&None);
         let has_channels = reference.tensor.shape().iter().filter(|&&size| size > 1).count() > 1;
         if is_ambiguous
@@ -225,6 +266,21 @@ impl Rules<'_> {
             comparison.finding.message += &format!(" ({note})");
         }
         Ok(comparison)
+    }
+
+    /// The size of the largest value that one of the reference's outputs has in any item.
+    fn greatest_over_items(&self, name: &str, scales: &Scales) -> f64 {
+        let by_name = scales.greatest.get_or_init(|| {
+            let mut by_name = HashMap::new();
+            for digest in scales.items.iter().flat_map(|item| &item.tensors) {
+                // A tensor that cannot be read fails its own comparison.
+                let own = self.read(digest).map_or(0.0, |side| side.greatest_magnitude());
+                let greatest = by_name.entry(digest.name.clone()).or_insert(0.0);
+                *greatest = own.max(*greatest);
+            }
+            by_name
+        });
+        by_name[name]
     }
 
     fn read(&self, digest: &TensorDigest) -> Result<Side> {

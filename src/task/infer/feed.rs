@@ -17,7 +17,7 @@ use crate::input::fitting::Placement;
 use crate::spec::ByName;
 use crate::task::{Found, Preparation, Reference};
 use crate::text;
-use crate::value::{Dim, Dtype, Tensor, TensorInfo, npy};
+use crate::value::{Dim, DoubtName, Dtype, Notice, Remark, Tensor, TensorInfo, npy};
 
 pub struct Feed {
     pub settings: Settings,
@@ -71,7 +71,9 @@ impl Feed {
             && is_declared
             && !signature.inputs.is_empty()
         {
-            context.warnings.extend(partners::pair(&signature.inputs, &mut inputs));
+            context
+                .notices
+                .extend(partners::pair(&signature.inputs, &mut inputs).map(Notice::from));
             reference = Some((signature.inputs.clone(), Settings::deserialize(keys)?));
         }
         if is_declared {
@@ -104,19 +106,19 @@ impl Feed {
         let filled = fed().filter(|(info, slot)| matches!(slot, Slot::Filler) && !info.is_mask());
         let filled = filled.map(|(info, _)| &info.name).join("`, `");
         if !filled.is_empty() {
-            context.warnings.push(format!("`{filled}` got zeros; `npy` can name a file for each"));
+            context.notices.push(Remark::FilledWithZeros { inputs: filled }.into());
         }
-        context.warnings.extend(small_mean_warning(&self.settings));
+        context.notices.extend(small_mean_doubt(&self.settings));
         let preprocessing = Preprocessing::new(
             &mut self.settings,
             context.sources.file("preprocess").filter(|_| keys.image.is_some()),
             pictured.is_some_and(TensorInfo::is_plain_integer),
         )?;
         if !self.settings.normalises() {
-            context.warnings.extend(pictured.and_then(clipped_pixels_warning));
+            context.notices.extend(pictured.and_then(clipped_pixels_doubt));
         }
         if keys.image.is_some() && self.settings.crop_fraction.is_some() && !preprocessing.crops() {
-            context.warnings.push("`crop_fraction` has no effect without `fit = \"crop\"`".into());
+            context.notices.push(Remark::CropFractionIdle.into());
         }
         Ok(Origin::Files { slots, items, preprocessing })
     }
@@ -306,27 +308,29 @@ fn undeclared_inputs(
     Ok(inputs.collect())
 }
 
-fn small_mean_warning(settings: &Settings) -> Option<String> {
+fn small_mean_doubt(settings: &Settings) -> Option<Notice> {
     let mean = settings.mean.as_ref()?.values();
     let is_small =
         mean.iter().all(|value| value.abs() <= 1.0) && mean.iter().any(|&value| value != 0.0);
     is_small.then(|| {
-        format!(
+        let message = format!(
             "`mean` looks as if it were on the scale of 0 to 1, but pixels run to 255: \
              multiply `mean` and `std` by 255, as in mean = [{}]",
             mean.iter().map(|value| text::short(255.0 * value)).join(", ")
-        )
+        );
+        DoubtName::SuspectPreprocessing.because(message).into()
     })
 }
 
-fn clipped_pixels_warning(info: &TensorInfo) -> Option<String> {
+fn clipped_pixels_doubt(info: &TensorInfo) -> Option<Notice> {
     let greatest = info.quantization?.real(f64::from(i16::MAX));
     (info.dtype == Dtype::Int16 && greatest < 128.0).then(|| {
-        format!(
+        let message = format!(
             "the input `{}` holds values up to {}, and pixels run to 255: set `mean` and `std`",
             info.name,
             text::short(greatest)
-        )
+        );
+        DoubtName::SuspectPreprocessing.because(message).into()
     })
 }
 

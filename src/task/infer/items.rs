@@ -53,6 +53,8 @@ pub struct Items {
     pub sample: Vec<(usize, ItemFacts)>,
     /// The size of the sample's largest item.
     pub item_bytes: usize,
+    /// Whether NaN in an output is let through, to be traced.
+    pub keeps_nan: bool,
 }
 
 impl Items {
@@ -64,7 +66,8 @@ impl Items {
     ) -> Result<(Self, InputItems)> {
         let feed = Feed::new(keys, settings, context)?;
         let truth = Truth::read(keys, &feed, context)?;
-        let mut items = Self { feed, truth, sample: Vec::new(), item_bytes: 0 };
+        let mut items =
+            Self { feed, truth, sample: Vec::new(), item_bytes: 0, keeps_nan: context.keeps_nan };
         let mut payload = InputItems { items: Vec::new(), layout: settings.layout };
         let count = items.feed.count();
         let mut sampled = count.min(MOST_SAMPLED);

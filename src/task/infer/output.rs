@@ -90,7 +90,7 @@ impl Inference {
             read.push(reader.item(
                 member,
                 OutputTensor::read_all(outputs)?,
-                &mut context.warnings,
+                &mut context.notices,
             )?);
         }
         // A truth that does not suit the model is refused now, and not after all the timing.

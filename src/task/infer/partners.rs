@@ -4,10 +4,10 @@
 
 use itertools::Itertools;
 
-use crate::value::{Dim, TensorInfo};
+use crate::value::{Dim, Remark, TensorInfo};
 
-/// Sets each candidate input's `partner`, and returns a warning if that took a guess.
-pub fn pair(references: &[TensorInfo], candidates: &mut [TensorInfo]) -> Option<String> {
+/// Sets each candidate input's `partner`, and returns a remark if that took a guess.
+pub fn pair(references: &[TensorInfo], candidates: &mut [TensorInfo]) -> Option<Remark> {
     if references.len() != candidates.len() {
         return pair_some(references, candidates);
     }
@@ -19,13 +19,13 @@ pub fn pair(references: &[TensorInfo], candidates: &mut [TensorInfo]) -> Option<
 }
 
 /// With other numbers of inputs, only names can be trusted.
-fn pair_some(references: &[TensorInfo], candidates: &mut [TensorInfo]) -> Option<String> {
+fn pair_some(references: &[TensorInfo], candidates: &mut [TensorInfo]) -> Option<Remark> {
     let mut unpaired = Unpaired::new(references, candidates);
     unpaired.pair_where_unique(have_one_name);
     unpaired.pair_where_unique(have_similar_names);
     let references = unpaired.references.iter().map(|info| &info.name);
     let names = references.chain(unpaired.candidates.iter().map(|info| &info.name)).join("`, `");
-    Some(format!("of this model and its reference, only one has the input `{names}`"))
+    Some(Remark::InputsUnpaired { inputs: names })
 }
 
 struct Unpaired<'a> {
@@ -55,7 +55,7 @@ impl<'a> Unpaired<'a> {
         }
     }
 
-    fn pair_by_position(mut self) -> Option<String> {
+    fn pair_by_position(mut self) -> Option<Remark> {
         // `args_1` is the second argument, wherever the file lists it.
         if self.references.iter().all(|info| number(info).is_some()) {
             self.references.sort_by_key(|info| number(info));
@@ -68,9 +68,7 @@ impl<'a> Unpaired<'a> {
             pairs.push(format!("`{}` gets the data of `{}`", candidate.name, reference.name));
             candidate.partner = Some(reference.name.clone());
         }
-        let list = pairs.join(", and ");
-        (pairs.len() > 1)
-            .then(|| format!("inputs were paired with the reference's by position: {list}"))
+        (pairs.len() > 1).then(|| Remark::InputsPairedByPosition { pairs: pairs.join(", and ") })
     }
 }
 

@@ -17,7 +17,7 @@ use super::output::{Inference, Item, RawInference};
 use super::quality::Scorer;
 use super::reader::{OutputTensor, Reader};
 use crate::task::{Evaluation, Subject, Workers};
-use crate::value::{Output, Payload};
+use crate::value::{DoubtName, Notice, Output, Payload};
 
 const CHUNK_BYTES: usize = 96 << 20;
 
@@ -106,7 +106,7 @@ struct Pass<'a> {
     output_bytes: usize,
     /// Its outputs on the other items, each with its index.
     others: Vec<(usize, Item)>,
-    warnings: Vec<String>,
+    notices: Vec<Notice>,
 }
 
 impl<'a> Pass<'a> {
@@ -122,7 +122,7 @@ impl<'a> Pass<'a> {
             has_numbers: !tensors.is_empty(),
             output_bytes: sizes.sum::<Result<_>>()?,
             others: Vec::new(),
-            warnings: Vec::new(),
+            notices: Vec::new(),
         })
     }
 
@@ -148,9 +148,9 @@ impl<'a> Pass<'a> {
         if calls.len() == sample.len() {
             return Ok(false);
         }
-        let warnings = self.warnings.clone();
+        let notices = self.notices.clone();
         let batched = self.run(&calls, workers);
-        self.warnings = warnings;
+        self.notices = notices;
         let batched = batched?.into_iter().sorted_by_key(|(index, _)| *index);
         let alone = &self.timed[0].get::<Inference>()?.items;
         Ok(batched.zip(alone).all(|((_, batched), alone)| batched.tensors == alone.tensors))
@@ -172,10 +172,10 @@ impl<'a> Pass<'a> {
         for (call, outputs) in calls.iter().zip(raw.items) {
             let parts = split(OutputTensor::read_all(outputs)?, call.members.len())?;
             for (&member, outputs) in call.members.iter().zip(parts) {
-                items.push((member.0, self.reader.item(member, outputs, &mut self.warnings)?));
+                items.push((member.0, self.reader.item(member, outputs, &mut self.notices)?));
             }
         }
-        self.warnings = self.warnings.drain(..).unique().collect();
+        self.notices = self.notices.drain(..).unique().collect();
         Ok(items)
     }
 
@@ -195,12 +195,17 @@ impl<'a> Pass<'a> {
         }
         let all = outputs[0].get::<Inference>()?.all_items();
         if all.len() > 1 && all.iter().map(|item| &item.tensors).all_equal() {
-            self.warnings.push(format!("all {} items gave the same output", all.len()));
+            let message = format!(
+                "all {} items gave the same output: check the preprocessing, and that the model \
+                 reads its input",
+                all.len()
+            );
+            self.notices.push(DoubtName::ConstantOutput.because(message).into());
         }
         let scorer = Scorer::new(&self.reader, &all[0])?;
-        let scores = scorer.map(|scorer| scorer.score(&all, &mut self.warnings)).transpose()?;
+        let scores = scorer.map(|scorer| scorer.score(&all, &mut self.notices)).transpose()?;
         drop(all);
-        Ok(Evaluation { outputs, scores, warnings: self.warnings })
+        Ok(Evaluation { outputs, scores, notices: self.notices })
     }
 }
 

@@ -9,7 +9,7 @@ use super::output::Item;
 use super::{detection, pooling, top};
 use crate::input::labels::Labels;
 use crate::task::Sources;
-use crate::value::{Blobs, Quantization, RawTensor, Tensor, TensorDigest};
+use crate::value::{Blobs, Notice, Quantization, RawTensor, Tensor, TensorDigest};
 
 /// One output of a model.
 pub struct OutputTensor {
@@ -72,7 +72,7 @@ impl<'a> Reader<'a> {
         &self,
         (index, facts): (usize, ItemFacts),
         mut outputs: Vec<OutputTensor>,
-        warnings: &mut Vec<String>,
+        notices: &mut Vec<Notice>,
     ) -> Result<Item> {
         let settings = &self.items.feed.settings;
         let ranks = outputs.iter().map(|output| output.tensor.shape().len()).collect_vec();
@@ -82,9 +82,6 @@ impl<'a> Reader<'a> {
         }
         let mut item = Item { name: self.items.feed.name(index).into(), ..Item::default() };
         for (OutputTensor { name, tensor, quantization }, rank) in outputs.iter().zip(ranks) {
-            if tensor.dtype().integer_range().is_none() && tensor.values().any(f64::is_nan) {
-                warnings.push(format!("output `{name}` holds NaN"));
-            }
             item.tensors.push(TensorDigest {
                 name: name.clone(),
                 dtype: tensor.dtype(),
@@ -105,9 +102,35 @@ impl<'a> Reader<'a> {
             item.detection_outputs = detected.outputs;
         } else if facts.lengths.is_none() || settings.pooling.is_none() {
             let row = top::ClassRow::find(&item.tensors, self.labels.as_ref());
-            warnings.extend(self.labels.as_ref().and_then(|labels| top::warning(row, labels)));
+            let remark = self.labels.as_ref().and_then(|labels| top::remark(row, labels));
+            notices.extend(remark.map(Notice::from));
             item.top = row.map(|row| row.best(&outputs[row.position])).unwrap_or_default();
+        }
+        if !self.items.keeps_nan {
+            refuse_nan(&item, &outputs)?;
         }
         Ok(item)
     }
+}
+
+/// A detector's unused slots may hold anything, so only the boxes that it gave are looked at.
+fn refuse_nan(item: &Item, outputs: &[OutputTensor]) -> Result<()> {
+    const HELP: &str = "help: check the model's weights and its input";
+    let place = if item.name.is_empty() { String::new() } else { format!(" for {}", item.name) };
+    for OutputTensor { name, tensor, .. } in outputs {
+        if tensor.dtype().integer_range().is_some() || item.detection_outputs.contains(name) {
+            continue;
+        }
+        let count = tensor.values().filter(|value| value.is_nan()).count();
+        if count > 0 {
+            let all = tensor.count();
+            bail!("the output `{name}`{place} has NaN in {count} of {all} elements\n{HELP}");
+        }
+    }
+    for detection in item.detections.iter().flatten() {
+        if detection.score.0.is_nan() || detection.corners().into_iter().any(f64::is_nan) {
+            bail!("a box or its score{place} is NaN\n{HELP}");
+        }
+    }
+    Ok(())
 }

@@ -10,8 +10,8 @@ use crate::input::corpus;
 use crate::input::encoder::{Encoder, Encoding};
 use crate::spec::Source;
 use crate::task::{Found, Preparation};
-use crate::text::{clipped, count};
-use crate::value::{Dim, Tensor, TensorInfo};
+use crate::text::clipped;
+use crate::value::{Dim, Notice, Remark, Tensor, TensorInfo};
 
 /// What a worker that does not describe its inputs is given.
 pub const USUAL_INPUTS: [&str; 3] = ["input_ids", "attention_mask", "token_type_ids"];
@@ -80,8 +80,8 @@ impl Sentences {
         }
         let cut = sentences.encodings.iter().filter(|encoding| encoding.was_cut).count();
         if cut > 0 {
-            let [all, most] = [sentences.names.len(), encoder.max_length];
-            context.warnings.push(format!("{cut} of {all} texts were cut to {most} tokens"));
+            let [all, tokens] = [sentences.names.len(), encoder.max_length];
+            context.notices.push(Remark::TextsCut { cut, all, tokens }.into());
         }
         Ok(sentences)
     }
@@ -200,10 +200,10 @@ fn read_rows(
             ..corpus::Options::of(column)
         };
         let of_texts = columns.iter().map(|column| options(column)).collect_vec();
-        let texts = read_columns(&file.path, &of_texts, room, &mut context.warnings)?;
+        let texts = read_columns(&file.path, &of_texts, room, &mut context.notices)?;
         let answers = truth.map(|column| {
             let options = corpus::Options { takes_numbers: true, ..options(column) };
-            corpus::read_first(&file.path, options, texts[0].len(), &mut context.warnings)
+            corpus::read_first(&file.path, options, texts[0].len(), &mut context.notices)
         });
         let answers = answers.transpose().context("`truth`")?;
         for at in 0..texts[0].len() {
@@ -223,8 +223,7 @@ fn read_rows(
         bail!("{} has no text\nhelp: check the file, and `column`", files[0].path.display());
     }
     if seen > rows.len() {
-        let empty = count(seen - rows.len(), "row");
-        context.warnings.push(format!("{empty} with no text had to be left out"));
+        context.notices.push(Remark::EmptyRows { rows: seen - rows.len() }.into());
     }
     Ok(rows)
 }
@@ -234,7 +233,7 @@ fn read_columns(
     path: &Path,
     columns: &[corpus::Options],
     wanted: usize,
-    warnings: &mut Vec<String>,
+    notices: &mut Vec<Notice>,
 ) -> Result<Vec<Vec<String>>> {
     let mut length = wanted;
     loop {
@@ -245,7 +244,7 @@ fn read_columns(
             texts.iter().all(|column| column.get(row).is_some_and(|text| !text.trim().is_empty()))
         };
         if texts[0].len() < length || (0..length).filter(has_text).count() >= wanted {
-            warnings.extend(of_this_try);
+            notices.extend(of_this_try);
             return Ok(texts);
         }
         length = length.saturating_mul(2);

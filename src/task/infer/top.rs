@@ -3,7 +3,7 @@
 use super::output::Class;
 use super::reader::OutputTensor;
 use crate::input::labels::{Labels, Names};
-use crate::value::{Real, TensorDigest, best};
+use crate::value::{Real, Remark, TensorDigest, best};
 
 /// The output that holds a score for each class.
 #[derive(Clone, Copy)]
@@ -51,16 +51,14 @@ impl<'a> ClassRow<'a> {
 }
 
 /// Says why the labels do not name every class, if they do not.
-pub fn warning(row: Option<ClassRow>, labels: &Labels) -> Option<String> {
+pub fn remark(row: Option<ClassRow>, labels: &Labels) -> Option<Remark> {
     match row {
-        None => Some("`labels` is unused: no output is one row of class scores".into()),
-        Some(ClassRow { classes, names: None, .. }) => Some(format!(
-            "the model has {classes} classes and its labels file {} labels, \
-             so classes are shown by index",
-            labels.likeliest().len()
-        )),
-        Some(ClassRow { classes, names: Some(names), .. }) => (names.len() < classes).then(|| {
-            format!("the labels name only {} of the model's {classes} classes", names.len())
-        }),
+        None => Some(Remark::LabelsIdle),
+        Some(ClassRow { classes, names: None, .. }) => {
+            Some(Remark::LabelsUnfit { classes, labels: labels.likeliest().len() })
+        }
+        Some(ClassRow { classes, names: Some(names), .. }) => {
+            (names.len() < classes).then(|| Remark::ClassesUnnamed { classes, labels: names.len() })
+        }
     }
 }

@@ -19,7 +19,7 @@ use crate::report::difference::{Facts, describe_ids};
 use crate::report::{Finding, Report};
 use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::{Table, overall};
-use crate::value::{Blobs, Dtype, Metric, RawTensor, Tensor};
+use crate::value::{Blobs, DoubtName, Dtype, Metric, RawTensor, Tensor};
 use keys::Tolerance;
 pub use mel::BINS;
 use recording::Recording;
@@ -76,7 +76,7 @@ impl Task for SpeechTokens {
     fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Recording> {
         let mel = match context.sources.file("audio") {
             Some(path) => {
-                let sound = audio::read(path, &mut context.warnings)?;
+                let sound = audio::read(path, &mut context.notices)?;
                 mel::log_mel(&sound).with_context(|| path.display().to_string())?
             }
             None => {
@@ -106,10 +106,11 @@ impl Task for SpeechTokens {
         let kept_frames = recording.kept_frames();
         let variants = recording.variant.as_ref().map_or(&Variant::ALL[..], std::slice::from_ref);
         if !variants.iter().any(|variant| variant.tokens_for(kept_frames) == count) {
-            context.warnings.push(format!(
+            let message = format!(
                 "{count} tokens do not cover its {kept_frames} frames once each: \
-                 audio was lost or repeated"
-            ));
+                 audio was lost or repeated; check how the worker joins its windows"
+            );
+            context.notices.push(DoubtName::LostAudio.because(message).into());
         }
         Ok(Tokens { tokens: raw.tokens, frames: recording.frames, kept_frames })
     }

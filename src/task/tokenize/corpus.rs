@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::Settings;
 use crate::input::corpus::{self, Kind};
 use crate::task::Preparation;
+use crate::value::Remark;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Corpus {
@@ -46,7 +47,7 @@ impl Corpus {
             if Kind::of(&file.path) != Kind::of(&files[0].path) {
                 of_another_kind.get_or_insert(&file.name);
             }
-            corpus::read(&file.path, options, &mut context.warnings, &mut |document| {
+            corpus::read(&file.path, options, &mut context.notices, &mut |document| {
                 writer.add(document).with_context(unwritable)?;
                 let is_full = writer.corpus.documents == most;
                 Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
@@ -61,26 +62,21 @@ impl Corpus {
             );
         }
         if let Some(name) = of_another_kind {
-            context.warnings.push(format!(
-                "the corpus mixes formats, as in {} and {name}: use a glob to leave some out",
-                files[0].name
-            ));
+            let remark = Remark::MixedFormats { one: files[0].name.clone(), other: name.clone() };
+            context.notices.push(remark.into());
         }
         let has_any =
             |kinds: &[Kind]| files.iter().any(|file| kinds.contains(&Kind::of(&file.path)));
         if settings.quoting.is_some() && !has_any(&[Kind::Csv]) {
-            context.warnings.push("`quoting` has no effect: the corpus has no CSV".into());
+            context.notices.push(Remark::QuotingIdle.into());
         }
         if settings.column.is_some() && !has_any(&[Kind::Csv, Kind::Json, Kind::Parquet]) {
-            context
-                .warnings
-                .push("`column` has no effect: the corpus is read as plain text".into());
+            context.notices.push(Remark::ColumnIdle.into());
         }
         if settings.samples.is_some() && corpus.documents < most {
-            context.warnings.push(format!(
-                "`samples` is {most}, but the corpus has only {} documents",
-                corpus.documents
-            ));
+            context
+                .notices
+                .push(Remark::FewDocuments { wanted: most, found: corpus.documents }.into());
         }
         Ok(corpus)
     }

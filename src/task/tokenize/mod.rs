@@ -20,7 +20,7 @@ use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
 use crate::spec::{Counts, Form, Keys, Problem, Sample, Source, Want};
 use crate::table::{Table, overall};
-use crate::value::{Better, Blobs, Dtype, Metric, Tensor};
+use crate::value::{Better, Blobs, Dtype, Metric, Remark, Tensor};
 use corpus::Corpus;
 use output::{RawTokenization, Tokenization};
 pub use workload::{Tokenizer, engine};
@@ -96,12 +96,9 @@ impl Task for Tokenize {
         context: &mut Digestion,
     ) -> Result<Tokenization> {
         let output = Tokenization::digest(corpus, &raw, context.blobs)?;
-        if let Some(share) = output.unknown_share().filter(|&share| share >= 0.01) {
-            context.warnings.push(format!(
-                "{:.1} % of its tokens are unknown ones, which drop text, \
-                 so it looks more compact than it is",
-                100.0 * share
-            ));
+        if let Some(share) = notable_unknown_share(&output) {
+            let percent = format!("{:.1}", 100.0 * share);
+            context.notices.push(Remark::UnknownTokens { percent }.into());
         }
         Ok(output)
     }
@@ -112,8 +109,10 @@ impl Task for Tokenize {
             (MB_PER_S, megabytes / timing.call),
             (TEXTS_PER_S, output.documents as f64 / timing.call),
             (TOKENS_PER_S, output.tokens as f64 / timing.call),
-            (BYTES_PER_TOKEN, output.bytes as f64 / output.tokens as f64),
         ];
+        if notable_unknown_share(output).is_none() {
+            rates.push((BYTES_PER_TOKEN, output.bytes as f64 / output.tokens as f64));
+        }
         rates.extend(output.unknown_share().map(|share| (UNKNOWN_SHARE, share)));
         if let Some(first_call) = timing.first_call {
             rates.push((FIRST_PASS, megabytes / first_call));
@@ -169,4 +168,9 @@ impl Task for Tokenize {
         let template = include_str!("../../../templates/init/tokenize.toml.j2");
         Some(Starter { sample: Some(sample), data_endings: &[ENDINGS], ..Starter::plain(template) })
     }
+}
+
+/// An unknown token drops text. From 1 % on, that makes a tokenizer look more compact than it is.
+fn notable_unknown_share(output: &Tokenization) -> Option<f64> {
+    output.unknown_share().filter(|&share| share >= 0.01)
 }

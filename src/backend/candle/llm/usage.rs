@@ -6,7 +6,7 @@ use itertools::Itertools;
 use crate::backend::candle::kernels::Isa;
 use crate::backend::candle::kind::Kind;
 use crate::backend::candle::matrix::{Matrix, Place, Raw};
-use crate::value::Runtime;
+use crate::value::{DoubtName, Runtime};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Road {
@@ -30,7 +30,7 @@ impl Usage {
         *self.0.entry(road).or_default().entry(raw.kind).or_default() += raw.rows * raw.columns;
     }
 
-    /// Adds a note for each road, and a warning if one would make the model's format look slow.
+    /// Adds a note for each road, and a doubt if one would make the model's format look slow.
     pub fn describe(&self, runtime: &mut Runtime) {
         let total: usize = self.0.values().flat_map(IndexMap::values).sum();
         let share = |count: usize| format!("{:.0} %", 100.0 * count as f64 / total as f64);
@@ -48,12 +48,13 @@ impl Usage {
             let whole = format!("{} of the weights ran on {kernels}", share(kinds.values().sum()));
             runtime.notes.push(format!("{whole} ({})", shares.format(", ")));
             if *road == Road::Stock && kinds.keys().any(|&kind| kind != Kind::F32) {
-                runtime.warnings.push(format!(
+                let message = format!(
                     "{whole}, which are not tuned for {:?}. Its speed says more about this \
                      engine than about the format, so measure it on llama.cpp too, \
                      with `builtin = \"llama-cpp\"`",
                     kinds.keys().filter(|&&kind| kind != Kind::F32).format(" and ")
-                ));
+                );
+                runtime.notices.push(DoubtName::SlowEngine.because(message).into());
             }
         }
     }

@@ -16,12 +16,17 @@ struct WireConfig {
 }
 
 /// The file's `METRICS`, of which there is at least one.
-pub fn gated_fields(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<String>> {
+///
+/// Its own tolerances are not read, so a file that has some is refused unless the user gave theirs.
+pub fn gated_fields(path: &Path, has_tolerances: bool) -> Result<Vec<String>> {
     let name = path.display();
     let config: WireConfig = serde_norway::from_str(&files::read_text(path, 1 << 20)?)
         .with_context(|| format!("{name} is not a Megatron-LM test's model_config.yaml"))?;
-    if config.inference_comparison.is_some() {
-        warnings.push("`INFERENCE_COMPARISON` is not read: give its tolerances with --set".into());
+    if config.inference_comparison.is_some() && !has_tolerances {
+        bail!(
+            "{name} sets `INFERENCE_COMPARISON`, which is not read\n\
+             help: give its tolerances with --set, as in --set tolerance.logprobs=0.001"
+        );
     }
     match config.metrics {
         Some(metrics) if !metrics.is_empty() => Ok(metrics),

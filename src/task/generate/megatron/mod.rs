@@ -11,7 +11,7 @@ use crate::check::speed::Band;
 use crate::report::{Check, CheckKind, Finding, Verdict};
 use crate::spec::{Bands, Key, Problem, ToleranceKeys};
 use crate::text::short;
-use crate::value::MetricKind;
+use crate::value::{MetricKind, Notice, Remark};
 pub use config::gated_fields;
 pub use results::Results;
 use results::{Figure, Request};
@@ -44,7 +44,7 @@ pub fn metrics() -> Vec<&'static str> {
 /// What comparing a golden file with a current one found.
 pub struct Comparison {
     pub checks: Vec<Check>,
-    pub warnings: Vec<String>,
+    pub notices: Vec<Notice>,
     /// The fields to compare. If none is named, they are all that the golden has.
     metrics: Vec<String>,
 }
@@ -59,7 +59,7 @@ impl Comparison {
     ) -> Result<Self, Problem> {
         let logprobs = tolerance.for_task::<Tolerance>(&Key::of(&["tolerance"]))?.logprobs();
         let mut comparison =
-            Self { checks: Vec::new(), warnings: Vec::new(), metrics: metrics.into() };
+            Self { checks: Vec::new(), notices: Vec::new(), metrics: metrics.into() };
         comparison.request_ids(golden, current, allows_subset);
         comparison.figures(golden, current, Bands::of(&[tolerance]));
         for (id, reference) in &golden.requests {
@@ -95,13 +95,12 @@ impl Comparison {
         let finding = if !extra.is_empty() {
             Finding::fail(format!("the golden has no request {}", extra.join(", ")))
         } else if !missing.is_empty() {
-            let missing = missing.join(", ");
-            let message =
-                format!("the current file lacks request {missing}: {left} of {all} are left");
+            let remark = Remark::RequestsLeftOut { ids: missing.join(", "), left, all };
+            let message = remark.to_string();
             if left == 0 {
                 Finding::fail(message)
             } else if allows_subset {
-                self.warnings.push(message.clone());
+                self.notices.push(remark.into());
                 Finding::new(Verdict::Skipped, message)
             } else {
                 Finding::fail(message + "; if that is meant, add --subset")
@@ -168,10 +167,12 @@ impl Comparison {
                 let message = format!("expected {reference}, got {candidate}");
                 self.add(name, "", Finding::judged(is_same, message));
             } else if reference.is_number() && !is_same {
-                self.warnings.push(format!(
-                    "the counter {name} differs, and is not gated: \
-                     expected {reference}, got {candidate}"
-                ));
+                let remark = Remark::CounterDiffers {
+                    name: name.clone(),
+                    expected: reference.to_string(),
+                    actual: candidate,
+                };
+                self.notices.push(remark.into());
             }
         }
     }

@@ -12,6 +12,7 @@ use itertools::Itertools;
 use crate::input::corpus::{self, Kind};
 use crate::task::Preparation;
 use crate::task::generate::keys::Settings;
+use crate::value::Remark;
 
 const USUAL_CONTEXT: usize = 512;
 
@@ -61,7 +62,7 @@ impl Corpus {
                 Ok(if bytes < enough { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
             };
             let options = settings.corpus_options("text");
-            corpus::read(&file.path, options, &mut preparation.warnings, &mut add)?;
+            corpus::read(&file.path, options, &mut preparation.notices, &mut add)?;
         }
         text.flush().with_context(unwritable)?;
         if bytes == 0 {
@@ -139,10 +140,10 @@ impl Windows<'_> {
         (tokens as usize / self.corpus.context).min(self.corpus.most_windows.unwrap_or(usize::MAX))
     }
 
-    /// A warning, if there were fewer windows than the spec asked for.
-    pub fn shortfall(&self) -> Option<String> {
+    /// A remark, if there were fewer windows than the spec asked for.
+    pub fn shortfall(&self) -> Option<Remark> {
         let wanted = self.corpus.most_windows.filter(|&wanted| wanted > self.given)?;
-        Some(format!("`windows` is {wanted}, but the corpus has only {}", self.given))
+        Some(Remark::FewWindows { wanted, found: self.given })
     }
 
     fn read_more(&mut self, tokenize: Tokenizer) -> Result<()> {

@@ -18,7 +18,7 @@ use super::questions::{Score, Sequence, Tokenize};
 use crate::quality::{self, Scores};
 use crate::stats::mean;
 use crate::task::{Evaluation, Subject, Workers};
-use crate::value::{Better, Metric, MetricKind, RawTensor, Tensor};
+use crate::value::{Better, Metric, MetricKind, Notice, RawTensor, Remark, Tensor};
 pub use corpus::Corpus;
 use corpus::Windows;
 
@@ -180,7 +180,7 @@ impl<'a> Pass<'a> {
             [average(&mut self.losses.iter().copied(), times).exp()]
         });
         let mut metrics = vec![(PERPLEXITY, perplexity)];
-        let mut warnings = Vec::from_iter(self.windows.shortfall());
+        let mut notices = Vec::from_iter(self.windows.shortfall().map(Notice::from));
         match &self.agreements {
             _ if subject.baseline.is_none() => {}
             Ok(agreements) => {
@@ -189,9 +189,7 @@ impl<'a> Pass<'a> {
                 });
                 metrics.extend([KL_DIVERGENCE, TOP1_AGREEMENT].into_iter().zip(scores));
             }
-            Err(cause) => {
-                warnings.push(format!("it has no KL divergence from the baseline: {cause}"))
-            }
+            Err(cause) => notices.push(Remark::NoDivergence { cause: cause.clone() }.into()),
         }
         let scores = Scores {
             items: (1..=count).map(|number| format!("window {number}")).collect(),
@@ -199,7 +197,7 @@ impl<'a> Pass<'a> {
             merits: self.losses.iter().map(|loss| -loss).collect(),
             metrics,
         };
-        Evaluation { outputs: subject.outputs.into(), scores: Some(scores), warnings }
+        Evaluation { outputs: subject.outputs.into(), scores: Some(scores), notices }
     }
 }
 

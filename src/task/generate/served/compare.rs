@@ -165,7 +165,7 @@ impl Evidence {
             count(self.equal_characters, "character"),
             count(self.answers, "answer"),
         );
-        Finding { cautions: vec![message.clone()], ..Finding::pass(message) }
+        Finding::pass(message)
     }
 
     fn describe_forks(&self) -> String {

@@ -11,6 +11,7 @@ use crate::input::labels::{LabelIndex, Labels};
 use crate::quality::{Score, Scores};
 use crate::task::infer::output::Item;
 use crate::task::infer::top::ClassRow;
+use crate::value::{DoubtName, Notice};
 
 pub struct Classes {
     /// The index of each item's true class.
@@ -57,7 +58,7 @@ impl Classes {
         Ok(Self { truths: truths.collect(), count: row.classes, has_two_numberings })
     }
 
-    pub fn score(&self, items: &[Item], warnings: &mut Vec<String>) -> Scores {
+    pub fn score(&self, items: &[Item], notices: &mut Vec<Notice>) -> Scores {
         let scored =
             items.iter().zip(&self.truths).filter_map(|(item, truth)| Some((item, (*truth)?)));
         let scored = scored.collect_vec();
@@ -68,16 +69,15 @@ impl Classes {
         let right = ranks.iter().filter(|&&rank| rank == Some(0)).count();
         // With two bad models, a limit on the change would pass.
         if right * self.count <= scored.len() + scored.len() / 5 {
-            warnings.push(
-                "its top-1 is about what guessing gives: check the preprocessing, `labels` and `truth`".into(),
-            );
+            let message = "its top-1 is about what guessing gives: \
+                           check the preprocessing, `labels` and `truth`";
+            notices.push(DoubtName::Guessing.because(message).into());
         }
-        if self.has_two_numberings {
-            warnings.push(
-                "the folders' names were taken as indices, but torchvision's `ImageFolder` sorts \
-                 them as 0, 1, 10, …: if the model learnt that order, list it in `labels`"
-                    .into(),
-            );
+        if self.count_right_in_text_order(&scored).is_some_and(|other| other > right) {
+            let message = "the folders' names were taken as indices, but the model does better in \
+                           the order of torchvision's `ImageFolder`, which is 0, 1, 10, …: \
+                           if it learnt that order, list it in `labels`";
+            notices.push(DoubtName::MisreadInput.because(message).into());
         }
         let mut metrics =
             vec![(TOP1, Score::Hits(ranks.iter().map(|&rank| rank == Some(0)).collect()))];
@@ -90,6 +90,18 @@ impl Classes {
             merits: ranks.iter().map(|rank| -(rank.unwrap_or(5) as f64)).collect(),
             metrics,
         }
+    }
+
+    /// How many items would be right under the other numbering, if there are two.
+    fn count_right_in_text_order(&self, scored: &[(&Item, usize)]) -> Option<usize> {
+        if !self.has_two_numberings {
+            return None;
+        }
+        let folders = (0..self.count).sorted_by_key(usize::to_string).collect_vec();
+        let right = scored.iter().filter(|(item, truth)| {
+            item.top.first().is_some_and(|best| folders[best.index] == *truth)
+        });
+        Some(right.count())
     }
 }
 

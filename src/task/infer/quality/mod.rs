@@ -14,7 +14,7 @@ use super::output::Item;
 use super::reader::{OutputTensor, Reader};
 use super::top::ClassRow;
 use crate::quality::Scores;
-use crate::value::{Metric, TensorDigest};
+use crate::value::{Metric, Notice, TensorDigest};
 use classes::Classes;
 use coco::Coco;
 use truth::Answers;
@@ -89,12 +89,10 @@ impl<'a> Scorer<'a> {
     }
 
     /// Scores the outputs of every item.
-    pub fn score(&self, items: &[Item], warnings: &mut Vec<String>) -> Result<Scores> {
+    pub fn score(&self, items: &[Item], notices: &mut Vec<Notice>) -> Result<Scores> {
         match self {
-            Self::Classes(classes) => Ok(classes.score(items, warnings)),
-            Self::Boxes(coco, categories) => {
-                Ok(precision::score(coco, categories, items, warnings))
-            }
+            Self::Classes(classes) => Ok(classes.score(items, notices)),
+            Self::Boxes(coco, categories) => Ok(precision::score(coco, categories, items, notices)),
             Self::Ranks { reader, truths, has_split_pairs } => {
                 let mut rows = Vec::new();
                 for (row, truth) in items.chunks(1 + usize::from(*has_split_pairs)).zip(truths) {

@@ -10,6 +10,7 @@ use crate::quality::{Score, Scores};
 use crate::stats::mean;
 use crate::task::infer::detection::{Corners, Detection, area, intersection, iou};
 use crate::task::infer::output::Item;
+use crate::value::{DoubtName, Notice};
 
 const THRESHOLDS: usize = 10;
 const RECALL_STEPS: usize = 100;
@@ -39,7 +40,7 @@ struct Category {
     detections: Vec<Judged>,
 }
 
-pub fn score(coco: &Coco, ids: &Categories, items: &[Item], warnings: &mut Vec<String>) -> Scores {
+pub fn score(coco: &Coco, ids: &Categories, items: &[Item], notices: &mut Vec<Notice>) -> Scores {
     let mut categories: BTreeMap<u64, Category> = BTreeMap::new();
     let mut merits = vec![0.0; coco.pictures.len()];
     for (picture, own) in coco.pictures.iter().enumerate() {
@@ -62,9 +63,8 @@ pub fn score(coco: &Coco, ids: &Categories, items: &[Item], warnings: &mut Vec<S
     }
     let mut detections = categories.values().flat_map(|category| &category.detections);
     if !detections.any(|one| one.outcomes[0] == Outcome::Found) {
-        warnings.push(
-            "no box found any object: check the preprocessing, `labels` and `detection`".into(),
-        );
+        let message = "no box found any object: check the preprocessing, `labels` and `detection`";
+        notices.push(DoubtName::Guessing.because(message).into());
     }
     let [map, map50] = Score::of_whole(coco.pictures.len(), |counts| {
         let each = categories.values().filter_map(|one| one.precisions(counts)).collect_vec();

@@ -12,6 +12,7 @@ use crate::input::corpus;
 use crate::task::infer::feed::{Feed, Origin};
 use crate::task::infer::keys::InputKeys;
 use crate::task::{Found, FoundFile, Preparation};
+use crate::value::Remark;
 
 /// The headings under which a table may have its files and its labels, the likeliest first.
 const FILE_COLUMNS: [&str; 5] = ["file", "file_name", "filename", "path", "image"];
@@ -63,10 +64,7 @@ impl Truth {
             );
         }
         if known < all {
-            let lacking = all - known;
-            context
-                .warnings
-                .push(format!("{lacking} of {all} items have no truth, and are not scored"));
+            context.notices.push(Remark::ItemsWithoutTruth { lacking: all - known, all }.into());
         }
         Ok(Some(truth))
     }
@@ -107,7 +105,7 @@ impl Answers {
                 )
             })?;
             let options = corpus::Options { takes_numbers: true, ..corpus::Options::of(column) };
-            corpus::read_all(path, options, &mut context.warnings)
+            corpus::read_all(path, options, &mut context.notices)
         };
         let rows = read(&FILE_COLUMNS)?.into_iter().zip(read(&LABEL_COLUMNS)?);
         let mut answers = vec![None; finder.files.len()];
