@@ -4,7 +4,7 @@
 //! nothing. It only ever appears by rename, under a lock, so runs can share a cache.
 
 use std::fs::{self, File};
-use std::io::{self, IsTerminal};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -121,7 +121,7 @@ impl Remote {
         let offset = if response.status() == StatusCode::PARTIAL_CONTENT { offset } else { 0 };
         if offset > 0 {
             console::say(&format!("resuming {} at byte {offset}", self.shown()));
-        } else if !io::stderr().is_terminal() {
+        } else if !console::is_terminal() {
             console::say(&format!("downloading {}", self.shown()));
         }
         let opened = File::options().create(true).append(true).open(part);
@@ -141,7 +141,8 @@ impl Remote {
         let bar = total.map_or_else(ProgressBar::no_length, ProgressBar::new);
         let style =
             ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}, {eta} left")?;
-        Ok(bar.with_style(style).with_message(file_name(&self.url)).with_position(offset))
+        let name = console::label(&file_name(&self.url));
+        Ok(bar.with_style(style).with_message(name).with_position(offset))
     }
 
     fn shown(&self) -> String {

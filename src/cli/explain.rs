@@ -57,6 +57,6 @@ pub fn suggest(report: &Report, plan: &Plan, choice: &Choice) {
         words.extend(change.flag.splitn(2, ' ').map(String::from));
     }
     words.extend(choice.only.iter().flat_map(|pattern| ["--only".into(), pattern.clone()]));
-    let command = shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default();
+    let command = console::command_line(&words);
     console::say(&format!("help: to find the layer where they part, run: {command}"));
 }

@@ -9,13 +9,14 @@ mod plan;
 mod run;
 mod saved;
 
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use serde::Deserialize;
 
+use crate::console::{print, secrets};
 use crate::exec::signals::{self, INTERRUPTED_EXIT_CODE};
 use crate::report::{Cell, Report, Verdict, warnings};
 use crate::run::Saver;
@@ -24,7 +25,17 @@ use crate::{console, exec, render, worker};
 use args::{Cli, Command};
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let arguments = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    secrets::learn(secrets::found_in(&arguments.collect()));
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // A complaint quotes the argument.
+        Err(complaint) if complaint.use_stderr() => {
+            console::say(complaint.to_string().trim_end());
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
     let outcome = match cli.command {
         None => run::run(&cli.run),
         Some(Command::Plan { spec, json, choice }) => plan::plan(&spec, json, &choice),
@@ -106,15 +117,4 @@ fn present(report: &Report, saver: Option<&Saver>) -> Result<Verdict> {
 
 fn complain(error: &anyhow::Error) {
     console::say(&format!("error: {error:#}"));
-}
-
-/// Writes a result to stdout. A reader that has gone, as `head` does, is not an error.
-fn print(text: &str) -> Result<()> {
-    let mut stdout = io::stdout();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-            anyhow::bail!("cannot write to stdout: {cause}")
-        }
-        _ => Ok(()),
-    }
 }

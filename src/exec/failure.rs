@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::console::secrets;
 use crate::value::Unavailable;
 
 #[derive(Clone, Debug, Serialize, Deserialize, thiserror::Error)]
@@ -27,6 +28,13 @@ impl From<anyhow::Error> for Failure {
 }
 
 impl Failure {
+    /// The same failure, with no secret in its reason.
+    pub fn without_secrets(mut self) -> Self {
+        let (Self::Unavailable(reason) | Self::Crashed(reason) | Self::Failed(reason)) = &mut self;
+        *reason = secrets::hide_all(reason);
+        self
+    }
+
     /// The same failure, with words before its reason.
     pub fn prefixed(mut self, prefix: &str) -> Self {
         let (Self::Unavailable(reason) | Self::Crashed(reason) | Self::Failed(reason)) = &mut self;

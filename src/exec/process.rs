@@ -1,7 +1,6 @@
 //! One live worker: what is sent to it, what it writes, and its limits. Start at [`Process`].
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
@@ -16,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::child::Child;
 use super::pipe::{self, Lines, Pipe};
 use super::{Failure, Interrupted, Launch, signals};
+use crate::console::secrets;
 use crate::value::Unavailable;
 use crate::{console, machine};
 
@@ -31,6 +31,8 @@ pub struct Process {
     unsent: VecDeque<u8>,
     lines: Lines,
     stderr_tail: StderrTail,
+    /// What it wrote to stderr, but is not yet shown: half a secret could not be hidden.
+    unshown: Vec<u8>,
     status: Option<ExitStatus>,
     timeout: Duration,
     /// How long we have waited for it, which is what `timeout` limits. Nobody waits for it
@@ -47,8 +49,7 @@ impl Process {
         signals::check()?;
         let mut child = Child::start(launch)?;
         console::trace(|| {
-            let words = launch.command.iter().map(String::as_str);
-            let command = shlex::try_join(words).unwrap_or_default();
+            let command = console::command_line(&launch.command);
             format!("worker {}: started in {}: {command}", child.id(), launch.folder.display())
         });
         Ok(Self {
@@ -59,6 +60,7 @@ impl Process {
             unsent: VecDeque::new(),
             lines: Lines::default(),
             stderr_tail: StderrTail::default(),
+            unshown: Vec::new(),
             status: None,
             timeout: launch.timeout,
             waited: Duration::ZERO,
@@ -145,16 +147,35 @@ impl Process {
     }
 
     fn read_stderr(&mut self) {
+        const LONGEST_LINE: usize = 1 << 16;
         let bytes = self.stderr.read();
-        if console::is_verbose() {
-            for line in String::from_utf8_lossy(&bytes).lines() {
-                console::say(&format!("worker {}: stderr: {line}", self.child.id()));
-            }
-        } else if self.is_queued && self.status.is_none() {
-            // Only the launcher can tell the user what it is waiting for.
-            let _ = io::stderr().write_all(&bytes);
-        }
         self.stderr_tail.push(&bytes);
+        // Only a launcher can tell the user what it is waiting for.
+        let is_waiting = self.is_queued && self.status.is_none();
+        if !console::is_verbose() && !is_waiting {
+            return;
+        }
+        self.unshown.extend(bytes);
+        let line_end = self.unshown.iter().rposition(|byte| matches!(byte, b'\n' | b'\r'));
+        let mut end = line_end.map_or(0, |at| at + 1);
+        if self.unshown.len() - end > LONGEST_LINE {
+            let word_end = self.unshown[end..].iter().rposition(u8::is_ascii_whitespace);
+            end = word_end.map_or(self.unshown.len(), |at| end + at + 1);
+        }
+        self.show_stderr(end);
+    }
+
+    /// Shows the first `count` bytes of what is not yet shown.
+    fn show_stderr(&mut self, count: usize) {
+        let bytes = self.unshown.drain(..count).collect_vec();
+        let text = String::from_utf8_lossy(&bytes);
+        for line in text.split(['\n', '\r']).filter(|line| !line.is_empty()) {
+            if console::is_verbose() {
+                console::trace(|| format!("worker {}: stderr: {line}", self.child.id()));
+            } else {
+                console::say(&secrets::hide_all(line));
+            }
+        }
     }
 
     /// Fails if it is over its time or its memory, and otherwise says when to look again.
@@ -191,6 +212,12 @@ impl Process {
         };
         let error = self.stderr_tail.explain(anyhow!("the worker was killed by {cause}"));
         Err(Failure::Crashed(error.to_string()).into())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.show_stderr(self.unshown.len());
     }
 }
 

@@ -10,6 +10,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::excerpt::Position;
 use super::{Key, Override, Problem, Table};
+use crate::console::secrets;
 use crate::files;
 
 const MAX_SPEC_BYTES: u64 = 8 << 20;
@@ -57,11 +58,13 @@ impl Document {
         let mut document =
             Self { path: path.into(), root: Value::Null, text, places: HashMap::new() };
         let (table, errors) = DeTable::parse_recoverable(&document.text);
+        document.root =
+            plain(&DeValue::Table(table.into_inner()), &Key::default(), &mut document.places);
+        // Errors quote the spec, so this cannot wait until it is known to be valid.
+        secrets::learn(secrets::found_in(&document.root));
         if !errors.is_empty() {
             return Err(document.syntax_errors(&errors));
         }
-        document.root =
-            plain(&DeValue::Table(table.into_inner()), &Key::default(), &mut document.places);
         Ok(document)
     }
 
@@ -102,6 +105,7 @@ impl Document {
         self.places.retain(|other, _| !other.0.starts_with(&key.0));
         self.places.insert(key, Place::Flag(change.flag.clone()));
         change.remove_rivals(&mut self.root);
+        secrets::learn(secrets::found_in(&self.root));
         Ok(())
     }
 

@@ -5,6 +5,8 @@ use std::ops::Range;
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use itertools::Itertools;
 
+use crate::console::secrets;
+
 /// Where a byte of a text is, counting lines and characters from 1.
 pub struct Position {
     pub line: usize,
@@ -31,7 +33,8 @@ pub fn underlined(text: &str, span: Range<usize>) -> String {
     const NUMBER_WIDTH: usize = 4;
 
     let position = Position::of(text, span.start);
-    let line = text[position.line_start..].lines().next().unwrap_or("");
+    // A long line is cut, after which a secret in it could not be found.
+    let line = &secrets::masked(text[position.line_start..].lines().next().unwrap_or(""));
     let [start, end] = [span.start, span.end]
         .map(|offset| line.floor_char_boundary(offset.saturating_sub(position.line_start)));
     let snippet = Snippet::source(line)

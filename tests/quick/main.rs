@@ -14,6 +14,7 @@ mod processes;
 mod released;
 mod reports;
 mod resume;
+mod secrets;
 mod serving;
 mod serving_answers;
 mod serving_faults;

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 
 use crate::console;
-use crate::text::printable;
 
 pub struct Progress {
     bar: ProgressBar,
@@ -45,7 +44,7 @@ impl Progress {
             .filter(|each| *each > Duration::ZERO);
         let time = each
             .map_or(String::new(), |each| format!(", {} left", HumanDuration(each * left as u32)));
-        let message = format!("{}{time}", printable(id).replace('\n', " "));
+        let message = format!("{}{time}", console::label(id));
         self.done += 1;
         self.show(self.done, total, message);
     }
@@ -54,7 +53,7 @@ impl Progress {
     pub fn show_items(&mut self, input: &str, done: usize, total: usize) {
         let tenth = 10 * done / total.max(1);
         let is_new = self.shown_tenth.replace(tenth) != Some(tenth);
-        let message = format!("{}: the untimed pass", printable(input).replace('\n', " "));
+        let message = format!("{}: the untimed pass", console::label(input));
         if !self.quiet && (is_new || !self.bar.is_hidden()) {
             self.show(done, total, message);
         }

@@ -83,7 +83,8 @@ impl Plan {
         let idle_patterns =
             idle_excludes.iter().map(|at| format!("`matrix.exclude.{at}`")).collect();
         // A path or a secret on an axis would otherwise be in every id, and so in reports and goldens.
-        let paths = PathNames::of(&document.root, redact::secrets_on_axes(&spec.matrix));
+        let secrets = redact::secrets_on_axes(&spec.matrix, &document.root);
+        let paths = PathNames::of(&document.root, secrets);
         for cell in &mut cells {
             cell.label = paths.in_label(&cell.label);
         }
@@ -96,7 +97,7 @@ impl Plan {
             (0..spec.parity.len()).map(|index| task.read_rule(&spec.parity_tolerances(index)));
         let parity_rules =
             parity_rules.try_collect().map_err(|problem| document.invalid([problem]))?;
-        Ok(Self {
+        let plan = Self {
             spec,
             document,
             task,
@@ -106,7 +107,9 @@ impl Plan {
             base: None,
             paths,
             idle_patterns,
-        })
+        };
+        redact::announce(&plan);
+        Ok(plan)
     }
 
     /// Keeps only the cells that one of the patterns picks.

@@ -1,5 +1,7 @@
-//! Keeps this machine's paths and the user's secrets out of files that will be committed.
+//! Keeps this machine's paths and a plan's secrets out of files that will be committed.
 //! Start at [`Redactor`].
+//!
+//! What a secret looks like is `console::secrets`'s to say. The terminal keeps paths whole.
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -9,21 +11,17 @@ use regex::Regex;
 use serde_json::Value;
 
 use super::Plan;
+use crate::console::secrets::{self, HIDDEN, Secret};
 use crate::plan::PathNames;
 use crate::report::{Cell, Report};
-use crate::spec::{Matrix, expand};
-
-const HIDDEN: &str = "<hidden>";
-
-/// Shorter values, such as `1` or `off`, are no secret and turn up everywhere by chance.
-const SHORTEST_SECRET: usize = 6;
+use crate::spec::{Matrix, expand, placeholder};
 
 pub struct Redactor<'a> {
     paths: &'a PathNames,
-    /// Each secret and what stands for it, the longest first.
-    secrets: Vec<(String, String)>,
+    /// The longest comes first.
+    secrets: Vec<Secret>,
     /// Likewise for the folders that paths are shown relative to.
-    folders: Vec<(String, String)>,
+    folders: Vec<Secret>,
 }
 
 impl<'a> Redactor<'a> {
@@ -38,9 +36,9 @@ impl<'a> Redactor<'a> {
         ];
         let folders = folders.into_iter().filter_map(|(folder, short)| {
             let folder = folder.filter(|folder| folder.parent().is_some())?;
-            Some((format!("{}/", folder.display()), format!("{short}/")))
+            Some(shown_as(&format!("{}/", folder.display()), &format!("{short}/")))
         });
-        let secrets = secrets(plan).into_iter().chain(secrets_on_axes(&plan.spec.matrix));
+        let secrets = secrets_of(plan).iter().flat_map(Secret::spellings).collect_vec();
         Self {
             paths: &plan.paths,
             secrets: longest_first(secrets),
@@ -65,8 +63,8 @@ impl<'a> Redactor<'a> {
 
     /// Cleans what a worker or the system said.
     pub fn text(&self, text: &str) -> String {
-        let text = replace_all(text, &self.secrets);
-        hide_locations(&replace_all(&text, &self.folders))
+        let text = secrets::replace(text, self.secrets.iter().chain(&self.folders));
+        secrets::hide(&hide_locations(&text))
     }
 
     /// The spec as a report shows it.
@@ -101,49 +99,80 @@ impl<'a> Redactor<'a> {
     /// Cleans what the spec says. That must read the same on every machine, whatever the folders.
     fn written(&self, text: &str) -> String {
         let named = self.paths.name_of(text);
-        hide_locations(&replace_all(&named, &self.secrets))
+        secrets::hide(&hide_locations(&secrets::replace(&named, &self.secrets)))
     }
 }
 
-fn longest_first(pairs: impl IntoIterator<Item = (String, String)>) -> Vec<(String, String)> {
-    let distinct = pairs.into_iter().unique_by(|(long, _)| long.clone());
-    distinct.sorted_by_key(|(long, _)| std::cmp::Reverse(long.len())).collect()
+fn longest_first(secrets: impl IntoIterator<Item = Secret>) -> Vec<Secret> {
+    let distinct = secrets.into_iter().unique_by(|secret| secret.value.clone());
+    distinct.sorted_by_key(|secret| std::cmp::Reverse(secret.value.len())).collect()
 }
 
-fn replace_all(text: &str, pairs: &[(String, String)]) -> String {
-    pairs.iter().fold(text.into(), |text, (long, short)| text.replace(long, short))
+fn shown_as(value: &str, shown: &str) -> Secret {
+    Secret { shown: shown.into(), ..Secret::new(value) }
 }
 
-/// Whatever came from the environment, and whatever has the name of a secret.
-fn secrets(plan: &Plan) -> Vec<(String, String)> {
+/// Tells the console of a plan's secrets.
+pub fn announce(plan: &Plan) {
+    let mut found = secrets_of(plan);
+    // The user must be able to find a file that a message names.
+    found.retain(|secret| !(secret.value.starts_with('/') && Path::new(&secret.value).exists()));
+    secrets::learn(found);
+    secrets::spare(&plan.labels().iter().map(|label| label.id.as_str()).collect_vec());
+}
+
+/// Whatever came from the environment, and whatever has the name of a secret. Under `--base`, the
+/// older spec's count too.
+fn secrets_of(plan: &Plan) -> Vec<Secret> {
+    let mut expansions = Vec::new();
     let mut hidden = Vec::new();
-    let mut secrets = Vec::new();
-    named_secrets(&plan.document.root, &mut hidden);
+    let documents = plan.jobs.iter().map(|job| &job.document).chain([&plan.document]);
+    for document in documents.unique_by(|document| &document.path) {
+        hidden.extend(secrets::found_in(&document.root));
+    }
     for (name, value) in std::env::vars_os() {
-        if is_secret_name(&name.to_string_lossy()) {
-            hidden.push(value.to_string_lossy().into());
+        if secrets::is_secret_name(&name.to_string_lossy()) {
+            hidden.push(Secret::new(&value.to_string_lossy()));
         }
     }
-    for job in plan.chosen() {
-        hidden.extend(job.cell.model.env.values().flat_map(|value| expand(&value.0)));
+    for job in &plan.jobs {
+        let env = &job.cell.model.env;
+        for (name, written) in env {
+            let Ok(value) = expand(&written.0) else { continue };
+            let is_common = !secrets::is_secret_name(name) && is_word_or_number(&value);
+            hidden.push(Secret { is_common, ..Secret::new(&value) });
+        }
         let server = job.needs.server.as_ref();
         let key = server.and_then(|server| std::env::var(server.key_variable.as_ref()?).ok());
-        hidden.extend(key.map(|key| key.trim().to_owned()));
+        hidden.extend(key.map(|key| Secret::new(key.trim())));
         let words =
             job.needs.command.iter().chain(server.into_iter().flat_map(|server| &server.words));
         let sources = job.needs.wants.iter().chain(&job.sources).map(|want| want.source.written());
         let addresses = sources.filter(|source| source.contains("://"));
-        for word in words.map(String::as_str).chain(addresses).filter(|word| word.contains("${")) {
-            // The variables' own values are hidden too, since a worker may print one alone.
-            for written in [word].into_iter().chain(variables(word)) {
-                let value = expand(written).ok().filter(|value| !written.contains(value));
-                secrets.extend(value.map(|value| (value, written.to_owned())));
+        let words = words.map(String::as_str).chain(addresses).filter(|word| word.contains("${"));
+        // The variables' own values are hidden too, since a worker may print one alone.
+        let words = words.flat_map(|word| [word].into_iter().chain(variables(word)));
+        let parts_of_env = env
+            .values()
+            .flat_map(|written| variables(&written.0).filter(|variable| *variable != written.0));
+        for written in words.chain(parts_of_env) {
+            if let Some(value) = expand(written).ok().filter(|value| !written.contains(value)) {
+                let is_common = is_word_or_number(&value);
+                expansions.push(Secret { is_common, ..shown_as(&value, written) });
             }
         }
     }
-    secrets.extend(hidden.into_iter().map(|value| (value, HIDDEN.into())));
-    secrets.retain(|(value, _)| value.len() >= SHORTEST_SECRET);
-    secrets
+    let on_axes = secrets_on_axes(&plan.spec.matrix, &plan.document.root);
+    let on_axes = on_axes.iter().map(|(value, shown)| shown_as(value, shown));
+    expansions.into_iter().chain(hidden).chain(on_axes).unique().collect()
+}
+
+/// Such as `warning`, `python3` or `131072`.
+fn is_word_or_number(value: &str) -> bool {
+    static COMMON: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"^[A-Za-z]{0,12}[0-9.]{0,10}$").expect("the pattern is valid")
+    });
+    COMMON.is_match(value)
 }
 
 fn variables(text: &str) -> impl Iterator<Item = &str> {
@@ -152,64 +181,50 @@ fn variables(text: &str) -> impl Iterator<Item = &str> {
     VARIABLE.find_iter(text).map(|found| found.as_str())
 }
 
-/// Finds `api_key = "…"` in any table, and `--token=…` or `--token …` in any list.
-fn named_secrets(value: &Value, found: &mut Vec<String>) {
-    let mut named: Vec<(&str, &str)> = Vec::new();
-    match value {
-        Value::Object(table) => {
-            named.extend(
-                table.iter().filter_map(|(name, item)| Some((name.as_str(), item.as_str()?))),
-            );
-            table.values().for_each(|item| named_secrets(item, found));
-        }
-        Value::Array(list) => {
-            let whole = list.iter().filter_map(Value::as_str).collect_vec();
-            // One word may be a whole command line, as after `sh -c`.
-            let split = whole.iter().flat_map(|word| word.split_whitespace());
-            let split = split.map(|word| word.trim_matches(['"', '\''])).collect_vec();
-            for words in [whole, split] {
-                named.extend(words.iter().filter_map(|word| word.split_once('=')));
-                let pairs = words.into_iter().tuple_windows();
-                named.extend(pairs.filter(|(flag, _): &(&str, &str)| flag.starts_with('-')));
-            }
-            list.iter().for_each(|item| named_secrets(item, found));
-        }
-        _ => {}
-    }
-    named.retain(|(name, text)| is_secret(name, text));
-    found.extend(named.into_iter().map(|(_, text)| text.to_owned()));
-}
-
 /// The values of the matrix's axes that are secrets or hold one, each with what may be shown of it.
-pub fn secrets_on_axes(matrix: &Matrix) -> Vec<(String, String)> {
+pub fn secrets_on_axes(matrix: &Matrix, root: &Value) -> Vec<(String, String)> {
+    let named = secrets::named_values(root).into_iter();
+    let under_secret_names = named.filter(|(name, _)| secrets::is_telling_name(name));
+    let fill_secrets = under_secret_names.flat_map(|(_, text)| placeholder::names(text));
+    let fill_secrets = fill_secrets.collect_vec();
     let mut found = Vec::new();
     for (name, axis) in &matrix.axes {
-        for text in axis.0.iter().filter_map(Value::as_str) {
-            let is_address = text.starts_with("http://") || text.starts_with("https://");
-            if is_address && hide_locations(text) != text {
-                found.push((text.into(), hide_locations(text)));
-            } else if is_secret(name, text) && text.len() >= SHORTEST_SECRET {
-                found.push((text.into(), HIDDEN.into()));
+        let role = if fill_secrets.contains(&name.as_str()) { "secret" } else { name };
+        for value in &axis.0 {
+            match value.as_str() {
+                Some(text) if is_address(text) && hide_locations(text) != text => {
+                    found.push((text.into(), hide_locations(text)));
+                }
+                Some(text) if secrets::is_secret(role, text) => {
+                    found.push((text.into(), HIDDEN.into()));
+                }
+                _ => found.extend(texts_with_secrets(value).map(|text| (text, HIDDEN.into()))),
             }
         }
     }
     found
 }
 
-/// A special token, such as `<eos>`, a placeholder, a variable and another flag are no secrets.
-fn is_secret(name: &str, text: &str) -> bool {
-    let is_harmless = ["<", "[", "{{", "${", "-"].iter().any(|start| text.starts_with(start));
-    is_secret_name(name) && !is_harmless
+fn is_address(text: &str) -> bool {
+    text.starts_with("http://") || text.starts_with("https://")
 }
 
-fn is_secret_name(name: &str) -> bool {
-    static SECRET: LazyLock<Regex> = LazyLock::new(|| {
-        // The first words are telling by themselves, and the others also end "monkey" and "oauth".
-        let anywhere = "api_?key|secret|password|passwd|credentials?|authorization";
-        let pattern = format!("((?i:{anywhere}|(^|[-_.])(key|token|auth))|[a-z](Key|Token|Auth))$");
-        Regex::new(&pattern).expect("the pattern is valid")
-    });
-    SECRET.is_match(name)
+/// The strings that give a secret away in an axis's value, which may be a list or a table.
+fn texts_with_secrets(value: &Value) -> impl Iterator<Item = String> {
+    let found = secrets::found_in(value);
+    let mut texts = Vec::new();
+    let mut pending = vec![value];
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::String(text) if found.iter().any(|secret| text.contains(&secret.value)) => {
+                texts.push(text.clone());
+            }
+            Value::Array(list) => pending.extend(list),
+            Value::Object(table) => pending.extend(table.values()),
+            _ => {}
+        }
+    }
+    texts.into_iter()
 }
 
 /// Cuts absolute paths down to their last part, and credentials and queries out of addresses.

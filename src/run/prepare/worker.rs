@@ -109,13 +109,15 @@ impl Worker {
         ending: Ending,
         read: impl FnOnce(Reply) -> Result<T>,
     ) -> Result<T, Failure> {
-        match (ending.reply, self.crash_help) {
-            (Ok(reply), _) => Ok(read(reply).map_err(|error| ending.stderr.explain(error))?),
+        let outcome = match (ending.reply, self.crash_help) {
+            (Ok(reply), _) => read(reply).map_err(|error| ending.stderr.explain(error).into()),
             (Err(Failure::Crashed(reason)), Some(help)) => {
                 Err(Failure::Crashed(format!("{reason}\nhelp: {help}")))
             }
             (Err(failure), _) => Err(failure),
-        }
+        };
+        // A failure is written to the journal long before the report is cleaned.
+        outcome.map_err(Failure::without_secrets)
     }
 }
 

@@ -1,0 +1,280 @@
+//! What a secret looks like, and which ones this process knows. Start at [`hide`].
+//!
+//! A secret is learnt where it comes in, so that whoever prints need not know of it. It is found
+//! only while it is whole: hide a text before it is cut or quoted.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+use itertools::Itertools;
+use regex::Regex;
+use serde_json::Value;
+
+pub const HIDDEN: &str = "<hidden>";
+
+/// Shorter values, such as `1` or `off`, are no secret and turn up everywhere by chance.
+pub const SHORTEST: usize = 6;
+
+/// The endings that mark a name by themselves. `key` and `token` also end harmless names.
+const TELLING: &str = "api[-_]?key|secret|password|passwd|credentials?|authorization|cookie";
+
+/// What stands before the secret in a header's value.
+const SCHEME: &str = r"(?i:bearer|basic|token|api-?key)[ \t]+";
+
+/// The longest comes first, so that a shorter one does not break it up.
+static KNOWN: Mutex<Vec<Secret>> = Mutex::new(Vec::new());
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Secret {
+    pub value: String,
+    /// What stands in its place.
+    pub shown: String,
+    /// It may well be part of our own sentences and figures, as `warning` in `env.LOG = "warning"`
+    /// is. So it is hidden only in what is sent to workers and what they say.
+    pub is_common: bool,
+}
+
+impl Secret {
+    pub fn new(value: &str) -> Self {
+        Self { value: value.into(), shown: HIDDEN.into(), is_common: false }
+    }
+
+    /// Itself, and how it reads inside JSON and in a log that has a line for each of its lines.
+    pub fn spellings(&self) -> Vec<Self> {
+        let quoted = Value::from(self.value.as_str()).to_string();
+        let values = [&self.value, &quoted[1..quoted.len() - 1]].into_iter();
+        let values = values.chain(self.value.lines().map(str::trim)).unique();
+        let long_enough = values.filter(|value| value.len() >= SHORTEST);
+        long_enough.map(|value| Self { value: value.into(), ..self.clone() }).collect()
+    }
+}
+
+fn known() -> MutexGuard<'static, Vec<Secret>> {
+    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// From now on, these are hidden.
+pub fn learn(secrets: impl IntoIterator<Item = Secret>) {
+    let new = secrets.into_iter().flat_map(|secret| secret.spellings()).collect_vec();
+    let mut known = known();
+    *known = known.drain(..).chain(new).unique().collect();
+    known.sort_by_key(|secret| Reverse(secret.value.len()));
+}
+
+/// Leaves cells' ids readable where a secret is part of one, as the key `ollama` often is.
+pub fn spare(ids: &[&str]) {
+    for secret in known().iter_mut() {
+        secret.is_common |= ids.iter().any(|id| id.contains(&secret.value));
+    }
+}
+
+/// The text without the secrets that were learnt, and without any that shows by its form.
+pub fn hide(text: &str) -> String {
+    let mut text = replace(text, known().iter().filter(|secret| !secret.is_common));
+    for place in evident(&text).into_iter().rev() {
+        text.replace_range(place, HIDDEN);
+    }
+    text
+}
+
+/// Like [`hide`], for a text that is not of our own making.
+pub fn hide_all(text: &str) -> String {
+    let text = replace(text, known().iter());
+    hide(&text)
+}
+
+/// Puts in each secret's place what stands for it, in their order.
+pub fn replace<'a>(text: &str, secrets: impl IntoIterator<Item = &'a Secret>) -> String {
+    let secrets = secrets.into_iter();
+    secrets.fold(text.into(), |text, secret| text.replace(&secret.value, &secret.shown))
+}
+
+/// A line of a spec with stars over its secrets, so that every other byte keeps its place.
+pub fn masked(line: &str) -> String {
+    // A line that is not valid TOML has given us nothing to learn.
+    static SETTING: LazyLock<Regex> =
+        LazyLock::new(|| regex(r#"([\w-]+)["']?\s*=\s*["']*([^\s"'{\[]*)"#));
+    let mut places = evident(line);
+    for setting in SETTING.captures_iter(line) {
+        if is_secret(&setting[1], &setting[2]) {
+            places.extend(setting.get(2).map(|value| value.range()));
+        }
+    }
+    for secret in known().iter().filter(|secret| !secret.is_common) {
+        places.extend(line.match_indices(&secret.value).map(|(at, value)| at..at + value.len()));
+    }
+    let mut bytes = line.as_bytes().to_vec();
+    for place in places {
+        bytes[place].fill(b'*');
+    }
+    String::from_utf8_lossy(&bytes).into_owned()
+}
+
+/// Where a text has a header's value, a named key, or the login or query of an address, in order.
+fn evident(text: &str) -> Vec<Range<usize>> {
+    static FORMS: LazyLock<Regex> = LazyLock::new(|| {
+        let name = format!(r"[\w-]*(?i:{TELLING}|-(?:key|token|auth)|(?:access|auth|hf)_token)");
+        let label = format!(r#"(?:^|[^\w/-]){name}\\?["']?[ \t]*[:=][ \t]*\\?["']?(?:{SCHEME})?"#);
+        let value = format!(r#"(?:{label}|\b(?i:bearer)[ \t]+)(?<value>[^\s"'`,\\]+)"#);
+        // In `hf://gpt2@main`, what follows the `@` is a revision.
+        regex(&format!(r#"{value}|://(?<pair>[^/\s"']*:[^/\s"']*)@|https?://(?<user>[^/\s"']+)@"#))
+    });
+    static QUERY: LazyLock<Regex> = LazyLock::new(|| regex(r#"https?://[^\s?"']+\?([^\s"'\\]+)"#));
+    let mut places = Vec::new();
+    for found in FORMS.captures_iter(text) {
+        places.extend(found.name("pair").or(found.name("user")).map(|login| login.range()));
+        // In "missing password: please give one", a word follows the name.
+        let value = found.name("value").filter(|value| {
+            let value = value.as_str();
+            could_be_secret(value) && !value.chars().all(char::is_alphabetic)
+        });
+        places.extend(value.map(|value| value.range()));
+    }
+    places.extend(QUERY.captures_iter(text).filter_map(|found| Some(found.get(1)?.range())));
+    places.sort_by_key(|place| place.start);
+    let joined = places.into_iter().coalesce(|one, next| {
+        if next.start < one.end { Ok(one.start..one.end.max(next.end)) } else { Err((one, next)) }
+    });
+    joined.collect()
+}
+
+/// The secrets that a spec, a part of one, or a list of arguments holds.
+pub fn found_in(value: &Value) -> Vec<Secret> {
+    let named = named_values(value).into_iter().filter(|(name, text)| is_secret(name, text));
+    named.map(|(_, text)| Secret::new(text)).collect()
+}
+
+/// Each text that has a name, with that name: `name = "…"` in a table, and `--name …`, `name=…`
+/// or `Name: …` among words.
+pub fn named_values(value: &Value) -> Vec<(&str, &str)> {
+    static BEFORE: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"^\s*(?:{SCHEME})?")));
+    let mut named = Vec::new();
+    add_named_values(value, &mut named);
+    // A worker may print a token without its `Bearer`.
+    for (_, text) in &mut named {
+        *text = text[BEFORE.find(text).map_or(0, |scheme| scheme.end())..].trim_end();
+    }
+    named
+}
+
+fn add_named_values<'a>(value: &'a Value, named: &mut Vec<(&'a str, &'a str)>) {
+    match value {
+        Value::Object(table) => {
+            for (name, item) in table {
+                named.extend(item.as_str().map(|text| (name.as_str(), text)));
+                let is_prose = ["prompt", "description", "hint"].contains(&name.as_str());
+                if !(is_prose && item.is_string()) {
+                    add_named_values(item, named);
+                }
+            }
+        }
+        Value::Array(list) => {
+            add_named_words(&list.iter().filter_map(Value::as_str).collect_vec(), named);
+            list.iter().for_each(|item| add_named_values(item, named));
+        }
+        // One text may be a whole command line, as after `sh -c`.
+        Value::String(text) => {
+            let words = text.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
+            add_named_words(&words.collect_vec(), named);
+            named.extend(text.split_once(':').filter(|(name, _)| !name.contains([' ', '/'])));
+            named.extend(evident(text).into_iter().flat_map(|place| credentials(text, place)));
+        }
+        _ => {}
+    }
+}
+
+fn add_named_words<'a>(words: &[&'a str], named: &mut Vec<(&'a str, &'a str)>) {
+    named.extend(words.iter().filter_map(|word| word.split_once('=')));
+    let pairs = words.iter().copied().tuple_windows();
+    named.extend(pairs.filter(|(flag, _): &(&str, &str)| flag.starts_with('-')));
+}
+
+/// The parts of an evident secret that must stay hidden wherever else they turn up. The user's
+/// name in a login is none, and neither is most of a query.
+fn credentials(text: &str, place: Range<usize>) -> Vec<(&str, &str)> {
+    let (before, found) = (&text[..place.start], &text[place]);
+    if before.ends_with('?') {
+        found.split('&').filter_map(|pair| pair.split_once('=')).collect()
+    } else if before.ends_with("://") {
+        found.split_once(':').map(|(_, password)| ("password", password)).into_iter().collect()
+    } else {
+        vec![("secret", found)]
+    }
+}
+
+/// Whether a text that has this name is a secret.
+pub fn is_secret(name: &str, text: &str) -> bool {
+    is_secret_name(name) && could_be_secret(text)
+}
+
+/// A special token, such as `<eos>`, a placeholder, a variable and another flag are no secrets.
+fn could_be_secret(text: &str) -> bool {
+    let is_harmless = ["<", "[", "{{", "${", "-"].iter().any(|start| text.starts_with(start));
+    text.len() >= SHORTEST && !is_harmless
+}
+
+pub fn is_secret_name(name: &str) -> bool {
+    // These words also end "monkey" and "oauth".
+    static SHORT: LazyLock<Regex> =
+        LazyLock::new(|| regex("((?i:(^|[-_.])(key|token|auth))|[a-z](Key|Token|Auth))$"));
+    is_telling_name(name) || SHORT.is_match(name)
+}
+
+/// Whether nothing but a secret has this name, unlike with `sort_key` or `pad_token`.
+pub fn is_telling_name(name: &str) -> bool {
+    static ENDING: LazyLock<Regex> = LazyLock::new(|| regex(&format!("(?i:{TELLING})$")));
+    ENDING.is_match(name)
+}
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("the pattern is valid")
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_secret_that_was_never_learnt_is_known_by_its_form() {
+        for (text, shown) in [
+            ("sent Authorization: Bearer abc123xyz.", "sent Authorization: Bearer <hidden>"),
+            ("error: x-api-key: abc123xyz", "error: x-api-key: <hidden>"),
+            ("{'X-Auth-Token': 'abc123xyz'}", "{'X-Auth-Token': '<hidden>'}"),
+            ("Namespace(api_key='abc123xyz', n=1)", "Namespace(api_key='<hidden>', n=1)"),
+            ("https://me:pw@host/a?sig=1 failed", "https://<hidden>@host/a?<hidden> failed"),
+        ] {
+            assert_eq!(hide(text), shown);
+        }
+    }
+
+    #[test]
+    fn what_only_resembles_one_is_kept() {
+        for text in [
+            "m/x/secret=no/threads=1",
+            "next_token: 123456",
+            "missing password: please give one",
+            "Authorization: Bearer ${TOKEN}",
+            "hf://owner/repo@main/model.onnx",
+        ] {
+            assert_eq!(hide(text), text);
+        }
+    }
+
+    #[test]
+    fn a_secret_is_found_wherever_a_spec_can_hold_one() {
+        for holder in [
+            json!({ "headers": { "Authorization": "Bearer abcdefgh" } }),
+            json!(["--header", "Authorization: Basic abcdefgh"]),
+            json!(["api-key: abcdefgh"]),
+            json!({ "arguments": "serve --token abcdefgh" }),
+            json!({ "url": "https://me:abcdefgh@host/" }),
+            json!({ "url": "https://host/?a=1&token=abcdefgh" }),
+        ] {
+            let found = found_in(&holder).into_iter().map(|secret| secret.value).unique();
+            assert_eq!(found.collect_vec(), ["abcdefgh"], "{holder}");
+        }
+    }
+}
