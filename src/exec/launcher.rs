@@ -69,8 +69,11 @@ impl Launcher {
             }
             let mut event = serde_json::from_slice(&line)
                 .context("the launcher wrote a line of its own to stdout")?;
-            if let RoundEvent::Ended { ending, .. } = &mut event {
-                ending.machine = Some(machine.clone());
+            match &mut event {
+                RoundEvent::Ended { ending, .. } => ending.machine = Some(machine.clone()),
+                // After a suspension, the far side starts its workers again.
+                RoundEvent::Started { .. } => process.restart_clock(),
+                RoundEvent::Progress { .. } => {}
             }
             on_event(event);
         }

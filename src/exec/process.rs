@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::child::Child;
 use super::pipe::{self, Lines, Pipe};
+use super::signals::Suspended;
 use super::{Failure, Interrupted, Launch, signals};
 use crate::console::secrets;
 use crate::value::Unavailable;
@@ -40,6 +41,7 @@ pub struct Process {
     waited: Duration,
     /// A launcher that has written nothing yet may be waiting in a cluster's queue.
     is_queued: bool,
+    is_launcher: bool,
     memory_limit: Option<u64>,
     next_memory_check: Instant,
 }
@@ -65,6 +67,7 @@ impl Process {
             timeout: launch.timeout,
             waited: Duration::ZERO,
             is_queued: launch.is_launcher,
+            is_launcher: launch.is_launcher,
             memory_limit: launch.memory_limit,
             next_memory_check: Instant::now(),
         })
@@ -82,6 +85,8 @@ impl Process {
     }
 
     /// Waits for the next line of its stdout. Returns `None` once it has exited with 0.
+    ///
+    /// After a suspension it fails with [`Suspended`], since a call may have spanned that.
     pub fn next_line(&mut self) -> Result<Option<Vec<u8>>> {
         loop {
             if let Some(line) = self.lines.pop() {
@@ -92,11 +97,23 @@ impl Process {
             }
             let start = Instant::now();
             let was_queued = self.is_queued;
-            self.wait().map_err(|error| self.stderr_tail.explain(error))?;
-            if !was_queued {
-                self.waited += start.elapsed();
+            let waited = self.wait();
+            let span = start.elapsed();
+            let was_suspended = signals::take_suspension();
+            // Behind a launcher, the far side sees for itself whether its workers were stopped.
+            if was_suspended && !self.is_launcher {
+                bail!(Suspended);
+            }
+            waited.map_err(|error| self.stderr_tail.explain(error))?;
+            if !was_queued && !was_suspended {
+                self.waited += span;
             }
         }
+    }
+
+    /// Gives it the whole of its `timeout` again.
+    pub fn restart_clock(&mut self) {
+        self.waited = Duration::ZERO;
     }
 
     pub fn id(&self) -> u32 {

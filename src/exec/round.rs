@@ -12,6 +12,7 @@ use rand::seq::SliceRandom;
 use serde::{Deserialize, Serialize};
 
 use super::probe::Prober;
+use super::signals::Suspended;
 use super::{Failure, Launch, Process, StderrTail, cpu, signals};
 use crate::machine::{self, Machine};
 use crate::protocol::{Notice, Reply, Request, Turn, Waiting};
@@ -24,6 +25,8 @@ const TURN_MS: f64 = 2.0;
 const THREADED_TURN_MS: f64 = 6.0;
 const FEWEST_TURNS: f64 = 4.0;
 const MOST_TURNS: f64 = 1000.0;
+/// A scheduler that suspends jobs in turn must not keep a round starting again for ever.
+const MOST_SUSPENSIONS: usize = 10;
 
 /// One fresh process of each of some cells. A lone request is a round of one.
 #[derive(Clone, Serialize, Deserialize)]
@@ -87,8 +90,41 @@ pub type OnEvent<'a> = &'a mut dyn FnMut(RoundEvent);
 
 impl Round {
     /// Runs every member to its end on this machine. It fails only if it is interrupted.
+    ///
+    /// A suspension may be inside a timed call, and parts the turns before it from those after. So
+    /// the members that had not ended by then start again.
     pub fn run(&self, on_event: OnEvent) -> Result<()> {
-        let mut loaded = self.load(on_event)?;
+        let mut unfinished: Vec<usize> = (0..self.members.len()).collect();
+        for _ in 0..MOST_SUSPENSIONS {
+            // One that came before any worker started has spoilt nothing.
+            signals::take_suspension();
+            let ended = self.run_some(&unfinished.clone(), &mut |event| {
+                if let RoundEvent::Ended { member, .. } = &event {
+                    unfinished.retain(|other| other != member);
+                }
+                on_event(event);
+            });
+            if !ended.as_ref().is_err_and(|error| error.is::<Suspended>()) {
+                return ended;
+            }
+            for &member in &unfinished {
+                let message = "the run was suspended, so this process starts again".into();
+                on_event(RoundEvent::Progress { member, message });
+            }
+        }
+        let failure = Failure::Failed(format!(
+            "the run was suspended {MOST_SUSPENSIONS} times before this process could end\n\
+             help: run it where nothing stops it, such as a queue without time slices"
+        ));
+        for member in unfinished {
+            let ending = Box::new(Ending::unstarted(failure.clone(), false));
+            on_event(RoundEvent::Ended { member, ending });
+        }
+        Ok(())
+    }
+
+    fn run_some(&self, members: &[usize], on_event: OnEvent) -> Result<()> {
+        let mut loaded = self.load(members, on_event)?;
         let turns = count_turns(&loaded, self.turn_ms());
         let mut order = ChaCha8Rng::seed_from_u64(self.seed);
         let mut latest_cpu = None;
@@ -119,9 +155,10 @@ impl Round {
     }
 
     /// Starts the members one by one. One that does not take turns runs to its end here.
-    fn load(&self, on_event: OnEvent) -> Result<Vec<Worker>> {
+    fn load(&self, members: &[usize], on_event: OnEvent) -> Result<Vec<Worker>> {
         let mut loaded: Vec<Worker> = Vec::new();
-        for (index, member) in self.members.iter().enumerate() {
+        for &index in members {
+            let member = &self.members[index];
             on_event(RoundEvent::Started { member: index });
             let had_company = !loaded.is_empty();
             let started = check_room(member, &loaded).and_then(|()| Worker::start(index, member));
@@ -262,6 +299,9 @@ impl Worker {
             Ok(Step::Exited) => Ok(self.reply),
             Err(error) => {
                 signals::check()?;
+                if error.is::<Suspended>() {
+                    return Err(error);
+                }
                 Err(error.into())
             }
         };

@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
 use crate::machine;
@@ -15,11 +15,17 @@ pub const INTERRUPTED_EXIT_CODE: u8 = 130;
 
 static WAKER: OnceLock<UnixStream> = OnceLock::new();
 static INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+static CONTINUED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 static EXITS_AT_ONCE: LazyLock<Arc<AtomicBool>> = LazyLock::new(|| Arc::new(true.into()));
 
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted")]
 pub struct Interrupted;
+
+/// This process was stopped for a while, as by Ctrl-Z or `scontrol suspend`.
+#[derive(Debug, thiserror::Error)]
+#[error("suspended")]
+pub(super) struct Suspended;
 
 /// From here on an interrupt exits with 130: at once, or after [`defer`] when the run has
 /// saved what it measured. Workers die with us either way.
@@ -37,6 +43,9 @@ pub fn install() -> io::Result<()> {
         flag::register(signal, Arc::clone(&INTERRUPTED))?;
         low_level::pipe::register(signal, writer.try_clone()?)?;
     }
+    // SIGSTOP cannot be caught, but every suspension ends with this.
+    flag::register(SIGCONT, Arc::clone(&CONTINUED))?;
+    low_level::pipe::register(SIGCONT, writer.try_clone()?)?;
     low_level::pipe::register(SIGCHLD, writer)?;
     Ok(())
 }
@@ -49,6 +58,11 @@ pub fn defer(on: bool) {
 /// Fails once an interrupt has come.
 pub fn check() -> Result<(), Interrupted> {
     if INTERRUPTED.load(SeqCst) { Err(Interrupted) } else { Ok(()) }
+}
+
+/// Whether this process was suspended since this was last asked.
+pub(super) fn take_suspension() -> bool {
+    CONTINUED.swap(false, SeqCst)
 }
 
 /// This is readable after a signal, until [`clear`].

@@ -24,6 +24,7 @@ mod spec;
 mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;
+mod suspension;
 mod turns;
 mod verdicts;
 mod warnings;
