@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::processes::{family_is_gone, signal, start_until_hung};
-use crate::support::{Project, cell, failed, list, python_worker};
+use crate::support::{Project, Ran, cell, failed, list, python_worker};
 
 /// Stopped during the third of four processes of `a`, whose times say which turn they had.
 fn stopped(by: Signal, other: &str) -> Project {
@@ -101,4 +101,50 @@ fn work_of_a_module_that_has_changed_is_done_again() {
     let report = project.write("lib/answer.py", "VALUE = 22.0").run("--processes 2 --resume", 0);
     assert_eq!(cell(&report, "m")["deterministic"], true);
     assert_eq!(project.read("log"), "xxxx");
+}
+
+#[test]
+fn a_quick_look_with_other_counts_or_keys_spares_the_journal() {
+    let project = stopped(Signal::SIGKILL, "");
+    let spec = project.read("spec.toml");
+
+    project.run("--processes 1", 0);
+    project.write("spec.toml", spec.replace("processes = 4", "processes = 1")).run("", 0);
+    // The journal has been set aside, so it is not in the way of a script that always resumes.
+    project.runner("spec.toml --resume").code(0).complains(&["with 0 of the processes"]);
+
+    let report = project.write("spec.toml", spec).run("--resume", 0);
+    let processes = list(&cell(&report, "a")["processes"]);
+    assert_eq!([&processes[0]["samples_ms"][0], &processes[1]["samples_ms"][0]], [1.0, 2.0]);
+}
+
+#[test]
+fn the_work_of_a_carried_worker_and_of_the_older_revision_is_kept() {
+    let project = Project::new(
+        "task = 'tokenize'\nrun = { processes = 2, max_processes = 2, timed = 1 }\n\
+         inputs.x.corpus = 'text.txt'\n\
+         [models.m]\nbackend = 'worker'\nbuiltin = 'tiktoken'\noptions.encoding = 'any'",
+    );
+    // A stand-in for the package, which hangs in the third process of the run.
+    let package = "import os, time
+def get_encoding(name):
+    with open(os.environ['HERE'] + '/log', 'a') as log:
+        if log.tell() == 2:
+            print(end='x', file=log, flush=True)
+            print(os.getpid(), file=open(os.environ['HERE'] + '/pids', 'w'), flush=True)
+            time.sleep(300)
+        log.write('x')
+    return Encoding()
+class Encoding:
+    def encode_ordinary_batch(self, documents, num_threads): return [[1] for _ in documents]";
+    let spec = format!("{}\nenv.HERE = {:?}", project.read("spec.toml"), project.path(""));
+    project.write("spec.toml", spec).write("text.txt", "one").write("tiktoken.py", package);
+    project.write("tiktoken-1.dist-info/METADATA", "Name: tiktoken\nVersion: 1");
+    let commit = "git init -q && git add . && \
+                  git -c user.name=t -c user.email=t@example.invalid commit -qm old";
+    Ran::of(project.program("sh").args(["-c", commit])).code(0);
+    signal(start_until_hung(&project, "--base HEAD"), Signal::SIGTERM);
+
+    project.runner("spec.toml --base HEAD --resume").complains(&["with 2 of the processes"]);
+    assert_eq!(project.read("log"), "xxxxx");
 }

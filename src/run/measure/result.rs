@@ -6,10 +6,9 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::exec::{self, Ending, Failure};
-use crate::files;
 use crate::machine::Machine;
 use crate::protocol::{Measure, Measurement};
-use crate::run::prepare::{Job, Ready, Setting};
+use crate::run::prepare::{Job, Ready, Scratch, Setting};
 use crate::spec::Timed;
 use crate::task::Digestion;
 use crate::value::{MAX_SAMPLES, Notice, Output, Process, Runtime};
@@ -122,12 +121,12 @@ impl ProcessResult {
             outputs,
             notices: digestion.notices,
             fallback: None,
-            code: code.iter().map(|path| (path.clone(), files::stamp(path))).collect(),
+            code: code.iter().map(|path| (path.clone(), Scratch::stamp(path))).collect(),
         })
     }
 
     /// Whether the code that it ran is still as it was.
     pub fn is_current(&self) -> bool {
-        self.code.iter().all(|(path, stamp)| files::stamp(path) == *stamp)
+        self.code.iter().all(|(path, stamp)| Scratch::stamp(path) == *stamp)
     }
 }

@@ -64,7 +64,7 @@ impl Plan {
             let help = repository.how_to_fetch(revision);
             invalid(format!("this repository has no such revision\nhelp: {help}"))
         })?;
-        let scratch = Scratch::open(out, &format!("{}@base", self.spec.name), false)?;
+        let scratch = Scratch::open(out, &format!("{}@base", self.spec.name), "", false)?;
         let mut checkout = Checkout {
             commit,
             root: PathBuf::new(),

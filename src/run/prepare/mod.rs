@@ -51,7 +51,12 @@ impl<'a> Setting<'a> {
         let resolved = resolve::resolve(plan, &mut store)?;
         store.warnings.extend(plan.unused());
         store.warnings.extend(base::untracked_files(plan, &resolved));
-        let scratch = Scratch::open(out, &scratch_name(plan, options), options.resume)?;
+        let scratch = Scratch::open(
+            out,
+            &scratch_name(plan, options),
+            &owner(plan, options),
+            options.resume,
+        )?;
         let redactor = Redactor::new(plan, scratch.path());
         let revision = base::revision(plan, out);
         Ok(Self {
@@ -83,6 +88,13 @@ fn scratch_name(plan: &Plan, options: &Options) -> String {
         name += ".verify";
     }
     name
+}
+
+/// Neither must a run with other counts, other keys or another `--base`.
+fn owner(plan: &Plan, options: &Options) -> String {
+    let base = plan.base.as_ref().map(|base| &base.commit);
+    let is_launched = options.launcher.is_some();
+    files::sha256(format!("{} {base:?} {is_launched}", plan.document.root).as_bytes())
 }
 
 /// A chosen job, ready to be measured or not.

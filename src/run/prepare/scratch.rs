@@ -14,6 +14,13 @@ use crate::{console, files};
 const LOCK: &str = "lock";
 const JOURNAL: &str = "journal.jsonl";
 const BLOBS: &str = "blobs";
+/// Says which run the journal is of. Only the same run replaces it.
+const OWNER: &str = "owner";
+/// Another run has started since, so `--resume` is no longer taken to mean this journal.
+const SET_ASIDE: &str = "set-aside";
+const FOR_RESUMING: [&str; 4] = [LOCK, OWNER, BLOBS, JOURNAL];
+
+const ROOT: &str = ".runner";
 
 /// Held by a lock, so that runs can share an output folder. What `--resume` needs stays until
 /// [`Self::discard`].
@@ -26,14 +33,18 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub fn open(out: &Path, name: &str, resume: bool) -> Result<Self> {
-        let claimed = claim(out, name, resume).and_then(|(folder, lock)| {
+    /// `owner` tells apart the runs of one name whose processes could not count together.
+    pub fn open(out: &Path, name: &str, owner: &str, resume: bool) -> Result<Self> {
+        let claimed = claim(out, name, owner, resume).and_then(|(folder, lock)| {
             if !resume && folder.join(JOURNAL).exists() {
                 console::say(
                     "warning: this replaces the journal that --resume would have gone on from",
                 );
             }
-            clear(&folder, if resume { &[LOCK, BLOBS, JOURNAL] } else { &[LOCK] })?;
+            clear(&folder, if resume { &FOR_RESUMING } else { &[LOCK] })?;
+            if !folder.join(JOURNAL).exists() {
+                fs::write(folder.join(OWNER), owner)?;
+            }
             Ok((folder, lock))
         });
         let (folder, lock) = claimed.map_err(|cause| {
@@ -104,7 +115,17 @@ impl Scratch {
 
     /// Removes all but what `--resume` needs.
     pub fn shrink(&self) {
-        let _ = clear(&self.folder, &[LOCK, BLOBS, JOURNAL]);
+        let _ = clear(&self.folder, &FOR_RESUMING);
+    }
+
+    /// A text that changes whenever a file of code does.
+    pub fn stamp(path: &Path) -> String {
+        // Carried workers and the older revision are written anew by each run.
+        if path.iter().any(|part| part == ROOT) {
+            files::sha256_of_file(path).unwrap_or_default()
+        } else {
+            files::stamp(path)
+        }
     }
 
     pub fn discard(self) {
@@ -112,16 +133,29 @@ impl Scratch {
     }
 }
 
-/// The first of `name.0`, `name.1`, … that no live run holds; to resume, one with a journal.
-fn claim(out: &Path, name: &str, resume: bool) -> io::Result<(PathBuf, File)> {
+/// One of `name.0`, `name.1`, … that no live run holds, and whose journal is not another run's.
+///
+/// A run to resume that has no journal gets another's, so that it is told what has changed.
+fn claim(out: &Path, name: &str, owner: &str, resume: bool) -> io::Result<(PathBuf, File)> {
     const SEARCHED: usize = 64;
-    let root = std::path::absolute(out)?.join(".runner");
+    let root = std::path::absolute(out)?.join(ROOT);
     fs::create_dir_all(&root)?;
     fs::write(root.join(".gitignore"), "*\n")?;
     let slot = |slot: usize| root.join(format!("{}.{slot}", files::file_name(name)));
-    let journalled =
-        (0..SEARCHED).map(slot).filter(|folder| resume && folder.join(JOURNAL).exists());
-    for folder in journalled.chain((0..).map(slot)) {
+    let has_journal = |folder: &PathBuf| folder.join(JOURNAL).exists();
+    let is_own =
+        |folder: &PathBuf| fs::read_to_string(folder.join(OWNER)).is_ok_and(|its| its == owner);
+    let (mut preferred, others): (Vec<_>, Vec<_>) =
+        (0..SEARCHED).map(slot).filter(has_journal).partition(is_own);
+    for other in others {
+        if !resume {
+            let _ = fs::write(other.join(SET_ASIDE), "");
+        } else if !other.join(SET_ASIDE).exists() {
+            preferred.push(other);
+        }
+    }
+    let unused = (0..).map(slot).filter(|folder| !has_journal(folder));
+    for folder in preferred.into_iter().chain(unused) {
         let opened = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join(LOCK)));
         let lock = match opened {
             // Its run has just ended, and is removing it.
