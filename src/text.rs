@@ -110,7 +110,7 @@ pub fn printable(text: &str) -> String {
         .collect()
 }
 
-/// Text that stays text anywhere in Markdown, a table's cell included.
+/// Text that stays text anywhere in Markdown, a table's cell included, and mentions nobody.
 pub fn markdown(text: &str) -> String {
     let chars: Vec<char> = printable(text.trim()).chars().collect();
     let mut escaped = String::new();
@@ -138,8 +138,24 @@ pub fn markdown(text: &str) -> String {
             }
             _ => escaped.push(c),
         }
+        if opens_reference(&chars[..=at], after) {
+            escaped.push_str("<!---->");
+        }
     }
     escaped
+}
+
+/// Whether GitHub would read on from here as `@name`, `#123`, `GH-123` or an address of its own,
+/// and tell someone of it. It looks after escapes are undone, so only a comment parts the two.
+fn opens_reference(so_far: &[char], next: Option<&char>) -> bool {
+    let Some(next) = next else { return false };
+    match so_far {
+        [.., before, '@'] if before.is_ascii_alphanumeric() => false,
+        [.., '@'] => next.is_ascii_alphanumeric(),
+        [.., '#'] | [.., 'G' | 'g', 'H' | 'h', '-'] => next.is_ascii_digit(),
+        [.., 'g', 'i', 't', 'h', 'u', 'b', '.', 'c', 'o', 'm'] => *next == '/',
+        _ => false,
+    }
 }
 
 /// A Markdown code block whose fence the text cannot close.

@@ -155,20 +155,22 @@ impl Output {
         self.out.is_some() || !self.format.is_empty() || !self.template.is_empty()
     }
 
-    pub fn saver(&self) -> Result<Saver> {
-        let saver = Saver {
+    pub fn saver_without_templates(&self) -> Saver {
+        Saver {
             out: self.out.clone().unwrap_or("reports".into()),
             formats: if self.format.is_empty() {
                 vec![Format::Md, Format::Json]
             } else {
                 self.format.clone()
             },
-            templates: self
-                .template
-                .iter()
-                .map(|path| Template::read(path))
-                .collect::<Result<_>>()?,
-        };
+            templates: Vec::new(),
+        }
+    }
+
+    pub fn saver(&self) -> Result<Saver> {
+        let templates = self.template.iter().map(|path| Template::read(path));
+        let templates = templates.collect::<Result<_>>()?;
+        let saver = Saver { templates, ..self.saver_without_templates() };
         let mut taken: Vec<&str> =
             Format::value_variants().iter().map(|format| format.ending()).collect();
         for (template, path) in saver.templates.iter().zip(&self.template) {

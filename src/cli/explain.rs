@@ -33,7 +33,7 @@ pub fn explain(args: &ExplainArgs) -> Result<Verdict> {
     let (found, has_run) = run::explain(&plan, &options, &args.out)?;
     super::print(&explanation::terminal(&found))?;
     let stem = format!("{}.explain", files::file_name(&plan.spec.name));
-    run::save_explanation(&explanation::files(&found, &stem)?, &args.out, explanation::recognises)?;
+    run::save_explanation(&explanation::files(&found, &stem)?, &args.out, &stem)?;
     console::say(&format!(
         "wrote {}.md, .html, .json and .trace.json",
         args.out.join(stem).display()

@@ -24,7 +24,9 @@ pub fn load(spec: &Path, choice: &Choice) -> Result<Plan, Invalid> {
 pub fn run(args: &RunArgs) -> Result<Verdict> {
     signals::install()?;
     console::set_verbose(args.options.verbose);
-    let saver = args.output.saver()?;
+    let saver = args.output.saver().inspect_err(|_| {
+        withdraw_all(args, &args.output.saver_without_templates());
+    })?;
     let plans = load_all(args).inspect_err(|_| withdraw_all(args, &saver))?;
     if let Some(flag) = args.choice.count_flag().filter(|_| args.options.verify) {
         console::say(&format!("warning: {flag} has no effect: --verify makes one call a cell"));
@@ -128,7 +130,6 @@ fn measure(plan: &mut Plan, args: &RunArgs, saver: &Saver) -> Result<Finished> {
     }
     let stem = files::file_name(&name_on_this_machine(plan, args));
     saver.check_targets(&stem)?;
-    saver.check_spares(&plan.document.path, &stem)?;
     run::run(plan, &args.options, &saver.out)
 }
 
@@ -141,6 +142,9 @@ fn run_one(
     let name = name_on_this_machine(plan, args);
     let finished = measure(plan, args, saver).inspect_err(|_| withdraw(&name, args, saver))?;
     let presented = super::present(&finished.report, Some(saver));
+    if presented.is_ok() {
+        saver.remove_interrupted(&finished.report);
+    }
     super::explain::suggest(&finished.report, plan, &args.choice);
     super::print(&printable(
         &finished.blessed.iter().map(|change| format!("bless: {change}\n")).collect::<String>(),

@@ -67,8 +67,10 @@ pub fn comparison(old: &Report, new: &Report, task: &dyn AnyTask) -> Result<Stri
     let timed = both.iter().copied().filter(|_| !old.verify && !new.verify);
     let mut speeds = timed.filter_map(SpeedChange::of).collect_vec();
     speeds.sort_by(|one, other| one.rank().total_cmp(&other.rank()));
+    let quality = difference::quality(old, new, &task.info().metrics());
     let tables = [
         changes("Verdicts", &difference::verdicts(old, new)),
+        changes("Quality", &quality),
         speed(&speeds),
         changes("Outputs", &difference::outputs(old, new, |output| task.summarise(output))),
         changes("Files", &difference::assets(old, new)),
@@ -79,7 +81,7 @@ pub fn comparison(old: &Report, new: &Report, task: &dyn AnyTask) -> Result<Stri
     let variables = context! {
         name => new.name.as_str(),
         trouble => super::headline::trouble(new),
-        headline => headline(&speeds, &both),
+        headline => headline(&speeds, &both, &quality),
         cautions => cautions(old, new, &speeds),
         tables => Value::from(Serde(tables.into_iter().flatten().collect_vec())),
     };
@@ -110,7 +112,7 @@ fn platform(cell: &MeasuredCell, report: &Report) -> String {
     cell.machine.as_ref().unwrap_or(&report.machine).platform()
 }
 
-fn headline(speeds: &[SpeedChange], both: &[[&MeasuredCell; 2]]) -> String {
+fn headline(speeds: &[SpeedChange], both: &[[&MeasuredCell; 2]], quality: &[Change]) -> String {
     if both.is_empty() {
         return "No cell was measured in both reports.".into();
     }
@@ -122,11 +124,17 @@ fn headline(speeds: &[SpeedChange], both: &[[&MeasuredCell; 2]]) -> String {
         Direction::NoInterval => format!("{number} with no interval to tell by"),
     });
     let outputs = match both.iter().filter(|[old, new]| old.output != new.output).count() {
+        // A report holds only a sample of the outputs that were scored.
+        0 if !quality.is_empty() => String::new(),
         0 => "the same outputs".into(),
         changed => format!("outputs changed in {changed}"),
     };
-    let parts =
-        [tallies.join(", "), outputs].into_iter().filter(|part| !part.is_empty()).join("; ");
+    let quality = match quality.len() {
+        0 => String::new(),
+        changed => format!("{} of quality changed", count(changed, "figure")),
+    };
+    let parts = [tallies.join(", "), outputs, quality];
+    let parts = parts.into_iter().filter(|part| !part.is_empty()).join("; ");
     format!("Of {}: {parts}.", count(both.len(), "cell"))
 }
 

@@ -71,13 +71,6 @@ pub fn files(found: &Explanation, stem: &str) -> Result<Vec<(String, String)>> {
     Ok(files)
 }
 
-/// Whether a text is one of those files.
-pub fn recognises(text: &str) -> bool {
-    [", explained", "\"unexplained\"", "\"traceEvents\"", "class=\"chart\""]
-        .iter()
-        .any(|mark| text.contains(mark))
-}
-
 pub fn terminal(found: &Explanation) -> String {
     let mut parts = vec![headline(found)];
     for pair in &found.pairs {

@@ -48,21 +48,6 @@ impl Format {
         }
     }
 
-    /// Whether a text is a report in this format, even a damaged one.
-    pub fn recognises(self, text: &str) -> bool {
-        let has_all = |marks: &[&str]| marks.iter().all(|mark| text.contains(mark));
-        let is_marked = match self {
-            Self::Md | Self::Html | Self::Comment => {
-                let verdicts = ["pass", "fail", "inconclusive", "skipped", "unchecked"];
-                verdicts.iter().any(|verdict| text.contains(&format!("Verdict {verdict}")))
-            }
-            Self::Json => has_all(&["\"format\"", "\"verdict\""]),
-            Self::Csv => has_all(&["id,model,input,"]),
-            Self::Junit => has_all(&["<testsuite name=", "<system-out>"]),
-        };
-        is_marked || text.trim().is_empty()
-    }
-
     fn template(self) -> Template {
         let source = match self {
             Self::Md => concat!(

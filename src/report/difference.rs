@@ -1,4 +1,4 @@
-//! What differs between two reports, other than their figures. Each function gives [`Change`]s.
+//! What differs between two reports, other than speed and memory. Each function gives [`Change`]s.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{Check, CheckKind, MeasuredCell, Report};
 use crate::files;
-use crate::value::{Output, axis_text};
+use crate::value::{Metric, MetricKind, Output, Real, axis_text};
 
 /// Short texts by the name of what each tells of.
 pub type Facts = IndexMap<String, String>;
@@ -79,6 +79,26 @@ pub fn outputs(old: &Report, new: &Report, summarise: impl Fn(&Output) -> Facts)
         }
     }
     changes
+}
+
+/// Changes in the figures that follow from the outputs: scores, and those of the task's `metrics`
+/// that are neither speed nor memory.
+pub fn quality(old: &Report, new: &Report, metrics: &[Metric]) -> Vec<Change> {
+    let both = measured_in_both(old, new);
+    let facts = both.into_iter().map(|cells| cells.map(|cell| quality_facts(cell, metrics)));
+    facts.flat_map(between).collect()
+}
+
+fn quality_facts(cell: &MeasuredCell, metrics: &[Metric]) -> Facts {
+    let scores = cell.quality.iter().map(|(name, quality)| (name.as_str(), quality.value));
+    let of_outputs = metrics.iter().filter(|metric| metric.kind == MetricKind::Quality);
+    let others = of_outputs.filter_map(|&metric| Some((metric.name, cell.metric(metric)?)));
+    let facts = scores.chain(others).map(|(name, value)| {
+        // Five digits show one item in 50,000, and not the order in which floats were summed.
+        let rounded = Real(format!("{value:.4e}").parse().unwrap_or(value));
+        (format!("{}: {name}", cell.label.id), rounded.to_string())
+    });
+    facts.collect()
 }
 
 /// Changes in the files that the runs read.

@@ -16,6 +16,7 @@ use super::prepare::{self, Ready, Setting};
 use super::{Options, Plan, publish};
 use crate::backend::Loader;
 use crate::check::parity;
+use crate::console;
 use crate::exec::signals;
 use crate::explain::layers::{self, Worker};
 use crate::explain::questions::{PROFILE, ProcessProfile};
@@ -24,7 +25,6 @@ use crate::explain::{Diagnosis, Explanation, Pair, Unexplained};
 use crate::report::{Cell, CheckKind, Report, Verdict, speedup};
 use crate::spec::{Parity, Table};
 use crate::task::Traceable;
-use crate::{console, files};
 
 /// Each round gives every cell a fresh process under its profiler.
 const ROUNDS: usize = 5;
@@ -216,26 +216,4 @@ fn compare_times(report: &Report, pairs: &[Pair], profiles: &[Profile]) -> Vec<T
     distinct
         .filter_map(|[cell, baseline]| Some(by_id.get(cell)?.against(by_id.get(baseline)?)))
         .collect()
-}
-
-/// Replaces an earlier explanation's files together, and never a file of another kind.
-pub fn save(
-    rendered: &[(String, String)],
-    out: &Path,
-    is_ours: impl Fn(&str) -> bool,
-) -> Result<()> {
-    let paths = rendered.iter().map(|(name, _)| out.join(name)).collect_vec();
-    let mut staged = Vec::new();
-    for (path, (_, text)) in paths.iter().zip(rendered) {
-        if path.exists()
-            && !files::read_text(path, files::MAX_JSON_BYTES).is_ok_and(|old| is_ours(&old))
-        {
-            bail!(
-                "{} is not an explanation, and writing one would replace it\nhelp: choose another folder with --out",
-                path.display()
-            );
-        }
-        staged.push(files::Staged::new(path, text.as_bytes())?);
-    }
-    staged.into_iter().try_for_each(files::Staged::commit)
 }

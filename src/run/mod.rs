@@ -15,13 +15,13 @@ use anyhow::Result;
 
 use crate::exec::signals;
 use crate::report::Report;
-pub use explain::{explain, save as save_explanation};
+pub use explain::explain;
 use judge::Judge;
 use measure::Measurer;
 pub use options::Options;
 use prepare::Setting;
 pub use prepare::{Plan, Scratch, describe};
-pub use publish::{Saver, merge, parse_report, read_report};
+pub use publish::{Saver, merge, parse_report, read_report, save_explanation};
 
 pub struct Finished {
     pub report: Report,

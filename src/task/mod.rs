@@ -72,6 +72,13 @@ pub struct TaskInfo {
     pub has_layers: bool,
 }
 
+impl TaskInfo {
+    /// Those that a cell may have in its `metrics`, beside its throughput and the common ones.
+    pub fn metrics(&self) -> Vec<Metric> {
+        [self.other_metrics, self.served_metrics].concat()
+    }
+}
+
 /// All that the parent process knows of one task. The worker's side is an [`Engine`].
 pub trait Task: Sized + 'static {
     const INFO: TaskInfo;

@@ -158,7 +158,7 @@ fn render_gives_the_bytes_that_the_run_did() {
     for stem in ["spec", "spec.partial"] {
         project.runner(&format!("render reports/{stem}.json --out again-{stem} {flags}")).code(0);
         let files = project.list(&format!("again-{stem}"));
-        assert_eq!(files.len(), 8);
+        assert_eq!(files.len(), 9);
         for file in files {
             assert_eq!(
                 project.read(&format!("again-{stem}/{file}")),

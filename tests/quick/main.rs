@@ -12,6 +12,7 @@ mod megatron;
 mod planted;
 mod processes;
 mod released;
+mod replacing;
 mod reports;
 mod resume;
 mod secrets;

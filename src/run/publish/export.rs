@@ -21,8 +21,9 @@ pub fn export(cells: &[CellRun], setting: &Setting, root: &Path) -> Result<()> {
     let task = setting.plan.task;
     let mut saved_inputs: HashMap<_, (PathBuf, Vec<PathBuf>)> = HashMap::new();
     for cell in cells {
-        let Some(ready) = &cell.ready else { continue };
         let folder = cell_folder(root, &cell.job.cell.label);
+        remove_earlier(&folder);
+        let Some(ready) = &cell.ready else { continue };
         if let Some((first_folder, paths)) = saved_inputs.get(&Rc::as_ptr(&ready.input)) {
             for path in paths {
                 link(&first_folder.join(path), &folder.join(path))?;
@@ -38,6 +39,18 @@ pub fn export(cells: &[CellRun], setting: &Setting, root: &Path) -> Result<()> {
         files::write_atomically(&folder.join("output.json"), files::to_json(output)?.as_bytes())?;
     }
     Ok(())
+}
+
+/// An earlier run may have had more items, or outputs where this one failed.
+fn remove_earlier(folder: &Path) {
+    let _ = fs::remove_file(folder.join("output.json"));
+    for entry in walkdir::WalkDir::new(folder).max_depth(3).into_iter().flatten() {
+        let path = entry.path();
+        let side = path.parent().and_then(Path::file_name).unwrap_or_default();
+        if (side == "inputs" || side == "outputs") && path.extension() == Some("npy".as_ref()) {
+            let _ = fs::remove_file(path);
+        }
+    }
 }
 
 fn cell_folder(root: &Path, label: &Label) -> PathBuf {
@@ -76,7 +89,7 @@ fn link(saved: &Path, path: &Path) -> Result<()> {
     replace(path, || fs::hard_link(saved, path).or_else(|_| fs::copy(saved, path).map(drop)))
 }
 
-/// An earlier run's file is removed first, since other cells may have links to it.
+/// A file that is there is removed first, since other cells may have links to it.
 fn replace(path: &Path, create: impl FnOnce() -> std::io::Result<()>) -> Result<()> {
     let _ = fs::remove_file(path);
     fs::create_dir_all(path.parent().unwrap_or(path))

@@ -1,9 +1,11 @@
 //! From measurements to a report that is fit to commit, and what is done with saved ones.
 
 mod export;
+mod mark;
 mod merge;
 mod read;
 mod save;
+mod set;
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -24,7 +26,7 @@ use crate::spec::{Bands, expand};
 use crate::{check, files};
 pub use merge::merge;
 pub use read::{parse_report, read_report};
-pub use save::Saver;
+pub use save::{Saver, save_explanation};
 
 /// A report of the cells, with no checks yet.
 pub fn draft(setting: &Setting, measured: &Measurements) -> Report {

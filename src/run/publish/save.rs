@@ -3,17 +3,18 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
+use itertools::Itertools;
 use serde::Deserialize;
 
+use super::set::{FileSet, LIST};
 use crate::check::speed::Band;
-use crate::files::{self, Staged};
 use crate::render::{Format, Renderer, Template};
 use crate::report::{MeasuredCell, Report, Verdict, difference, speedup};
 use crate::spec::{Bands, Invalid, Update};
 use crate::value::{Metric, MetricKind};
-use crate::{console, task};
+use crate::{console, files, task};
 
 /// A machine takes these for the latest run's result, and nobody commits them.
 const THROWAWAY: [Format; 2] = [Format::Junit, Format::Comment];
@@ -45,76 +46,114 @@ impl Saver {
 
     /// For `update = "on-change"`: whether the files that are there already tell the same story.
     pub fn is_current(&self, report: &Report, stem: &str) -> bool {
-        let endings = self
-            .formats
-            .iter()
-            .map(|format| format.ending())
-            .chain(self.templates.iter().map(Template::ending));
         report.rules.files.update == Update::OnChange
-            && endings.into_iter().all(|ending| self.out.join(format!("{stem}.{ending}")).exists())
+            && self.formats.iter().all(|format| self.set(stem).has(format.ending()))
+            && self.templates.iter().all(|template| self.is_as_rendered(template, stem))
             && super::read_report(&self.path(stem, Format::Json))
                 .is_ok_and(|old| tells_the_same(&old, report))
     }
 
-    /// Renders every format and template, and replaces their files together.
+    /// Renders every format and template, and replaces their files together. No file of an earlier
+    /// run is left to tell another story.
     pub fn save(&self, report: &Report, stem: &str) -> Result<()> {
+        let set = self.set(stem);
         let renderer = Renderer::new(report, stem);
-        let mut rendered = Vec::new();
+        let mut built_in = Vec::new();
+        for &format in Format::value_variants() {
+            if self.formats.contains(&format) || set.has(format.ending()) {
+                built_in.extend(renderer.files(format)?);
+            }
+        }
         self.check_targets(stem)?;
-        // A file of an earlier run must not be left to tell another story.
-        let formats = Format::value_variants()
-            .iter()
-            .copied()
-            .filter(|format| self.formats.contains(format) || self.holds_report(stem, *format));
-        for format in formats {
-            rendered.extend(renderer.files(format)?);
+        for (name, _) in &built_in {
+            self.check_target(stem, set.ending(name).unwrap_or(name))?;
         }
         // A fault in a user's template must not cost the run its other reports.
-        let (own, faults): (Vec<_>, Vec<_>) =
-            self.templates.iter().map(|template| renderer.file(template)).partition(Result::is_ok);
-        let rendered: Vec<(PathBuf, String)> = rendered
-            .into_iter()
-            .chain(own.into_iter().flatten())
-            .map(|(name, text)| (self.out.join(name), text))
-            .collect();
-        // All are on disk before any is replaced, so that a full disk leaves the old set whole.
-        let staged = rendered.iter().map(|(path, text)| Staged::new(path, text.as_bytes()));
-        let _lock = files::lock_folder(&self.out);
-        staged.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Staged::commit)?;
-        for (path, _) in &rendered {
-            console::say(&format!("wrote {}", path.display()));
+        let (outputs, faults): (Vec<_>, Vec<_>) =
+            self.templates.iter().map(|template| renderer.file(template)).partition_result();
+        set.replace(&built_in, &outputs)?;
+        for (name, _) in built_in.iter().chain(&outputs) {
+            console::say(&format!("wrote {}", self.out.join(name).display()));
         }
         // A lesser run has a name of its own, and CI would still read the whole run's "pass".
-        if report.verdict == Verdict::Fail && stem != whole_stem(report) {
-            self.remove(&whole_stem(report), &THROWAWAY);
+        let has_objection = matches!(report.verdict, Verdict::Fail | Verdict::Inconclusive);
+        if has_objection && stem != whole_stem(report) {
+            self.remove_latest_result(&whole_stem(report));
         }
-        faults.into_iter().try_for_each(|fault| fault.map(drop))
+        faults.into_iter().next().map_or(Ok(()), Err)
     }
 
     /// Fails if writing a report of this name would replace a file that is not one.
     pub fn check_targets(&self, stem: &str) -> Result<(), Invalid> {
-        for &format in &self.formats {
-            let path = self.path(stem, format);
-            if path.is_file() && !self.holds_report(stem, format) {
+        for format in &self.formats {
+            self.check_target(stem, format.ending())?;
+        }
+        for template in &self.templates {
+            // Where the list of outputs is missing, the report beside it can still vouch for one.
+            if self.set(stem).is_taken(template.ending()) && !self.is_as_rendered(template, stem) {
                 return Err(Invalid::new(format!(
-                    "{} is not a report, and writing one would replace it\n\
-                     help: choose another folder with --out, or another `name`",
-                    path.display()
+                    "{} is not known to be a template's output, and writing one would replace it\n\
+                     help: if it is an earlier run's, delete it; if not, rename the template",
+                    self.set(stem).path(template.ending()).display()
                 )));
             }
+            self.check_target(stem, LIST)?;
         }
         Ok(())
+    }
+
+    fn check_target(&self, stem: &str, ending: &str) -> Result<(), Invalid> {
+        if self.set(stem).is_taken(ending) {
+            return Err(Invalid::new(format!(
+                "{} is not a report, and writing one would replace it\n\
+                 help: choose another folder with --out, or another `name`",
+                self.set(stem).path(ending).display()
+            )));
+        }
+        Ok(())
+    }
+
+    /// Whether a template's file is what it makes of the saved report of this name.
+    fn is_as_rendered(&self, template: &Template, stem: &str) -> bool {
+        let Some(kept) = self.set(stem).read(template.ending()) else { return false };
+        super::read_report(&self.path(stem, Format::Json))
+            .and_then(|saved| Renderer::new(&saved, stem).file(template))
+            .is_ok_and(|(_, text)| text.lines().eq(kept.lines()))
     }
 
     /// After a run that gave no report, removes the files that a machine would take for its result.
     /// A whole run's committed report stays.
     pub fn withdraw(&self, name: &str, shard: Option<[usize; 2]>) {
         let name = files::file_name(name);
-        let (stem, formats) = match shard {
-            Some(shard) => (shard_stem(&name, shard), Format::value_variants()),
-            None => (name, &THROWAWAY[..]),
+        match shard {
+            Some(shard) => self.set(&shard_stem(&name, shard)).clear(),
+            None => {
+                for kind in ["", ".partial", ".verify", ".partial.verify"] {
+                    self.remove_latest_result(&format!("{name}{kind}"));
+                }
+            }
+        }
+    }
+
+    /// After a run that came to its end, removes what the same run wrote when it was interrupted.
+    pub fn remove_interrupted(&self, report: &Report) {
+        let cells =
+            |report: &Report| report.cells.iter().map(|cell| cell.label().id.clone()).collect_vec();
+        let name = match report.part.as_ref().and_then(|part| part.shard) {
+            Some(shard) => shard_stem(&whole_stem(report), shard),
+            None => whole_stem(report),
         };
-        self.remove(&stem, formats);
+        for stem in [format!("{name}.partial"), format!("{name}.partial.verify")] {
+            let is_superseded =
+                super::read_report(&self.path(&stem, Format::Json)).is_ok_and(|old| {
+                    old.is_interrupted()
+                        && old.verify == report.verify
+                        && cells(&old) == cells(report)
+                });
+            if is_superseded && !report.is_interrupted() {
+                self.set(&stem).clear();
+            }
+        }
     }
 
     /// Fails if a report that was saved elsewhere would replace another run's under this name.
@@ -131,37 +170,20 @@ impl Saver {
         Ok(())
     }
 
-    /// Fails if a template's file would replace the spec.
-    pub fn check_spares(&self, spec: &Path, stem: &str) -> Result<(), Invalid> {
-        let spec = spec.canonicalize().ok();
-        for template in &self.templates {
-            let path = self.out.join(format!("{stem}.{}", template.ending()));
-            if spec.is_some() && path.canonicalize().ok() == spec {
-                return Err(Invalid::new(format!(
-                    "{} is the spec, and a template would replace it\n\
-                     help: choose another folder with --out",
-                    path.display()
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    fn remove(&self, stem: &str, formats: &[Format]) {
-        for &format in formats.iter().filter(|&&format| self.holds_report(stem, format)) {
-            let _ = fs::remove_file(self.path(stem, format));
+    /// Removes what is read as the outcome of this very command.
+    fn remove_latest_result(&self, stem: &str) {
+        let of_templates = self.templates.iter().map(Template::ending);
+        for ending in of_templates.chain(THROWAWAY.map(Format::ending)) {
+            self.set(stem).remove(ending);
         }
     }
 
-    fn holds_report(&self, stem: &str, format: Format) -> bool {
-        let path = self.path(stem, format);
-        path.is_file()
-            && files::read_text(&path, files::MAX_JSON_BYTES)
-                .is_ok_and(|text| format.recognises(&text))
+    fn set<'a>(&'a self, stem: &'a str) -> FileSet<'a> {
+        FileSet { out: &self.out, stem }
     }
 
     fn path(&self, stem: &str, format: Format) -> PathBuf {
-        self.out.join(format!("{stem}.{}", format.ending()))
+        self.set(stem).path(format.ending())
     }
 
     /// What kind of run the report of this name is of, if one is there to keep.
@@ -169,10 +191,24 @@ impl Saver {
         let read = |path: &Path| serde_json::from_slice(&fs::read(path).ok()?).ok();
         read(&self.path(stem, Format::Json)).or_else(|| {
             let mut kept = Format::value_variants().iter().filter(|one| !THROWAWAY.contains(one));
-            let is_there = kept.any(|&format| self.path(stem, format).exists());
+            let is_there = kept.any(|format| self.set(stem).has(format.ending()));
             is_there.then_some(Kind { complete: true, verify: false })
         })
     }
+}
+
+/// Replaces an earlier explanation's files together, and never a file of another kind.
+pub fn save_explanation(rendered: &[(String, String)], out: &Path, stem: &str) -> Result<()> {
+    let set = FileSet { out, stem };
+    let mut endings = rendered.iter().filter_map(|(name, _)| set.ending(name));
+    if let Some(ending) = endings.find(|ending| set.is_taken(ending)) {
+        bail!(
+            "{} is not an explanation, and writing one would replace it\n\
+             help: choose another folder with --out",
+            set.path(ending).display()
+        );
+    }
+    set.replace(rendered, &[])
 }
 
 #[derive(Deserialize)]
@@ -196,6 +232,7 @@ fn tells_the_same(old: &Report, new: &Report) -> bool {
     let changes = [
         difference::verdicts(old, new),
         difference::outputs(old, new, |output| task.summarise(output)),
+        difference::quality(old, new, &task.info().metrics()),
         difference::assets(old, new),
         difference::spec(old, new),
     ];
