@@ -107,7 +107,7 @@ fn ids_and_our_own_words_stay_readable_where_a_value_spells_them() {
 
 #[test]
 fn only_the_console_writes_to_the_users_streams() {
-    let stream = Regex::new(r"std(out|err)\(\)|\b(e?print(ln)?|dbg)!").unwrap();
+    let stream = Regex::new(r"\bstd(out|err)\(\)|\b(e?print(ln)?|dbg)!").unwrap();
     let own_stream = Regex::new(r"\.stderr\(\)").unwrap();
     // A worker's streams, and those of a launcher's far side, are read by the parent.
     let allowed = ["src/console/", "src/worker/", "src/exec/relay.rs"].map(root);
