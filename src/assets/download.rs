@@ -10,9 +10,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use ureq::http::StatusCode;
+use ureq::Body;
+use ureq::http::{Response, StatusCode};
 
-use super::request;
+use super::request::{self, Wanted};
+use super::version::Version;
+use crate::value::{Doubt, DoubtName};
 use crate::{console, files};
 
 /// How often one run takes up a download that was cut.
@@ -66,6 +69,50 @@ impl Remote {
         fetched.with_context(|| format!("cannot download {}", self.shown()))
     }
 
+    /// Like [`Self::cached_at`], for an address with no sha256, whose file may have changed. With
+    /// the sha256 comes a doubt, if the cached copy had to do.
+    pub fn refreshed_at(&self, path: &Path) -> Result<(String, Option<Doubt>)> {
+        let failed = || format!("cannot download {}", self.shown());
+        let record = hidden_beside(path, "version");
+        let cached = self.intact_sha256(path);
+        let known = cached.as_ref().and_then(|sha256| Version::read(&record, sha256));
+        let wanted =
+            known.as_ref().and_then(Version::tag).map_or(Wanted::Whole, Wanted::UnlessTagged);
+        let response = match (request::get(&self.url, self.token.as_deref(), wanted, None), &cached)
+        {
+            (Ok(response), _) => response,
+            (Err(error), Some(sha256)) if !request::is_gone(&error) => {
+                let doubt = DoubtName::StaleFile.because(format!(
+                    "{} could not be asked ({}), so its cached copy may be out of date; \
+                     add sha256 = \"{sha256}\" beside its url, or run with --offline",
+                    self.shown(),
+                    error.to_string().lines().next().unwrap_or_default()
+                ));
+                return Ok((sha256.clone(), Some(doubt)));
+            }
+            (Err(error), _) => return Err(error.context(failed())),
+        };
+        let version = Version::of(&response);
+        let is_same =
+            response.status() == StatusCode::NOT_MODIFIED || (known.is_some() && known == version);
+        if let Some(sha256) = cached
+            && is_same
+        {
+            return Ok((sha256, None));
+        }
+        let _lock = lock(path)?;
+        let part = hidden_beside(path, "part");
+        if let Err(error) = self.write(response, &part, 0) {
+            let _ = fs::remove_file(&part);
+            return Err(error.context(failed()));
+        }
+        let sha256 = put_in_place(&part, path, files::sha256_of_file(&part)?)?;
+        if let Some(version) = version {
+            version.write(&record, &sha256)?;
+        }
+        Ok((sha256, None))
+    }
+
     /// The cached file's sha256, if it is the pinned one or, with no pin, the recorded one.
     pub fn intact_sha256(&self, path: &Path) -> Option<String> {
         let recorded = || fs::read_to_string(hidden_beside(path, "sha256")).ok();
@@ -117,7 +164,11 @@ impl Remote {
 
     /// Makes one request, and writes what it brings after the first `offset` bytes of `part`.
     fn receive(&self, part: &Path, offset: u64) -> Result<()> {
-        let response = request::get(&self.url, self.token.as_deref(), offset, None)?;
+        let wanted = if offset > 0 { Wanted::From(offset) } else { Wanted::Whole };
+        self.write(request::get(&self.url, self.token.as_deref(), wanted, None)?, part, offset)
+    }
+
+    fn write(&self, response: Response<Body>, part: &Path, offset: u64) -> Result<()> {
         let offset = if response.status() == StatusCode::PARTIAL_CONTENT { offset } else { 0 };
         if offset > 0 {
             console::say(&format!("resuming {} at byte {offset}", self.shown()));

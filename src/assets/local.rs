@@ -8,14 +8,15 @@ use walkdir::WalkDir;
 
 use super::{File, Picked};
 use crate::spec::Form;
+use crate::value::Notice;
 
 /// The folder that the files are in, and their names within it.
-pub fn pick(path: &Path, form: Form, warnings: &mut Vec<String>) -> Result<(PathBuf, Picked)> {
+pub fn pick(path: &Path, form: Form, notices: &mut Vec<Notice>) -> Result<(PathBuf, Picked)> {
     let shown = path.display().to_string();
     if path.is_dir() {
         return Ok((
             path.into(),
-            Picked::from_folder(&shown, list(path, usize::MAX)?, form, warnings)?,
+            Picked::from_folder(&shown, list(path, usize::MAX)?, form, notices)?,
         ));
     }
     if path.exists() {

@@ -6,6 +6,7 @@ mod local;
 mod picked;
 mod request;
 mod runtime;
+mod version;
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, bail};
 use crate::files;
 use crate::input::{corpus, foreign};
 use crate::spec::{Form, ModelForm, Sample, Source, expand};
+use crate::value::{Doubt, DoubtName, Notice, Remark};
 use picked::Picked;
 
 pub use runtime::{NotCached, library};
@@ -34,6 +36,8 @@ pub struct Asset {
     pub many: bool,
     /// In sorted order; a named file comes before those that it names.
     pub files: Vec<File>,
+    /// These are about every cell that uses it.
+    pub notices: Vec<Notice>,
 }
 
 #[derive(Clone, Debug)]
@@ -56,15 +60,20 @@ pub struct Store {
     hashes: HashMap<PathBuf, String>,
     /// The source for which each unpinned local copy stands.
     stand_ins: HashMap<PathBuf, String>,
-    /// For the caller to show.
-    pub warnings: Vec<String>,
+    /// Each unpinned download that this run has asked for, with the doubt if no answer came.
+    asked: HashMap<PathBuf, Option<Doubt>>,
+    /// Of the source that is being found.
+    notices: Vec<Notice>,
 }
 
 /// A place that has files by relative name.
 enum Origin {
     Folder(PathBuf),
     /// The address of a file, whose neighbours are the others.
-    Url(String),
+    Url {
+        url: String,
+        is_pinned: bool,
+    },
     Hub(Box<hub::Snapshot>),
 }
 
@@ -80,7 +89,8 @@ impl Store {
             search: variable("RUNNER_ASSETS").iter().flat_map(std::env::split_paths).collect(),
             hashes: HashMap::new(),
             stand_ins: HashMap::new(),
-            warnings: Vec::new(),
+            asked: HashMap::new(),
+            notices: Vec::new(),
         }
     }
 
@@ -93,6 +103,7 @@ impl Store {
         sample: Option<&Sample>,
         base: &Path,
     ) -> Result<Asset> {
+        self.notices.clear();
         let (address, sha256, path) = match source {
             Source::Path(text) => (expand(text)?, None, None),
             Source::Download(download) => {
@@ -121,7 +132,7 @@ impl Store {
             && !address.contains('/')
             && !base.join(&address).exists()
         {
-            Asset { path: address.into(), many: false, files: Vec::new() }
+            Asset { path: address.into(), many: false, files: Vec::new(), notices: Vec::new() }
         } else {
             let path = base.join(address);
             self.note_stand_in(&path, "itself")?;
@@ -135,11 +146,13 @@ impl Store {
             (Some(pinned), Some(file)) if pinned != file.sha256 => {
                 bail!(download::wrong_hash(&file.path.display().to_string(), &file.sha256, pinned))
             }
-            _ => Ok(asset),
+            // The very file that was asked for is not in doubt, however it was come by.
+            (Some(_), _) => Ok(asset),
+            (None, _) => Ok(Asset { notices: std::mem::take(&mut self.notices), ..asset }),
         }
     }
 
-    /// A bundle may hold files that nothing reads, so there a pointer is only warned of.
+    /// A bundle may hold files that nothing reads, so there a pointer is only a doubt.
     fn refuse_lfs_pointers(&mut self, asset: &Asset, form: Form) -> Result<()> {
         let mut small_files = asset.files.iter().filter(|file| file.size < 1024);
         let Some(pointer) = small_files.find(|file| foreign::is_lfs_pointer(&file.path)) else {
@@ -148,14 +161,14 @@ impl Store {
         let message =
             format!("{} is a Git LFS pointer, not the file itself", pointer.path.display());
         if asset.many && matches!(form, Form::Bundle(_) | Form::Model(_)) {
-            self.warnings.push(format!("{message}: run `git lfs pull`"));
+            self.doubt(format!("{message}: run `git lfs pull`"));
             return Ok(());
         }
         bail!("{message}\nhelp: install git-lfs, and run `git lfs pull`")
     }
 
     fn on_disk(&mut self, path: &Path, form: Form) -> Result<Asset> {
-        let (folder, picked) = local::pick(path, form, &mut self.warnings)?;
+        let (folder, picked) = local::pick(path, form, &mut self.notices)?;
         self.gather(&Origin::Folder(folder), picked, None, form)
     }
 
@@ -173,14 +186,15 @@ impl Store {
             if sha256.is_none() {
                 let wanted = address.repository_at_revision();
                 self.note_stand_in(&path, &wanted)?;
-                self.warnings.push(format!(
-                    "a copy under RUNNER_ASSETS stood for {wanted}, with its revision unchecked"
+                self.doubt(format!(
+                    "a copy under RUNNER_ASSETS stood for {wanted}, with its revision unchecked; \
+                     pin its sha256, or name the copy by its path"
                 ));
             }
             return self.on_disk(&path, form);
         }
-        let snapshot = hub::Snapshot::open(address, &self.cache, self.offline, &mut self.warnings)?;
-        let (snapshot, mut picked) = snapshot.pick(&address.path, form, &mut self.warnings)?;
+        let snapshot = hub::Snapshot::open(address, &self.cache, self.offline, &mut self.notices)?;
+        let (snapshot, mut picked) = snapshot.pick(&address.path, form, &mut self.notices)?;
         let origin = Origin::Hub(Box::new(snapshot));
         if let (Form::Model(model), Picked::Many(names)) = (form, &picked) {
             (model.vet)(&self.fetch(&origin, &names[0], None)?.path, written)?;
@@ -212,24 +226,28 @@ impl Store {
             Some(path) => {
                 if sha256.is_none() {
                     self.note_stand_in(&path, url)?;
-                    self.warnings.push(format!(
-                        "a file under RUNNER_ASSETS stood for {}, by its name alone",
+                    self.doubt(format!(
+                        "a file under RUNNER_ASSETS stood for {}, by its name alone; \
+                         pin its sha256, or name the file by its path",
                         download::shown(url)
                     ));
                 }
                 self.on_disk(&path, form)?
             }
             None => {
-                self.gather(&Origin::Url(url.into()), Picked::One(name.clone()), sha256, form)?
+                let origin = Origin::Url { url: url.into(), is_pinned: sha256.is_some() };
+                self.gather(&origin, Picked::One(name.clone()), sha256, form)?
             }
         };
         if let (None, Some(file)) = (sha256, asset.files.first()) {
-            self.warnings.push(format!(
-                "{name} is not pinned: add sha256 = \"{}\" beside its url",
-                file.sha256
-            ));
+            self.notices.push(Remark::NotPinned { name, sha256: file.sha256.clone() }.into());
         }
         Ok(asset)
+    }
+
+    /// Notes that what was found may not be the file that the spec means.
+    fn doubt(&mut self, message: String) {
+        self.notices.push(DoubtName::StaleFile.because(message).into());
     }
 
     /// One local copy for two sources would always agree with itself.
@@ -284,6 +302,7 @@ impl Store {
                     path: std::path::absolute(self.folder(origin))?,
                     many: true,
                     files,
+                    notices: Vec::new(),
                 });
             }
         };
@@ -296,7 +315,7 @@ impl Store {
                         format!("{name} names the file {companion}, which is outside its folder");
                     bail!(WrongFile(fault));
                 }
-                if matches!(origin, Origin::Url(_)) && !self.offline {
+                if matches!(origin, Origin::Url { is_pinned: true, .. }) && !self.offline {
                     download::forget_if_older(
                         &self.folder(origin).join(&companion),
                         &files[0].path,
@@ -313,7 +332,7 @@ impl Store {
         } else {
             self.bring_together(&files)?
         };
-        Ok(Asset { path, many: false, files })
+        Ok(Asset { path, many: false, files, notices: Vec::new() })
     }
 
     /// ONNX Runtime refuses data that resolves to a place outside its model's folder, as links
@@ -337,7 +356,9 @@ impl Store {
     fn folder(&self, origin: &Origin) -> PathBuf {
         match origin {
             Origin::Folder(folder) => Path::new(".").join(folder),
-            Origin::Url(url) => self.cache.join("url").join(&files::sha256(url.as_bytes())[..24]),
+            Origin::Url { url, .. } => {
+                self.cache.join("url").join(&files::sha256(url.as_bytes())[..24])
+            }
             Origin::Hub(snapshot) => snapshot.folder(),
         }
     }
@@ -346,14 +367,32 @@ impl Store {
         let path = self.folder(origin).join(name);
         let sha256 = match origin {
             Origin::Folder(folder) => return self.file(name.into(), folder.join(name)),
+            Origin::Url { url, is_pinned: false } if !self.offline => {
+                self.refresh(&download::Remote::beside(url, name, None), &path)?
+            }
             _ if self.hashes.contains_key(&path) => return self.file(name.into(), path),
-            Origin::Url(url) => {
+            Origin::Url { url, .. } => {
                 download::Remote::beside(url, name, sha256).cached_at(&path, self.offline)?
             }
             Origin::Hub(snapshot) => snapshot.fetch(name, sha256, self.shares_downloads)?,
         };
         self.hashes.insert(path.clone(), sha256);
         self.file(name.into(), path)
+    }
+
+    /// Asks for an unpinned address, once a run, and returns the sha256 of what `path` then holds.
+    fn refresh(&mut self, remote: &download::Remote, path: &Path) -> Result<String> {
+        if !self.asked.contains_key(path) {
+            let (sha256, doubt) = remote.refreshed_at(path)?;
+            // Another source has pinned the same address, and its file has just been replaced.
+            if let Some(pinned) = self.hashes.get(path).filter(|&pinned| *pinned != sha256) {
+                bail!(download::wrong_hash(&download::shown(&remote.url), &sha256, pinned));
+            }
+            self.hashes.insert(path.into(), sha256);
+            self.asked.insert(path.into(), doubt);
+        }
+        self.notices.extend(self.asked[path].clone().map(Notice::from));
+        Ok(self.hashes[path].clone())
     }
 
     fn file(&mut self, name: String, path: PathBuf) -> Result<File> {

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{WrongFile, local};
 use crate::spec::{Form, ModelForm};
+use crate::value::{Notice, Remark};
 
 /// The files that a source stands for, relative to their origin.
 pub enum Picked {
@@ -17,7 +18,7 @@ impl Picked {
         folder: &str,
         mut names: Vec<String>,
         form: Form,
-        warnings: &mut Vec<String>,
+        notices: &mut Vec<Notice>,
     ) -> Result<Self> {
         names.retain(|name| local::is_visible(name));
         names.sort();
@@ -38,13 +39,14 @@ impl Picked {
                     bail!("{folder} has no file that ends in {}", endings.join(", "));
                 }
                 if !others.is_empty() {
-                    warnings.push(format!(
-                        "{} of the {} files in {folder} were passed over, for their endings: {}{}",
-                        others.len(),
-                        others.len() + names.len(),
-                        others[..others.len().min(5)].join(", "),
-                        if others.len() > 5 { ", …" } else { "" }
-                    ));
+                    let more = if others.len() > 5 { ", …" } else { "" };
+                    let remark = Remark::FilesPassedOver {
+                        count: others.len(),
+                        all: others.len() + names.len(),
+                        folder: folder.into(),
+                        names: others[..others.len().min(5)].join(", ") + more,
+                    };
+                    notices.push(remark.into());
                 }
                 Ok(Self::Many(names))
             }

@@ -24,11 +24,26 @@ pub struct Refusal {
     help: &'static str,
 }
 
-/// Asks for `url`, from the byte `offset` on. A server may send all of it nevertheless.
+/// What is asked for. A server may send the whole file nevertheless.
+#[derive(Clone, Copy)]
+pub enum Wanted<'a> {
+    Whole,
+    /// From this byte on.
+    From(u64),
+    /// Nothing, if the file still has this `ETag`.
+    UnlessTagged(&'a str),
+}
+
+/// Whether the server said that there is no such file, for which a cached copy cannot stand.
+pub fn is_gone(error: &anyhow::Error) -> bool {
+    let status = error.downcast_ref::<Refusal>().map(|refusal| refusal.status);
+    matches!(status, Some(StatusCode::NOT_FOUND | StatusCode::GONE))
+}
+
 pub fn get(
     url: &str,
     token: Option<&str>,
-    offset: u64,
+    wanted: Wanted,
     limit: Option<Duration>,
 ) -> Result<Response<Body>> {
     let agent = agent(limit);
@@ -38,9 +53,11 @@ pub fn get(
         if let Some(token) = token {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
-        if offset > 0 {
-            request = request.header("Range", format!("bytes={offset}-"));
-        }
+        request = match wanted {
+            Wanted::Whole => request,
+            Wanted::From(offset) => request.header("Range", format!("bytes={offset}-")),
+            Wanted::UnlessTagged(tag) => request.header("If-None-Match", tag),
+        };
         let response = request.call().map_err(|cause| {
             anyhow!(
                 "{cause}\n\
@@ -49,7 +66,8 @@ pub fn get(
         })?;
         match response.status().as_u16() {
             200 => return Ok(response),
-            206 if offset > 0 => return Ok(response),
+            206 if matches!(wanted, Wanted::From(_)) => return Ok(response),
+            304 if matches!(wanted, Wanted::UnlessTagged(_)) => return Ok(response),
             429 | 500 | 502..=504 if attempt < ATTEMPTS => {
                 let seconds = asked_wait(&response).unwrap_or(attempt.into());
                 let seconds = seconds.min(LONGEST_WAIT_SECONDS);

@@ -158,8 +158,8 @@ pub enum Remark {
     // Of files.
     #[error("{name} is not pinned: add sha256 = \"{sha256}\" beside its url")]
     NotPinned { name: String, sha256: String },
-    #[error("a copy under RUNNER_ASSETS stood for {address}, by its name alone")]
-    StandIn { address: String },
-    #[error("{path} is a Git LFS pointer, not the file itself: run `git lfs pull`")]
-    LfsPointer { path: String },
+    #[error("{count} of the {all} files in {folder} were passed over, for their endings: {names}")]
+    FilesPassedOver { count: usize, all: usize, folder: String, names: String },
+    #[error("{address} was taken from the files that the hub's cache has, which may not be all")]
+    PartOfRepository { address: String },
 }

@@ -23,6 +23,7 @@ mod preprocessing;
 mod prompts;
 mod quality;
 mod runs;
+#[path = "../support/server.rs"]
 mod server;
 mod speech;
 #[path = "../support/mod.rs"]

@@ -2,6 +2,7 @@
 //! standard library. It installs nothing, and needs no backend.
 
 mod base;
+mod downloads;
 mod faults;
 mod files;
 mod formats;
@@ -16,6 +17,8 @@ mod replacing;
 mod reports;
 mod resume;
 mod secrets;
+#[path = "../support/server.rs"]
+mod server;
 mod serving;
 mod serving_answers;
 mod serving_faults;

@@ -105,7 +105,8 @@ impl Client {
     fn ask<T: DeserializeOwned>(&self, path: &str) -> Result<(T, Option<String>)> {
         let url = format!("{}/{path}", self.endpoint);
         let limit = Some(Duration::from_secs(60));
-        let mut response = request::get(&url, self.token.as_deref(), 0, limit)?;
+        let mut response =
+            request::get(&url, self.token.as_deref(), request::Wanted::Whole, limit)?;
         let mut links = request::header(&response, "link").unwrap_or("").split('<');
         let next = links.find(|link| link.contains("rel=\"next\""));
         let next = next.and_then(|link| Some(link.split_once('>')?.0.split_once('?')?.1.into()));

@@ -11,14 +11,14 @@ mod shared;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use ureq::http::StatusCode;
 
 use super::download::{self, escape};
-use super::request::Refusal;
+use super::request::is_gone;
 use super::{Picked, WrongFile, local};
 use crate::files;
 use crate::spec::Form;
 use crate::text::count;
+use crate::value::{DoubtName, Notice, Remark};
 pub use address::Address;
 use client::Client;
 use listing::Listing;
@@ -44,7 +44,7 @@ impl Snapshot {
         address: &Address,
         cache: &Path,
         offline: bool,
-        warnings: &mut Vec<String>,
+        notices: &mut Vec<Notice>,
     ) -> Result<Self> {
         let Address { revision, .. } = address;
         let name = address.name();
@@ -61,11 +61,13 @@ impl Snapshot {
                 (Ok(listing), _) => listing,
                 (Err(_), Some(known)) if known.commit == *revision => known,
                 (Err(error), Some(known)) if !is_gone(&error) => {
-                    warnings.push(format!(
-                        "hf://{name} could not be looked up ({}): using the cached commit {}",
+                    let doubt = DoubtName::StaleFile.because(format!(
+                        "hf://{name} could not be looked up ({}): using the cached commit {}; \
+                         name that commit after an `@`, or run with --offline",
                         error.to_string().lines().next().unwrap_or_default(),
                         known.commit
                     ));
+                    notices.push(doubt.into());
                     known
                 }
                 (Err(error), _) => {
@@ -81,7 +83,7 @@ impl Snapshot {
         mut self,
         path: &str,
         form: Form,
-        warnings: &mut Vec<String>,
+        notices: &mut Vec<Notice>,
     ) -> Result<(Self, Picked)> {
         let shown = format!("hf://{}/{path}", self.name);
         let all = self.names();
@@ -91,11 +93,17 @@ impl Snapshot {
             return Ok((self, Picked::One(name.into())));
         }
         if self.listing.is_partial {
-            warnings.push(format!(
-                "{shown} was taken from the {} that the hub's cache has of that repository, \
-                 which may not be all",
-                count(all.len(), "file")
-            ));
+            // A model's loader says what it lacks, but a data set would just be smaller.
+            notices.push(if matches!(form, Form::Items(_)) {
+                let message = format!(
+                    "{shown} was taken from the {} that the hub's cache has of that repository, \
+                     which may not be all; run once online",
+                    count(all.len(), "file")
+                );
+                DoubtName::StaleFile.because(message).into()
+            } else {
+                Remark::PartOfRepository { address: shown.clone() }.into()
+            });
         }
         if matches!(form, Form::Items(_)) && local::is_glob(path) {
             return Ok((self, local::matching(path, all).context(shown)?));
@@ -112,7 +120,7 @@ impl Snapshot {
                 nearest.map_or("none", String::as_str)
             );
         }
-        Ok((self, Picked::from_folder(&shown, names, form, warnings)?))
+        Ok((self, Picked::from_folder(&shown, names, form, notices)?))
     }
 
     /// The folder in the cache that holds the picked files.
@@ -187,8 +195,4 @@ fn look_up(client: &Client, address: &Address, record: &Path) -> Result<Listing>
     };
     listing.write(record)?;
     Ok(listing)
-}
-
-fn is_gone(error: &anyhow::Error) -> bool {
-    error.downcast_ref::<Refusal>().is_some_and(|refusal| refusal.status == StatusCode::NOT_FOUND)
 }

@@ -38,10 +38,11 @@ pub struct CellRun<'a> {
 
 impl<'a> CellRun<'a> {
     pub fn new(PreparedCell { job, ready }: PreparedCell<'a>) -> Self {
-        let of_input = ready.iter().flat_map(|ready| ready.input.notices.clone());
+        let notices =
+            ready.iter().flat_map(|ready| ready.notices.iter().chain(&ready.input.notices));
         Self {
             job,
-            notices: of_input.collect(),
+            notices: notices.cloned().collect(),
             failure: ready.as_ref().err().cloned(),
             ready: ready.ok(),
             group: None,

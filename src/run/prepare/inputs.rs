@@ -20,6 +20,8 @@ pub struct Ready {
     pub worker: Worker,
     pub input: Rc<Input>,
     pub sources: Sources,
+    /// What there is to say of its files, and of those that its input was made from.
+    pub notices: Vec<Notice>,
     /// The package and version of its native runtime, if that is the pinned one.
     pub pinned: Option<(&'static str, &'static str)>,
 }
@@ -59,7 +61,10 @@ impl<'a> Preparer<'a> {
             None => failure,
         })?;
         let files = self.files(index)?;
-        Ok(Ready { worker, input, sources: files.task_sources(), pinned: files.pinned })
+        let of_input = self.files(job.input_from)?.sources.values();
+        let assets = files.model.values().chain(files.sources.values()).chain(of_input);
+        let notices = assets.flat_map(|asset| asset.notices.clone()).collect();
+        Ok(Ready { worker, input, sources: files.task_sources(), notices, pinned: files.pinned })
     }
 
     /// Asks the job's worker what its model takes and gives.

@@ -37,7 +37,7 @@ pub struct Setting<'a> {
     /// Under a launcher, this is one that it starts workers on.
     pub machine: Machine,
     pub resolved: Resolved,
-    /// What was doubtful in finding the files.
+    /// What was doubtful in the spec.
     pub warnings: Vec<String>,
     pub scratch: Scratch,
     pub redactor: Redactor<'a>,
@@ -49,8 +49,7 @@ impl<'a> Setting<'a> {
     pub fn new(plan: &'a Plan, options: &'a Options, machine: Machine, out: &Path) -> Result<Self> {
         let mut store = Store::from_environment(options.offline);
         let resolved = resolve::resolve(plan, &mut store)?;
-        store.warnings.extend(plan.unused());
-        store.warnings.extend(base::untracked_files(plan, &resolved));
+        let warnings = [plan.unused(), base::untracked_files(plan, &resolved)].concat();
         let scratch = Scratch::open(
             out,
             &scratch_name(plan, options),
@@ -59,16 +58,7 @@ impl<'a> Setting<'a> {
         )?;
         let redactor = Redactor::new(plan, scratch.path());
         let revision = base::revision(plan, out);
-        Ok(Self {
-            plan,
-            options,
-            machine,
-            resolved,
-            warnings: store.warnings,
-            scratch,
-            redactor,
-            revision,
-        })
+        Ok(Self { plan, options, machine, resolved, warnings, scratch, redactor, revision })
     }
 }
 
