@@ -60,7 +60,7 @@ impl Quality {
     pub fn interval_with(&self, factor: f64) -> Option<Interval> {
         match self.right {
             Some(_) => Some(proportion::wilson(self.value, factor * self.items as f64)),
-            None => narrowed(self.value, self.ci95, factor),
+            None => narrowed(self.value, self.ci95, self.items, factor),
         }
     }
 }
@@ -69,15 +69,24 @@ impl Change {
     /// The interval that `factor` times as many items of the same kind would give.
     pub fn interval_with(&self, factor: f64) -> Option<Interval> {
         let Some(Flips { to_wrong, to_right }) = self.flips else {
-            return narrowed(self.change, self.ci95, factor);
+            return narrowed(self.change, self.ci95, self.items, factor);
         };
         let [gains, losses, items] = [to_right, to_wrong, self.items].map(|n| factor * n as f64);
         Some(proportion::tango(gains, losses, items))
     }
 }
 
-fn narrowed(value: f64, interval: Option<Interval>, factor: f64) -> Option<Interval> {
-    Some(interval?.map(|end| value + (end - value) / factor.sqrt()))
+fn narrowed(value: f64, interval: Option<Interval>, items: usize, factor: f64) -> Option<Interval> {
+    let unseen = [1.0, factor].map(|times| resample::unseen_share(times * items as f64));
+    Some(interval?.map(|end| {
+        let error = end - value;
+        // What the items may have missed shrinks with their number, and noise only with its root.
+        if (error.abs() - unseen[0]).abs() < 1e-12 {
+            value + unseen[1].copysign(error)
+        } else {
+            value + error / factor.sqrt()
+        }
+    }))
 }
 
 /// All that it takes to give a cell's quality, and to compare it with another's item by item.
@@ -95,13 +104,21 @@ pub enum Score {
     /// Whether each item was right.
     Hits(Vec<bool>),
     /// A figure of all items together, and the same figure on each resample of them.
-    Whole { value: f64, resampled: Vec<f64> },
+    Whole {
+        value: f64,
+        resampled: Vec<f64>,
+        /// How far cases of a kind that no item shows could move it.
+        least_error: f64,
+    },
 }
 
 impl Score {
     /// Scores several metrics at once. `measure` is told how many times each item counts.
+    ///
+    /// `trials` is how many chances the model had to go wrong: one an item, or one a token.
     pub fn of_whole<const N: usize>(
         items: usize,
+        trials: usize,
         measure: impl Fn(&[u32]) -> [f64; N],
     ) -> [Self; N] {
         let values = measure(&vec![1; items]);
@@ -109,7 +126,17 @@ impl Score {
         std::array::from_fn(|metric| Self::Whole {
             value: values[metric],
             resampled: resampled.iter().map(|values| values[metric]).collect(),
+            // A perplexity moves in proportion to itself, and the other metrics on a scale of 1.
+            least_error: resample::unseen_share(trials as f64) * values[metric].abs().max(1.0),
         })
+    }
+
+    /// The figure over all items.
+    pub fn value(&self) -> f64 {
+        match self {
+            Self::Hits(hits) => hits.iter().filter(|&&hit| hit).count() as f64 / hits.len() as f64,
+            Self::Whole { value, .. } => *value,
+        }
     }
 }
 
@@ -125,12 +152,13 @@ impl Scores {
         match score {
             Score::Hits(hits) => {
                 let right = hits.iter().filter(|&&hit| hit).count();
-                let value = right as f64 / items as f64;
+                let value = score.value();
                 let ci95 = Some(proportion::wilson(value, items as f64));
                 Quality { value, ci95, items, right: Some(right) }
             }
-            Score::Whole { value, resampled } => {
-                let interval = resample::interval(*value, resampled.iter().copied(), items);
+            Score::Whole { value, resampled, least_error } => {
+                let interval =
+                    resample::interval(*value, resampled.iter().copied(), items, *least_error);
                 let [least, most] = metric.range;
                 let ci95 = interval.map(|[low, high]| [low.max(least), high.min(most)]);
                 Quality { value: *value, ci95, items, right: None }
@@ -168,15 +196,19 @@ impl Scores {
                 })
             }
             (
-                Score::Whole { value, resampled },
-                Score::Whole { value: base_value, resampled: base_resampled },
+                Score::Whole { value, resampled, least_error },
+                Score::Whole {
+                    value: base_value,
+                    resampled: base_resampled,
+                    least_error: base_error,
+                },
             ) => {
                 let change = value - base_value;
                 let changes = resampled.iter().zip(base_resampled).map(|(own, base)| own - base);
                 let lost = (0..items).filter(|&at| self.merits[at] < baseline.merits[at]);
                 Some(Change {
                     change,
-                    ci95: resample::interval(change, changes, items),
+                    ci95: resample::interval(change, changes, items, least_error.max(*base_error)),
                     items,
                     flips: None,
                     worst: self.worst(lost.collect(), baseline),

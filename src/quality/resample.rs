@@ -6,7 +6,7 @@ use itertools::Itertools;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::stats::{Estimate, Interval};
+use crate::stats::{Estimate, Interval, NORMAL_QUANTILE as Z};
 
 /// With fewer items than this, resamples are too alike to show how the figure varies.
 pub const FEWEST_ITEMS: usize = 30;
@@ -27,15 +27,26 @@ pub fn counts(items: usize) -> impl Iterator<Item = Vec<u32>> {
     })
 }
 
+/// The greatest share of cases that so many trials may well have missed altogether.
+///
+/// Resampling knows only the items that it was given: where they all agree, it sees no error at
+/// all. This is the half-width that Wilson's and Tango's intervals have then.
+pub fn unseen_share(trials: f64) -> f64 {
+    Z * Z / (trials + Z * Z)
+}
+
 /// The 95 % interval around `value`, whose standard error is the spread of the resampled figures.
+/// Each end is at least `least_error` away.
 pub fn interval(
     value: f64,
     resampled: impl Iterator<Item = f64>,
     items: usize,
+    least_error: f64,
 ) -> Option<Interval> {
     let resampled = resampled.filter(|figure| figure.is_finite()).collect_vec();
     if resampled.len() < RESAMPLES / 2 {
         return None;
     }
-    Estimate::resampled(value, &resampled, items).interval()
+    let [low, high] = Estimate::resampled(value, &resampled, items).interval()?;
+    Some([low.min(value - least_error), high.max(value + least_error)])
 }

@@ -46,7 +46,7 @@ fn the_paired_interval_of_a_share_covers_the_true_change_93_to_97_times_in_100()
 fn the_resampled_interval_covers_the_true_change_93_to_97_times_in_100() {
     const ITEMS: usize = 60;
     let mean = |values: Vec<f64>| {
-        let [score] = Score::of_whole(ITEMS, |counts| {
+        let [score] = Score::of_whole(ITEMS, 1000 * ITEMS, |counts| {
             let weighted = values.iter().zip(counts).map(|(value, &n)| value * f64::from(n));
             [weighted.sum::<f64>() / ITEMS as f64]
         });
@@ -69,6 +69,18 @@ fn the_intervals_are_the_published_ones() {
     assert_eq!(rounded(proportion::wilson(81.0 / 263.0, 263.0)), [0.2553, 0.3662]);
     // With no flip, Tango's interval is ±z² ÷ (n + z²).
     assert_eq!(rounded(proportion::tango(0.0, 0.0, 100.0)), [-0.037, 0.037]);
+}
+
+#[test]
+fn items_on_which_two_models_agree_leave_as_much_open_as_with_no_flip() {
+    let [one, other] = Score::of_whole(100, 100, |_| [0.5; 2]).map(|score| scores(100, score));
+    let rounded = |ends: Option<Interval>| ends.unwrap().map(|end| (end * 1e4).round() / 1e4);
+    let change = &one.changes_from(&other)["m"];
+
+    // z² ÷ (n + z²), for 100 items and for 1,000.
+    assert_eq!(rounded(change.ci95), [-0.037, 0.037]);
+    assert_eq!(rounded(change.interval_with(10.0)), [-0.0038, 0.0038]);
+    assert_eq!(rounded(one.qualities()["m"].ci95), [0.463, 0.537]);
 }
 
 #[test]

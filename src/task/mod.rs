@@ -166,7 +166,9 @@ pub trait Task: Sized + 'static {
         Vec::new()
     }
 
-    /// What in an input decides how much work it is. Speed-ups between unlike work are warned of.
+    /// What in an input decides how much work it is. Two cells that differ in any of it have
+    /// speeds that cannot be compared. What is the model's own doing, such as how many tokens it
+    /// makes of a text, does not belong here.
     fn describe_work(_: &Self::Payload) -> Facts {
         Facts::new()
     }

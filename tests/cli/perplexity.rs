@@ -9,6 +9,7 @@ use crate::support::{Project, cell, close, has, text};
 fn project(rest: &str) -> Project {
     let project = Project::new(&format!(
         "task = 'generate'
+accept = ['guessing']   # the weights are random
 run = {{ processes = 1, warmup = 0, timed = 1 }}
 inputs.x = {{ corpus = 'c.jsonl', context = 128, max_new_tokens = 2 }}
 {}{}{rest}",

@@ -17,7 +17,7 @@ pub enum Entry {
     Chat(Vec<Message>),
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Message {
     pub role: String,
     pub content: String,

@@ -4,7 +4,14 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use crate::value::{Tensor, best};
+use crate::text::short;
+use crate::value::{RawTensor, Tensor, best};
+
+/// Rounding leaves a log-probability no further above 0 than this.
+pub const GREATEST_LOGPROB: f64 = 0.01;
+
+/// In bfloat16, a row's total may be some hundredths of a nat from 1.
+const ROW_ROUNDING: f64 = 0.1;
 
 /// Each list has an entry for each step.
 #[derive(Default)]
@@ -18,11 +25,8 @@ pub struct Agreement {
 }
 
 impl Agreement {
-    /// Adds the steps of one sequence.
+    /// Adds the steps of one sequence. Both sides have been through [`read_scores`].
     pub fn add(&mut self, reference: &Tensor, candidate: &Tensor, tokens: &[u32]) -> Result<()> {
-        if reference.values().chain(candidate.values()).any(f64::is_nan) {
-            bail!("a scored log-probability is NaN");
-        }
         let pairs = scores_of(reference, tokens)?.into_iter().zip(scores_of(candidate, tokens)?);
         self.differences.extend(pairs.map(|(reference, candidate)| (reference - candidate).abs()));
         let (&[steps, vocabulary], &[_, other]) = (reference.shape(), candidate.shape()) else {
@@ -45,6 +49,30 @@ impl Agreement {
     }
 }
 
+/// Reads a worker's answer to `score`, and refuses what cannot be log-probabilities.
+pub fn read_scores(raw: &RawTensor) -> Result<Tensor> {
+    const HELP: &str =
+        "help: `score` must give log-probabilities: take `log_softmax` of the logits";
+    let scores = raw.read()?;
+    if scores.values().any(f64::is_nan) {
+        bail!("a scored log-probability is NaN");
+    }
+    if let &[steps, vocabulary] = scores.shape() {
+        let totals = (0..steps).into_par_iter().map(|step| {
+            let row = step * vocabulary..(step + 1) * vocabulary;
+            log_sum_exp(&row.map(|index| scores.value(index)).collect_vec())
+        });
+        if let Some(total) = totals.find_first(|total| total.is_nan() || total.abs() > ROW_ROUNDING)
+        {
+            let sum = short(total.exp());
+            bail!("its scores are no distribution: a row's probabilities sum to {sum}\n{HELP}");
+        }
+    } else if let Some(score) = scores.values().find(|&score| score > GREATEST_LOGPROB) {
+        bail!("its scores are no distribution: one is {}, which is above 0\n{HELP}", short(score));
+    }
+    Ok(scores)
+}
+
 /// The log-probability of each of `tokens`.
 pub fn scores_of(scores: &Tensor, tokens: &[u32]) -> Result<Vec<f64>> {
     let greatest_id = tokens.iter().max().map_or(0, |&id| id as usize);
@@ -64,7 +92,7 @@ fn likeliest(row: &[f64]) -> Option<usize> {
 
 /// The candidate's divergence from the reference, in nats.
 fn kl_divergence(reference: &[f64], candidate: &[f64]) -> f64 {
-    // Each row is normalised again, so that rounding or stray logits cannot make it negative.
+    // Each row is normalised again, so that rounding cannot make it negative.
     let reference_total = log_sum_exp(reference);
     let candidate_total = log_sum_exp(candidate);
     let possible = reference.iter().zip(candidate).filter(|(p, _)| **p > f64::NEG_INFINITY);

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod compare;
+mod doubts;
 mod explain;
 mod keys;
 pub mod megatron;
@@ -29,7 +30,7 @@ use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
 use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::{Table, overall};
-use crate::value::{Blobs, DoubtName, Metric, Remark};
+use crate::value::{Blobs, Metric, Notice, Remark};
 pub use explain::{Stage, Staged};
 use output::Generation;
 pub use prompt::{OnePrompt, Prompt};
@@ -83,9 +84,9 @@ impl Task for Generate {
         context: &mut Digestion,
     ) -> Result<Generation> {
         generation.accept(prompt)?;
-        if let Some(fault) = generation.wrong_under_load() {
-            context.notices.push(DoubtName::WrongUnderLoad.because(fault).into());
-        }
+        context
+            .notices
+            .extend(doubts::of_answers(prompt, &generation).into_iter().map(Notice::from));
         Ok(generation)
     }
 
@@ -134,6 +135,13 @@ impl Task for Generate {
         if served::compare::applies(reference, candidate) {
             return served::compare::compare(reference, candidate, tolerance.for_golden());
         }
+        let has_logprobs = reference.all().all(|answer| !answer.logprobs.is_empty());
+        if tolerance.written_logprobs().is_some() && !has_logprobs {
+            return Finding::fail(
+                "the spec bounds the log-probabilities, and the golden has none\n\
+                 help: have the worker give `logprobs` and bless again, or remove the tolerance",
+            );
+        }
         compare::compare(reference, candidate, tolerance.logprobs())
     }
 
@@ -175,14 +183,20 @@ impl Task for Generate {
     }
 
     fn describe_work(prompt: &Prompt) -> Facts {
-        let truncate = prompt.truncate.map_or("none".into(), |tokens| tokens.to_string());
+        let tokens = |limit: Option<usize>| limit.map_or("none".into(), |most| most.to_string());
+        let prompts = prompt.all();
+        let bytes: usize = prompts.iter().map(OnePrompt::bytes).sum();
+        let serving = prompt.serving.unwrap_or_default();
         Facts::from([
-            ("the prompt's bytes".into(), prompt.prompt.len().to_string()),
-            ("the number of prompts".into(), prompt.prompts.len().max(1).to_string()),
+            ("the prompts' bytes".into(), bytes.to_string()),
+            ("the number of prompts".into(), prompts.len().to_string()),
             ("`max_new_tokens`".into(), prompt.max_new_tokens.to_string()),
-            ("`truncate`".into(), truncate),
+            ("`max_length`".into(), tokens(prompt.max_length)),
+            ("`truncate`".into(), tokens(prompt.truncate)),
+            ("`ignore_eos`".into(), prompt.ignore_eos.to_string()),
             ("`chat`".into(), prompt.chat.to_string()),
-            ("the load".into(), prompt.serving.unwrap_or_default().load.to_string()),
+            ("the load".into(), serving.load.to_string()),
+            ("`shared_prefix`".into(), serving.shared_prefix.to_string()),
         ])
     }
 

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::agreement::GREATEST_LOGPROB;
 use super::prompt::Prompt;
 use super::served::{Served, Step};
 use crate::files;
@@ -123,10 +124,13 @@ impl Generation {
                 );
             }
         }
-        if let Some(token) = self.own_logprobs().position(f64::is_nan) {
+        let mut logprobs = self.own_logprobs().enumerate();
+        if let Some((token, logprob)) =
+            logprobs.find(|(_, logprob)| logprob.is_nan() || *logprob > GREATEST_LOGPROB)
+        {
             bail!(
-                "the log-probability of new token {token} is NaN\n\
-                 help: check the model's weights, and its number type"
+                "the log-probability of new token {token} is {logprob}\n\
+                 help: check the model's weights, and that it gives log-probabilities and not logits"
             );
         }
         Ok(())

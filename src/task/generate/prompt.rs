@@ -80,7 +80,7 @@ impl Serving {
 }
 
 /// A plain text, or a chat that ends where the assistant should answer.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum OnePrompt {
     Text(String),
@@ -90,6 +90,14 @@ pub enum OnePrompt {
 impl OnePrompt {
     fn of_text(text: String, is_chat: bool) -> Self {
         if is_chat { Self::Chat(vec![Message::of_user(&text)]) } else { Self::Text(text) }
+    }
+
+    /// The size of the text, or of all the chat's messages.
+    pub fn bytes(&self) -> usize {
+        match self {
+            Self::Text(text) => text.len(),
+            Self::Chat(messages) => messages.iter().map(|message| message.content.len()).sum(),
+        }
     }
 
     /// The text, or the chat's last message.

@@ -78,6 +78,14 @@ impl Rules<'_> {
                 Finding::fail("every output is empty, so there was nothing to compare").into()
             );
         }
+        if sides.iter().all(|items| items.iter().all(is_detector_without_boxes)) {
+            return Err(Finding::fail(
+                "neither side found any box, so there was nothing to compare\n\
+                 help: give it pictures with objects in them, and check the preprocessing; \
+                 or set `detection = false` to compare the tensors",
+            )
+            .into());
+        }
         let box_rule =
             self.box_rule(sides.iter().flat_map(|items| items.iter())).map_err(Finding::fail)?;
         let scales = Scales { items: &sides[0], greatest: OnceCell::new() };
@@ -286,6 +294,11 @@ impl Rules<'_> {
     fn read(&self, digest: &TensorDigest) -> Result<Side> {
         Ok(Side { tensor: self.blobs.tensor(digest)?, quantization: digest.quantization })
     }
+}
+
+/// An empty slot has a score of 0.
+fn is_detector_without_boxes(item: &Item) -> bool {
+    item.detections.as_ref().is_some_and(|boxes| boxes.iter().all(|one| one.score.0 == 0.0))
 }
 
 fn by_name(items: &[Item]) -> IndexMap<&str, &Item> {

@@ -53,6 +53,8 @@ pub struct Items {
     pub sample: Vec<(usize, ItemFacts)>,
     /// The size of the sample's largest item.
     pub item_bytes: usize,
+    /// Whether any two items of the sample have other tensors.
+    pub is_varied: bool,
     /// Whether NaN in an output is let through, to be traced.
     pub keeps_nan: bool,
 }
@@ -66,11 +68,18 @@ impl Items {
     ) -> Result<(Self, InputItems)> {
         let feed = Feed::new(keys, settings, context)?;
         let truth = Truth::read(keys, &feed, context)?;
-        let mut items =
-            Self { feed, truth, sample: Vec::new(), item_bytes: 0, keeps_nan: context.keeps_nan };
+        let mut items = Self {
+            feed,
+            truth,
+            sample: Vec::new(),
+            item_bytes: 0,
+            is_varied: false,
+            keeps_nan: context.keeps_nan,
+        };
         let mut payload = InputItems { items: Vec::new(), layout: settings.layout };
         let count = items.feed.count();
         let mut sampled = count.min(MOST_SAMPLED);
+        let mut first: Option<Vec<Tensor>> = None;
         while items.sample.len() < sampled {
             let index = items.sample.len() * count / sampled;
             let built = items.feed.build(index, &mut LastPicture::default())?;
@@ -83,6 +92,13 @@ impl Items {
             items.sample.push((index, built.facts));
             let bytes = built.tensors.iter().map(|tensor| tensor.bytes().len()).sum();
             items.item_bytes = items.item_bytes.max(bytes);
+            match &first {
+                Some(first) => {
+                    let mut pairs = first.iter().zip(&built.tensors);
+                    items.is_varied |= pairs.any(|(one, other)| one.bytes() != other.bytes());
+                }
+                None => first = Some(built.tensors),
+            }
         }
         Ok((items, payload))
     }

@@ -163,9 +163,17 @@ impl Task for Infer {
             .tensors
             .iter()
             .map(|tensor| tensor.shape.iter().filter(|&&size| size != 1).sorted().rev().join("×"));
-        let shapes = shapes.sorted().join(", ");
-        if !shapes.is_empty() {
+        // A mask or type ids, which only some exports take, have the shape of the ids.
+        let shapes = shapes.sorted().dedup().join(", ");
+        if !inputs.items[0].tensors.is_empty() {
+            let shapes = if shapes.is_empty() { "1".into() } else { shapes };
             facts.insert("the input's shape".into(), shapes);
+        }
+        if inputs.items.len() > 1 {
+            let sizes = inputs.items.iter().filter_map(|item| {
+                item.tensors.iter().map(|tensor| tensor.shape.iter().product::<usize>()).max()
+            });
+            facts.insert("the size of all timed items".into(), sizes.sum::<usize>().to_string());
         }
         facts
     }

@@ -38,6 +38,7 @@ impl<'a> Pairing<'a> {
                 return Err(format!("`outputs` pairs {one} with {other}, but {both}"));
             }
         }
+        let is_all_named = pairing.references_left.is_empty();
         for tensor in references {
             pairing.take(&tensor.name, &tensor.name);
         }
@@ -56,8 +57,13 @@ impl<'a> Pairing<'a> {
             pairing.note =
                 Some(format!("{references_left} paired with {candidates_left} by position"));
             pairing.pairs.extend(references.into_iter().zip(candidates).map(<[_; 2]>::from));
-        } else if references.is_empty() {
+        } else if is_all_named {
             pairing.note = Some(format!("not compared: {all_left}"));
+        } else if references.is_empty() {
+            return Err(format!(
+                "only the candidate gives {all_left}, so that was not compared: {both}; \
+                 if that is meant, name each of the reference's outputs in `outputs`"
+            ));
         } else {
             let message = format!("{references_left} has no partner: {both}");
             return Err(message + "; pair them with `outputs`");

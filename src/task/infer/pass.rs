@@ -16,13 +16,18 @@ use super::items::{InputItem, InputItems, Items};
 use super::output::{Inference, Item, RawInference};
 use super::quality::Scorer;
 use super::reader::{OutputTensor, Reader};
+use crate::quality::Scores;
 use crate::task::{Evaluation, Subject, Workers};
-use crate::value::{DoubtName, Notice, Output, Payload};
+use crate::text::short;
+use crate::value::{Doubt, DoubtName, Notice, Output, Payload};
 
 const CHUNK_BYTES: usize = 96 << 20;
 
 /// This bounds the outputs of a chunk, and the time for which no progress shows.
 const MOST_IN_A_CHUNK: usize = 2048;
+
+/// Kernels that round differently from call to call move a sample's quality by less than this.
+const QUALITY_ROUNDING: f64 = 0.005;
 
 /// Gives a result for each subject. One model's failure does not stop the others.
 pub fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
@@ -194,7 +199,7 @@ impl<'a> Pass<'a> {
             }
         }
         let all = outputs[0].get::<Inference>()?.all_items();
-        if all.len() > 1 && all.iter().map(|item| &item.tensors).all_equal() {
+        if items.is_varied && all.len() > 1 && all.iter().map(|item| &item.tensors).all_equal() {
             let message = format!(
                 "all {} items gave the same output: check the preprocessing, and that the model \
                  reads its input",
@@ -202,11 +207,42 @@ impl<'a> Pass<'a> {
             );
             self.notices.push(DoubtName::ConstantOutput.because(message).into());
         }
-        let scorer = Scorer::new(&self.reader, &all[0])?;
-        let scores = scorer.map(|scorer| scorer.score(&all, &mut self.notices)).transpose()?;
+        let mut scores = None;
+        if let Some(scorer) = Scorer::new(&self.reader, &all[0])? {
+            let first = scorer.score(&all, &mut self.notices)?;
+            // The outputs differ only in the sample, which stands for all the items.
+            let sampled_share = items.sample.len() as f64 / all.len() as f64;
+            let doubt = unstable_quality(&scorer, &first, &outputs[1..], sampled_share)?;
+            self.notices.extend(doubt.map(Notice::from));
+            scores = Some(first);
+        }
         drop(all);
         Ok(Evaluation { outputs, scores, notices: self.notices })
     }
+}
+
+/// The quality is that of the first output, so a cell's `others` must score about the same.
+fn unstable_quality(
+    scorer: &Scorer,
+    first: &Scores,
+    others: &[Output],
+    sampled_share: f64,
+) -> Result<Option<Doubt>> {
+    for output in others {
+        let other = scorer.score(&output.get::<Inference>()?.all_items(), &mut Vec::new())?;
+        for ((metric, expected), (_, actual)) in first.metrics.iter().zip(&other.metrics) {
+            if (actual.value() - expected.value()).abs() > QUALITY_ROUNDING * sampled_share {
+                return Ok(Some(DoubtName::UnstableQuality.because(format!(
+                    "its `{}` is {} by one call's outputs, and {} by another's; \
+                     look for randomness in the model, or for state that a call leaves behind",
+                    metric.name,
+                    short(expected.value()),
+                    short(actual.value())
+                ))));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// Parts a batch's outputs into those of each of its items.

@@ -7,6 +7,7 @@ mod tables;
 mod workload;
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -112,6 +113,13 @@ impl Task for SpeechTokens {
             );
             context.notices.push(DoubtName::LostAudio.because(message).into());
         }
+        if count > 1 && raw.tokens.iter().all_equal() {
+            let message = format!(
+                "all {count} tokens are the same: check that the recording is not silent, \
+                 and that the model reads it"
+            );
+            context.notices.push(DoubtName::ConstantOutput.because(message).into());
+        }
         Ok(Tokens { tokens: raw.tokens, frames: recording.frames, kept_frames })
     }
 
@@ -146,7 +154,12 @@ impl Task for SpeechTokens {
     }
 
     fn describe_work(recording: &Recording) -> Facts {
-        Facts::from([("the recording's frames".into(), recording.frames.to_string())])
+        // Overlaps are given twice, and a dropped tail not at all.
+        let given: usize = recording.windows().iter().map(|window| window.given.len()).sum();
+        Facts::from([
+            ("the recording's frames".into(), recording.frames.to_string()),
+            ("the frames in all windows".into(), given.to_string()),
+        ])
     }
 
     fn export_input(recording: &Recording, _: &Dataset, save: SaveTensor) -> Result<()> {

@@ -20,7 +20,7 @@ use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
 use crate::spec::{Counts, Form, Keys, Problem, Sample, Source, Want};
 use crate::table::{Table, overall};
-use crate::value::{Better, Blobs, Dtype, Metric, Remark, Tensor};
+use crate::value::{Better, Blobs, DoubtName, Dtype, Metric, Remark, Tensor};
 use corpus::Corpus;
 use output::{RawTokenization, Tokenization};
 pub use workload::{Tokenizer, engine};
@@ -100,6 +100,14 @@ impl Task for Tokenize {
             let percent = format!("{:.1}", 100.0 * share);
             context.notices.push(Remark::UnknownTokens { percent }.into());
         }
+        if output.is_constant(corpus, context.blobs)? {
+            let message = format!(
+                "all {} documents gave the same ids: check the vocabulary, and that the worker \
+                 reads its input",
+                corpus.documents
+            );
+            context.notices.push(DoubtName::ConstantOutput.because(message).into());
+        }
         Ok(output)
     }
 
@@ -148,7 +156,10 @@ impl Task for Tokenize {
     }
 
     fn describe_work(corpus: &Corpus) -> Facts {
-        Facts::from([("the corpus's bytes".into(), corpus.bytes.to_string())])
+        Facts::from([
+            ("the corpus's bytes".into(), corpus.bytes.to_string()),
+            ("the number of documents".into(), corpus.documents.to_string()),
+        ])
     }
 
     fn bulk(output: &Tokenization) -> Vec<&str> {

@@ -5,6 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -63,6 +64,20 @@ impl Tokenization {
         let sha256 = blobs.put_file(&raw.ids)?;
         let lengths_sha256 = blobs.put(&lengths)?;
         Ok(Self { documents, bytes, tokens, skipped, unknown_tokens, sha256, lengths_sha256 })
+    }
+
+    /// Whether every document has the same ids, although their texts differ.
+    pub fn is_constant(&self, corpus: &Corpus, blobs: &Blobs) -> Result<bool> {
+        // The lengths nearly always settle it, and are far smaller than the ids.
+        if self.documents < 2 || !words(&blobs.get(&self.lengths_sha256)?).all_equal() {
+            return Ok(false);
+        }
+        let ids = blobs.get(&self.sha256)?;
+        if !ids.chunks(ids.len() / self.documents).all_equal() {
+            return Ok(false);
+        }
+        let text = fs::read(&corpus.text)?;
+        Ok(!text.chunks(text.len() / self.documents).all_equal())
     }
 
     /// The share of the tokens that are unknown.

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::ask_scores;
 use crate::check::parity::Pair;
-use crate::task::generate::agreement::scores_of;
+use crate::task::generate::agreement::{read_scores, scores_of};
 use crate::task::generate::compare;
 use crate::task::generate::output::Generation;
 use crate::text::short;
@@ -41,7 +41,7 @@ pub fn check(pair: &Pair<Generation>, candidate: &Generation) -> Result<()> {
     // Parity has asked this already, so no worker is started for it.
     let scores_of_references = ask_scores(pair, &pair.candidate, &references)?.unwrap_or_default();
     for (fork, own_scores) in forks.iter().zip(own_scores) {
-        let own_scores = own_scores.read()?;
+        let own_scores = read_scores(&own_scores)?;
         check_against_scores(fork.answer, &own_scores)?;
         if let Some(scores) = scores_of_references.get(fork.index) {
             let of_reference =

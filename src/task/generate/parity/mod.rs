@@ -8,7 +8,7 @@ mod decoding;
 use anyhow::{Context, Result};
 use itertools::{Itertools, izip};
 
-use super::agreement::Agreement;
+use super::agreement::{Agreement, read_scores};
 use super::compare;
 use super::output::Generation;
 use super::questions::{Score, Sequence};
@@ -31,7 +31,7 @@ pub fn compare(pair: &Pair<Generation>, tolerance: Tolerance) -> Finding {
     let is_deterministic = pair.reference.outputs.len() == 1 && pair.candidate.outputs.len() == 1;
     if !is_deterministic && scores.iter().any(Option::is_none) {
         return pair.compare_each(|reference, candidate| {
-            compare::compare(reference, candidate, tolerance.logprobs())
+            compare_unscored(reference, candidate, tolerance)
         });
     }
     let finding =
@@ -71,8 +71,7 @@ fn compare_scored(
     let Some(candidate_scores) =
         candidate_scores.filter(|_| reference_scores.is_some() || has_own_scores)
     else {
-        return compare::compare(reference, candidate, tolerance.logprobs())
-            .prefixed("a side cannot score tokens, so the outputs must be equal: ");
+        return compare_unscored(reference, candidate, tolerance);
     };
     let mut pairs = reference.all().zip_longest(candidate.all()).map(|pair| {
         pair.map_any(|one| &one.prompt_tokens[..], |other| &other.prompt_tokens[..]).or_default()
@@ -92,6 +91,26 @@ fn compare_scored(
         .suffixed(&format!("; running free, {}", describe_forks(reference, candidate)))
 }
 
+/// Equal tokens meet any bound on agreement, but say nothing of the distributions behind them.
+fn compare_unscored(
+    reference: &Generation,
+    candidate: &Generation,
+    tolerance: Tolerance,
+) -> Finding {
+    let has_logprobs = reference.all().all(|answer| !answer.logprobs.is_empty());
+    let is_unread = tolerance.kl_divergence.is_some()
+        || (tolerance.logprob_difference.is_some() && !has_logprobs);
+    if is_unread {
+        return Finding::fail(
+            "the spec bounds the log-probabilities, and a side cannot score tokens\n\
+             help: give its worker the method `score`, or remove the bound",
+        );
+    }
+    let allowed = tolerance.logprobs().min(tolerance.logprob_difference.unwrap_or(f64::INFINITY));
+    compare::compare(reference, candidate, allowed)
+        .prefixed("a side cannot score tokens, so the outputs must be equal: ")
+}
+
 /// A reference that cannot score stands by what it gave its tokens while it generated them.
 fn agreement(
     reference: &Generation,
@@ -101,13 +120,14 @@ fn agreement(
     let mut agreement = Agreement::default();
     for (index, answer, of_candidate) in izip!(0.., reference.all(), candidate_scores) {
         let of_reference = match &reference_scores {
-            Some(scores) => scores[index].read()?,
+            Some(scores) => read_scores(&scores[index]).context("the reference")?,
             None => {
                 let logprobs = answer.logprobs.iter().map(|logprob| logprob.0);
                 Tensor::from_values(Dtype::Float64, vec![logprobs.len()], logprobs)?
             }
         };
-        agreement.add(&of_reference, &of_candidate.read()?, &answer.generated_tokens)?;
+        let of_candidate = read_scores(of_candidate).context("the candidate")?;
+        agreement.add(&of_reference, &of_candidate, &answer.generated_tokens)?;
     }
     Ok(agreement)
 }

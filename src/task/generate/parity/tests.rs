@@ -64,13 +64,13 @@ fn scores_give_scipys_divergence_and_each_bound_can_fail_alone() {
         );
     }
     assert_eq!(scored([REFERENCE; 2], json!({}), |_| {}).details["top1_agreement"], 1.0);
-    // Rows need not sum to 1, and a token may be impossible.
-    let scaled = scored(
-        [(&[2, 2], &[3.0, 0.0, 1.0, 3.0]), (&[2, 2], &[3.0, 3.0, 1.0, 3.0])],
+    // A token may be impossible.
+    let certain = scored(
+        [(&[2, 2], &[1.0, 0.0, 0.25, 0.75]), (&[2, 2], &[0.5, 0.5, 0.25, 0.75])],
         json!({}),
         |_| {},
     );
-    assert_eq!(short(scaled.details["kl_divergence"].as_f64().unwrap()), "0.3466");
+    assert_eq!(short(certain.details["kl_divergence"].as_f64().unwrap()), "0.3466");
 }
 
 #[test]
@@ -88,12 +88,16 @@ fn scores_that_cannot_be_compared_never_pass() {
             "needs whole distributions",
         ),
         (scored([REFERENCE, (&[3], &[0.5; 3])], json!({}), |_| {}), "do not cover"),
-        (scored([REFERENCE, (&[3, 3], &[0.5; 9])], json!({}), |_| {}), "do not cover"),
-        (scored([REFERENCE, (&[2, 1], &[0.5; 2])], json!({}), |_| {}), "do not cover"),
+        (scored([REFERENCE, (&[3, 3], &[1.0 / 3.0; 9])], json!({}), |_| {}), "do not cover"),
+        (scored([REFERENCE, (&[2, 1], &[1.0; 2])], json!({}), |_| {}), "do not cover"),
         (
             scored([REFERENCE, (&[2, 2], &[0.5; 4])], json!({}), |_| {}),
             "vocabularies differ: 3 and 2",
         ),
+        (scored([(&[2, 3], &[1.0; 6]); 2], json!({}), |_| {}), "sum to 3"),
+        (scored([REFERENCE, (&[2, 3], &[0.1; 6])], json!({}), |_| {}), "sum to 0.3"),
+        (scored([(&[2], &[2.0; 2]); 2], json!({}), |_| {}), "above 0"),
+        (scored([(&[], &[]); 2], json!({ "kl_divergence": 9 }), |_| {}), "cannot score"),
         (scored([REFERENCE, (&[2], &[0.7, -1.0])], json!({}), |_| {}), "NaN"),
         (
             scored([REFERENCE; 2], json!({}), |candidate| candidate.logprobs[0] = Real(f64::NAN)),

@@ -12,13 +12,17 @@ use std::time::Instant;
 use anyhow::{Context, Result, anyhow, bail};
 use itertools::Itertools;
 
-use super::agreement::{Agreement, scores_of};
+use super::agreement::{Agreement, read_scores, scores_of};
+use super::doubts;
 use super::output::Generation;
 use super::questions::{Score, Sequence, Tokenize};
 use crate::quality::{self, Scores};
 use crate::stats::mean;
 use crate::task::{Evaluation, Subject, Workers};
-use crate::value::{Better, Metric, MetricKind, Notice, RawTensor, Remark, Tensor};
+use crate::text::short;
+use crate::value::{
+    Better, DoubtName, Metric, MetricKind, Notice, Output, RawTensor, Remark, Tensor,
+};
 pub use corpus::Corpus;
 use corpus::Windows;
 
@@ -41,6 +45,9 @@ pub const METRICS: &[Metric] = &[PERPLEXITY, KL_DIVERGENCE, TOP1_AGREEMENT];
 /// One worker scores as many windows as take about this much disk, or this much time.
 const CHUNK_BYTES: f64 = (512 << 20) as f64;
 const CHUNK_SECONDS: f64 = 60.0;
+
+/// The perplexity is e to this at most, so that it and its variance stay within a float.
+const GREATEST_LOSS: f64 = 300.0;
 
 /// Gives a result for each subject, or nothing for an input that is no corpus.
 pub fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
@@ -68,7 +75,7 @@ pub fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evalu
             workers.show_progress(pass.losses.len(), pass.windows.expected_count());
         }
     }
-    passes.into_iter().zip(subjects).map(|(pass, subject)| Ok(pass?.finish(subject))).collect()
+    passes.into_iter().zip(subjects).map(|(pass, subject)| pass?.finish(subject)).collect()
 }
 
 /// Some windows, and one model's scores of them.
@@ -99,6 +106,10 @@ struct Pass<'a> {
     fingerprint: DefaultHasher,
     /// For each window, the mean of its tokens' negative log-probabilities.
     losses: Vec<f64>,
+    /// How many tokens it has scored.
+    tokens: usize,
+    /// How many it chooses from, if it gives whole distributions.
+    vocabulary: Option<usize>,
     /// For each window, the mean divergence and agreement; or why they cannot be had.
     agreements: Result<Vec<[f64; 2]>, String>,
 }
@@ -119,6 +130,8 @@ impl<'a> Pass<'a> {
             tokenizers: [number].into_iter().chain(alike).collect(),
             fingerprint: DefaultHasher::new(),
             losses: Vec::new(),
+            tokens: 0,
+            vocabulary: None,
             agreements: Ok(Vec::new()),
         })
     }
@@ -138,11 +151,18 @@ impl<'a> Pass<'a> {
         windows.iter().for_each(|window| window.hash(&mut self.fingerprint));
         let chunk = self.score(windows.into_iter().map(second_half).collect(), workers)?;
         for (index, (sequence, scores)) in chunk.sequences.iter().zip(&chunk.scores).enumerate() {
-            let scores = scores.read()?;
+            let scores = read_scores(scores)?;
             let loss = -mean(&scores_of(&scores, &sequence.tokens)?);
-            if !loss.is_finite() || loss < 0.0 {
-                bail!("its mean log-probability in window {} is {}", self.losses.len() + 1, -loss);
+            if loss > GREATEST_LOSS {
+                bail!(
+                    "its mean log-probability in window {} is {}, which gives no usable perplexity\n\
+                     help: it all but rules out tokens of the text; check its tokenizer, and any mask",
+                    self.losses.len() + 1,
+                    short(-loss)
+                );
             }
+            self.tokens += sequence.tokens.len();
+            self.vocabulary = scores.shape().get(1).copied();
             self.losses.push(loss);
             if let Ok(agreements) = &mut self.agreements {
                 match agreement(baseline, index, sequence, &scores) {
@@ -170,21 +190,35 @@ impl<'a> Pass<'a> {
         Ok(Chunk { sequences, scores, seconds: start.elapsed().as_secs_f64() })
     }
 
-    fn finish(self, subject: &Subject) -> Evaluation {
+    fn finish(self, subject: &Subject) -> Result<Evaluation> {
+        if self.losses.iter().all(|&loss| loss <= 0.0) {
+            bail!(
+                "it gives every token of the text a probability of 1, which no model does\n\
+                 help: check that `score` gives the model's log-probabilities"
+            );
+        }
         let count = self.losses.len();
         let average = |values: &mut dyn Iterator<Item = f64>, times: &[u32]| {
             values.zip(times).map(|(value, &times)| value * f64::from(times)).sum::<f64>()
                 / count as f64
         };
-        let [perplexity] = quality::Score::of_whole(count, |times| {
+        let [perplexity] = quality::Score::of_whole(count, self.tokens, |times| {
             [average(&mut self.losses.iter().copied(), times).exp()]
         });
         let mut metrics = vec![(PERPLEXITY, perplexity)];
         let mut notices = Vec::from_iter(self.windows.shortfall().map(Notice::from));
+        let outputs: Vec<&Generation> = subject.outputs.iter().map(Output::get).try_collect()?;
+        notices.extend(doubts::of_distinct_outputs(&outputs).map(Notice::from));
+        // Guessing gives the size of the vocabulary.
+        if self.vocabulary.is_some_and(|size| mean(&self.losses).exp() >= 0.9 * size as f64) {
+            let message = "its perplexity is no better than guessing gives: \
+                           check its weights and its tokenizer";
+            notices.push(DoubtName::Guessing.because(message).into());
+        }
         match &self.agreements {
             _ if subject.baseline.is_none() => {}
             Ok(agreements) => {
-                let scores = quality::Score::of_whole(count, |times| {
+                let scores = quality::Score::of_whole(count, self.tokens, |times| {
                     [0, 1].map(|which| average(&mut agreements.iter().map(|own| own[which]), times))
                 });
                 metrics.extend([KL_DIVERGENCE, TOP1_AGREEMENT].into_iter().zip(scores));
@@ -197,7 +231,7 @@ impl<'a> Pass<'a> {
             merits: self.losses.iter().map(|loss| -loss).collect(),
             metrics,
         };
-        Evaluation { outputs: subject.outputs.into(), scores: Some(scores), notices }
+        Ok(Evaluation { outputs: subject.outputs.into(), scores: Some(scores), notices })
     }
 }
 

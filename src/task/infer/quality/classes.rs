@@ -68,7 +68,7 @@ impl Classes {
         let ranks = scored.iter().map(rank).collect_vec();
         let right = ranks.iter().filter(|&&rank| rank == Some(0)).count();
         // With two bad models, a limit on the change would pass.
-        if right * self.count <= scored.len() + scored.len() / 5 {
+        if right as f64 <= self.most_right_by_guessing(&scored) {
             let message = "its top-1 is about what guessing gives: \
                            check the preprocessing, `labels` and `truth`";
             notices.push(DoubtName::Guessing.because(message).into());
@@ -90,6 +90,24 @@ impl Classes {
             merits: ranks.iter().map(|rank| -(rank.unwrap_or(5) as f64)).collect(),
             metrics,
         }
+    }
+
+    /// How many items a model may get right that gives these answers, but ignores its input.
+    ///
+    /// As in Cohen's kappa, that takes in a model which always names the commonest class.
+    fn most_right_by_guessing(&self, scored: &[(&Item, usize)]) -> f64 {
+        let items = scored.len() as f64;
+        let truths = scored.iter().counts_by(|(_, truth)| *truth);
+        let expected = if truths.len() == 1 {
+            // Where all items are of one class, a sound model too always names it.
+            items / self.count as f64
+        } else {
+            let answers = scored.iter().filter_map(|(item, _)| item.top.first());
+            answers.filter_map(|best| truths.get(&best.index)).sum::<usize>() as f64 / items
+        };
+        let luck = 3.0 * (expected * (1.0 - expected / items)).sqrt();
+        // On few items luck could explain anything, which the interval shows.
+        expected + luck.min((items - expected) / 5.0)
     }
 
     /// How many items would be right under the other numbering, if there are two.

@@ -101,7 +101,7 @@ impl<'a> Scorer<'a> {
                     let predicted = prediction(row, reader).with_context(|| name.clone())?;
                     rows.push(spearman::Row { name, truth, predicted });
                 }
-                spearman::score(rows)
+                spearman::score(rows, notices)
             }
         }
     }

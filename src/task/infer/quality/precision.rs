@@ -61,15 +61,16 @@ pub fn score(coco: &Coco, ids: &Categories, items: &[Item], notices: &mut Vec<No
     for category in categories.values_mut() {
         category.detections.sort_by(|one, other| other.score.total_cmp(&one.score));
     }
-    let mut detections = categories.values().flat_map(|category| &category.detections);
-    if !detections.any(|one| one.outcomes[0] == Outcome::Found) {
-        let message = "no box found any object: check the preprocessing, `labels` and `detection`";
-        notices.push(DoubtName::Guessing.because(message).into());
-    }
-    let [map, map50] = Score::of_whole(coco.pictures.len(), |counts| {
+    let [map, map50] = Score::of_whole(coco.pictures.len(), coco.pictures.len(), |counts| {
         let each = categories.values().filter_map(|one| one.precisions(counts)).collect_vec();
         [mean(each.as_flattened()), mean(&each.iter().map(|all| all[0]).collect_vec())]
     });
+    // Boxes at random find an object now and then.
+    if map50.value() < 0.01 {
+        let message = "its boxes find no more objects than guessing does: \
+                       check the preprocessing, `labels` and `detection`";
+        notices.push(DoubtName::Guessing.because(message).into());
+    }
     Scores {
         items: coco.pictures.iter().map(|picture| items[picture.item].name.clone()).collect(),
         fingerprint: 0,

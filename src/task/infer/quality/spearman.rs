@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use super::SPEARMAN;
 use crate::quality::{Score, Scores};
+use crate::value::{DoubtName, Notice};
 
 pub struct Row {
     pub name: String,
@@ -12,7 +13,7 @@ pub struct Row {
     pub predicted: f64,
 }
 
-pub fn score(rows: Vec<Row>) -> Result<Scores> {
+pub fn score(rows: Vec<Row>, notices: &mut Vec<Notice>) -> Result<Scores> {
     let truths = Ordering::of(rows.iter().map(|row| row.truth).collect());
     let predictions = Ordering::of(rows.iter().map(|row| row.predicted).collect());
     for (ordering, what) in [(&truths, "truth"), (&predictions, "score from the model")] {
@@ -20,9 +21,15 @@ pub fn score(rows: Vec<Row>) -> Result<Scores> {
             bail!("every row has the same {what}, so there is nothing to rank");
         }
     }
-    let [score] = Score::of_whole(rows.len(), |counts| {
+    let [score] = Score::of_whole(rows.len(), rows.len(), |counts| {
         [correlation(&truths.ranks(counts), &predictions.ranks(counts), counts)]
     });
+    // By chance it is 0, with a standard error of 1 ÷ √rows. Few rows show little either way.
+    if score.value().abs() <= (3.0 / (rows.len() as f64).sqrt()).min(0.2) {
+        let message = "its ranking is about what guessing gives: \
+                       check the tokenizer, `pooling` and `truth`";
+        notices.push(DoubtName::Guessing.because(message).into());
+    }
     let once = vec![1; rows.len()];
     let ranks = truths.ranks(&once).into_iter().zip(predictions.ranks(&once));
     Ok(Scores {

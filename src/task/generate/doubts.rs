@@ -1,0 +1,72 @@
+//! The doubts that a language model's answers raise. Start at [`of_answers`].
+
+use itertools::Itertools;
+
+use super::output::Generation;
+use super::prompt::Prompt;
+use crate::value::{Doubt, DoubtName};
+
+/// From one process to the next, rounding moves a log-probability by less than this many nats.
+const ROUNDING: f64 = 0.25;
+
+/// The doubts that one call's answers raise.
+pub fn of_answers(prompt: &Prompt, generation: &Generation) -> Vec<Doubt> {
+    let mut doubts = Vec::new();
+    if let Some(fault) = generation.wrong_under_load() {
+        doubts.push(DoubtName::WrongUnderLoad.because(fault));
+    }
+    if !prompt.prompts.iter().all_equal() && generation.all().map(content).all_equal() {
+        doubts.push(DoubtName::ConstantOutput.because(format!(
+            "all {} prompts got the same answer: raise `max_new_tokens`, \
+             and check that the model reads its prompt",
+            prompt.prompts.len()
+        )));
+    }
+    // A server's timed answers are not these, and its traffic counts the short ones.
+    let is_local = generation.served.is_none();
+    if is_local && prompt.ignore_eos && generation.all().any(|answer| is_short(answer, prompt)) {
+        doubts.push(DoubtName::EndedEarly.because(
+            "it ended an answer early in spite of `ignore_eos`, so it did less work than was asked",
+        ));
+    }
+    doubts
+}
+
+/// Perplexity is scored once, so it stands for every process only if they all ran the same model.
+pub fn of_distinct_outputs(outputs: &[&Generation]) -> Option<Doubt> {
+    let (first, others) = outputs.split_first()?;
+    if others.iter().all(|other| differ_by_rounding(first, other)) {
+        return None;
+    }
+    Some(DoubtName::UnstableQuality.because(
+        "its timed calls predicted unlike things from one text, so its perplexity may hold in \
+         only some processes; look for state that a call or a process leaves behind",
+    ))
+}
+
+/// All that an answer has, apart from its prompt.
+fn content(answer: &Generation) -> (&[u32], &str, Vec<f64>) {
+    (&answer.generated_tokens, &answer.generated_text, answer.own_logprobs().collect())
+}
+
+fn is_short(answer: &Generation, prompt: &Prompt) -> bool {
+    let room = match (prompt.max_length, answer.prompt_length()) {
+        (None, _) => usize::MAX,
+        (Some(most), Some(given)) => most.saturating_sub(given),
+        // With no count of the prompt's tokens, any length may be the one that was asked for.
+        (Some(_), None) => 0,
+    };
+    answer.new_tokens_alone() < prompt.max_new_tokens.min(room)
+}
+
+/// Greedy answers may fork at a near tie, where both tokens are about as likely.
+fn differ_by_rounding(one: &Generation, other: &Generation) -> bool {
+    if one.logprobs.is_empty() || other.logprobs.is_empty() {
+        return one.sampled || one.generated_tokens == other.generated_tokens;
+    }
+    let tokens = one.generated_tokens.iter().zip(&other.generated_tokens);
+    let shared = tokens.take_while(|(one, other)| one == other).count();
+    let comparable = if one.sampled { shared } else { shared + 1 };
+    let mut logprobs = one.own_logprobs().zip(other.own_logprobs()).take(comparable);
+    logprobs.all(|(one, other)| one == other || (one - other).abs() <= ROUNDING)
+}
