@@ -107,6 +107,17 @@ impl Estimate {
         Self::new(mean(kept), squared_deviations(&winsorised), kept.len())
     }
 
+    /// The logarithm of the first values' mean over the second's, where they come in pairs.
+    ///
+    /// Its error is that of the ratio estimator: Cochran, "Sampling Techniques", chapter 6.
+    pub fn log_ratio_of_means(pairs: &[[f64; 2]]) -> Self {
+        let [above, below] =
+            [0, 1].map(|side| mean(&pairs.iter().map(|pair| pair[side]).collect::<Vec<_>>()));
+        let residuals: Vec<f64> =
+            pairs.iter().map(|[one, other]| one / above - other / below).collect();
+        Self::around((above / below).ln(), &residuals)
+    }
+
     /// The logarithm, with the first-order error.
     pub fn ln(self) -> Self {
         Self { value: self.value.ln(), ..self * self.value.recip() }
@@ -114,12 +125,19 @@ impl Estimate {
 
     /// Student's 95 % interval.
     pub fn interval(self) -> Option<Interval> {
+        self.interval_after(1)
+    }
+
+    /// The interval for one of so many planned looks at a growing sample.
+    ///
+    /// Each look is another chance to be wrong, so they share the 5 % equally (Bonferroni).
+    pub fn interval_after(self, looks: usize) -> Option<Interval> {
         let half = if self.dispersion == 0.0 {
             0.0
         } else {
             let t =
                 StudentsT::new(0.0, 1.0, self.variance * self.variance / self.dispersion).ok()?;
-            t.inverse_cdf(0.975) * self.variance.sqrt()
+            t.inverse_cdf(1.0 - 0.025 / looks.max(1) as f64) * self.variance.sqrt()
         };
         Some([self.value - half, self.value + half])
     }

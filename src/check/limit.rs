@@ -1,92 +1,206 @@
-//! `[[limit]]`: budgets on a cell's figures. Start at [`checks`].
+//! `[[limit]]`: budgets on a cell's figures. Start at [`Gate`].
 
 use itertools::Itertools;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::Evidence;
-use super::quality::{self, Bound};
+use super::metric::{LatencyFigure, LimitMetric, Metrics};
 use super::speed::{self, Band, Figure};
-use crate::quality::CHANGE_SUFFIX;
-use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Verdict, speedup};
-use crate::spec::Limit;
+use super::{Evidence, quality};
+use crate::plan::Reason;
+use crate::report::{Check, CheckKind, Finding, MeasuredCell, Subject, speedup};
+use crate::spec::{Key, Limit, Problem};
 use crate::stats::{Estimate, Latency};
 use crate::text::short;
-use crate::value::{Label, Metric, MetricKind, Traffic, WorkIndex};
+use crate::value::{Better, Label, Metric, MetricKind, Traffic};
 
-/// By the first factor, the ratio of two means may differ from the typical round's unremarked. No
-/// busy neighbour makes them differ by the second.
-const NOTABLE_GAP: f64 = 1.5;
-const DOUBTFUL_GAP: f64 = 4.0;
+/// Nobody ships a model that has lost this share, so a bound beyond it was meant as points.
+const MOST_LOSS: f64 = 0.2;
 
-/// The metric that compares a cell with the baseline's.
-pub const SPEEDUP: &str = "speedup";
-
-pub const LATENCY_FIGURES: [&str; 7] = ["mean", "median", "p95", "p99", "min", "max", "stddev"];
-
-/// The figure that `p95`, `p95_ms` or `latency_ms.p95` names.
-pub fn latency_figure(metric: &str) -> Option<&'static str> {
-    let bare = metric.strip_prefix("latency_ms.").or(metric.strip_suffix("_ms")).unwrap_or(metric);
-    LATENCY_FIGURES.into_iter().find(|figure| *figure == bare)
+/// A limit, with its metric parsed.
+#[derive(Clone)]
+pub struct Gate {
+    pub keys: Limit,
+    pub metric: LimitMetric,
 }
 
-/// A cell that a limit applies to.
-struct Target<'a> {
-    label: &'a Label,
-    /// For a speed-up or a change in quality, the baseline's cell that it is against.
-    base: Option<&'a Label>,
-}
-
-/// The cells of the spec that a limit applies to.
-fn targets<'a>(limit: &Limit, baseline: &str, evidence: &Evidence<'a>) -> Vec<Target<'a>> {
-    let labels = &evidence.labels;
-    let current = labels.iter().copied().filter(|label| label.base_of.is_none());
-    let selected = current.filter(|label| label.matches(&limit.selector));
-    // A worker may report a figure of its own under any name.
-    let mut measured = evidence.chosen().filter_map(Cell::measured);
-    let is_change = limit.metric.ends_with(CHANGE_SUFFIX)
-        && measured.all(|cell| cell.figure(&limit.metric).is_none());
-    if limit.metric != SPEEDUP && !is_change {
-        let metric = evidence.quality_metric(&limit.metric);
-        let is_agreement = metric.is_some_and(|metric| metric.kind == MetricKind::Agreement);
-        let selected = selected.filter(|label| !is_agreement || label.model != baseline);
-        return selected.map(|label| Target { label, base: None }).collect();
+impl Gate {
+    pub fn new(keys: &Limit, metrics: &Metrics) -> Self {
+        Self { keys: keys.clone(), metric: LimitMetric::parse(&keys.metric, metrics) }
     }
-    let mut bases = WorkIndex::of(baseline, labels);
-    let mut targets = Vec::new();
-    for label in selected.filter(|label| label.model != baseline) {
-        let partners = bases.partners(label);
-        if partners.is_empty() {
-            targets.push(Target { label, base: None });
+
+    pub(super) fn band(&self) -> Band {
+        Band {
+            min: self.keys.min.unwrap_or(f64::NEG_INFINITY),
+            max: self.keys.max.unwrap_or(f64::INFINITY),
+            includes_max: true,
         }
-        targets.extend(partners.into_iter().map(|base| Target { label, base: Some(base) }));
     }
-    targets
-}
 
-/// One check for each limit and each cell of this run that it applies to.
-pub fn checks(limits: &[Limit], baseline: &str, evidence: &Evidence) -> Vec<Check> {
-    let mut checks = Vec::new();
-    for limit in limits {
-        let targets = targets(limit, baseline, evidence);
+    /// Its bounds in words.
+    pub(super) fn bounds(&self) -> String {
+        let min = self.keys.min.map(|min| format!("at least {min}"));
+        let max = self.keys.max.map(|max| format!("at most {max}"));
+        min.into_iter().chain(max).join(" and ")
+    }
+
+    fn expected(&self) -> Value {
+        match (self.keys.min, self.keys.max) {
+            (Some(min), Some(max)) => json!([min, max]),
+            (min, max) => json!(min.or(max)),
+        }
+    }
+
+    /// Refuses bounds that would let any model pass. The limit was written at `home`.
+    pub fn check_bounds(&self, home: &Key) -> Result<(), Problem> {
+        let name = &self.keys.metric;
+        let Band { min, max, .. } = self.band();
+        let [least, most] = self.metric.range();
+        let key = home.join(if self.keys.min.is_some() { "min" } else { "max" });
+        if min <= least && most <= max {
+            let message = format!("{name} is always {}, so the limit cannot fail", self.bounds());
+            return Err(key.problem(message).help(if most.is_finite() {
+                "write it as a share, in which one point is 0.01"
+            } else {
+                "give a bound that a worse model would break; where less is better, that is `max`"
+            }));
+        }
+        if let LimitMetric::Change(metric) = self.metric
+            && most.is_finite()
+        {
+            let loss = if metric.better == Better::Higher { -min } else { max };
+            if loss.is_finite() && loss > MOST_LOSS {
+                let points = short(100.0 * loss);
+                let problem = key.problem(format!("this allows {name} a loss of {points} points"));
+                return Err(problem.help(format!(
+                    "one point is 0.01; if so great a loss is meant, put the limit on {} itself",
+                    metric.name
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// One check for each cell of this run that it applies to.
+    pub fn checks(&self, evidence: &Evidence) -> Vec<Check> {
+        let targets = self.targets(evidence);
         if targets.is_empty() {
             let message = format!(
                 "no cell that matches {} has a {}, so there was nothing to check",
-                json!(limit.selector),
-                limit.metric
+                json!(self.keys.selector),
+                self.keys.metric
             );
-            let kind = CheckKind::Limit { metric: None, baseline: None };
-            checks.push(Finding::fail(message).into_check(kind, ""));
+            return vec![Finding::fail(message).into_check(self.kind(None), Subject::Run)];
         }
-        for target in targets.iter().filter(|target| evidence.has(target.label)) {
-            let finding = judge(limit, target, evidence).unwrap_or_else(|lack| lack);
-            let kind = CheckKind::Limit {
-                metric: Some(limit.metric.clone()),
-                baseline: target.base.map(|base| base.id.clone()),
-            };
-            checks.push(finding.into_check(kind, &target.label.id));
+        let mut checks = Vec::new();
+        for (label, base) in targets {
+            // A speed-up over a cell of another shard is left to `runner merge`.
+            let is_deferred = base.is_some_and(|base| evidence.is_in_another_shard(base));
+            if evidence.has(label) && !is_deferred {
+                let finding = self.judge(label, base, evidence).unwrap_or_else(|lack| lack);
+                let finding = Finding { expected: self.expected(), ..finding };
+                checks.push(finding.into_check(self.kind(base), Subject::cell(label)));
+            }
+        }
+        checks
+    }
+
+    fn kind(&self, base: Option<&Label>) -> CheckKind {
+        CheckKind::Limit {
+            metric: Some(self.keys.metric.clone()),
+            about: Some(self.metric.about()),
+            baseline: base.map(|base| base.id.clone()),
         }
     }
-    checks
+
+    /// The cells of the spec that it applies to, each with the baseline's if it compares two.
+    fn targets<'a>(&self, evidence: &Evidence<'a>) -> Vec<(&'a Label, Option<&'a Label>)> {
+        let compares = matches!(self.metric, LimitMetric::Speedup | LimitMetric::Change(_));
+        let is_agreement =
+            matches!(self.metric, LimitMetric::Quality(Metric { kind: MetricKind::Agreement, .. }));
+        let mut targets = Vec::new();
+        for label in evidence.current().filter(|label| label.matches(&self.keys.selector)) {
+            if (compares || is_agreement) && label.model == evidence.baseline {
+                continue;
+            }
+            match evidence.pairs.against(label, Reason::Baseline) {
+                bases @ [_, ..] if compares => {
+                    targets.extend(bases.iter().map(|&base| (label, Some(base))));
+                }
+                _ => targets.push((label, None)),
+            }
+        }
+        targets
+    }
+
+    fn judge(
+        &self,
+        label: &Label,
+        base: Option<&Label>,
+        evidence: &Evidence,
+    ) -> Result<Finding, Finding> {
+        let Some(base) = base else { return self.judge_alone(evidence.measured(label)?, evidence) };
+        let [cell, base] = evidence.both_measured(label, base)?;
+        let LimitMetric::Change(Metric { name, .. }) = self.metric else {
+            return Ok(judge_speedup(cell, base, self.band(), &self.bounds()));
+        };
+        let id = &base.label.id;
+        match cell.quality_changes.get(id).and_then(|changes| changes.get(name)) {
+            Some(change) => Ok(quality::judge_change(change, self)),
+            None => Err(Finding::fail(format!(
+                "it and {id} have no {name} on the same items, from the same run"
+            ))),
+        }
+    }
+
+    fn judge_alone(&self, cell: &MeasuredCell, evidence: &Evidence) -> Result<Finding, Finding> {
+        let name = &self.keys.metric;
+        if let Some(own) = cell.quality.get(name) {
+            return Ok(quality::judge(own, self));
+        }
+        if cell.lacks_answers_for(name) {
+            let answered = cell.total(Traffic::answered);
+            let message =
+                format!("{answered} answered requests are too few for {name}: raise `timed`");
+            return Err(Finding { wants_rounds: true, ..Finding::inconclusive(message) });
+        }
+        let bounds = self.bounds();
+        match self.read(cell, evidence) {
+            Some(Reading::Noisy(figure)) => {
+                Ok(speed::finding(name, figure, self.band(), &bounds, cell.processes.len()))
+            }
+            Some(Reading::Exact(value)) => {
+                let message = format!("{name} is {}, and must be {bounds}", short(value));
+                Ok(Finding::judged(self.band().contains(value), message).values((), value))
+            }
+            None => Err(Finding::fail(format!("the cell has no {name}"))),
+        }
+    }
+
+    fn read(&self, cell: &MeasuredCell, evidence: &Evidence) -> Option<Reading> {
+        let reading = match self.metric {
+            // The baseline has no cell on this work.
+            LimitMetric::Speedup | LimitMetric::Change(_) => return None,
+            LimitMetric::Throughput => {
+                Reading::Noisy(Figure::from_logarithm(speedup::log_throughput(cell)?, cell.looks))
+            }
+            LimitMetric::Latency(figure) => read_latency(cell, figure),
+            LimitMetric::Figure(metric) if metric == Metric::LOAD => {
+                let each = cell.processes.iter().map(|process| process.load_ms);
+                with_spread(cell.metric(metric)?, each, cell.looks)
+            }
+            LimitMetric::Figure(metric) if metric.kind == MetricKind::Speed => {
+                let rates =
+                    cell.processes.iter().flat_map(|process| (evidence.rates)(cell, process));
+                let each = rates.filter(|(rate, _)| *rate == metric).map(|(_, value)| value);
+                with_spread(cell.metric(metric)?, each, cell.looks)
+            }
+            // Where nothing is scored, a worker may report a figure under a quality's name.
+            LimitMetric::Figure(_) | LimitMetric::Quality(_) | LimitMetric::OfWorker(_) => {
+                Reading::Exact(cell.figure(&self.keys.metric)?)
+            }
+        };
+        Some(reading)
+    }
 }
 
 /// The figure that a limit names. Its value is always the one that the report prints.
@@ -97,143 +211,80 @@ enum Reading {
     Exact(f64),
 }
 
-fn judge(limit: &Limit, target: &Target, evidence: &Evidence) -> Result<Finding, Finding> {
-    let band = Band {
-        min: limit.min.unwrap_or(f64::NEG_INFINITY),
-        max: limit.max.unwrap_or(f64::INFINITY),
-        includes_max: true,
-    };
-    let (bounds, expected) = match (limit.min, limit.max) {
-        (Some(min), Some(max)) => (format!("at least {min} and at most {max}"), json!([min, max])),
-        (Some(min), None) => (format!("at least {min}"), json!(min)),
-        (None, max) => (format!("at most {}", band.max), json!(max)),
-    };
-    let name = &limit.metric;
-    let bound = Bound { metric: name, band, words: &bounds, range: range(name, evidence) };
-    if let Some(base) = target.base {
-        let finding = match name.strip_suffix(CHANGE_SUFFIX) {
-            Some(metric) => judge_change(metric, [target.label, base], &bound, evidence)?,
-            None => judge_speedup(target.label, base, band, &bounds, evidence)?,
-        };
-        return Ok(Finding { expected, ..finding });
-    }
-    let cell = evidence.measured(target.label)?;
-    if let Some(own) = cell.quality.get(name) {
-        return Ok(Finding { expected, ..quality::judge(own, &bound) });
-    }
-    if cell.lacks_answers_for(name) {
-        let answered = cell.total(Traffic::answered);
-        let message = format!("{answered} answered requests are too few for {name}: raise `timed`");
-        return Err(Finding::new(Verdict::Inconclusive, message));
-    }
-    match read(cell, name, evidence) {
-        Some(Reading::Noisy(figure)) => {
-            let finding = speed::finding(name, figure, band, &bounds, cell.processes.len());
-            Ok(finding.values(expected, figure.value))
-        }
-        Some(Reading::Exact(value)) => {
-            let message = format!("{name} is {}, and must be {bounds}", short(value));
-            Ok(Finding::judged(band.contains(value), message).values(expected, value))
-        }
-        None => Err(Finding::fail(format!("the cell has no {name}"))),
-    }
-}
-
-/// The values that a quality, or a change in one, can have.
-fn range(name: &str, evidence: &Evidence) -> [f64; 2] {
-    let bare = name.strip_suffix(CHANGE_SUFFIX);
-    let metric = evidence.quality_metric(bare.unwrap_or(name));
-    let [least, most] = metric.map_or([f64::NEG_INFINITY, f64::INFINITY], |metric| metric.range);
-    // A correlation could change by 2, but a bound of 1 there too is a point written in per cent.
-    if bare.is_some() { [-most, most] } else { [least, most] }
-}
-
-/// Holds the change in one metric, from the second cell to the first, against a limit.
-fn judge_change(
-    metric: &str,
-    labels: [&Label; 2],
-    bound: &Bound,
-    evidence: &Evidence,
-) -> Result<Finding, Finding> {
-    let [cell, base] = evidence.both_measured(labels)?;
-    let id = &base.label.id;
-    match cell.quality_changes.get(id).and_then(|changes| changes.get(metric)) {
-        Some(change) => Ok(quality::judge_change(change, bound)),
-        None => Err(Finding::fail(format!(
-            "it and {id} have no {metric} on the same items, from the same run"
-        ))),
-    }
-}
-
 /// Holds a cell's speed-up over `base` against a band, which `bounds` puts in words.
 pub fn judge_speedup(
-    label: &Label,
-    base: &Label,
+    cell: &MeasuredCell,
+    base: &MeasuredCell,
     band: Band,
     bounds: &str,
-    evidence: &Evidence,
-) -> Result<Finding, Finding> {
-    let name = format!("speedup over {}", base.id);
-    let [cell, base] = evidence.both_measured([label, base])?;
-    if cell.ran_unlike(base) {
-        let message = format!("it and {} ran on unlike machines", base.label.id);
-        return Err(Finding::new(Verdict::Inconclusive, message));
-    }
-    let ratio = speedup::of(&[cell], &[base])
-        .ok_or_else(|| Finding::fail(format!("the cell has no {name}")))?;
-    let figure = Figure::from_logarithm(ratio);
+) -> Finding {
+    let name = format!("speedup over {}", base.label.id);
+    let Some(ratio) = speedup::of(&[cell], &[base]) else {
+        return Finding::fail(format!("the cell has no {name}"));
+    };
+    let figure = Figure::from_logarithm(ratio, cell.looks.max(base.looks));
     let rounds = cell.processes.len().min(base.processes.len());
-    let mut finding = speed::finding(&name, figure, band, bounds, rounds);
-    // Trimming forgives a disturbed process, but must not hide one that is many times slower.
-    let of_means = cell.throughput / base.throughput;
-    let gap = (of_means / figure.value).max(figure.value / of_means);
-    if finding.passed() && gap > NOTABLE_GAP && !band.contains(of_means) {
-        let remark = format!("a few processes bring the ratio of the means to {}", short(of_means));
-        finding.message += &format!(", but {remark}");
-        finding.cautions.push(remark);
-        if gap > DOUBTFUL_GAP {
-            finding.verdict = Verdict::Inconclusive;
-        }
-    }
-    Ok(finding.values(band.min, figure.value))
+    speed::finding(&name, figure, band, bounds, rounds).values(band.min, figure.value)
 }
 
-fn read(cell: &MeasuredCell, name: &str, evidence: &Evidence) -> Option<Reading> {
+fn read_latency(cell: &MeasuredCell, figure: LatencyFigure) -> Reading {
     let latency = &cell.latency_ms;
-    let reading = match latency_figure(name) {
-        Some("mean") => Reading::Noisy(Figure { value: latency.mean, interval: latency.ci95 }),
-        Some("median") => quantile(cell, |latency| latency.median),
-        Some("p95") => quantile(cell, |latency| latency.p95),
-        Some("p99") => quantile(cell, |latency| latency.p99),
-        Some("min") => Reading::Exact(latency.min),
-        Some("max") => Reading::Exact(latency.max),
-        Some(_) => Reading::Exact(latency.stddev),
-        None if name == evidence.throughput.name => {
-            Reading::Noisy(Figure::from_logarithm(speedup::log_throughput(cell)?))
-        }
-        None if name == Metric::LOAD.name => {
-            with_spread(cell.figure(name)?, cell.processes.iter().map(|process| process.load_ms))
-        }
-        None => {
-            let rates = cell.processes.iter().flat_map(|process| (evidence.rates)(cell, process));
-            let own = rates.filter(|(rate, _)| rate.name == name && rate.kind == MetricKind::Speed);
-            with_spread(cell.figure(name)?, own.map(|(_, value)| value))
-        }
-    };
-    Some(reading)
+    match figure {
+        LatencyFigure::Mean => Reading::Noisy(Figure {
+            value: latency.mean,
+            ci95: latency.ci95,
+            deciding: Estimate::mean_latency(&cell.samples()).interval_after(cell.looks),
+        }),
+        LatencyFigure::Median => quantile(cell, |latency| latency.median),
+        LatencyFigure::P95 => quantile(cell, |latency| latency.p95),
+        LatencyFigure::P99 => quantile(cell, |latency| latency.p99),
+        LatencyFigure::Min => Reading::Exact(latency.min),
+        LatencyFigure::Max => Reading::Exact(latency.max),
+        LatencyFigure::Stddev => Reading::Exact(latency.stddev),
+    }
 }
 
 fn quantile(cell: &MeasuredCell, pick: fn(&Latency) -> f64) -> Reading {
     let each = cell.samples().into_iter().map(|samples| pick(&Latency::of(&[vec![samples]])));
-    with_spread(pick(&cell.latency_ms), each)
+    with_spread(pick(&cell.latency_ms), each, cell.looks)
 }
 
 /// Gives a figure of all processes together the spread of each one's own, where they have one.
-fn with_spread(value: f64, of_processes: impl Iterator<Item = f64>) -> Reading {
+fn with_spread(value: f64, of_processes: impl Iterator<Item = f64>, looks: usize) -> Reading {
     let logarithms = of_processes.map(f64::ln).collect_vec();
     if logarithms.is_empty() || logarithms.iter().any(|logarithm| !logarithm.is_finite()) {
         return Reading::Exact(value);
     }
-    let (_, interval) = Estimate::around(value.ln(), &logarithms).exp();
-    Reading::Noisy(Figure { value, interval })
+    let figure = Figure::from_logarithm(Estimate::around(value.ln(), &logarithms), looks);
+    Reading::Noisy(Figure { value, ..figure })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_refused(metric: &str, min: Option<f64>, max: Option<f64>) -> bool {
+        let keys = Limit { metric: metric.into(), selector: Default::default(), min, max };
+        Gate::new(&keys, &Metrics::example()).check_bounds(&Key::of(&["limit"])).is_err()
+    }
+
+    #[test]
+    fn a_limit_that_cannot_fail_is_refused() {
+        for metric in ["speedup", "fps", "p95", "peak_rss_bytes", "top1"] {
+            assert!(is_refused(metric, Some(0.0), None), "{metric}");
+            assert!(!is_refused(metric, Some(0.5), None), "{metric}");
+        }
+        assert!(is_refused("top1", None, Some(90.0)));
+        assert!(!is_refused("fps", Some(0.0), Some(90.0)));
+        assert!(!is_refused("loss", Some(0.0), None));
+    }
+
+    #[test]
+    fn a_change_that_was_written_in_points_is_refused() {
+        let losses = [-5.0, -1.0, -0.5, -0.25, -0.2, -0.01, 0.0];
+        let refused = losses.map(|min| is_refused("top1_change", Some(min), None));
+
+        assert_eq!(refused, [true, true, true, true, false, false, false]);
+        assert!(is_refused("top1_change", Some(-0.5), Some(0.1)));
+    }
 }

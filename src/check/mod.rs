@@ -1,7 +1,7 @@
 //! Results to verdicts, as far as that is the same for every task. Start at [`Evidence`].
 //!
-//! Three rules hold everywhere: a check that had nothing to compare fails, NaN never passes,
-//! and a failed cell fails its checks.
+//! Four rules hold everywhere: a check that had nothing to compare fails, NaN never passes, a
+//! failed cell fails its checks, and a cell that ran does not pass without its reference.
 #![expect(
     clippy::result_large_err,
     reason = "a finding is the answer either way, and is made once a check"
@@ -9,14 +9,17 @@
 
 pub mod base;
 pub mod limit;
+pub mod metric;
 pub mod parity;
 mod quality;
 pub mod speed;
 pub mod tensor;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use crate::report::{Cell, Check, Finding, MeasuredCell, Verdict};
+use crate::plan::Pairs;
+use crate::report::{Cell, Finding, MeasuredCell};
+use crate::spec::Parity;
 use crate::value::{Blobs, Label, Metric, Output, Process};
 
 /// A task's way of comparing outputs, with a spec's tolerances bound to it.
@@ -34,13 +37,15 @@ pub trait Rule {
 /// The task's metrics for one process alone.
 pub type ProcessRates<'a> = &'a dyn Fn(&MeasuredCell, &Process) -> Vec<(Metric, f64)>;
 
-/// The cells that checks look at.
+/// The cells that checks look at, and the pairs among them.
 pub struct Evidence<'a> {
     /// Every cell of the spec, whether or not this run had it.
     pub labels: Vec<&'a Label>,
+    pub baseline: &'a str,
+    pub pairs: Pairs<'a>,
+    /// The ids of the cells that other shards run.
+    pub in_other_shards: HashSet<&'a str>,
     cells: HashMap<&'a str, &'a Cell>,
-    throughput: Metric,
-    qualities: &'static [Metric],
     rates: ProcessRates<'a>,
 }
 
@@ -48,12 +53,18 @@ impl<'a> Evidence<'a> {
     pub fn new(
         labels: Vec<&'a Label>,
         cells: &'a [Cell],
-        throughput: Metric,
-        qualities: &'static [Metric],
+        baseline: &'a str,
+        parities: &[Parity],
         rates: ProcessRates<'a>,
     ) -> Self {
-        let cells = cells.iter().map(|cell| (cell.label().id.as_str(), cell)).collect();
-        Self { labels, cells, throughput, qualities, rates }
+        Self {
+            pairs: Pairs::among(&labels, baseline, parities),
+            labels,
+            baseline,
+            in_other_shards: HashSet::new(),
+            cells: cells.iter().map(|cell| (cell.label().id.as_str(), cell)).collect(),
+            rates,
+        }
     }
 
     /// The cell with this id, if it is part of this run.
@@ -66,12 +77,21 @@ impl<'a> Evidence<'a> {
         self.cell(&label.id).is_some()
     }
 
+    pub fn is_in_another_shard(&self, label: &Label) -> bool {
+        self.in_other_shards.contains(label.id.as_str())
+    }
+
+    /// Every cell of the spec, without those of an older revision.
+    pub fn current(&self) -> impl Iterator<Item = &'a Label> {
+        self.labels.iter().copied().filter(|label| !label.is_older())
+    }
+
     /// The cells of this run, in the spec's order.
     pub fn chosen(&self) -> impl Iterator<Item = &'a Cell> {
         self.labels.iter().filter_map(|label| self.cell(&label.id))
     }
 
-    /// A cell's result, or else what its lack means for a check.
+    /// The result of the cell that a check is about, or else what its lack means for the check.
     pub fn measured(&self, label: &Label) -> Result<&'a MeasuredCell, Finding> {
         let id = &label.id;
         match self.cell(id) {
@@ -82,31 +102,24 @@ impl<'a> Evidence<'a> {
         }
     }
 
-    /// Like [`Self::measured`], for two cells. The graver lack counts.
-    pub fn both_measured(&self, labels: [&Label; 2]) -> Result<[&'a MeasuredCell; 2], Finding> {
-        match labels.map(|label| self.measured(label)) {
-            [Ok(one), Ok(other)] => Ok([one, other]),
-            results => Err(Finding::worst(results.into_iter().filter_map(Result::err))),
-        }
-    }
-
-    fn quality_metric(&self, name: &str) -> Option<&Metric> {
-        self.qualities.iter().find(|metric| metric.name == name)
-    }
-
-    /// The metric that the task's speed-ups compare.
-    pub fn throughput_metric(&self) -> Metric {
-        self.throughput
-    }
-}
-
-/// For `--strict`: whatever did not pass, fails.
-pub fn make_strict(checks: &mut [Check]) {
-    for Check { finding, .. } in checks {
-        if matches!(finding.verdict, Verdict::Skipped | Verdict::Inconclusive) {
-            let prefix = format!("{}, which --strict counts as failed: ", finding.verdict);
-            finding.message.insert_str(0, &prefix);
-            finding.verdict = Verdict::Fail;
+    /// Like [`Self::measured`], with the cell that it is held against.
+    pub fn both_measured(
+        &self,
+        label: &Label,
+        against: &Label,
+    ) -> Result<[&'a MeasuredCell; 2], Finding> {
+        let cell = self.measured(label)?;
+        let id = &against.id;
+        match self.cell(id) {
+            Some(Cell::Measured(other)) => Ok([cell, other]),
+            Some(Cell::Failed(_)) => Err(Finding::fail(format!("{id} failed"))),
+            Some(Cell::Skipped(_)) => Err(Finding::inconclusive(format!(
+                "{id} was skipped, so there was nothing to hold it against"
+            ))),
+            None => Err(Finding::inconclusive(format!(
+                "{id} is not part of this run, so there was nothing to hold it against: \
+                 add it with another --only"
+            ))),
         }
     }
 }

@@ -6,9 +6,10 @@ use anyhow::Result;
 use serde_json::Value;
 
 use super::{Evidence, Rule};
-use crate::report::{Check, CheckKind, Finding};
+use crate::plan::{Pairing, Reason};
+use crate::report::{Check, CheckKind, Finding, Subject};
 use crate::spec::{Parity, Table};
-use crate::value::{Blobs, Label, Output, WorkIndex};
+use crate::value::{Blobs, Label, Output};
 
 /// Puts an untimed question to a fresh worker of a cell. This is the one road for such questions.
 pub trait Ask {
@@ -52,43 +53,29 @@ impl<O> Pair<'_, O> {
     }
 }
 
-/// The cells that are compared, each as the reference's and then the candidate's.
-pub fn pairs<'a>(parity: &Parity, labels: &[&'a Label]) -> Vec<[&'a Label; 2]> {
-    let mut references = WorkIndex::of(&parity.reference, labels);
-    let mut pairs = Vec::new();
-    for &candidate in labels.iter().filter(|label| label.model == parity.candidate) {
-        let mut partners = references.partners(candidate);
-        if partners.is_empty() {
-            // `exclude` took the reference's cell on these threads, and any other will do.
-            partners.extend(references.same_work(candidate).first());
-        }
-        pairs.extend(partners.into_iter().map(|reference| [reference, candidate]));
-    }
-    pairs
-}
-
-/// One check for each pair of which this run has a cell.
+/// One check for each pair of which this run has a cell. `index` is the parity's place in the spec.
 pub fn checks(
+    index: usize,
     parity: &Parity,
     rule: &dyn Rule,
     evidence: &Evidence,
     outputs: &WholeOutputs,
 ) -> Vec<Check> {
-    let pairs = pairs(parity, &evidence.labels);
+    let pairs: Vec<Pairing> = evidence.pairs.because(Reason::Parity(index)).collect();
     if pairs.is_empty() {
         let Parity { reference, candidate, .. } = parity;
         let message =
             format!("{reference} and {candidate} share no input, so there was nothing to compare");
         let kind = CheckKind::Parity { reference: None };
-        return vec![Finding::fail(message).into_check(kind, candidate)];
+        return vec![Finding::fail(message).into_check(kind, Subject::Model(candidate.clone()))];
     }
     let mut checks = Vec::new();
     let mut previous: Option<([&[Output]; 2], Finding)> = None;
-    for [reference, candidate] in pairs {
+    for Pairing { cell: candidate, against: reference, .. } in pairs {
         if !evidence.has(reference) && !evidence.has(candidate) {
             continue;
         }
-        let finding = match evidence.both_measured([reference, candidate]) {
+        let finding = match evidence.both_measured(candidate, reference) {
             Ok(_) => {
                 // Thread counts mostly give the same outputs, which are then compared once.
                 let both = [reference, candidate].map(|label| outputs.by_cell[label.id.as_str()]);
@@ -104,7 +91,7 @@ pub fn checks(
         let name = if reference.axes == candidate.axes { &reference.model } else { &reference.id };
         let finding = finding.prefixed(&format!("against {name}: "));
         let kind = CheckKind::Parity { reference: Some(reference.id.clone()) };
-        checks.push(finding.into_check(kind, &candidate.id));
+        checks.push(finding.into_check(kind, Subject::cell(candidate)));
     }
     checks
 }

@@ -9,14 +9,6 @@ use crate::value::MetricKind;
 /// A logarithm and back can move a figure by a rounding, which must not carry it over a bound.
 const ROUNDING: f64 = 1e-12;
 
-/// The logarithm of a typical process's figure, unmoved by a few disturbed processes.
-/// `None` unless there are figures, all above 0.
-pub fn typical(figures: &[f64]) -> Option<Estimate> {
-    let usable =
-        !figures.is_empty() && figures.iter().all(|figure| figure.is_finite() && *figure > 0.0);
-    usable.then(|| Estimate::trimmed_mean(figures.iter().map(|figure| figure.ln())))
-}
-
 /// The values that pass.
 #[derive(Clone, Copy, Debug)]
 pub struct Band {
@@ -68,9 +60,9 @@ impl Band {
         !value.is_nan() && !self.is_below(value) && !self.is_above(value)
     }
 
-    /// Passes when the whole interval is inside, and fails when all of it is outside.
+    /// Passes when the whole deciding interval is inside, and fails when all of it is outside.
     pub fn judge(self, figure: Figure) -> Verdict {
-        match figure.interval {
+        match figure.deciding {
             _ if figure.value.is_nan() => Verdict::Fail,
             Some([low, high]) if self.contains(low) && self.contains(high) => Verdict::Pass,
             Some([low, high]) if self.is_below(high) || self.is_above(low) => Verdict::Fail,
@@ -79,10 +71,10 @@ impl Band {
     }
 
     /// What to say of a figure that `rounds` have left undecided.
-    pub fn describe_doubt(self, figure: Figure, rounds: usize) -> String {
+    pub fn describe_noise(self, figure: Figure, rounds: usize) -> String {
         /// More rounds than this are not worth suggesting.
         const MOST: f64 = 10_000.0;
-        let Some([low, high]) = figure.interval else {
+        let Some([low, high]) = figure.deciding else {
             return "it takes two rounds or more to tell".into();
         };
         let distances = [self.min, self.max].map(|bound| (figure.value / bound).ln().abs());
@@ -94,31 +86,44 @@ impl Band {
             return "too close to the bound to tell, in any number of rounds".into();
         }
         let more = (needed.ceil() as usize).saturating_sub(rounds).max(1);
-        format!(
-            "too noisy to tell; about {} would settle it: raise `max_processes`",
-            count(more, "more round")
-        )
+        let more = count(more, "more round");
+        let advice =
+            format!("too noisy to tell; about {more} would settle it: raise `max_processes`");
+        if self.judge(Figure::seen_once(figure.value, figure.ci95)) == Verdict::Inconclusive {
+            return advice;
+        }
+        // The interval that the reader sees would have decided it.
+        format!("allowing for repeated looks, {}–{} is {advice}", short(low), short(high))
     }
 }
 
-/// A figure that varies from process to process.
+/// A figure that varies from process to process, or from item to item.
 #[derive(Clone, Copy, Debug)]
 pub struct Figure {
     pub value: f64,
-    /// Its 95 % interval. One process gives none.
-    pub interval: Option<Interval>,
+    /// The interval that reports show. One process gives none.
+    pub ci95: Option<Interval>,
+    /// The interval that a verdict rests on. It is wider where the run may look several times.
+    pub deciding: Option<Interval>,
 }
 
 impl Figure {
-    pub fn from_logarithm(logarithm: Estimate) -> Self {
-        let (value, interval) = logarithm.exp();
-        Self { value, interval }
+    /// A figure to which the run adds nothing, whatever its verdict.
+    pub fn seen_once(value: f64, ci95: Option<Interval>) -> Self {
+        Self { value, ci95, deciding: ci95 }
     }
 
-    /// The same figure, with this share more doubt on each side.
+    /// `looks` is how often the run may stop to judge it.
+    pub fn from_logarithm(logarithm: Estimate, looks: usize) -> Self {
+        let (value, ci95) = logarithm.exp();
+        let deciding = logarithm.interval_after(looks).map(|ends| ends.map(f64::exp));
+        Self { value, ci95, deciding }
+    }
+
+    /// The same figure, with this share more to allow for on each side.
     pub fn widened(self, share: f64) -> Self {
         let factor = 1.0 + share;
-        Self { interval: self.interval.map(|[low, high]| [low / factor, high * factor]), ..self }
+        Self { deciding: self.deciding.map(|[low, high]| [low / factor, high * factor]), ..self }
     }
 }
 
@@ -126,7 +131,7 @@ impl Figure {
 impl std::fmt::Display for Figure {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         let value = short(self.value);
-        match self.interval {
+        match self.ci95 {
             Some([low, high]) => {
                 write!(f, "{value} (95 % interval {}–{})", short(low), short(high))
             }
@@ -137,75 +142,31 @@ impl std::fmt::Display for Figure {
 
 /// Holds a speed against a band. `name` and `bounds` are their words in the message.
 pub fn finding(name: &str, figure: Figure, band: Band, bounds: &str, rounds: usize) -> Finding {
-    let verdict = band.judge(figure);
-    let mut message = format!("{name} is {figure}, and must be {bounds}");
-    if verdict == Verdict::Inconclusive {
-        message += &format!(": {}", band.describe_doubt(figure, rounds));
+    let mut finding =
+        Finding::new(band.judge(figure), format!("{name} is {figure}, and must be {bounds}"));
+    if finding.verdict == Verdict::Inconclusive {
+        finding.message += &format!(": {}", band.describe_noise(figure, rounds));
+        finding.wants_rounds = true;
     }
-    Finding::new(verdict, message).detail("ci95", figure.interval.map(Vec::from))
-}
-
-/// How many processes a cell in doubt has at the next look. Each look is a further chance to
-/// pass by luck, so they come in steps of five, which also trims one more from each end.
-pub fn next_goal(processes: usize, most: usize) -> usize {
-    (processes / 5 * 5 + 5).min(most)
+    finding.values((), figure.value).detail("ci95", figure.ci95.map(Vec::from))
 }
 
 #[cfg(test)]
 mod tests {
-    use rand::rngs::ChaCha8Rng;
-    use rand::{RngExt, SeedableRng};
-
     use super::*;
-
-    const RUNS: usize = 5_000;
-
-    /// The share of runs in which `speedup >= 0.95` ends in `verdict`. A round's ratio has 1.5 %
-    /// of noise, and in one round of twenty a side is twice as slow.
-    fn share(verdict: Verdict, speedup: f64) -> f64 {
-        let mut rng = ChaCha8Rng::seed_from_u64(6);
-        let band = Band { min: 0.95, max: f64::INFINITY, includes_max: true };
-        let ending = (0..RUNS).filter(|_| {
-            let mut ratios = Vec::new();
-            loop {
-                ratios.resize_with(next_goal(ratios.len(), 20), || speedup * noise(&mut rng));
-                match band.judge(Figure::from_logarithm(typical(&ratios).unwrap())) {
-                    Verdict::Inconclusive if ratios.len() < 20 => {}
-                    decided => break decided == verdict,
-                }
-            }
-        });
-        ending.count() as f64 / RUNS as f64
-    }
-
-    fn noise(rng: &mut ChaCha8Rng) -> f64 {
-        let normal = (0..12).map(|_| rng.random::<f64>()).sum::<f64>() - 6.0;
-        let disturbance = match rng.random_range(0..40) {
-            0 => 0.5,
-            1 => 2.0,
-            _ => 1.0,
-        };
-        (0.015 * normal).exp() * disturbance
-    }
-
-    #[test]
-    fn the_gate_is_quiet_when_nothing_changed_and_catches_a_tenth_more_work() {
-        assert!(share(Verdict::Pass, 1.0) > 0.999);
-        assert!(share(Verdict::Fail, 1.0 / 1.1) > 0.999);
-    }
 
     #[test]
     fn only_a_whole_interval_decides_and_doubt_says_how_many_rounds_would_end_it() {
         let band = Band { min: 1.0, max: 2.0, includes_max: true };
-        let around = |value: f64| Figure { value, interval: Some([value - 0.25, value + 0.25]) };
+        let around = |value: f64| Figure::seen_once(value, Some([value - 0.25, value + 0.25]));
         let verdicts = [0.7, 0.8, 1.2, 1.25, 1.75, 1.8, 2.3].map(|value| band.judge(around(value)));
 
         assert_eq!(
             verdicts.map(|verdict| verdict.to_string().remove(0)),
             ['f', 'i', 'i', 'p', 'p', 'i', 'f']
         );
-        assert!(band.describe_doubt(around(1.125), 5).contains("about 13 more rounds"));
-        assert!(band.describe_doubt(around(1.0), 5).contains("too close"));
+        assert!(band.describe_noise(around(1.125), 5).contains("about 13 more rounds"));
+        assert!(band.describe_noise(around(1.0), 5).contains("too close"));
     }
 
     #[test]
@@ -227,16 +188,18 @@ mod tests {
             [band(true), band(false)].map(|band| band.to_string()),
             ["at least 1000 and at most 1000000", "at least 1000 and below 1000000"]
         );
-        assert_eq!([0, 3, 5, 9, 17].map(|processes| next_goal(processes, 18)), [5, 5, 10, 10, 18]);
-        assert!(
-            [&[][..], &[1.0, 0.0], &[1.0, f64::INFINITY]]
-                .iter()
-                .all(|figures| typical(figures).is_none())
-        );
-        assert_eq!(
-            Figure::from_logarithm(typical(&[2.0, 2.0]).unwrap()).to_string(),
-            "2 (95 % interval 2–2)"
-        );
-        assert_eq!(band(true).judge(Figure { value: 5e3, interval: None }), Verdict::Inconclusive);
+        assert_eq!(band(true).judge(Figure::seen_once(5e3, None)), Verdict::Inconclusive);
+    }
+
+    #[test]
+    fn an_interval_that_decides_at_one_look_may_not_at_the_first_of_three() {
+        // By Student's table, 4 degrees of freedom give 2.78 at 95 %, and 3.96 at 98.33 %.
+        let estimate = Estimate::around(0.0, &[-0.02, -0.01, 0.0, 0.01, 0.02]);
+        let band = Band { min: 0.977, max: f64::INFINITY, includes_max: true };
+        let [once, thrice] = [1, 3].map(|looks| Figure::from_logarithm(estimate, looks));
+
+        assert_eq!([band.judge(once), band.judge(thrice)], [Verdict::Pass, Verdict::Inconclusive]);
+        assert_eq!(once.ci95, thrice.ci95);
+        assert!(band.describe_noise(thrice, 5).starts_with("allowing for repeated looks, 0.9724–"));
     }
 }

@@ -10,7 +10,7 @@ use crate::machine::Machine;
 use crate::report::{Asset, Report, Verdict};
 use crate::spec::{Invalid, ToleranceKeys};
 use crate::task::generate::{self, megatron};
-use crate::{check, files, schema};
+use crate::{files, run, schema};
 
 pub fn check(args: &CheckArgs) -> Result<Verdict> {
     let tolerance = ToleranceKeys::from_overrides(&args.set, &schema::SPEC)?;
@@ -21,23 +21,17 @@ pub fn check(args: &CheckArgs) -> Result<Verdict> {
         let message = format!("{path} has no request and no throughput to compare with");
         return Err(Invalid::new(message).into());
     }
-    let keys = tolerance.band_keys().into_iter().chain(tolerance.task_keys());
-    let unread = keys.filter(|key| !megatron::TOLERANCES.contains(key));
-    let warnings: Vec<String> = unread
-        .map(|key| format!("`tolerance.{key}` has no effect: no field is judged by it"))
-        .collect();
     let metrics = match &args.model_config {
         Some(path) => megatron::gated_fields(path, !args.set.is_empty())
             .map_err(|cause| Invalid::new(format!("{cause:#}")))?,
         None => args.metrics.clone(),
     };
-    let comparison =
-        megatron::Comparison::of(&golden, &current, &metrics, args.subset, &tolerance)?;
+    let comparison = megatron::Comparison::of(&golden, &current, &metrics, args.subset, &tolerance)
+        .map_err(|problem| Invalid::new(problem.to_string()))?;
 
     let mut report = Report::new("check", generate::NAME, Machine::this_one());
     report.spec = json!({ "metrics": metrics });
     report.checks = comparison.checks;
-    report.warnings = warnings;
     report.warnings.extend(comparison.notices.iter().map(ToString::to_string));
     for path in [&args.golden, &args.current].into_iter().filter(|path| path.is_file()) {
         report.assets.push(Asset {
@@ -46,13 +40,7 @@ pub fn check(args: &CheckArgs) -> Result<Verdict> {
             sha256: files::sha256_of_file(path)?,
         });
     }
-    if args.strict {
-        check::make_strict(&mut report.checks);
-    }
-    report.verdict = match report.checks.iter().map(|check| check.finding.verdict).max() {
-        None | Some(Verdict::Skipped) => Verdict::Fail,
-        Some(worst) => worst,
-    };
+    run::conclude(&mut report, args.strict);
     let saver = args.output.is_given().then(|| args.output.saver()).transpose()?;
     super::present(&report, saver.as_ref())
 }

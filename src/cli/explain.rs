@@ -7,6 +7,7 @@ use crate::exec::signals;
 use crate::render::explanation;
 use crate::report::{CheckKind, Report, Verdict};
 use crate::run::{self, Options, Plan};
+use crate::value::Remark;
 use crate::{console, files};
 
 /// This gates nothing: it fails only where a cell did not run.
@@ -14,7 +15,8 @@ pub fn explain(args: &ExplainArgs) -> Result<Verdict> {
     signals::install()?;
     console::set_verbose(args.verbose);
     if let Some(flag) = args.choice.count_flag() {
-        console::say(&format!("warning: {flag} has no effect: explain chooses its own counts"));
+        let remark = Remark::CountIgnored { flag: flag.into(), command: "explain".into() };
+        console::say(&format!("warning: {remark}"));
     }
     let mut plan = super::run::load(&args.spec, &args.choice)?;
     if let Some(shard) = args.choice.shard {

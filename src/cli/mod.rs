@@ -80,10 +80,9 @@ fn work() -> Result<Verdict> {
 fn exit_code(outcome: &Result<Verdict>) -> u8 {
     match outcome {
         _ if signals::check().is_err() => INTERRUPTED_EXIT_CODE,
-        Ok(Verdict::Pass | Verdict::Skipped) => 0,
-        Ok(Verdict::Inconclusive) => 3,
+        Ok(verdict) => crate::run::exit_code(*verdict),
         Err(error) if error.is::<Invalid>() || error.is::<render::Faulty>() => 2,
-        Ok(Verdict::Fail) | Err(_) => 1,
+        Err(_) => 1,
     }
 }
 

@@ -16,8 +16,8 @@ pub fn plan(spec: &Path, as_json: bool, choice: &Choice) -> Result<Verdict> {
     if let Some(shard) = choice.shard {
         plan.split(shard);
     }
-    for warning in plan.unused() {
-        console::say(&format!("warning: {warning}"));
+    for remark in plan.remarks() {
+        console::say(&format!("warning: {remark}"));
     }
     let labels = plan.chosen().map(|job| &job.cell.label);
     if as_json {

@@ -12,13 +12,36 @@ use crate::report::Verdict;
 use crate::run::{self, Finished, Plan, Saver, Scratch};
 use crate::spec::Invalid;
 use crate::text::printable;
+use crate::value::Remark;
 use crate::{console, files};
 
-/// Reads a spec, and keeps the cells that `--only` picks.
+/// Reads one spec, and keeps the cells that `--only` picks.
 pub fn load(spec: &Path, choice: &Choice) -> Result<Plan, Invalid> {
-    let mut plan = Plan::load(spec, &choice.overrides())?;
-    plan.choose(&choice.only)?;
+    let (plan, used) = load_chosen(spec, choice, false)?;
+    check_patterns(choice, &used)?;
     Ok(plan)
+}
+
+/// Also returns the patterns of `--only` that picked any of its cells.
+fn load_chosen<'a>(
+    spec: &Path,
+    choice: &'a Choice,
+    has_base: bool,
+) -> Result<(Plan, Vec<&'a String>), Invalid> {
+    let mut plan = Plan::load(spec, &choice.overrides())?;
+    plan.check_used(has_base)?;
+    let used = plan.choose(&choice.only)?;
+    Ok((plan, used))
+}
+
+/// A mistyped pattern would leave out the very model that was to be checked.
+fn check_patterns(choice: &Choice, used: &[&String]) -> Result<(), Invalid> {
+    match choice.only.iter().find(|pattern| !used.contains(pattern)) {
+        Some(idle) => Err(Invalid::new(format!(
+            "--only {idle} matches no cell\nhelp: `runner plan` lists the cells"
+        ))),
+        None => Ok(()),
+    }
 }
 
 pub fn run(args: &RunArgs) -> Result<Verdict> {
@@ -29,7 +52,8 @@ pub fn run(args: &RunArgs) -> Result<Verdict> {
     })?;
     let plans = load_all(args).inspect_err(|_| withdraw_all(args, &saver))?;
     if let Some(flag) = args.choice.count_flag().filter(|_| args.options.verify) {
-        console::say(&format!("warning: {flag} has no effect: --verify makes one call a cell"));
+        let remark = Remark::CountIgnored { flag: flag.into(), command: "--verify".into() };
+        console::say(&format!("warning: {remark}"));
     }
     let mut finished = Vec::new();
     let verdict = run_each(plans, args, &saver, &mut finished);
@@ -45,7 +69,7 @@ pub fn run(args: &RunArgs) -> Result<Verdict> {
 /// No spec will run. One that cannot be read is taken to be named after its file.
 fn withdraw_all(args: &RunArgs, saver: &Saver) {
     for path in &args.specs {
-        let name = match load(path, &args.choice) {
+        let name = match Plan::load(path, &args.choice.overrides()) {
             Ok(plan) => name_on_this_machine(&plan, args),
             Err(_) => path.file_stem().unwrap_or_default().to_string_lossy().into(),
         };
@@ -64,7 +88,7 @@ fn run_each(
     saver: &Saver,
     finished: &mut Vec<Scratch>,
 ) -> Result<Verdict> {
-    let mut verdict = Verdict::Pass;
+    let mut verdict = Verdict::Unchecked;
     for mut plan in plans {
         match run_one(&mut plan, args, saver, finished) {
             Ok(own) => verdict = verdict.max(own),
@@ -86,9 +110,10 @@ fn run_each(
 fn load_all(args: &RunArgs) -> Result<Vec<Plan>, Invalid> {
     let mut plans: Vec<Plan> = Vec::new();
     let mut faults = Vec::new();
+    let mut used_patterns = Vec::new();
     for path in &args.specs {
-        match load(path, &args.choice) {
-            Ok(plan) if plans.iter().any(|other| report_name(other) == report_name(&plan)) => {
+        match load_chosen(path, &args.choice, args.options.base.is_some()) {
+            Ok((plan, _)) if plans.iter().any(|other| report_name(other) == report_name(&plan)) => {
                 faults.push(format!(
                     "{}: another of these specs is also named `{}`, \
                      and their reports would collide\nhelp: set `name`",
@@ -96,14 +121,23 @@ fn load_all(args: &RunArgs) -> Result<Vec<Plan>, Invalid> {
                     report_name(&plan)
                 ));
             }
-            Ok(plan) => plans.push(plan),
+            Ok((plan, used)) => {
+                plans.push(plan);
+                used_patterns.extend(used);
+            }
             Err(invalid) => faults.push(invalid.to_string()),
         }
     }
-    for job in plans.iter_mut().flat_map(|plan| &mut plan.jobs).filter(|_| args.options.verify) {
-        job.cell.run = job.cell.run.clone().once();
+    if !faults.is_empty() {
+        return Err(Invalid::new(faults.join("\n\nerror: ")));
     }
-    if faults.is_empty() { Ok(plans) } else { Err(Invalid::new(faults.join("\n\nerror: "))) }
+    check_patterns(&args.choice, &used_patterns)?;
+    if args.options.verify {
+        for job in plans.iter_mut().flat_map(|plan| &mut plan.jobs) {
+            job.cell.run = job.cell.run.clone().once();
+        }
+    }
+    Ok(plans)
 }
 
 fn report_name(plan: &Plan) -> String {

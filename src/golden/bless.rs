@@ -1,6 +1,7 @@
 //! `--bless`: makes a run's results the goldens, changing as little as it can.
+#![expect(clippy::result_large_err, reason = "a refusal is a finding, and is made once a cell")]
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -8,19 +9,22 @@ use itertools::Itertools;
 
 use super::outputs::Entry;
 use super::platform::{Figure, log_of_greatest};
-use super::{Goldens, Run};
-use crate::check::speed;
+use super::{Goldens, Run, ratio};
 use crate::files;
-use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Status, Verdict};
+use crate::report::{
+    Cell, Check, CheckKind, Finding, MeasuredCell, OpenDoubts, Report, Status, Subject, Verdict,
+    warnings,
+};
 use crate::spec::GoldenCheck;
 use crate::task::Attachments;
 use crate::text::short;
+use crate::value::{Aspect, Label, Remark};
 
 #[derive(Default)]
 pub struct Blessing {
     /// What was written, a line for each change.
     pub changes: Vec<String>,
-    /// A failed check for each cell that cannot be a golden.
+    /// A check that did not pass for each cell that cannot be a golden.
     pub refusals: Vec<Check>,
     pub warnings: Vec<String>,
 }
@@ -28,18 +32,57 @@ pub struct Blessing {
 /// The cells that differ only in their threads, by the id that they share.
 type Works<'a> = IndexMap<String, Vec<&'a MeasuredCell>>;
 
+/// What a concluded report has against taking a cell's results as right.
+struct Objections<'a> {
+    /// A check on answers that did not pass, for each subject that has one.
+    checks: HashMap<&'a Subject, &'a Check>,
+    doubts: OpenDoubts<'a>,
+}
+
+impl<'a> Objections<'a> {
+    fn of(report: &'a Report) -> Self {
+        let on_answers =
+            report.checks.iter().filter(|check| check.kind.about() == Some(Aspect::Answers));
+        let open = on_answers.filter(|check| check.finding.verdict > Verdict::Pass);
+        Self {
+            checks: open.map(|check| (&check.subject, check)).collect(),
+            doubts: OpenDoubts::among(&report.doubts),
+        }
+    }
+
+    fn to_answers(&self, label: &Label) -> Option<Finding> {
+        let subjects = Subject::around(label);
+        let Some(check) = subjects.iter().find_map(|subject| self.checks.get(subject)) else {
+            return self.of_doubts(label, Aspect::Answers);
+        };
+        let ending =
+            if check.finding.verdict == Verdict::Fail { "failed" } else { "is inconclusive" };
+        let message = format!("the {} of {} {ending}", check.kind.name(), label.id);
+        Some(Finding::new(check.finding.verdict, message))
+    }
+
+    fn of_doubts(&self, label: &Label, aspect: Aspect) -> Option<Finding> {
+        let doubts = self.doubts.on(&[&label.id], aspect);
+        Some(Finding::inconclusive(format!("{} has the doubt {}", label.id, doubts.first()?.name)))
+    }
+}
+
+impl Blessing {
+    fn refuse(&mut self, subject: Subject, finding: Finding) {
+        self.refusals.push(finding.into_check(CheckKind::Bless, subject));
+    }
+}
+
 impl Goldens {
     /// Writes the files in which something has changed.
     ///
-    /// A cell is not blessed if its parity is among the failures of `checks`.
-    pub fn bless(&mut self, run: &Run, checks: &[Check]) -> Result<Blessing> {
+    /// `report` is the run's, concluded. A cell whose answers it does not pass is not blessed.
+    pub fn bless(&mut self, run: &Run, report: &Report) -> Result<Blessing> {
         // Another blessing may have written since this run began.
         let _lock = files::lock_folder(&self.outputs_path.with_file_name(""));
         self.load()?;
         self.rename_cells(run.rename);
-        let parities = checks.iter().filter(|check| matches!(check.kind, CheckKind::Parity { .. }));
-        let failed = parities.filter(|check| check.finding.verdict == Verdict::Fail);
-        let disagreeing: HashSet<&String> = failed.map(|check| &check.cell).collect();
+        let objections = Objections::of(report);
         let mut all: IndexMap<String, Vec<&Cell>> = IndexMap::new();
         for cell in run.cells().filter(|cell| cell.status() != Status::Skipped) {
             all.entry(cell.label().id_without_threads()).or_default().push(cell);
@@ -47,24 +90,17 @@ impl Goldens {
         let mut blessing = Blessing::default();
         let mut works = Works::new();
         for (id, cells) in all {
-            let fit = self.fit_to_bless(&cells, run).and_then(|cells| {
-                match cells.iter().find(|cell| disagreeing.contains(&cell.label.id)) {
-                    Some(cell) => Err(format!("the parity of {} failed", cell.label.id)),
-                    None => Ok(cells),
+            match self.fit_to_bless(&cells, run, &objections) {
+                Ok(cells) => {
+                    works.insert(id, cells);
                 }
-            });
-            match fit {
-                Ok(cells) => drop(works.insert(id, cells)),
-                Err(reason) => {
-                    let finding = Finding::fail(format!("not blessed: {reason}"));
-                    blessing.refusals.push(finding.into_check(CheckKind::Bless, &id));
-                }
+                Err(why) => blessing.refuse(Subject::Work(id), why.prefixed("not blessed: ")),
             }
         }
         if self.has(GoldenCheck::Outputs) {
             self.bless_outputs(&works, run, &mut blessing)?;
         }
-        blessing.changes.extend(self.bless_figures(&works, run)?);
+        self.bless_figures(&works, run, &objections, &mut blessing)?;
         Ok(blessing)
     }
 
@@ -73,18 +109,25 @@ impl Goldens {
         &self,
         cells: &[&'a Cell],
         run: &Run,
-    ) -> Result<Vec<&'a MeasuredCell>, String> {
+        objections: &Objections,
+    ) -> Result<Vec<&'a MeasuredCell>, Finding> {
         let measured =
             cells.iter().map(|cell| cell.measured().ok_or(format!("{} failed", cell.label().id)));
-        let cells: Vec<&MeasuredCell> = measured.try_collect()?;
+        let cells: Vec<&MeasuredCell> = measured.try_collect().map_err(Finding::fail)?;
         if let Some(cell) = cells.iter().find(|cell| run.ran_elsewhere(cell)) {
             let platform = run.machine.platform();
-            return Err(format!("{} ran on a machine unlike {platform}", cell.label.id));
+            return Err(Finding::fail(format!(
+                "{} ran on a machine unlike {platform}",
+                cell.label.id
+            )));
         }
         if self.has(GoldenCheck::Outputs) {
-            check_agreement(&cells, run)?;
+            check_agreement(&cells, run).map_err(Finding::fail)?;
         }
-        Ok(cells)
+        match cells.iter().find_map(|cell| objections.to_answers(&cell.label)) {
+            Some(objection) => Err(objection),
+            None => Ok(cells),
+        }
     }
 
     fn bless_outputs(&mut self, works: &Works, run: &Run, blessing: &mut Blessing) -> Result<()> {
@@ -117,7 +160,7 @@ impl Goldens {
         cells: &[&MeasuredCell],
         run: &Run,
     ) -> Result<Option<String>> {
-        let assets = run.subject(cells[0]).assets.clone();
+        let assets = run.terms(cells[0]).assets.clone();
         let finding = self.outputs.cells.get(id).map(|entry| self.compare(entry, cells, run));
         let change = match finding {
             Some(finding) if finding.passed() => {
@@ -144,18 +187,36 @@ impl Goldens {
         Ok(Some(change))
     }
 
-    /// Returns what it changed, a line each.
-    fn bless_figures(&mut self, works: &Works, run: &Run) -> Result<Vec<String>> {
+    fn bless_figures(
+        &mut self,
+        works: &Works,
+        run: &Run,
+        objections: &Objections,
+        blessing: &mut Blessing,
+    ) -> Result<()> {
         let figures = self.figure_checks(run).into_iter().flat_map(|(_, figures)| figures);
         let mut changes = Vec::new();
+        let mut remarks = Vec::new();
         for (cell, figure) in works.values().flatten().cartesian_product(figures.collect_vec()) {
+            let id = &cell.label.id;
+            let aspect = if *figure == Figure::Throughput { Aspect::Speed } else { Aspect::Memory };
+            if let Some(objection) = objections.of_doubts(&cell.label, aspect) {
+                let prefix = format!("its {} was not blessed: ", figure.name());
+                blessing.refuse(Subject::cell(&cell.label), objection.prefixed(&prefix));
+                continue;
+            }
+            if aspect == Aspect::Speed
+                && ratio::depends_on_cpu(cell)
+                && ratio::probes(cell).is_none()
+            {
+                remarks.push((id.as_str(), Remark::BlessedWithoutProbes));
+            }
             let golden = self.platform.cells.entry(cell.label.id.clone()).or_default();
             let has_moved =
                 figure.judge(golden, cell, run).is_some_and(|finding| !finding.passed());
             if has_moved || figure.adds_to(golden, cell) {
                 let was = describe(*figure, &figure.blessed(golden).unwrap_or_default());
                 let now = describe(*figure, &figure.measured(cell));
-                let id = &cell.label.id;
                 changes.push(format!("{id}: {} was {was}, and is now {now}", figure.name()));
                 figure.store(golden, cell);
             }
@@ -166,7 +227,9 @@ impl Goldens {
             files::write_atomically(&self.platform_path, json.as_bytes())?;
             changes.push(format!("wrote {}", self.platform_path.display()));
         }
-        Ok(changes)
+        blessing.changes.extend(changes);
+        blessing.warnings.extend(warnings::gather(remarks));
+        Ok(())
     }
 }
 
@@ -179,7 +242,7 @@ fn check_agreement(cells: &[&MeasuredCell], run: &Run) -> Result<(), String> {
         if cell.deterministic == Some(false) && cell.load().is_none() {
             return Err(format!("{id} is not deterministic"));
         }
-        let rule = run.subject(first).rule;
+        let rule = run.terms(first).rule;
         let outputs = run.outputs.by_cell[id.as_str()].iter();
         let finding = Finding::worst(
             outputs.map(|output| rule.same_output(&first.output, output, run.outputs.blobs)),
@@ -197,7 +260,7 @@ fn check_agreement(cells: &[&MeasuredCell], run: &Run) -> Result<(), String> {
 
 fn describe(figure: Figure, values: &[f64]) -> String {
     let logarithm = match figure {
-        Figure::Throughput => speed::typical(values),
+        Figure::Throughput => log_of_greatest(values).map(|_| ratio::log_harmonic_mean(values)),
         Figure::Memory | Figure::DeviceMemory => log_of_greatest(values),
     };
     logarithm.map_or("none".into(), |estimate| short(estimate.exp().0))

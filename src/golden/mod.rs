@@ -42,20 +42,18 @@ pub struct Run<'a> {
     pub evidence: &'a Evidence<'a>,
     pub outputs: &'a WholeOutputs<'a>,
     pub machine: &'a Machine,
-    /// The cells that have goldens, by id.
-    pub subjects: HashMap<&'a str, Subject<'a>>,
+    /// By the id of each cell that has goldens.
+    pub terms: HashMap<&'a str, Terms<'a>>,
     /// Gives a stored cell's id as it is today, with no absolute path in it.
     pub rename: &'a dyn Fn(&str) -> String,
     /// The command that blesses this spec.
     pub bless_command: String,
     /// Whether cells were timed, as they are not under `--verify`.
     pub is_timed: bool,
-    /// Whether other shards run the rest of the spec.
-    pub is_sharded: bool,
 }
 
 /// How one cell is held against its goldens.
-pub struct Subject<'a> {
+pub struct Terms<'a> {
     pub rule: &'a dyn Rule,
     pub bands: Bands,
     /// The sha256 of its files, by the key that names them.
@@ -65,11 +63,11 @@ pub struct Subject<'a> {
 impl Run<'_> {
     /// The cells of this run that have goldens.
     fn cells(&self) -> impl Iterator<Item = &Cell> {
-        self.evidence.chosen().filter(|cell| self.subjects.contains_key(cell.label().id.as_str()))
+        self.evidence.chosen().filter(|cell| self.terms.contains_key(cell.label().id.as_str()))
     }
 
-    fn subject(&self, cell: &MeasuredCell) -> &Subject<'_> {
-        &self.subjects[cell.label.id.as_str()]
+    fn terms(&self, cell: &MeasuredCell) -> &Terms<'_> {
+        &self.terms[cell.label.id.as_str()]
     }
 
     /// Whether a launcher took the cell to another class of machine than the run's.

@@ -12,10 +12,10 @@ use serde_json::Value;
 
 use super::{FORMAT, Goldens, Run};
 use crate::machine::Machine;
-use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Warning, warnings};
+use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Subject, warnings};
 use crate::spec::GoldenCheck;
 use crate::task::{AnyTask, Attachments};
-use crate::value::Output;
+use crate::value::{Output, Remark};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(title = "runner golden outputs")]
@@ -63,20 +63,20 @@ impl OutputFile {
 }
 
 impl Goldens {
-    /// One check for each cell, and warnings of what was passed over or has changed.
+    /// One check for each cell, and remarks on what was passed over or has changed.
     pub fn output_checks(&self, run: &Run, warnings: &mut Vec<String>) -> Vec<Check> {
         if !self.has(GoldenCheck::Outputs) {
             return Vec::new();
         }
         let idle = self.idle_entries(run).into_iter();
-        let mut remarks = idle.map(|id| (id, Warning::GoldenNotRun)).collect_vec();
+        let mut remarks = idle.map(|id| (id, Remark::GoldenNotRun)).collect_vec();
         let mut checks = Vec::new();
         for label in run.cells().map(Cell::label) {
             let finding = match run.evidence.measured(label) {
                 Ok(cell) => self.check_output(cell, run, &mut remarks),
                 Err(lack) => lack,
             };
-            checks.push(finding.into_check(CheckKind::GoldenOutputs, &label.id));
+            checks.push(finding.into_check(CheckKind::GoldenOutputs, Subject::cell(label)));
         }
         warnings.extend(warnings::gather(remarks.into_iter().unique()));
         checks
@@ -86,7 +86,7 @@ impl Goldens {
     fn idle_entries(&self, run: &Run) -> Vec<&str> {
         let measured = run.cells().filter_map(Cell::measured).map(|cell| &cell.label);
         let labels = run.evidence.labels.iter().copied();
-        let in_other_shards = labels.filter(|label| run.is_sharded && !run.evidence.has(label));
+        let in_other_shards = labels.filter(|label| run.evidence.is_in_another_shard(label));
         let used: HashSet<String> =
             measured.chain(in_other_shards).map(|label| label.id_without_threads()).collect();
         self.outputs.cells.keys().filter(|id| !used.contains(*id)).map(String::as_str).collect()
@@ -96,7 +96,7 @@ impl Goldens {
         &'a self,
         cell: &MeasuredCell,
         run: &Run,
-        remarks: &mut Vec<(&'a str, Warning)>,
+        remarks: &mut Vec<(&'a str, Remark)>,
     ) -> Finding {
         let work = cell.label.id_without_threads();
         let Some((id, entry)) = self.outputs.cells.get_key_value(&work) else {
@@ -107,12 +107,12 @@ impl Goldens {
             ));
         };
         let mut finding = self.compare(entry, &[cell], run);
-        let changed_files = entry.changed_files(&run.subject(cell).assets);
+        let changed_files = entry.changed_files(&run.terms(cell).assets);
         if finding.passed() {
             remarks.extend(changed_files.into_iter().map(|change| (id.as_str(), change)));
             return finding;
         }
-        let changed_files = changed_files.iter().map(Warning::to_string);
+        let changed_files = changed_files.iter().map(Remark::to_string);
         for change in changed_files.chain(entry.changed_surroundings(cell, run.machine)) {
             finding.message += &format!("\n{change}");
         }
@@ -127,16 +127,16 @@ impl Goldens {
             Ok(golden) => golden,
             Err(cause) => return Finding::fail(format!("{cause:#}")),
         };
-        let rule = run.subject(cells[0]).rule;
+        let rule = run.terms(cells[0]).rule;
         let outputs = cells.iter().flat_map(|cell| run.outputs.by_cell[cell.label.id.as_str()]);
         Finding::worst(outputs.map(|output| rule.same_output(&golden, output, blobs)))
     }
 }
 
 impl Entry {
-    fn changed_files(&self, now: &IndexMap<String, String>) -> Vec<Warning> {
+    fn changed_files(&self, now: &IndexMap<String, String>) -> Vec<Remark> {
         let changed = now.iter().filter(|(key, sha256)| self.assets.get(*key) != Some(sha256));
-        changed.map(|(key, _)| Warning::FileChangedSinceBlessing { key: key.clone() }).collect()
+        changed.map(|(key, _)| Remark::FileChangedSinceBlessing { key: key.clone() }).collect()
     }
 
     fn changed_surroundings(&self, cell: &MeasuredCell, machine: &Machine) -> Vec<String> {

@@ -10,11 +10,11 @@ use super::ratio::{Ratio, probes};
 use super::{FORMAT, Goldens, Run};
 use crate::check::speed::Band;
 use crate::report::speedup::process_throughput;
-use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Verdict};
+use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Subject, Verdict};
 use crate::spec::GoldenCheck;
 use crate::stats::Estimate;
 use crate::text::short;
-use crate::value::{Better, Label, Metric, Probes};
+use crate::value::{Label, MetricKind, Probes};
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(title = "runner golden speed and memory")]
@@ -69,7 +69,7 @@ impl Goldens {
                     Ok(cell) => self.check_figures(cell, &kind, figures, run),
                     Err(lack) => lack,
                 };
-                checks.push(finding.into_check(kind, &label.id));
+                checks.push(finding.into_check(kind, Subject::cell(label)));
             }
         }
         checks
@@ -95,22 +95,24 @@ impl Goldens {
         run: &Run,
     ) -> Finding {
         if run.ran_elsewhere(cell) {
-            return Finding::skipped(format!(
+            return Finding::inconclusive(format!(
                 "it ran on a machine unlike {}",
                 run.machine.platform()
             ));
         }
         if figures.iter().all(|figure| figure.measured(cell).is_empty()) {
-            return Finding::skipped(
-                "runner did not start the server, so it has no figure for memory",
+            return Finding::inconclusive(
+                "runner did not start the server, so it has no figure for memory: \
+                 leave \"memory\" out of `golden.check`",
             );
         }
         let golden = self.platform.cells.get(&cell.label.id);
         let findings: Vec<Finding> =
             figures.iter().filter_map(|figure| figure.judge(golden?, cell, run)).collect();
         if findings.is_empty() {
-            return Finding::skipped(format!(
-                "the platform {} has no golden {} for it: make one with `{}`",
+            return Finding::inconclusive(format!(
+                "the platform {} has no golden {} for it: make one with `{}`, \
+                 or leave it out of `golden.check`",
                 self.platform.platform,
                 kind.name(),
                 run.bless_command
@@ -133,14 +135,6 @@ impl Figure {
             Self::Throughput => "throughput",
             Self::Memory => "peak memory",
             Self::DeviceMemory => "peak device memory",
-        }
-    }
-
-    fn metric(self, run: &Run) -> Metric {
-        match self {
-            Self::Throughput => run.evidence.throughput_metric(),
-            Self::Memory => Metric::PEAK_MEMORY,
-            Self::DeviceMemory => Metric::PEAK_DEVICE_MEMORY,
         }
     }
 
@@ -206,11 +200,17 @@ impl Figure {
         let Some(candidate) = log_of_greatest(&self.measured(cell)) else {
             return Some(Finding::fail(format!("the golden has a {name}, and the cell has none")));
         };
-        let metric = self.metric(run);
-        let band = Band::around_golden(metric.kind, run.subject(cell).bands);
-        let ratio = match self {
-            Self::Throughput => Ratio::of_speed(&blessed, golden.probes.as_deref(), cell, band),
-            Self::Memory | Self::DeviceMemory => Ratio::of_memory(reference, candidate, band),
+        let bands = run.terms(cell).bands;
+        let (band, ratio) = if self == Self::Throughput {
+            let band = Band::around_golden(MetricKind::Speed, bands);
+            let Some(ratio) = Ratio::of_speed(&blessed, golden.probes.as_deref(), cell, band)
+            else {
+                return Some(Finding::inconclusive(without_probes(cell, run)));
+            };
+            (band, ratio)
+        } else {
+            let band = Band::around_golden(MetricKind::Size, bands);
+            (band, Ratio::of_memory(reference, candidate, band))
         };
         let mut message = format!(
             "{name} is {} against the golden {}; the ratio is {}, and must be {band}{}",
@@ -219,15 +219,24 @@ impl Figure {
             ratio.figure,
             ratio.remark
         );
-        let is_gain = (ratio.figure.value > 1.0) == (metric.better == Better::Higher);
+        let is_gain = (ratio.figure.value > 1.0) == (self == Self::Throughput);
         if ratio.verdict == Verdict::Fail && is_gain {
             message +=
                 &format!(": if that is a real gain, bless again with `{}`", run.bless_command);
         }
-        let mut finding = Finding::new(ratio.verdict, message);
-        finding.cautions.extend(ratio.caution.map(|caution| caution.to_string()));
+        let wants_rounds = ratio.verdict == Verdict::Inconclusive;
+        let finding = Finding { wants_rounds, ..Finding::new(ratio.verdict, message) };
         Some(finding.values(ratio.reference, ratio.candidate))
     }
+}
+
+fn without_probes(cell: &MeasuredCell, run: &Run) -> String {
+    format!(
+        "throughput is {}, but without probes of the machine, a change in that would count as \
+         the model's: bless again with `{}` and a worker that takes turns, or use --base",
+        short(cell.throughput),
+        run.bless_command
+    )
 }
 
 /// The report gives the greatest of the processes' peaks, so that is what a golden holds.

@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::check::speed::{Band, Figure};
 use crate::report::speedup::{log_throughput, process_throughput};
-use crate::report::{MeasuredCell, Verdict, Warning};
+use crate::report::{MeasuredCell, Verdict};
 use crate::stats::{self, Estimate};
 use crate::value::{Metric, Probes};
 
@@ -21,7 +21,7 @@ const MARGIN: f64 = 0.04;
 /// A model may feel a change in the machine this many times as much as the probes do.
 const SENSITIVITY: f64 = 3.0;
 
-/// With fewer processes that met a like machine, all processes are used, with much more doubt.
+/// With fewer processes that met a like machine, all processes are used, with a much wider margin.
 const FEWEST_ALIKE: usize = 3;
 
 pub struct Ratio {
@@ -32,14 +32,12 @@ pub struct Ratio {
     pub verdict: Verdict,
     /// What a reader needs to know of the verdict, as the end of a sentence.
     pub remark: String,
-    /// Why the verdict may say more of the machine than of the model.
-    pub caution: Option<Warning>,
 }
 
 impl Ratio {
     /// Memory hardly varies, so an estimate inside the band is enough. Both are logarithms.
     pub fn of_memory(reference: Estimate, candidate: Estimate, band: Band) -> Self {
-        let figure = Figure::from_logarithm(candidate - reference);
+        let figure = Figure::from_logarithm(candidate - reference, 1);
         let verdict = if band.contains(figure.value) { Verdict::Pass } else { band.judge(figure) };
         let remark = if verdict == Verdict::Inconclusive { ": too noisy to tell" } else { "" };
         Self {
@@ -48,49 +46,46 @@ impl Ratio {
             figure,
             verdict,
             remark: remark.into(),
-            caution: None,
         }
     }
 
     /// `blessed` has each blessed process's throughput, and `blessed_probes` its probes.
+    /// Work that is bound by the CPU has no ratio unless both sides have probes.
     pub fn of_speed(
         blessed: &[f64],
         blessed_probes: Option<&[Probes]>,
         cell: &MeasuredCell,
         band: Band,
-    ) -> Self {
+    ) -> Option<Self> {
         let reference = log_harmonic_mean(blessed);
         let candidate = log_throughput(cell).unwrap_or(Estimate::exact(f64::NAN));
         let then = blessed_probes.filter(|probes| probes.len() == blessed.len());
-        let then_and_now = then.zip(probes(cell));
         let mut ratio = Self {
             reference: reference.value.exp(),
             candidate: cell.throughput,
-            figure: Figure::from_logarithm(candidate - reference),
+            figure: Figure::from_logarithm(candidate - reference, cell.looks),
             verdict: Verdict::Inconclusive,
             remark: String::new(),
-            caution: then_and_now.is_none().then_some(Warning::JudgedWithoutProbes),
         };
-        let doubt = match then_and_now {
-            Some((then, now)) if depends_on_cpu(cell) => {
-                ratio.allow_for_machine(blessed, then, &now, cell, band)
-            }
-            _ => Doubt::default(),
+        let allowance = if depends_on_cpu(cell) {
+            ratio.allow_for_machine(blessed, then?, &probes(cell)?, cell, band)
+        } else {
+            Allowance::default()
         };
-        ratio.verdict = band.judge(ratio.figure.widened(doubt.share));
+        ratio.verdict = band.judge(ratio.figure.widened(allowance.share));
         if ratio.verdict == Verdict::Inconclusive {
-            let advice = if doubt.machine_change > 0.0 {
+            let advice = if allowance.machine_change > 0.0 {
                 format!(
                     "the machine's own speed has changed by {:.0} % since blessing, \
                      which could alter the verdict",
-                    100.0 * doubt.machine_change
+                    100.0 * allowance.machine_change
                 )
             } else {
-                band.describe_doubt(ratio.figure.widened(doubt.share), cell.processes.len())
+                band.describe_noise(ratio.figure.widened(allowance.share), cell.processes.len())
             };
             ratio.remark += &format!(": {advice}; --base measures both revisions in one run");
         }
-        ratio
+        Some(ratio)
     }
 
     /// Narrows the figure to the processes that met a like machine, if there are enough.
@@ -101,37 +96,37 @@ impl Ratio {
         now: &[Probes],
         cell: &MeasuredCell,
         band: Band,
-    ) -> Doubt {
+    ) -> Allowance {
         // A spec with a narrow band is for a quiet machine, which needs less of a margin.
         let margin = MARGIN.min(0.4 * (1.0 - band.min));
-        let mut ratios = Vec::new();
+        let mut times = Vec::new();
         for (process, &probes) in cell.processes.iter().zip(now) {
             let alike = then.iter().positions(|&other| distance(probes, other) <= ALIKE);
-            let references = alike.map(|index| blessed[index].ln()).collect_vec();
+            let references = alike.map(|index| blessed[index].recip()).collect_vec();
             if !references.is_empty() {
-                ratios.push(process_throughput(cell, process).ln() - stats::mean(&references));
+                times.push([stats::mean(&references), process_throughput(cell, process).recip()]);
             }
         }
-        if ratios.len() < FEWEST_ALIKE.min(now.len()) {
+        if times.len() < FEWEST_ALIKE.min(now.len()) {
             let nearest = now.iter().map(|&probes| {
                 then.iter().map(|&other| distance(probes, other)).fold(f64::INFINITY, f64::min)
             });
             let machine_change = distance(mean(now), mean(then)).max(stats::median(nearest));
-            return Doubt { share: margin + SENSITIVITY * machine_change, machine_change };
+            return Allowance { share: margin + SENSITIVITY * machine_change, machine_change };
         }
         self.remark = format!(
             " (from the {} of {} processes that met a machine like the golden's)",
-            ratios.len(),
+            times.len(),
             now.len()
         );
-        self.figure = Figure::from_logarithm(Estimate::trimmed_mean(ratios));
-        Doubt { share: margin, machine_change: 0.0 }
+        self.figure = Figure::from_logarithm(Estimate::log_ratio_of_means(&times), cell.looks);
+        Allowance { share: margin, machine_change: 0.0 }
     }
 }
 
-/// The doubt that no interval between a run's own processes can show.
+/// The error that no interval between a run's own processes can show.
 #[derive(Default)]
-struct Doubt {
+struct Allowance {
     share: f64,
     /// How far the probes have moved, if too far for processes to be matched.
     machine_change: f64,
@@ -143,7 +138,7 @@ pub fn probes(cell: &MeasuredCell) -> Option<Vec<Probes>> {
 }
 
 /// This is what a report's throughput is, of its processes'. A lone one is taken at its word.
-fn log_harmonic_mean(throughputs: &[f64]) -> Estimate {
+pub fn log_harmonic_mean(throughputs: &[f64]) -> Estimate {
     if let [only] = throughputs {
         return Estimate::exact(only.ln());
     }
@@ -152,7 +147,7 @@ fn log_harmonic_mean(throughputs: &[f64]) -> Estimate {
 }
 
 /// The CPU's probes say nothing of a cell that mostly waits for a device.
-fn depends_on_cpu(cell: &MeasuredCell) -> bool {
+pub fn depends_on_cpu(cell: &MeasuredCell) -> bool {
     let shares = cell.processes.iter().map(|process| {
         let running = process.cpu_ms / process.samples_ms.iter().sum::<f64>();
         running + process.probes.map_or(0.0, |probes| probes.queued_share)

@@ -1,5 +1,6 @@
 //! Expands a spec's matrix into cells. Start at [`cells`].
 
+mod pairs;
 mod paths;
 mod shard;
 
@@ -14,6 +15,7 @@ use crate::spec::{
     placeholder,
 };
 use crate::value::{Axes, Label};
+pub use pairs::{Pairing, Pairs, Reason, WorkIndex};
 pub use paths::PathNames;
 pub use shard::{Shard, linked_groups};
 
@@ -50,7 +52,7 @@ pub fn cells(
     let mut ids = HashSet::new();
     let mut idle_excludes = (0..spec.matrix.exclude.len()).collect_vec();
     let mut size = Size::default();
-    for pair in pairs(spec, document) {
+    for pair in models_with_inputs(spec, document) {
         let used = pair.used_axes(&axes);
         let count =
             used.iter().fold(1_usize, |count, (_, values)| count.saturating_mul(values.len()));
@@ -122,14 +124,17 @@ fn axes<'a>(spec: &'a Spec, document: &Document, cores: usize) -> IndexMap<&'a s
 }
 
 /// One model with one of its inputs.
-struct Pair<'a> {
+struct ModelWithInput<'a> {
     model: &'a str,
     input: &'a str,
     /// Their merged keys, with the placeholders still in them.
     keys: Keys,
 }
 
-fn pairs<'a>(spec: &'a Spec, document: &'a Document) -> impl Iterator<Item = Pair<'a>> {
+fn models_with_inputs<'a>(
+    spec: &'a Spec,
+    document: &'a Document,
+) -> impl Iterator<Item = ModelWithInput<'a>> {
     let all = spec.models.iter().cartesian_product(&spec.inputs);
     all.filter_map(|((model, model_table), (input, input_table))| {
         let chosen = model_table.get("inputs").and_then(Value::as_array);
@@ -142,11 +147,11 @@ fn pairs<'a>(spec: &'a Spec, document: &'a Document) -> impl Iterator<Item = Pai
         }
         keys.overlay(&Key::of(&["inputs", input]), input_table);
         keys.overlay(&Key::of(&["models", model]), model_table);
-        Some(Pair { model, input, keys })
+        Some(ModelWithInput { model, input, keys })
     })
 }
 
-impl Pair<'_> {
+impl ModelWithInput<'_> {
     /// The axes along which the pair has cells. A model that sets `threads` has one along that.
     fn used_axes<'a>(
         &self,

@@ -67,7 +67,7 @@ pub fn comparison(old: &Report, new: &Report, task: &dyn AnyTask) -> Result<Stri
     let timed = both.iter().copied().filter(|_| !old.verify && !new.verify);
     let mut speeds = timed.filter_map(SpeedChange::of).collect_vec();
     speeds.sort_by(|one, other| one.rank().total_cmp(&other.rank()));
-    let quality = difference::quality(old, new, &task.info().metrics());
+    let quality = difference::quality(old, new, &task.info().metrics().others);
     let tables = [
         changes("Verdicts", &difference::verdicts(old, new)),
         changes("Quality", &quality),

@@ -1,10 +1,12 @@
 //! The table that a report opens with, and the tables of quality behind it. Start at [`table`].
 
+use std::collections::HashMap;
+
 use bytesize::ByteSize;
 use itertools::Itertools;
 
 use crate::quality::{Change, Quality};
-use crate::report::{Decision, MeasuredCell, Report};
+use crate::report::{Cell, Decision, MeasuredCell, Report};
 use crate::stats::Interval;
 use crate::table::cells::{by_label, with_distinct_outputs};
 use crate::table::{Builder, Role, Table};
@@ -33,6 +35,7 @@ pub fn table(report: &Report, metrics: &[Metric]) -> Option<Table> {
     table
         .figure("File", |row| row.model_bytes.map(|bytes| ByteSize(bytes).to_string()))
         .figure("Memory MiB", |row| row.peak_rss_bytes.map(|bytes| text::mebibytes(bytes as f64)))
+        .text("Doubts", |row| (!row.doubts.is_empty()).then(|| row.doubts.iter().join(", ")))
         .note_if(has_thread_counts && !report.verify, "Each model is on its fastest thread count.")
         .note_if(!free_axes.is_empty(), &format!("The figures are at {free_axes}."))
         .note_if(
@@ -55,13 +58,17 @@ fn speedup(row: &Decision, baseline: &str) -> Option<String> {
 pub fn quality_tables(report: &Report, metrics: &[Metric]) -> Vec<Table> {
     let mut values = Vec::new();
     let mut changes = Vec::new();
+    let labels = report.cells.iter().map(Cell::label);
+    let models: HashMap<&String, &str> =
+        labels.map(|label| (&label.id, label.model.as_str())).collect();
     for cell in with_distinct_outputs(&report.measured()) {
         for metric in metrics {
             values.extend(cell.quality.get(metric.name).map(|quality| (cell, metric, quality)));
-            let of_metric = cell.quality_changes.iter().filter_map(|(against, changes)| {
+            let of_metric = cell.quality_changes.iter().filter_map(|(id, changes)| {
+                let against = models.get(id).copied().unwrap_or(id);
                 Some(ChangeRow { cell, metric, against, change: changes.get(metric.name)? })
             });
-            changes.extend(of_metric.unique_by(|row| row.model_against()));
+            changes.extend(of_metric.unique_by(|row| row.against));
         }
     }
     let values = by_label("Quality", Role::Detail, &values, |(cell, ..)| &cell.label)
@@ -72,7 +79,7 @@ pub fn quality_tables(report: &Report, metrics: &[Metric]) -> Vec<Table> {
         .note("Intervals are over items.")
         .finish();
     let changes = by_label("Changes in quality", Role::Detail, &changes, |row| &row.cell.label)
-        .text("Against", |row| Some(row.model_against().into()))
+        .text("Against", |row| Some(row.against.into()))
         .text("Metric", |row| Some(title(row.metric)))
         .figure("Change", |row| Some(change_text(row.change)))
         .count("Turned wrong", |row| Some(row.change.flips?.to_wrong))
@@ -87,16 +94,9 @@ pub fn quality_tables(report: &Report, metrics: &[Metric]) -> Vec<Table> {
 struct ChangeRow<'a> {
     cell: &'a MeasuredCell,
     metric: &'a Metric,
-    /// The other cell's id.
+    /// The other cell's model.
     against: &'a str,
     change: &'a Change,
-}
-
-impl<'a> ChangeRow<'a> {
-    fn model_against(&self) -> &'a str {
-        let input = format!("/{}/", self.cell.label.input);
-        self.against.split_once(&input).map_or(self.against, |(model, _)| model)
-    }
 }
 
 fn title(metric: &Metric) -> String {

@@ -3,9 +3,10 @@
 use itertools::Itertools;
 
 use crate::report::speedup::{self, Row};
-use crate::report::{ModelVerdict, Report, Status, Verdict, decision};
+use crate::report::{Report, Status, Subject, Verdict, decision};
 use crate::stats::{Estimate, Interval};
 use crate::text::{self, count, number};
+use crate::value::Aspect;
 
 /// What did not pass, if anything, and then what was measured.
 pub fn headline(report: &Report) -> String {
@@ -20,13 +21,13 @@ pub fn trouble(report: &Report) -> Option<String> {
     let word = match report.verdict {
         Verdict::Fail => "Failed",
         Verdict::Inconclusive => "Inconclusive",
-        Verdict::Pass | Verdict::Skipped => return None,
+        Verdict::Pass | Verdict::Unchecked | Verdict::Skipped => return None,
     };
     let failed = report.cells.iter().filter(|cell| cell.status() == Status::Failed);
     let checks = report.checks.iter().filter(|check| check.finding.verdict == report.verdict);
-    let of_checks = checks.map(|check| match check.cell.as_str() {
-        "" => format!("the {} check", check.kind.name()),
-        cell => format!("the {} check of {cell}", check.kind.name()),
+    let of_checks = checks.map(|check| match &check.subject {
+        Subject::Run => format!("the {} check", check.kind.name()),
+        subject => format!("the {} check of {}", check.kind.name(), subject.name()),
     });
     let mut causes = failed.map(|cell| format!("the cell {}", cell.label().id)).chain(of_checks);
     let Some(first) = causes.next() else {
@@ -67,21 +68,26 @@ fn finding(report: &Report) -> String {
         _ => format!("{}, its best thread count", name(best)),
     };
     // A model that failed, or may have, is never held up as the one to choose.
-    for verdict in [ModelVerdict::Pass, ModelVerdict::Unchecked] {
+    for verdict in [Verdict::Pass, Verdict::Unchecked] {
         let rivals =
             report.decision.iter().filter(|row| row.verdict == verdict && row.model != *model);
-        let rival = speedup::fastest(rivals.filter_map(|row| rows.get(row.model.as_str())));
+        let rivals = rivals.filter_map(|row| rows.get(row.model.as_str()));
+        let (sure, doubted): (Vec<&Row>, Vec<&Row>) =
+            rivals.partition(|row| describe_doubts(report, row, best).is_none());
+        let rival = speedup::fastest(sure.into_iter()).or(doubted.first().copied());
         if let Some(rival) = rival
-            && let Some(sentence) = compare(rival, best, &best_name)
+            && let Some(sentence) = compare(report, rival, best, &best_name)
         {
-            return format!("{sentence}. {}", standing(verdict, rival, best));
+            let is_fastest = doubted.is_empty() && is_clearly_faster(rival, best);
+            return format!("{sentence}. {}", standing(verdict, rival, is_fastest));
         }
     }
     let fewest =
         own.iter().min_by_key(|row| threads(row)).filter(|row| threads(row) != threads(best));
-    let scaling =
-        fewest.and_then(|row| compare(best, row, &format!("on {}", count(threads(row), "thread"))));
-    let sentence = scaling.unwrap_or_else(|| alone(best));
+    let scaling = fewest.and_then(|row| {
+        compare(report, best, row, &format!("on {}", count(threads(row), "thread")))
+    });
+    let sentence = scaling.unwrap_or_else(|| alone(report, best));
     match (report.decision.len(), rows.len()) {
         (1, _) => format!("{sentence}."),
         (_, 1) => format!("{sentence}; no other model has a result to compare."),
@@ -90,23 +96,38 @@ fn finding(report: &Report) -> String {
 }
 
 /// What the checks say of the best of the baseline's rivals.
-fn standing(verdict: ModelVerdict, rival: &Row, baseline: &Row) -> String {
+fn standing(verdict: Verdict, rival: &Row, is_fastest: bool) -> String {
     let model = &rival[0].label.model;
-    let ratio = speedup::of(rival, baseline).map(Estimate::exp);
-    let is_faster = ratio.is_some_and(|(ratio, ends)| ratio > 1.0 && !text::includes_one(ends));
     match verdict {
-        ModelVerdict::Pass if is_faster => "It is the fastest model that passed.".into(),
-        ModelVerdict::Pass => format!("{model} passed."),
+        Verdict::Pass if is_fastest => "It is the fastest model that passed.".into(),
+        Verdict::Pass => format!("{model} passed."),
         _ => format!("{model} was not checked."),
     }
+}
+
+fn is_clearly_faster(row: &Row, base: &Row) -> bool {
+    let ratio = speedup::of(row, base).map(Estimate::exp);
+    ratio.is_some_and(|(ratio, ends)| ratio > 1.0 && !text::includes_one(ends))
+}
+
+/// The names of the open doubts about the speed of a row, or about its speed-up over another.
+fn describe_doubts(report: &Report, row: &Row, base: &Row) -> Option<String> {
+    let names = decision::doubts_on(report, &[&row[..], base].concat(), Aspect::Speed);
+    (!names.is_empty()).then(|| names.iter().join(", "))
 }
 
 fn threads(row: &Row) -> usize {
     row[0].label.threads()
 }
 
-fn compare(row: &Row, base: &Row, base_name: &str) -> Option<String> {
+fn compare(report: &Report, row: &Row, base: &Row, base_name: &str) -> Option<String> {
     let (ratio, ends) = speedup::of(row, base)?.exp();
+    if let Some(doubts) = describe_doubts(report, row, base) {
+        return Some(format!(
+            "Whether {} is as fast as {base_name} is in doubt ({doubts})",
+            name(row)
+        ));
+    }
     let unclear = ends.filter(|_| text::includes_one(ends));
     let is_slower = unclear.is_none() && text::is_slower(ratio);
     let (ratio, ends) = if is_slower { text::at_least_one(ratio, ends) } else { (ratio, ends) };
@@ -137,14 +158,17 @@ fn against_base(report: &Report) -> Option<String> {
     let cells = report.measured();
     let [newer, older] = [&worst.cell, &worst.baseline]
         .map(|id| cells.iter().copied().filter(|cell| cell.label.id == *id).collect_vec());
-    let sentence = compare(&newer, &older, &format!("at {commit:.7}"))?;
+    let sentence = compare(report, &newer, &older, &format!("at {commit:.7}"))?;
     Some(match comparisons.len() {
         1 => format!("{sentence}."),
         all => format!("{sentence}; that is the worst of {all} cells."),
     })
 }
 
-fn alone(row: &Row) -> String {
+fn alone(report: &Report, row: &Row) -> String {
+    if let Some(doubts) = describe_doubts(report, row, row) {
+        return format!("The speed of {} is in doubt ({doubts})", name(row));
+    }
     if let Some(sentence) = alone_under_load(row) {
         return sentence;
     }

@@ -7,7 +7,8 @@ use minijinja::{Value, context};
 
 use super::Template;
 use crate::git::FileVersion;
-use crate::report::{Cell, MeasuredCell, Report, decision, speedup};
+use crate::report::decision::WorstChecks;
+use crate::report::{Cell, MeasuredCell, Report, speedup};
 use crate::table::{Builder, Role, Table};
 use crate::task;
 use crate::text::{self, count};
@@ -73,7 +74,7 @@ fn trend(id: &str, versions: &[(FileVersion, Report)]) -> Option<Table> {
     Builder::new(id, Role::Detail, &entries)
         .text("Commit", |entry| Some(format!("{:.7}", entry.version.commit)))
         .text("Date", |entry| Some(entry.version.date.clone()))
-        .verdict(|entry| decision::of_checked_cell(entry.cell, entry.report))
+        .verdict(|entry| WorstChecks::of(entry.report).with_status(entry.cell))
         .number("Mean ms", |entry| Some(entry.timed()?.latency_ms.mean))
         .number(unit, |entry| Some(entry.timed()?.throughput))
         .figure("Over the one before", Entry::change)

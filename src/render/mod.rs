@@ -129,7 +129,8 @@ fn is_brief(table: &Table) -> bool {
     table.role == Role::Outputs && table.rows.len() <= 4
 }
 
-fn check_line(Check { kind, cell, finding }: &Check) -> String {
+fn check_line(Check { kind, subject, finding, .. }: &Check) -> String {
+    let cell = subject.name();
     format!("{} {} {cell}: {}", finding.verdict, kind.name(), indented(&finding.message))
 }
 

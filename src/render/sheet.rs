@@ -3,7 +3,8 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::check::limit::LATENCY_FIGURES;
+use crate::check::metric::LatencyFigure;
+use crate::report::decision::WorstChecks;
 use crate::report::{Cell, Report, speedup};
 use crate::value::axis_text;
 
@@ -20,7 +21,7 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
     }
     sheet.add("status", |cell| json!(cell.status()));
     sheet.add("processes", |cell| cell.measured().map_or(0, |cell| cell.processes.len()).into());
-    for figure in LATENCY_FIGURES {
+    for (figure, _) in LatencyFigure::NAMED {
         sheet.add(&format!("{figure}_ms"), |cell| match cell.measured() {
             Some(measured) if measured.lacks_answers_for(figure) => Value::Null,
             _ => latency(cell)[figure].clone(),
@@ -36,9 +37,8 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
     sheet.add("speedup", |cell| comparison(cell)["speedup"].clone());
     sheet.add("speedup_low", |cell| comparison(cell)["ci95"][0].clone());
     sheet.add("speedup_high", |cell| comparison(cell)["ci95"][1].clone());
-    let verdicts = report.checks.iter().map(|check| (&check.cell, check.finding.verdict));
-    let worst_verdicts = verdicts.into_grouping_map().max();
-    sheet.add("checks", |cell| json!(worst_verdicts.get(&cell.label().id)));
+    let checks = WorstChecks::of(report);
+    sheet.add("checks", |cell| json!(checks.on(cell)));
     sheet.add("platform", |cell| cell.machine().unwrap_or(&report.machine).platform().into());
     sheet.add("reason", |cell| json!(cell.reason()));
     for metric in report.measured().iter().flat_map(|cell| cell.quality.keys()).unique() {
@@ -49,6 +49,14 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
         sheet.add(&format!("{metric}_high"), |cell| quality(cell)["ci95"][1].clone());
         sheet.add(&format!("{metric}_change"), |cell| {
             comparison(cell)["quality"][metric]["change"].clone()
+        });
+    }
+    let open = report.doubts.iter().filter(|doubt| !doubt.accepted);
+    let by_cell =
+        open.flat_map(|doubt| doubt.cells.iter().map(|id| (id, doubt.name))).into_group_map();
+    if !by_cell.is_empty() {
+        sheet.add("doubts", |cell| {
+            json!(by_cell.get(&cell.label().id).map(|names| names.iter().unique().join(" ")))
         });
     }
     // Its times are those of one cold call.

@@ -16,11 +16,13 @@ use crate::value::Metric;
 #[derive(Serialize)]
 pub struct View {
     pub headline: String,
-    /// The report's verdict, or `unchecked` where it passed with no check.
-    pub verdict: String,
+    pub verdict: Verdict,
     /// The verdict and its counts, in one line.
     pub outcome: String,
     pub decision: Option<Table>,
+    /// A sentence for each doubt, and one for each remark.
+    pub doubts: Vec<String>,
+    pub remarks: Vec<String>,
     pub tables: Vec<Table>,
     /// Every check; and then those that did not pass, apart from those that did.
     pub checks: Option<Table>,
@@ -50,8 +52,10 @@ impl View {
         Self {
             headline: super::headline::headline(report),
             outcome: outcome(report),
-            verdict: verdict(report),
+            verdict: report.verdict,
             decision: decision::table(report, metrics),
+            doubts: report.doubts.iter().map(ToString::to_string).collect(),
+            remarks: report.remarks().cloned().collect(),
             tables: tables(report, metrics),
             checks: checks("Checks", report.checks.iter().collect()),
             open_checks: checks("Checks that did not pass", open),
@@ -76,10 +80,6 @@ fn tables(report: &Report, quality_metrics: &[Metric]) -> Vec<Table> {
     tables.into_iter().flat_map(Table::fitted).collect()
 }
 
-fn verdict(report: &Report) -> String {
-    if report.is_unchecked() { "unchecked".into() } else { report.verdict.to_string() }
-}
-
 fn outcome(report: &Report) -> String {
     let statuses = report.cells.iter().map(Cell::status).collect_vec();
     let verdicts = report.checks.iter().map(|check| check.finding.verdict).collect_vec();
@@ -92,14 +92,14 @@ fn outcome(report: &Report) -> String {
     ];
     let mut parts =
         vec![tally("cell", &statuses, &cell_words), tally("check", &verdicts, &check_words)];
-    if report.is_unchecked() && report.checks.is_empty() {
+    if report.verdict == Verdict::Unchecked && report.checks.is_empty() {
         parts.push("no check was made".into());
     }
     if !report.complete {
         parts.push("the run is incomplete".into());
     }
     parts.retain(|part| !part.is_empty());
-    format!("{}: {}", verdict(report), parts.join("; "))
+    format!("{}: {}", report.verdict, parts.join("; "))
 }
 
 /// Such as `3 cells ok, 1 failed`.
@@ -120,7 +120,7 @@ fn checks(title: &str, mut checks: Vec<&Check>) -> Option<Table> {
     Builder::new(title, Role::Detail, &checks)
         .verdict(|check| check.finding.verdict)
         .text("Check", |check| Some(check.kind.name().into()))
-        .text("Cell", |check| Some(check.cell.clone()))
+        .text("Cell", |check| Some(check.subject.name().into()))
         .text("Finding", |check| Some(check.finding.message.clone()))
         .finish()
 }

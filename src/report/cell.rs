@@ -7,10 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
+use super::difference::Facts;
 use crate::machine::Machine;
 use crate::quality::{Changes, Qualities};
 use crate::stats::Latency;
-use crate::value::{Label, Metric, Notice, Output, POSSIBLE_MS, Process, Runtime};
+use crate::value::{Doubt, Label, Metric, Notice, Output, POSSIBLE_MS, Process, Remark, Runtime};
 
 /// Only a measured cell has figures, so no other's can be printed by mistake.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -33,6 +34,8 @@ pub struct MeasuredCell {
     pub quality_changes: IndexMap<String, Changes>,
     /// The size of its model's files, if it has any.
     pub model_bytes: Option<u64>,
+    /// What in its input decides how much work it is.
+    pub work: Facts,
     /// The metric that the task's speed-ups compare.
     pub throughput: f64,
     /// This is the first process's.
@@ -43,10 +46,12 @@ pub struct MeasuredCell {
     pub oversubscribed: bool,
     /// Cells with the same number were measured in the same rounds.
     pub group: Option<usize>,
+    /// How often the run may stop to judge its speed.
+    pub looks: usize,
     /// Where it ran, under a launcher or in a merged report.
     pub machine: Option<Machine>,
     pub runtime: Runtime,
-    /// What its input, its processes and its evaluation had to say. Reports do not store these.
+    /// What its input, its processes and its evaluation had to say. A report stores these as its `doubts` and `warnings`.
     pub notices: Vec<Notice>,
 }
 
@@ -149,6 +154,20 @@ impl MeasuredCell {
         }
     }
 
+    pub fn doubts(&self) -> impl Iterator<Item = &Doubt> {
+        self.notices.iter().filter_map(|notice| match notice {
+            Notice::Doubt(doubt) => Some(doubt),
+            Notice::Remark(_) => None,
+        })
+    }
+
+    pub fn remarks(&self) -> impl Iterator<Item = &Remark> {
+        self.notices.iter().filter_map(|notice| match notice {
+            Notice::Doubt(_) => None,
+            Notice::Remark(remark) => Some(remark),
+        })
+    }
+
     /// The times of each process's calls, in milliseconds.
     pub fn samples(&self) -> Vec<&[f64]> {
         self.processes.iter().map(|process| &process.samples_ms[..]).collect()
@@ -176,6 +195,9 @@ struct WireCell {
     /// The size of its model's files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     model_bytes: Option<u64>,
+    /// What in its input decides how much work it is.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    work: Facts,
     /// Of the first process.
     output: Option<Output>,
     /// Whether every call that was looked at gave the same output; null if one process did.
@@ -185,6 +207,9 @@ struct WireCell {
     /// Cells with the same number were measured in the same rounds.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     group: Option<usize>,
+    /// How often the run could stop to judge its speed. The looks share the chance of a wrong verdict.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    looks: Option<usize>,
     /// Where it ran, under a launcher or in a merged report.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     machine: Option<Machine>,
@@ -206,10 +231,12 @@ impl From<Cell> for WireCell {
                 quality: cell.quality,
                 quality_changes: cell.quality_changes,
                 model_bytes: cell.model_bytes,
+                work: cell.work,
                 output: Some(cell.output),
                 deterministic: cell.deterministic,
                 oversubscribed: cell.oversubscribed,
                 group: cell.group,
+                looks: Some(cell.looks),
                 machine: cell.machine,
                 runtime: cell.runtime,
             },
@@ -223,10 +250,12 @@ impl From<Cell> for WireCell {
                 quality: IndexMap::new(),
                 quality_changes: IndexMap::new(),
                 model_bytes: None,
+                work: Facts::new(),
                 output: None,
                 deterministic: None,
                 oversubscribed: false,
                 group: None,
+                looks: None,
                 machine: cell.machine,
                 runtime: Runtime::default(),
             },
@@ -259,11 +288,13 @@ impl TryFrom<WireCell> for Cell {
             quality: wire.quality,
             quality_changes: wire.quality_changes,
             model_bytes: wire.model_bytes,
+            work: wire.work,
             throughput: f64::NAN,
             output,
             deterministic: wire.deterministic,
             oversubscribed: wire.oversubscribed,
             group: wire.group,
+            looks: wire.looks.unwrap_or(1),
             machine,
             runtime: wire.runtime,
             notices: Vec::new(),

@@ -8,13 +8,17 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// In order of how much each matters to the whole.
+use crate::value::{Aspect, DoubtName, Label};
+
+/// Of a check, a model or a run, in order of how much each matters to the whole.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     Skipped,
+    // A model or a run that had nothing asked of it. No check has this verdict.
+    Unchecked,
     Pass,
     Inconclusive,
     Fail,
@@ -30,9 +34,53 @@ impl fmt::Display for Verdict {
 #[serde(into = "WireCheck", from = "WireCheck")]
 pub struct Check {
     pub kind: CheckKind,
-    /// The id of the cell that it is about, or nothing if it is about the whole run.
-    pub cell: String,
+    pub subject: Subject,
     pub finding: Finding,
+    /// The doubts that it rests on, and that the spec does not accept.
+    pub doubts: Vec<DoubtName>,
+}
+
+/// What a check is about.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Subject {
+    Run,
+    Model(String),
+    /// The cells that differ only in their threads, by the id that they share.
+    Work(String),
+    Cell(String),
+    /// One request in another tool's result files.
+    Request(String),
+}
+
+impl Subject {
+    pub fn cell(label: &Label) -> Self {
+        Self::Cell(label.id.clone())
+    }
+
+    /// The subjects that a cell is a part of, other than the whole run.
+    pub fn around(label: &Label) -> [Self; 3] {
+        [
+            Self::cell(label),
+            Self::Work(label.id_without_threads()),
+            Self::Model(label.model.clone()),
+        ]
+    }
+
+    /// The id of the cell, if it is one.
+    pub fn cell_id(&self) -> Option<&str> {
+        match self {
+            Self::Cell(id) => Some(id),
+            Self::Run | Self::Model(_) | Self::Work(_) | Self::Request(_) => None,
+        }
+    }
+
+    /// What reports call it. The whole run has no name.
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Run => "",
+            Self::Model(name) | Self::Work(name) | Self::Cell(name) | Self::Request(name) => name,
+        }
+    }
 }
 
 /// What was checked. A check that could pair no cells has no `reference` or `baseline`.
@@ -43,6 +91,7 @@ pub enum CheckKind {
     },
     Limit {
         metric: Option<String>,
+        about: Option<Aspect>,
         baseline: Option<String>,
     },
     /// Under `--base`, a cell's speed against its older revision's.
@@ -63,6 +112,21 @@ pub enum CheckKind {
 }
 
 impl CheckKind {
+    /// One of each kind that a run makes. A kind that is missing here cannot be read back.
+    fn each(reference: Option<String>, metric: Option<String>, about: Option<Aspect>) -> [Self; 9] {
+        [
+            Self::Parity { reference: reference.clone() },
+            Self::Limit { metric, about, baseline: reference.clone() },
+            Self::BaseSpeed { base: reference },
+            Self::GoldenOutputs,
+            Self::GoldenSpeed,
+            Self::GoldenMemory,
+            Self::Tolerance,
+            Self::Bless,
+            Self::SaveOutputs,
+        ]
+    }
+
     /// Its name in a report.
     pub fn name(&self) -> &str {
         match self {
@@ -79,6 +143,17 @@ impl CheckKind {
         }
     }
 
+    /// What its verdict rests on, and so which doubts withhold it.
+    pub fn about(&self) -> Option<Aspect> {
+        match self {
+            Self::Parity { .. } | Self::GoldenOutputs => Some(Aspect::Answers),
+            Self::Limit { about, .. } => *about,
+            Self::BaseSpeed { .. } | Self::GoldenSpeed => Some(Aspect::Speed),
+            Self::GoldenMemory => Some(Aspect::Memory),
+            Self::Tolerance | Self::Bless | Self::SaveOutputs | Self::Field(_) => None,
+        }
+    }
+
     /// The id of the other cell, where the check compares two.
     pub fn reference(&self) -> Option<&str> {
         match self {
@@ -90,6 +165,13 @@ impl CheckKind {
     }
 }
 
+impl Check {
+    /// The id of its cell, and then of the one that it holds that against.
+    pub fn cell_ids(&self) -> impl Iterator<Item = &str> {
+        self.subject.cell_id().into_iter().chain(self.kind.reference())
+    }
+}
+
 /// A verdict and its evidence, before it is filed under a cell.
 #[derive(Clone, Debug)]
 pub struct Finding {
@@ -98,8 +180,8 @@ pub struct Finding {
     pub expected: Value,
     pub actual: Value,
     pub details: IndexMap<String, Value>,
-    /// Why a pass may mean little. These become warnings of the report.
-    pub cautions: Vec<String>,
+    /// Whether it is inconclusive only for noise, which more rounds may settle.
+    pub wants_rounds: bool,
 }
 
 impl Finding {
@@ -110,7 +192,7 @@ impl Finding {
             expected: Value::Null,
             actual: Value::Null,
             details: IndexMap::new(),
-            cautions: Vec::new(),
+            wants_rounds: false,
         }
     }
 
@@ -120,6 +202,10 @@ impl Finding {
 
     pub fn fail(message: impl Into<String>) -> Self {
         Self::new(Verdict::Fail, message)
+    }
+
+    pub fn inconclusive(message: impl Into<String>) -> Self {
+        Self::new(Verdict::Inconclusive, message)
     }
 
     pub fn skipped(message: impl Into<String>) -> Self {
@@ -171,21 +257,27 @@ impl Finding {
             let as_grave = findings.iter().filter(|finding| finding.verdict == worst.verdict);
             worst.message = as_grave.map(|finding| &finding.message).join("\n");
         }
-        worst.cautions = findings.into_iter().flat_map(|finding| finding.cautions).collect();
         worst
     }
 
-    /// Files it under a cell's id.
-    pub fn into_check(self, kind: CheckKind, cell: &str) -> Check {
-        Check { kind, cell: cell.into(), finding: self }
+    pub fn into_check(self, kind: CheckKind, subject: Subject) -> Check {
+        Check { kind, subject, finding: self, doubts: Vec::new() }
     }
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[schemars(inline)]
 struct WireCheck {
-    kind: String,
+    kind: WireKind,
+    /// The name of its subject. It is empty for the whole run.
     cell: String,
+    /// What `cell` names.
+    #[serde(default)]
+    subject: Option<WireSubject>,
+    /// What its verdict rests on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    about: Option<Aspect>,
+    #[schemars(extend("not" = { "const": "unchecked" }))]
     verdict: Verdict,
     expected: Value,
     actual: Value,
@@ -193,9 +285,29 @@ struct WireCheck {
     /// The other cell, where the check compares two.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     reference: Option<String>,
+    /// The doubts that it rests on, and that the spec does not accept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    doubts: Vec<DoubtName>,
     /// Further figures, by name.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     details: IndexMap<String, Value>,
+}
+
+/// One of the examples; or, from `runner check`, the name of a field.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "CheckKind")]
+#[schemars(extend("examples" = CheckKind::each(None, None, None).map(|kind| kind.name().to_owned())))]
+struct WireKind(String);
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+enum WireSubject {
+    Run,
+    Model,
+    Work,
+    Cell,
+    Request,
 }
 
 impl From<Check> for WireCheck {
@@ -204,14 +316,24 @@ impl From<Check> for WireCheck {
         if let CheckKind::Limit { metric: Some(metric), .. } = &check.kind {
             details.insert("metric".into(), metric.as_str().into());
         }
+        let subject = match check.subject {
+            Subject::Run => WireSubject::Run,
+            Subject::Model(_) => WireSubject::Model,
+            Subject::Work(_) => WireSubject::Work,
+            Subject::Cell(_) => WireSubject::Cell,
+            Subject::Request(_) => WireSubject::Request,
+        };
         Self {
-            kind: check.kind.name().into(),
-            cell: check.cell,
+            kind: WireKind(check.kind.name().into()),
+            cell: check.subject.name().into(),
+            subject: Some(subject),
+            about: check.kind.about(),
             verdict,
             expected,
             actual,
             message,
             reference: check.kind.reference().map(Into::into),
+            doubts: check.doubts,
             details,
         }
     }
@@ -219,25 +341,31 @@ impl From<Check> for WireCheck {
 
 impl From<WireCheck> for Check {
     fn from(wire: WireCheck) -> Self {
-        let WireCheck { verdict, expected, actual, message, reference, details, .. } = wire;
+        let WireCheck { kind: WireKind(name), verdict, expected, actual, message, details, .. } =
+            wire;
         let metric = details.get("metric").and_then(Value::as_str).map(Into::into);
-        let known = [
-            CheckKind::Parity { reference: reference.clone() },
-            CheckKind::BaseSpeed { base: reference.clone() },
-            CheckKind::Limit { metric, baseline: reference },
-            CheckKind::GoldenOutputs,
-            CheckKind::GoldenSpeed,
-            CheckKind::GoldenMemory,
-            CheckKind::Tolerance,
-            CheckKind::Bless,
-            CheckKind::SaveOutputs,
-        ];
-        let kind = known.into_iter().find(|kind| kind.name() == wire.kind);
-        Self {
-            kind: kind.unwrap_or(CheckKind::Field(wire.kind)),
-            cell: wire.cell,
-            finding: Finding { verdict, message, expected, actual, details, cautions: Vec::new() },
-        }
+        let mut known = CheckKind::each(wire.reference, metric, wire.about).into_iter();
+        let kind = known.find(|kind| kind.name() == name).unwrap_or(CheckKind::Field(name));
+        let subject = match wire.subject.unwrap_or_else(|| implied_subject(&kind, &wire.cell)) {
+            WireSubject::Run => Subject::Run,
+            WireSubject::Model => Subject::Model(wire.cell),
+            WireSubject::Work => Subject::Work(wire.cell),
+            WireSubject::Cell => Subject::Cell(wire.cell),
+            WireSubject::Request => Subject::Request(wire.cell),
+        };
+        let finding = Finding { expected, actual, details, ..Finding::new(verdict, message) };
+        Self { kind, subject, finding, doubts: wire.doubts }
+    }
+}
+
+/// In a stored check that has no `subject`, the kind tells what `cell` names.
+fn implied_subject(kind: &CheckKind, cell: &str) -> WireSubject {
+    match kind {
+        _ if cell.is_empty() => WireSubject::Run,
+        CheckKind::Parity { reference: None } => WireSubject::Model,
+        CheckKind::Bless => WireSubject::Work,
+        CheckKind::Field(_) => WireSubject::Request,
+        _ => WireSubject::Cell,
     }
 }
 
@@ -264,5 +392,18 @@ mod tests {
         joined.assert_is(false, "b\nc");
         assert_eq!([joined.expected, joined.actual], [1, 2]);
         Finding::joined(Vec::new()).assert_is(false, "there was nothing to compare");
+    }
+
+    #[test]
+    fn every_kind_and_subject_is_read_back_as_it_was_written() {
+        let kinds = CheckKind::each(Some("r".into()), Some("fps".into()), Some(Aspect::Speed));
+        let named = [Subject::Model, Subject::Work, Subject::Cell, Subject::Request];
+        let subjects = named.map(|subject| subject("s".into())).into_iter().chain([Subject::Run]);
+        for (kind, subject) in kinds.into_iter().cartesian_product(subjects) {
+            let written = Finding::pass("").into_check(kind, subject);
+            let read: Check = serde_json::from_value(serde_json::json!(written)).unwrap();
+
+            assert_eq!((read.kind, read.subject), (written.kind, written.subject));
+        }
     }
 }

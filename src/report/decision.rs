@@ -1,7 +1,6 @@
 //! One row for each model, with all that it takes to choose among them. Start at [`decide`].
 
-use std::collections::HashMap;
-use std::fmt;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -9,19 +8,22 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::speedup::{self, Row};
-use super::{Cell, Check, Report, Status, Verdict};
+use super::{Cell, MeasuredCell, OpenDoubts, Report, Status, Subject, Verdict};
 use crate::quality::{Changes, Qualities};
 use crate::stats::{Estimate, Interval};
-use crate::value::{Axes, Metric};
+use crate::value::{Aspect, Axes, DoubtName, Metric};
 
 /// The figures are those of the model's fastest thread count, at the other axes' first values.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Decision {
     pub model: String,
     /// Over all of the model's cells and their checks.
-    pub verdict: ModelVerdict,
+    pub verdict: Verdict,
+    /// The doubts about its figures that the spec does not accept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<DoubtName>,
     pub axes: Option<Axes>,
-    /// Over the baseline on its own fastest thread count.
+    /// Over the baseline on its own fastest thread count. It is null where it is in doubt.
     pub speedup: Option<f64>,
     pub ci95: Option<Interval>,
     /// On the first input that has a truth.
@@ -31,26 +33,6 @@ pub struct Decision {
     /// The size of the model's files.
     pub model_bytes: Option<u64>,
     pub peak_rss_bytes: Option<u64>,
-}
-
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
-)]
-#[serde(rename_all = "lowercase")]
-pub enum ModelVerdict {
-    /// None of its cells ran.
-    Skipped,
-    /// It ran, and no check was made of it.
-    Unchecked,
-    Pass,
-    Inconclusive,
-    Fail,
-}
-
-impl fmt::Display for ModelVerdict {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 /// Each model's fastest row. Only cells that do the same work can be ranked, so the free axes
@@ -63,10 +45,18 @@ pub fn best_rows(report: &Report) -> IndexMap<&str, Row<'_>> {
     for row in rows.iter().filter(|row| same_work(row, first)) {
         by_model.entry(&row[0].label.model).or_default().push(row);
     }
+    let open = report.doubts.iter().filter(|doubt| !doubt.accepted);
+    let crowded: HashSet<&String> = open
+        .filter(|doubt| doubt.name == DoubtName::Oversubscribed)
+        .flat_map(|doubt| &doubt.cells)
+        .collect();
     let mut best = IndexMap::new();
     for (model, rows) in by_model {
         let comparable = rows.iter().copied().filter(|row| same_work(row, rows[0]));
-        best.extend(speedup::fastest(comparable).map(|row| (model, row.clone())));
+        // A thread count that the machine cannot hold is no choice, while there is another.
+        let fitting = comparable.clone().filter(|row| !crowded.contains(&row[0].label.id));
+        let fastest = speedup::fastest(fitting).or_else(|| speedup::fastest(comparable));
+        best.extend(fastest.map(|row| (model, row.clone())));
     }
     best
 }
@@ -75,29 +65,47 @@ fn same_work(row: &Row, other: &Row) -> bool {
     row.iter().cartesian_product(other).any(|(cell, other)| cell.label.same_work(&other.label))
 }
 
+/// The open doubts under a figure that these cells give together, such as one row's over another's.
+pub fn doubts_on(report: &Report, cells: &[&MeasuredCell], aspect: Aspect) -> Vec<DoubtName> {
+    let ids = cells.iter().map(|cell| cell.label.id.as_str()).collect_vec();
+    // Two rows may be on unlike threads, while a pair's doubt names the cell on the same.
+    let models: HashSet<&String> = cells.iter().map(|cell| &cell.label.model).collect();
+    let labels = report.cells.iter().map(Cell::label).filter(|label| models.contains(&label.model));
+    let partners = labels.map(|label| label.id.as_str()).collect_vec();
+    let open = OpenDoubts::among(&report.doubts);
+    open.between(&ids, &partners, aspect).iter().map(|doubt| doubt.name).collect()
+}
+
 /// The rows of a report whose checks are all made, in the spec's order.
 pub fn decide(report: &Report) -> Vec<Decision> {
     let rows = best_rows(report);
     let base = rows.get(report.baseline.as_str());
     let measured = report.measured();
+    let of_baseline = measured.iter().filter(|cell| cell.label.model == report.baseline);
+    let of_baseline: HashSet<&String> = of_baseline.map(|cell| &cell.label.id).collect();
     let mut decisions = Vec::new();
     for (model, verdict) in verdicts(report) {
         let row = rows.get(model).map_or(&[][..], Vec::as_slice);
-        let ratio = match base.filter(|_| !report.verify) {
-            Some(_) if model == report.baseline => Some((1.0, None)),
-            Some(base) => speedup::of(row, base).map(Estimate::exp),
-            None => None,
-        };
-        let others = measured.iter().filter(|cell| cell.label.model == model);
-        let scored = row.iter().chain(others).find(|cell| !cell.quality.is_empty());
-        let change = scored.and_then(|cell| {
-            let mut changes = cell.quality_changes.iter();
-            changes.find(|(id, _)| id.starts_with(&format!("{}/", report.baseline)))
-        });
+        let own = measured.iter().copied().filter(|cell| cell.label.model == model).collect_vec();
+        let mut doubts = doubts_on(report, row, Aspect::Speed);
+        let mut ratio = None;
+        if let Some(base) = base.filter(|_| !report.verify && !row.is_empty()) {
+            doubts = doubts_on(report, &[row, base].concat(), Aspect::Speed);
+            if model == report.baseline {
+                ratio = Some((1.0, None));
+            } else if doubts.is_empty() {
+                ratio = speedup::of(row, base).map(Estimate::exp);
+            }
+        }
+        doubts.extend(doubts_on(report, &own, Aspect::Answers));
+        let scored = row.iter().chain(&own).find(|cell| !cell.quality.is_empty());
+        let change = scored
+            .and_then(|cell| cell.quality_changes.iter().find(|(id, _)| of_baseline.contains(id)));
         let memory = row.iter().filter_map(|cell| cell.metric(Metric::PEAK_MEMORY));
         decisions.push(Decision {
             model: model.into(),
             verdict,
+            doubts: doubts.into_iter().unique().collect(),
             axes: row.first().map(|cell| cell.label.axes.clone()),
             speedup: ratio.map(|(speedup, _)| speedup),
             ci95: ratio.and_then(|(_, interval)| interval),
@@ -110,51 +118,48 @@ pub fn decide(report: &Report) -> Vec<Decision> {
     decisions
 }
 
-fn verdicts(report: &Report) -> IndexMap<&str, ModelVerdict> {
+fn verdicts(report: &Report) -> IndexMap<&str, Verdict> {
+    let checks = WorstChecks::of(report);
+    // A model has not passed while a check of the whole run has not, or the run is unfinished.
+    let of_run = checks.0.get(&Subject::Run).is_some_and(|verdict| *verdict > Verdict::Pass);
+    let is_held_back = of_run || report.is_interrupted();
     let mut verdicts = IndexMap::new();
-    let mut models = HashMap::new();
-    for cell in report.cells.iter().filter(|cell| cell.label().base_of.is_none()) {
-        let label = cell.label();
-        models.insert(&label.id, label.model.as_str());
-        let verdict = verdicts.entry(label.model.as_str()).or_insert(ModelVerdict::Skipped);
-        *verdict = of_cell(cell).max(*verdict);
-    }
-    // A model has not passed while a check of the whole run has failed, or the run is unfinished.
-    let mut is_in_doubt = report.is_interrupted();
-    for check in &report.checks {
-        let Some(of_check) = of_check(check) else { continue };
-        match models.get(&check.cell) {
-            Some(model) => verdicts[model] = of_check.max(verdicts[model]),
-            None => is_in_doubt |= !check.finding.passed(),
-        }
-    }
-    for verdict in verdicts.values_mut() {
-        if is_in_doubt && *verdict == ModelVerdict::Pass {
-            *verdict = ModelVerdict::Inconclusive;
-        }
+    for cell in report.cells.iter().filter(|cell| !cell.label().is_older()) {
+        let own = match checks.with_status(cell) {
+            Verdict::Pass if is_held_back => Verdict::Inconclusive,
+            own => own,
+        };
+        let verdict = verdicts.entry(cell.label().model.as_str()).or_insert(own);
+        *verdict = own.max(*verdict);
     }
     verdicts
 }
 
-/// The worst of one cell's status and its own checks.
-pub fn of_checked_cell(cell: &Cell, report: &Report) -> ModelVerdict {
-    let checks = report.checks.iter().filter(|check| check.cell == cell.label().id);
-    checks.filter_map(of_check).fold(of_cell(cell), ModelVerdict::max)
-}
+/// The worst verdict of the checks on each subject.
+pub struct WorstChecks<'a>(HashMap<&'a Subject, Verdict>);
 
-fn of_check(check: &Check) -> Option<ModelVerdict> {
-    match check.finding.verdict {
-        Verdict::Skipped => None,
-        Verdict::Pass => Some(ModelVerdict::Pass),
-        Verdict::Inconclusive => Some(ModelVerdict::Inconclusive),
-        Verdict::Fail => Some(ModelVerdict::Fail),
+impl<'a> WorstChecks<'a> {
+    pub fn of(report: &'a Report) -> Self {
+        let verdicts = report.checks.iter().map(|check| (&check.subject, check.finding.verdict));
+        Self(verdicts.into_grouping_map().max())
     }
-}
 
-fn of_cell(cell: &Cell) -> ModelVerdict {
-    match cell.status() {
-        Status::Ok => ModelVerdict::Unchecked,
-        Status::Failed => ModelVerdict::Fail,
-        Status::Skipped => ModelVerdict::Skipped,
+    /// The worst of the checks on a cell, its work and its model.
+    pub fn on(&self, cell: &Cell) -> Option<Verdict> {
+        Subject::around(cell.label())
+            .iter()
+            .filter_map(|subject| self.0.get(subject))
+            .copied()
+            .max()
+    }
+
+    /// The worse of that and the cell's own status.
+    pub fn with_status(&self, cell: &Cell) -> Verdict {
+        let of_status = match cell.status() {
+            Status::Ok => Verdict::Unchecked,
+            Status::Failed => Verdict::Fail,
+            Status::Skipped => Verdict::Skipped,
+        };
+        self.on(cell).map_or(of_status, |of_checks| of_checks.max(of_status))
     }
 }

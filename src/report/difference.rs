@@ -59,7 +59,7 @@ fn check_name(check: &Check) -> String {
     if let CheckKind::Limit { metric: Some(metric), .. } = &check.kind {
         name += &format!(" on {metric}");
     }
-    name += &format!(" of {}", check.cell);
+    name += &format!(" of {}", check.subject.name());
     if let Some(reference) = check.kind.reference() {
         name += &format!(" against {reference}");
     }

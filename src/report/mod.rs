@@ -4,14 +4,17 @@ mod cell;
 mod check;
 pub mod decision;
 pub mod difference;
+mod doubts;
+#[cfg(test)]
+pub mod examples;
 pub mod load;
 pub mod speedup;
+pub mod symptoms;
 pub mod warnings;
 
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
-use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -20,11 +23,11 @@ use crate::machine::Machine;
 use crate::quality::Changes;
 use crate::spec::{Bands, Limit, ReportKeys};
 use crate::stats::{Interval, Latency};
-use crate::value::Axes;
+use crate::value::{Axes, DoubtName};
 pub use cell::{Cell, MeasuredCell, Status};
-pub use check::{Check, CheckKind, Finding, Verdict};
-pub use decision::{Decision, ModelVerdict};
-pub use warnings::Warning;
+pub use check::{Check, CheckKind, Finding, Subject, Verdict};
+pub use decision::Decision;
+pub use doubts::{OpenDoubts, RaisedDoubt};
 
 pub const FORMAT: u32 = 1;
 
@@ -63,6 +66,10 @@ pub struct Report {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub revision: Option<Revision>,
     pub assets: Vec<Asset>,
+    /// Why a figure or an answer may not mean what it seems to.
+    #[serde(default)]
+    pub doubts: Vec<RaisedDoubt>,
+    /// A sentence for each doubt, and then for each remark.
     pub warnings: Vec<String>,
     pub cells: Vec<Cell>,
     /// Each cell against its older revision under `--base`, and against the baseline's.
@@ -109,6 +116,9 @@ pub struct Rules {
     pub limits: Vec<Limit>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub named_outputs: Vec<NamedOutput>,
+    /// The doubts that withhold no verdict.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accept: Vec<DoubtName>,
 }
 
 /// An output that has a tolerance of its own.
@@ -176,6 +186,7 @@ impl Report {
             machine,
             revision: None,
             assets: Vec::new(),
+            doubts: Vec::new(),
             warnings: Vec::new(),
             cells: Vec::new(),
             comparisons: Vec::new(),
@@ -194,8 +205,14 @@ impl Report {
     pub fn comparisons_with_base(&self) -> Vec<&Comparison> {
         let labels = self.cells.iter().map(Cell::label);
         let older: HashSet<&String> =
-            labels.filter(|label| label.base_of.is_some()).map(|label| &label.id).collect();
+            labels.filter(|label| label.is_older()).map(|label| &label.id).collect();
         self.comparisons.iter().filter(|comparison| older.contains(&comparison.baseline)).collect()
+    }
+
+    /// Its warnings, without the sentences of its doubts.
+    pub fn remarks(&self) -> impl Iterator<Item = &String> {
+        let of_doubts: HashSet<String> = self.doubts.iter().map(ToString::to_string).collect();
+        self.warnings.iter().filter(move |warning| !of_doubts.contains(*warning))
     }
 
     /// Whether this is a shard to which no cell fell, because compared cells stay together.
@@ -206,43 +223,5 @@ impl Report {
     /// Whether the run was stopped before its end.
     pub fn is_interrupted(&self) -> bool {
         self.part.as_ref().is_some_and(|part| part.interrupted)
-    }
-
-    /// Whether it has passed only because nothing was checked.
-    pub fn is_unchecked(&self) -> bool {
-        self.verdict == Verdict::Pass && !self.checks.iter().any(|check| check.finding.passed())
-    }
-
-    /// Fills in what follows from the cells and checks: comparisons, versions and the verdict.
-    pub fn conclude(&mut self) {
-        let measured = self.cells.iter().filter_map(Cell::measured).collect_vec();
-        self.comparisons = speedup::comparisons(&measured, &self.baseline);
-        self.scaling = speedup::scaling(&measured);
-        self.summary = speedup::summary(&measured, &self.baseline);
-        for (name, version) in measured.iter().flat_map(|cell| &cell.runtime.versions) {
-            let known =
-                self.machine.versions.entry(name.clone()).or_insert_with(|| version.clone());
-            if !known.split(" and ").contains(version.as_str()) {
-                *known += &format!(" and {version}");
-            }
-        }
-        self.warnings.extend(warnings::of_machines(&measured).as_ref().map(Warning::to_string));
-        self.warnings = self.warnings.drain(..).unique().collect();
-        let of_checks = self.checks.iter().map(|check| check.finding.verdict);
-        self.verdict = of_checks.fold(self.verdict_of_cells(), Verdict::max);
-        self.decision = decision::decide(self);
-    }
-
-    fn verdict_of_cells(&self) -> Verdict {
-        let has = |status| self.cells.iter().any(|cell| cell.status() == status);
-        if has(Status::Failed) {
-            Verdict::Fail
-        } else if self.is_interrupted() {
-            Verdict::Inconclusive
-        } else if has(Status::Ok) || self.is_empty_shard() {
-            Verdict::Pass
-        } else {
-            Verdict::Fail
-        }
     }
 }

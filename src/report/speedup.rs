@@ -1,4 +1,4 @@
-//! Which cells are compared for speed, and by how much they differ. Start at [`of`].
+//! By how much two cells' speeds differ. Start at [`of`].
 
 use std::collections::HashMap;
 
@@ -6,8 +6,9 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::{Comparison, MeasuredCell, Summary};
+use crate::plan::{Pairing, Pairs, Reason};
 use crate::stats::{self, Estimate, Latency};
-use crate::value::{Process, WorkIndex};
+use crate::value::Process;
 
 /// The cells of one model at one value of each axis: one for each input.
 pub type Row<'a> = Vec<&'a MeasuredCell>;
@@ -49,26 +50,27 @@ pub fn between_runs(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate
 }
 
 /// The same for cells of one group, from the rounds that both had.
-///
-/// A round's ratio is of mean latencies, so a call that is slow now and then counts in full.
-/// Trimming drops only a whole process that had bad luck.
 fn within_rounds(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate> {
     if cell.group.is_none() || cell.group != base.group {
         return None;
     }
-    let ratios = cell.processes.iter().filter_map(|process| {
+    let rounds = cell.processes.iter().filter_map(|process| {
         let partner = base.processes.iter().find(|other| other.round == process.round)?;
-        Some((process_throughput(cell, process) / process_throughput(base, partner)).ln())
+        Some([process_throughput(base, partner), process_throughput(cell, process)].map(f64::recip))
     });
-    let ratios = ratios.filter(|ratio| ratio.is_finite()).collect_vec();
+    let rounds = rounds.filter(|times| times.iter().all(|time| time.is_normal())).collect_vec();
     // One shared round gives no interval, where the rounds that each had alone may.
     let needed = cell.processes.len().min(base.processes.len()).clamp(1, 2);
-    (ratios.len() >= needed).then(|| Estimate::trimmed_mean(ratios))
+    (rounds.len() >= needed).then(|| Estimate::log_ratio_of_means(&rounds))
 }
 
 /// Sorts the working tree's cells into rows.
 pub fn rows<'a>(cells: &[&'a MeasuredCell]) -> Vec<Row<'a>> {
-    group(cells, |cell| format!("{:?}{:?}", cell.label.model, cell.label.axes))
+    let mut rows: IndexMap<String, Row> = IndexMap::new();
+    for cell in cells.iter().filter(|cell| !cell.label.is_older()) {
+        rows.entry(format!("{:?}{:?}", cell.label.model, cell.label.axes)).or_default().push(cell);
+    }
+    rows.into_values().collect()
 }
 
 /// The row with the greatest throughput.
@@ -79,23 +81,25 @@ pub fn fastest<'a, 'b>(rows: impl Iterator<Item = &'a Row<'b>>) -> Option<&'a Ro
     })
 }
 
-/// Each cell against its older revision, and against each of the baseline's that it pairs with.
-pub fn comparisons(cells: &[&MeasuredCell], baseline: &str) -> Vec<Comparison> {
-    let by_id: HashMap<_, _> = cells.iter().map(|&cell| (&cell.label.id, cell)).collect();
-    let labels = cells.iter().map(|cell| &cell.label).collect_vec();
-    let mut of_baseline = WorkIndex::of(baseline, &labels);
-    let mut comparisons = Vec::new();
-    for older in cells {
-        let newer = older.label.base_of.as_ref().and_then(|id| by_id.get(id));
-        comparisons.extend(newer.and_then(|newer| compare(newer, older)));
-    }
-    for cell in cells {
-        if cell.label.model != baseline && cell.label.base_of.is_none() {
-            let bases = of_baseline.partners(&cell.label).into_iter();
-            comparisons.extend(bases.filter_map(|base| compare(cell, by_id[&base.id])));
+/// The speed-up of each pair of cells that both have figures.
+pub struct Compared {
+    /// Each cell against its older revision, and against each of the baseline's that it pairs with.
+    pub rivals: Vec<Comparison>,
+    /// Each cell against the same work on its model's fewest threads.
+    pub scaling: Vec<Comparison>,
+}
+
+impl Compared {
+    pub fn among(cells: &[&MeasuredCell], baseline: &str) -> Self {
+        let by_id: HashMap<_, _> = cells.iter().map(|&cell| (&cell.label.id, cell)).collect();
+        let pairs =
+            Pairs::among(&cells.iter().map(|cell| &cell.label).collect_vec(), baseline, &[]);
+        let of_pair = |pair: Pairing| compare(by_id[&pair.cell.id], by_id[&pair.against.id]);
+        Self {
+            rivals: pairs.of_rivals().filter_map(of_pair).collect(),
+            scaling: pairs.because(Reason::Threads).filter_map(of_pair).collect(),
         }
     }
-    comparisons
 }
 
 /// Of each cell's comparisons, the least flattering: that with the baseline's fastest cell.
@@ -106,16 +110,6 @@ pub fn least<'a>(
         .into_iter()
         .into_grouping_map_by(|comparison| comparison.cell.as_str())
         .min_by(|_, one, other| one.speedup.total_cmp(&other.speedup))
-}
-
-/// Each cell against the same work on its model's fewest threads.
-pub fn scaling(cells: &[&MeasuredCell]) -> Vec<Comparison> {
-    let mut comparisons = Vec::new();
-    for mut series in group(cells, |cell| cell.label.id_without_threads()) {
-        series.sort_by_key(|cell| cell.label.threads());
-        comparisons.extend(series[1..].iter().filter_map(|cell| compare(cell, series[0])));
-    }
-    comparisons
 }
 
 /// Each row's latency, and its speed-up over the baseline.
@@ -163,12 +157,4 @@ fn compare(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Comparison> {
         unlike_machines: cell.ran_unlike(base),
         quality: cell.quality_changes.get(&base.label.id).cloned().unwrap_or_default(),
     })
-}
-
-fn group<'a>(cells: &[&'a MeasuredCell], key: impl Fn(&MeasuredCell) -> String) -> Vec<Row<'a>> {
-    let mut groups: IndexMap<String, Row> = IndexMap::new();
-    for cell in cells.iter().filter(|cell| cell.label.base_of.is_none()) {
-        groups.entry(key(cell)).or_default().push(cell);
-    }
-    groups.into_values().collect()
 }

@@ -15,14 +15,14 @@ use super::measure::{self, CellRun, Measurer};
 use super::prepare::{self, Ready, Setting};
 use super::{Options, Plan, publish};
 use crate::backend::Loader;
-use crate::check::parity;
 use crate::console;
 use crate::exec::signals;
 use crate::explain::layers::{self, Worker};
 use crate::explain::questions::{PROFILE, ProcessProfile};
 use crate::explain::time::{Profile, TimeDifference};
 use crate::explain::{Diagnosis, Explanation, Pair, Unexplained};
-use crate::report::{Cell, CheckKind, Report, Verdict, speedup};
+use crate::plan::{Pairs, Reason};
+use crate::report::{Cell, CheckKind, Report, Verdict};
 use crate::spec::{Parity, Table};
 use crate::task::Traceable;
 
@@ -42,7 +42,7 @@ fn explain_in(setting: &Setting) -> Result<(Explanation, bool)> {
     let measured = Measurer::new(setting)?.measure(prepare::cells(setting), &judge);
     signals::check()?;
     let mut report = publish::draft(setting, &measured);
-    judge.check(&measured.cells, &mut report);
+    judge.judge(&measured.cells, &mut report);
     setting.redactor.report(&mut report);
 
     let cells = measured.cells.iter().zip(&report.cells).map(|(run, result)| Subject {
@@ -130,14 +130,19 @@ fn explain_pairs(setting: &Setting, cells: &[Subject], report: &Report) -> Vec<P
     let mut verdicts: HashMap<_, Vec<_>> = HashMap::new();
     for check in report.checks.iter().rev() {
         if let CheckKind::Parity { reference: Some(reference) } = &check.kind {
-            verdicts.entry([reference, &check.cell]).or_default().push(check.finding.verdict);
+            verdicts
+                .entry([reference, check.subject.name()])
+                .or_default()
+                .push(check.finding.verdict);
         }
     }
     let mut explained = Vec::new();
-    for (index, keys) in setting.plan.spec.parity.iter().enumerate() {
-        let pairs = parity::pairs(keys, &labels).into_iter();
+    let spec = &setting.plan.spec;
+    let all = Pairs::among(&labels, &spec.baseline, &spec.parity);
+    for (index, keys) in spec.parity.iter().enumerate() {
+        let pairs = all.because(Reason::Parity(index)).map(|pair| [pair.against, pair.cell]);
         let judged = pairs.filter_map(|pair| {
-            Some((pair, verdicts.get_mut(&pair.map(|label| &label.id))?.pop()?))
+            Some((pair, verdicts.get_mut(&pair.map(|label| label.id.as_str()))?.pop()?))
         });
         let worst_first = judged.sorted_by_key(|(_, verdict)| std::cmp::Reverse(*verdict));
         for (pair, verdict) in
@@ -208,8 +213,8 @@ fn profile_once(cell: &Subject) -> Result<ProcessProfile> {
 fn compare_times(report: &Report, pairs: &[Pair], profiles: &[Profile]) -> Vec<TimeDifference> {
     let by_id: HashMap<&String, &Profile> =
         profiles.iter().map(|profile| (&profile.cell, profile)).collect();
-    let comparisons = speedup::comparisons(&report.measured(), &report.baseline);
-    let of_speed = comparisons.iter().map(|comparison| [&comparison.cell, &comparison.baseline]);
+    let of_speed =
+        report.comparisons.iter().map(|comparison| [&comparison.cell, &comparison.baseline]);
     let of_parity = pairs.iter().map(|pair| [&pair.candidate_cell, &pair.reference_cell]);
     let distinct =
         of_parity.chain(of_speed).unique_by(|[one, other]| [*one.min(other), *one.max(other)]);

@@ -17,6 +17,7 @@ use crate::exec::signals;
 use crate::report::Report;
 pub use explain::explain;
 use judge::Judge;
+pub use judge::{conclude, exit_code};
 use measure::Measurer;
 pub use options::Options;
 use prepare::Setting;
@@ -48,7 +49,7 @@ pub fn run(plan: &Plan, options: &Options, out: &Path) -> Result<Finished> {
     setting.scratch.check_room()?;
 
     let mut report = publish::draft(&setting, &measured);
-    judge.check(&measured.cells, &mut report);
+    judge.judge(&measured.cells, &mut report);
     let blessed = judge.bless(&measured.cells, &mut report);
     publish::finish(&setting, &measured.cells, &mut report);
 

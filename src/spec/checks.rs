@@ -1,4 +1,4 @@
-//! The tables that ask for checks: `[[parity]]`, `[[limit]]` and `[golden]`.
+//! The tables that ask for checks: `[[parity]]`, `[[limit]]`, `[golden]` and `[base]`.
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
@@ -47,6 +47,10 @@ pub struct GoldenKeys {
     #[schemars(length(min = 1))]
     pub check: Vec<GoldenCheck>,
 }
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct BaseKeys {}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

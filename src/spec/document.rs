@@ -122,6 +122,11 @@ impl Document {
         }
     }
 
+    /// Whether the command line set the value at `key`.
+    pub fn is_from_flag(&self, key: &Key) -> bool {
+        matches!(self.place(key), Some(Place::Flag(_)))
+    }
+
     /// `file:line:column` of the value at `key`, or the flag that set it.
     pub fn locate(&self, key: &Key) -> String {
         match self.place(key) {

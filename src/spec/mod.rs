@@ -25,9 +25,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::value::Label;
+use crate::value::{DoubtName, Label};
 
-pub use checks::{GoldenCheck, GoldenKeys, Limit, Parity};
+pub use checks::{BaseKeys, GoldenCheck, GoldenKeys, Limit, Parity};
 pub use document::{Document, Invalid};
 pub use key::{Key, Problem};
 pub use keys::{ByName, Keys, Text};
@@ -77,6 +77,11 @@ pub struct Spec {
     #[serde(default)]
     pub limit: Vec<Limit>,
     pub golden: Option<GoldenKeys>,
+    /// says that the spec is for `--base`, so that it may have tolerances which only that reads
+    pub base: Option<BaseKeys>,
+    /// the doubts that are meant, and so withhold no verdict
+    #[serde(default)]
+    pub accept: Vec<DoubtName>,
     #[serde(default)]
     pub report: ReportKeys,
 }

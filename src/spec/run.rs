@@ -23,7 +23,7 @@ pub struct RunKeys {
     /// fresh processes per cell
     #[schemars(range(max = 10_000))]
     processes: Option<NonZeroUsize>,
-    /// the most processes that a cell gets when a check is in doubt
+    /// the most processes that a cell gets while a check is too noisy to decide
     #[schemars(range(max = 10_000))]
     max_processes: Option<NonZeroUsize>,
     /// per process
@@ -160,6 +160,16 @@ impl Run {
             schedule: model.schedule.or(spec.schedule).unwrap_or_default(),
             precision: model.precision.or(spec.precision),
         }
+    }
+
+    /// How many processes a cell has each time that its speed is judged, if it stays undecided.
+    ///
+    /// They double, since each further look widens the intervals of all.
+    pub fn looks(&self) -> impl Iterator<Item = usize> + use<> {
+        let most = self.max_processes;
+        std::iter::successors(Some(self.processes), move |&processes| {
+            (processes < most).then(|| (2 * processes).max(5).min(most))
+        })
     }
 
     /// One process and one call: enough to check outputs.

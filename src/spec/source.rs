@@ -32,6 +32,14 @@ pub struct Download {
 }
 
 impl Source {
+    /// Whether a file on this machine can be it, with no address or hash to say what that holds.
+    pub fn may_be_local(&self) -> bool {
+        match self {
+            Self::Path(path) => !path.contains("://"),
+            Self::Download(download) => download.path.is_some() && download.sha256.is_none(),
+        }
+    }
+
     /// Its path or address, as the spec wrote it.
     pub fn written(&self) -> &str {
         match self {

@@ -60,16 +60,15 @@ impl ToleranceKeys {
         })
     }
 
-    /// The names of the keys for speed and memory that it sets.
-    pub fn band_keys(&self) -> Vec<&'static str> {
-        let has_throughput = self.throughput.slower.or(self.throughput.faster).is_some();
-        [has_throughput.then_some("throughput"), self.memory.map(|_| "memory")]
-            .into_iter()
-            .flatten()
-            .collect()
+    pub fn has_throughput(&self) -> bool {
+        self.throughput.slower.or(self.throughput.faster).is_some()
     }
 
-    /// The names of the other keys that it sets.
+    pub fn has_memory(&self) -> bool {
+        self.memory.is_some()
+    }
+
+    /// The names of the keys for outputs that it sets.
     pub fn task_keys(&self) -> impl Iterator<Item = &str> {
         self.for_outputs.keys().map(String::as_str)
     }

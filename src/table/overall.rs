@@ -38,7 +38,7 @@ pub fn summary(
     add_own_columns: for<'a, 'b> fn(SummaryTable<'a, 'b>) -> SummaryTable<'a, 'b>,
 ) -> Option<Table> {
     let mut cells = report.measured();
-    cells.retain(|cell| cell.label.base_of.is_none());
+    cells.retain(|cell| !cell.label.is_older());
     if report.summary.len() >= cells.len() {
         return None;
     }

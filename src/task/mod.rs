@@ -23,6 +23,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::check::metric::Metrics;
 use crate::check::parity::Pair;
 use crate::explain::layers::Item;
 use crate::report::difference::Facts;
@@ -73,9 +74,13 @@ pub struct TaskInfo {
 }
 
 impl TaskInfo {
-    /// Those that a cell may have in its `metrics`, beside its throughput and the common ones.
-    pub fn metrics(&self) -> Vec<Metric> {
-        [self.other_metrics, self.served_metrics].concat()
+    /// Every metric that a limit can name.
+    pub fn metrics(&self) -> Metrics {
+        Metrics {
+            throughput: self.throughput,
+            others: [self.other_metrics, self.served_metrics, &Metric::COMMON].concat(),
+            qualities: self.quality_metrics,
+        }
     }
 }
 
@@ -88,7 +93,7 @@ pub trait Task: Sized + 'static {
     /// The keys that the task's table, an input or a model may set.
     type Settings: DeserializeOwned + JsonSchema;
     /// Its keys in a `tolerance` table. One that only goldens or only parity reads says so in its
-    /// schema, as `x-only`, so that a spec which sets it elsewhere is warned.
+    /// schema, as `x-only`, so that a spec which sets it elsewhere is refused.
     type Tolerance: DeserializeOwned + JsonSchema;
     /// What a worker is given.
     type Payload: Serialize + DeserializeOwned + JsonSchema;

@@ -1,9 +1,6 @@
 //! Where a cell stands in the matrix, and which cells may be compared with it.
 
-use std::collections::HashMap;
-
 use indexmap::IndexMap;
-use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -41,6 +38,11 @@ impl Label {
         let model = format!("{}@base", self.model);
         let label = Self::new(&model, &self.input, self.axes.clone(), self.pinned);
         Self { base_of: Some(self.id.clone()), ..label }
+    }
+
+    /// Whether it is a cell of the revision that `--base` names.
+    pub fn is_older(&self) -> bool {
+        self.base_of.is_some()
     }
 
     pub fn threads(&self) -> usize {
@@ -85,43 +87,6 @@ impl Label {
             }),
         })
     }
-}
-
-/// Finds which of one model's cells do the same work as another cell, without trying each.
-pub struct WorkIndex<'a> {
-    by_input: HashMap<&'a str, Vec<&'a Label>>,
-    /// For each other model and input that has been asked about, the cells by their values on
-    /// the axes that they share with it.
-    by_shared_axes: HashMap<(&'a str, &'a str), HashMap<String, Vec<&'a Label>>>,
-}
-
-impl<'a> WorkIndex<'a> {
-    /// Indexes the cells of `model` among `labels`.
-    pub fn of(model: &str, labels: &[&'a Label]) -> Self {
-        let own = labels.iter().copied().filter(|label| label.model == model);
-        let by_input = own.into_group_map_by(|label| label.input.as_str());
-        Self { by_input, by_shared_axes: HashMap::new() }
-    }
-
-    /// The indexed cells for which [`Label::same_work`] holds, in their order.
-    pub fn same_work(&mut self, label: &'a Label) -> &[&'a Label] {
-        let Some(cells) = self.by_input.get(label.input.as_str()) else { return &[] };
-        let index = self.by_shared_axes.entry((&label.model, &label.input)).or_insert_with(|| {
-            cells.iter().copied().into_group_map_by(|cell| shared_values(cell, label))
-        });
-        index.get(&shared_values(label, cells[0])).map_or(&[], Vec::as_slice)
-    }
-
-    /// The indexed cells for which [`Label::pairs_with`] holds.
-    pub fn partners(&mut self, label: &'a Label) -> Vec<&'a Label> {
-        self.same_work(label).iter().copied().filter(|cell| cell.pairs_with(label)).collect()
-    }
-}
-
-/// A cell's values on the free axes that `other` has too.
-fn shared_values(label: &Label, other: &Label) -> String {
-    let shared = label.free_axes().filter(|(name, _)| other.axes.contains_key(*name));
-    shared.sorted_by_key(|(name, _)| *name).map(|(_, value)| value).join(",")
 }
 
 fn join<'a>(

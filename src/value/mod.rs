@@ -17,7 +17,7 @@ mod traffic;
 pub use blobs::{Blobs, TensorDigest};
 pub use data::{Output, Payload};
 pub use doubt::{Aspect, Doubt, DoubtName};
-pub use label::{Axes, Label, WorkIndex, axis_text};
+pub use label::{Axes, Label, axis_text};
 pub use measurement::{Coverage, MAX_SAMPLES, POSSIBLE_MS, Probes, Process, Runtime};
 pub use metric::{Better, Metric, MetricKind};
 pub use notice::{Notice, Remark};

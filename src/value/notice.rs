@@ -45,7 +45,9 @@ pub enum Remark {
     NotDeterministic,
     #[error("used about one core's CPU time, although it was given several threads")]
     UsedOneCore,
-    #[error("it was still speeding up, so it was measured again after {calls} calls of warm-up")]
+    #[error(
+        "a cell of its group was still speeding up, so it was measured again after {calls} calls of warm-up"
+    )]
     WarmedLonger { calls: usize },
     #[error("each process was slower than the last, as when a CPU throttles; set `cooldown`")]
     EachProcessSlower,
@@ -142,6 +144,10 @@ pub enum Remark {
          so the output may fork there on another machine"
     )]
     NearTie { token: usize, margin: String },
+    #[error(
+        "its worker takes no turns, so its golden speed has no probes, and will give no verdict"
+    )]
+    BlessedWithoutProbes,
     #[error("in the golden file, but not run")]
     GoldenNotRun,
     #[error("the sha256 of `{key}` has changed since blessing")]

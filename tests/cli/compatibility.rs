@@ -23,13 +23,13 @@ fn the_fixtures_are_unedited() {
 }
 
 #[test]
-fn a_spec_with_its_workers_goldens_and_template_still_passes() {
+fn a_spec_with_its_workers_goldens_and_template_still_passes_but_for_speeds_with_no_probes() {
     let project = released();
 
     project
-        .runner("spec.toml --strict --platform example --template notes.md.j2")
-        .code(0)
-        .says(&["9 checks passed"]);
+        .runner("spec.toml --platform example --template notes.md.j2")
+        .code(3)
+        .says(&["7 checks passed, 2 inconclusive", "without probes"]);
     has(&project.read("reports/released.example.notes.md"), &["raw/x/scale=2/threads=1: 2.00 ms"]);
 }
 

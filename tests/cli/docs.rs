@@ -12,7 +12,7 @@ fn pages() -> Vec<(PathBuf, String)> {
         .unwrap()
         .map(|entry| entry.unwrap().path())
         .filter(|path| path.is_file());
-    docs.chain(["README.md", "ARCHITECTURE.md", "CONTRIBUTING.md"].map(root))
+    docs.chain(["README.md", "ARCHITECTURE.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(root))
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
         .collect()
 }

@@ -102,12 +102,12 @@ fn what_cannot_be_compared_is_named_with_the_way_out() {
 }
 
 #[test]
-fn a_model_that_git_ignores_runs_on_both_sides_with_a_warning() {
+fn a_model_that_git_ignores_runs_on_both_sides_and_so_gets_no_verdict() {
     let project = repository();
     git(&project, "rm --quiet --cached weights");
     commit(project.write(".gitignore", "weights"));
 
-    has(&text(&project.run("--base HEAD", 0)["warnings"]), &["`weights` is not in git"]);
+    has(&text(&project.run("--base HEAD", 3)["doubts"]), &["same-file", "`weights` is not in git"]);
 }
 
 #[test]

@@ -61,7 +61,7 @@ fn a_cached_copy_is_in_doubt_if_the_server_cannot_be_asked_and_useless_if_the_fi
     let project = unpinned(&server);
     run(&project, "").code(0);
 
-    run(&project, "");
+    run(&project, "").code(3);
     let warnings = text(&project.report("spec")["warnings"]);
     has(&warnings, &["b/x/threads=1: ", "could not be asked", "403"]);
     assert!(!warnings.contains("a/x/"));

@@ -7,8 +7,10 @@ use crate::support::{Project, cell, golden_files, has, list, text};
 const GOLDEN: &str =
     "[run]\nprocesses = 2\nmax_processes = 3\ntimed = 2\n[golden]\npath = 'golden/g.json'";
 
+/// Its model mostly waits, as for a device, so that its speed is judged without probes.
 fn blessed(head: &str, keys: &str) -> Project {
-    let project = Project::scripted(&format!("{GOLDEN}\n{head}"), &[("m", keys)]);
+    let keys = format!("options.busy = 0\n{keys}");
+    let project = Project::scripted(&format!("{GOLDEN}\n{head}"), &[("m", &keys)]);
     project.runner("spec.toml --bless --platform p").code(0).says(&["wrote golden/g"]);
     project
 }
@@ -56,7 +58,7 @@ fn memory_passes_within_five_per_cent_inclusive() {
 }
 
 #[test]
-fn blessing_leaves_figures_within_tolerance_alone_and_another_platform_is_skipped() {
+fn blessing_leaves_figures_within_tolerance_alone_and_another_platform_gets_no_verdict() {
     let project = blessed("", "options.ms = 10");
     let first = golden_files(&project);
 
@@ -66,10 +68,10 @@ fn blessing_leaves_figures_within_tolerance_alone_and_another_platform_is_skippe
         .runner("spec.toml --bless --platform p --set models.m.options.ms=20")
         .code(0)
         .says(&["throughput was 100, and is now 50"]);
-    let report = project.run("", 0);
+    let report = project.run("", 3);
     assert_eq!(
         [&check(&report, "outputs")["verdict"], &check(&report, "speed")["verdict"]],
-        ["pass", "skipped"]
+        ["pass", "inconclusive"]
     );
     has(
         &text(&check(&report, "memory")["message"]),
@@ -80,7 +82,7 @@ fn blessing_leaves_figures_within_tolerance_alone_and_another_platform_is_skippe
 
 #[test]
 fn the_goldens_own_spread_counts_and_doubt_ends_inconclusive() {
-    let project = blessed("", "options = { log = 'log', each_ms = [7, 10, 14] }");
+    let project = blessed("", "options.log = 'log'\noptions.each_ms = [7, 10, 14]");
 
     let report = project.run("--platform p --set models.m.options.each_ms=[12]", 3);
     assert_eq!(check(&report, "speed")["verdict"], "inconclusive");
@@ -191,7 +193,7 @@ fn numbers_come_back_from_a_golden_exactly() {
         "options.values = [0.30000000000000004, '-Infinity', 5e-324]",
     );
 
-    project.run("", 0);
+    project.run("--platform p", 0);
     project.run("--set models.m.options.values.0=0.3", 1);
     project.run("--set models.m.options.values.1=-1e308", 1);
     project.run("--set models.m.options.tensors=[{},{name='z'}]", 1);

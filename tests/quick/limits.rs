@@ -18,13 +18,13 @@ fn processes(report: &Value) -> [usize; 2] {
 #[test]
 fn each_kind_of_figure_passes_on_its_bound_and_fails_just_past_it() {
     let project =
-        limited("metric = 'fps'\nwhere.model = 'b'\nmin = 0", "samples = [1, 2, 6], rss = 1000");
+        limited("metric = 'fps'\nwhere.model = 'b'\nmin = 1", "samples = [1, 2, 6], rss = 1000");
     let figures = [
         ("fps", 1000.0 / 3.0),
         ("speedup", 1.0),
         ("mean", 3.0),
-        ("latency_ms.median", 2.0),
-        ("p95_ms", 6.0),
+        ("median", 2.0),
+        ("p95", 6.0),
         ("p99", 6.0),
         ("min", 1.0),
         ("max", 6.0),
@@ -43,19 +43,21 @@ fn each_kind_of_figure_passes_on_its_bound_and_fails_just_past_it() {
             figure,
         );
         run(format!("--set limit.0.min={}", figure * 1.001), 1);
-        run(format!("--set limit.0.max={}", figure * 0.999), 1);
+        run(format!("--set limit.0.min=0 --set limit.0.max={}", figure * 0.999), 1);
     }
 }
 
 #[test]
-fn one_disturbed_process_does_not_fail_a_limit() {
-    let report = limited("metric = 'speedup'\nmin = 2.9", "each_ms = [1, 1, 9, 1, 1]").run("", 0);
+fn one_disturbed_process_does_not_fail_a_limit_but_one_in_five_does() {
+    let limit = "metric = 'speedup'\nmin = 2.9";
+    let once = format!("each_ms = [1, 1, 9{}]", ", 1".repeat(17));
 
-    assert_eq!(processes(&report), [5, 5]);
+    assert_eq!(processes(&limited(limit, &once).run("", 3)), [20, 20]);
+    limited(limit, "each_ms = [1, 1, 9, 1, 1]").run("", 1);
 }
 
 #[test]
-fn a_limit_in_doubt_gets_more_processes_on_both_sides_and_then_is_inconclusive() {
+fn a_noisy_limit_gets_more_processes_on_both_sides_and_then_is_inconclusive() {
     let project = limited("metric = 'speedup'\nmin = 2", "each_ms = [1, 2.5]");
 
     let report = project.run("--processes 2 --set run.max_processes=2", 3);
@@ -129,7 +131,7 @@ fn precision_adds_rounds_where_there_is_no_check_and_warns_when_they_run_out() {
     let project = Project::scripted("run.timed = 1", &[("a", ""), ("b", wavering)]);
 
     assert_eq!(processes(&project.run("--precision 0.5", 0)), [5, 5]);
-    assert_eq!(processes(&project.run("--precision 0.03", 0)), [10, 10]);
+    assert_eq!(processes(&project.run("--precision 0.015", 0)), [10, 10]);
     let report = project.run("--precision 0.0001 --set run.max_processes=7", 0);
     assert_eq!(processes(&report), [7, 7]);
     has(&text(&report["warnings"]), &["short of `precision`"]);

@@ -3,6 +3,7 @@
 
 mod answers;
 mod base;
+mod doubts;
 mod downloads;
 mod faults;
 mod files;

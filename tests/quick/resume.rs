@@ -53,7 +53,7 @@ fn a_changed_spec_or_file_is_refused_and_the_journal_survives_that_and_a_quick_r
         .runner("spec.toml --resume")
         .code(2)
         .complains(&["cannot resume: w has changed"]);
-    project.write("w", "weights").runner("spec.toml --only b").code(0);
+    project.write("w", "weights").runner("spec.toml --only b").code(3);
     project.run("--resume", 0);
     assert_eq!(project.read("a").lines().count(), 5);
 }

@@ -202,7 +202,7 @@ fn memory_and_loading_are_those_of_a_started_server_and_absent_for_another() {
 }
 
 #[test]
-fn keys_that_cannot_work_are_refused_and_idle_ones_are_named() {
+fn keys_that_cannot_work_are_refused_and_so_are_idle_ones() {
     let server = "[models.m]\nbackend = 'openai'\n";
     let url = format!("{server}url = 'http://127.0.0.1:1/v1'\n");
     for (settings, tables, message) in [
@@ -225,8 +225,8 @@ fn keys_that_cannot_work_are_refused_and_idle_ones_are_named() {
             .complains(&["spec.toml:", message]);
     }
     let worker = "[models.m]\nbackend = 'worker'\ncommand = ['false']";
-    let report = Project::new(&spec("concurrency = 4", worker)).run("", 1);
-    has(&text(&report["warnings"]), &["`inputs.x.concurrency` has no effect"]);
+    let idle = Project::new(&spec("concurrency = 4", worker)).runner("spec.toml");
+    idle.code(2).complains(&["`inputs.x.concurrency` has no effect"]);
 }
 
 #[test]

@@ -103,7 +103,8 @@ fn a_server_that_dies_or_answers_nothing_fails_whatever_the_limit() {
         + &started("busy", "--fault 503")
         + &started("unborn", "--no-such-flag");
     let report =
-        Project::new(&spec("", &(models + "[[limit]]\nmetric = 'error_rate'\nmax = 1"))).run("", 1);
+        Project::new(&spec("", &(models + "[[limit]]\nmetric = 'error_rate'\nmax = 0.99")))
+            .run("", 1);
 
     failed(
         &report,

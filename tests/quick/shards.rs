@@ -115,8 +115,8 @@ fn cells_that_take_turns_stay_in_one_shard_and_a_shard_left_empty_still_merges()
 fn merge_refuses_parts_between_which_a_parity_was_never_checked() {
     let head = "run.processes = 1\nparity = [{ reference = 'a', candidate = 'b' }]";
     let project = Project::scripted(head, &[("a", ""), ("b", "options.values = [9, 9]")]);
-    for model in ["a", "b"] {
-        project.runner(&format!("spec.toml --only {model} --out {model}")).code(0);
+    for (model, code) in [("a", 0), ("b", 3)] {
+        project.runner(&format!("spec.toml --only {model} --out {model}")).code(code);
     }
 
     project.runner("merge a/spec.json b/spec.json").code(1).complains(&["never checked"]);

@@ -85,8 +85,13 @@ impl Example {
         let Self { task, inputs, right, wrong } = self;
         let one_cell = "threads = 1\ninputs = ['a']";
         let models = [
-            ("old", format!("options.samples = [4, 7, 4]\n{right}")),
-            ("new", format!("options.ms = 2.5\noptions.scaling = 1\noptions.cores = 1\n{right}")),
+            ("old", format!("options.samples = [4, 7, 4]\noptions.busy = 0\n{right}")),
+            (
+                "new",
+                format!(
+                    "options.ms = 2.5\noptions.scaling = 1\noptions.cores = 1\noptions.busy = 0\n{right}"
+                ),
+            ),
             ("wrong", format!("{one_cell}\noptions.versions.engine = '2.1'\n{wrong}")),
             ("absent", format!("{one_cell}\noptional = true\nfiles.weights = 'absent.bin'")),
             ("broken", format!("{one_cell}\noptions = {{ act = 'exit', stderr = 'no luck' }}")),

@@ -72,7 +72,7 @@ fn flags_change_and_narrow_the_matrix() {
         ids(&project, "--only */threads=2 --only tpu"),
         ["tpu/fixed/threads=4", "cpu/sized/batch=1/threads=2", "cpu/fixed/threads=2"]
     );
-    project.runner("spec.toml --only nothing").code(1).complains(&["no cell"]);
+    project.runner("spec.toml --only nothing").code(2).complains(&["no cell"]);
     project
         .runner("plan spec.toml --timed 0")
         .code(2)

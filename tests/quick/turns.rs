@@ -138,7 +138,7 @@ fn a_model_that_is_wrong_on_every_other_call_fails_parity() {
 }
 
 #[test]
-fn a_speedup_between_unlike_work_is_warned_of_and_another_layout_is_not() {
+fn a_speedup_between_unlike_work_is_in_doubt_and_another_layout_is_not() {
     let project = Project::scripted("run.processes = 1", &[("a", "shape = [8, 4]"), ("b", "")]);
 
     let report = project.run("--set models.b.shape=[1,4]", 0);
@@ -245,16 +245,15 @@ fn a_speed_golden_from_a_changed_machine_is_inconclusive_unless_the_cell_mostly_
 }
 
 #[test]
-fn a_speed_golden_without_probes_is_judged_with_a_warning_until_it_is_blessed_again() {
-    let project = with_speed_golden("ms = 100", |figures| {
+fn a_speed_golden_without_probes_gives_no_verdict_unless_the_cell_mostly_waits() {
+    let waiting = with_speed_golden("ms = 100", |figures| {
         figures.as_object_mut().unwrap().remove("probes").unwrap();
     });
+    waiting.run("--only a --platform p", 0);
 
-    let report = project.run("--only a --platform p", 0);
-    assert_eq!(report["checks"][0]["verdict"], "pass");
-    has(&text(&report["warnings"]), &["a/x/threads=1: its speed was judged without probes"]);
-
-    project.runner("spec.toml --only a --bless --platform p").code(0);
-    let report = project.run("--only a --platform p", 0);
-    assert!(!text(&report["warnings"]).contains("without probes"));
+    let project =
+        Project::scripted("golden.check = ['speed']\nrun.max_processes = 5", &[("m", "")]);
+    project.runner("spec.toml --bless").code(0).complains(&["will give no verdict"]);
+    let report = project.run("", 3);
+    has(&text(&report["checks"][0]["message"]), &["without probes", "bless again"]);
 }

@@ -52,14 +52,18 @@ fn a_failure_never_advises_a_tolerance_that_would_pass_anything() {
 }
 
 #[test]
-fn a_key_or_pattern_with_no_effect_is_named_by_every_command() {
+fn a_key_or_pattern_with_no_effect_is_refused_by_every_command() {
     let project = pair("tolerance = { throughput.slower = 0.1, logprobs = 1 }", "", "");
     let flags =
-        "--set models.b.tolerance.atol=1 --set inputs.x.mean=1 --only a --only b --only int-8";
-    let idle = ["tolerance.throughput", "logprobs", "models.b.tolerance.atol", "mean", "int-8"];
+        "--set models.b.tolerance.atol=1 --set inputs.x.mean=1 --set matrix.exclude=[{threads=7}]";
+    let idle = ["tolerance.throughput", "logprobs", "models.b.tolerance.atol", "mean", "exclude.0"];
 
     for command in ["spec.toml", "plan spec.toml"] {
-        project.runner(&format!("{command} {flags}")).code(0).complains(&idle);
+        project.runner(&format!("{command} {flags}")).code(2).complains(&idle);
+        pair("", "", "")
+            .runner(&format!("{command} --only a --only int-8"))
+            .code(2)
+            .complains(&["int-8"]);
     }
 }
 
@@ -183,7 +187,7 @@ fn one_process_in_five_that_is_far_slower_or_larger_is_not_trimmed_away() {
     let limit = "run.max_processes = 5\n[[limit]]\nmetric = 'speedup'\nmin = 0.9";
     let flaky = "options = { log = 'log', each_ms = [1, 1, 40, 1, 1] }";
     let report = Project::scripted(limit, &[("a", ""), ("b", flaky)]).run("", 3);
-    has(&text(&report["checks"][0]["message"]), &["the ratio of the means to 0.1136"]);
+    has(&text(&report["checks"][0]["message"]), &["is 0.1136"]);
 
     let keys = "options = { log = 'log', figures.peak_device_bytes = 0 }";
     let project = Project::scripted("golden.check = ['memory']", &[("a", keys)]);
@@ -208,7 +212,7 @@ fn an_input_or_thread_count_that_no_cell_has_is_named_and_a_placeholder_keeps_it
     let head = "run.processes = 1\nmatrix.threads = [2, 4]\ninputs.idle.random = true";
     let project = Project::scripted(head, &[("a", "inputs = ['x']\nthreads = 1")]);
     project.runner("spec.toml --verify --timed 9").code(0).complains(&[
-        "`inputs.idle` has no effect",
+        "`inputs.idle` is not run",
         "`matrix.threads` has no effect",
         "--timed has no effect",
     ]);

@@ -5,7 +5,7 @@ use crate::support::{Project, Ran, has, list, text};
 #[test]
 fn drift_and_spread_are_told_and_a_steady_cell_is_left_in_peace() {
     let project = Project::scripted(
-        "run.timed = 8",
+        "run = { timed = 8, warmup = 0 }",
         &[
             ("cold", "options.samples = [3, 2, 1, 1, 1, 1, 1, 1]"),
             ("hot", "options.samples = [1, 1, 1, 1, 1, 1.2, 1.3, 1.4]"),
@@ -20,7 +20,8 @@ fn drift_and_spread_are_told_and_a_steady_cell_is_left_in_peace() {
 
     let expected = [
         "cold/x/threads=1: still speeding up",
-        "hot/x/threads=1, tiring/x/threads=1: slowing down",
+        "hot/x/threads=1: slowing down",
+        "tiring/x/threads=1: each process was slower",
         "wide/x/threads=1: wide spread",
     ];
     let ran = project.runner("spec.toml").code(0).complains(&expected);

@@ -1,119 +1,33 @@
-//! Hands the cells' results to the checks and the goldens. Start at [`Judge`].
+//! From the cells' results to checks, doubts and a verdict. Start at [`Judge::judge`].
+//!
+//! `answers` needs the run's whole outputs and its workers, so its checks are made once, and
+//! stored. `figures` and `doubts` need only what a report holds, so `runner merge` makes theirs
+//! again. Every command that gives a verdict ends in [`conclude`].
 
+mod answers;
+mod conclude;
+pub mod doubts;
+pub mod figures;
+mod goldens;
 mod precision;
 
-use std::collections::{HashMap, HashSet};
-use std::path::PathBuf;
+use std::collections::HashSet;
 
-use anyhow::Result;
 use itertools::Itertools;
 
 use super::Options;
 use super::measure::{CellRun, Goals, Questions};
-use super::prepare::{Files, Job, Plan, Setting};
-use crate::check::parity::{self, WholeOutputs};
-use crate::check::{Evidence, base, limit};
+use super::prepare::Setting;
+use crate::check::parity::WholeOutputs;
+use crate::check::{Evidence, base};
 use crate::exec::signals;
-use crate::files;
-use crate::golden::{self, Goldens, Subject};
-use crate::machine::Machine;
-use crate::report::{
-    Check, CheckKind, Finding, MeasuredCell, NamedOutput, Report, Verdict, warnings,
-};
-use crate::spec::{GoldenCheck, Invalid, Key, Limit, expand};
-use crate::task::{AnyTask, Timing};
-use crate::value::{Label, Metric, MetricKind, Process};
-
-/// Reads the spec's goldens, if the run uses any.
-pub fn open_goldens(
-    plan: &Plan,
-    options: &Options,
-    machine: &Machine,
-) -> Result<Option<Goldens>, Invalid> {
-    let Plan { spec, document, .. } = plan;
-    if spec.golden.is_none() && options.bless {
-        let problem = Key::default().problem("--bless needs a [golden] table");
-        let help = "add `[golden]` with `path = \"golden/name.json\"`";
-        return Err(document.invalid([problem.help(help)]));
-    }
-    let Some(keys) = spec.golden.as_ref().filter(|_| !options.no_golden) else { return Ok(None) };
-    let path = golden_path(plan)?;
-    let may_replace = options.bless && plan.jobs.iter().all(|job| job.chosen);
-    let mut goldens =
-        Goldens::open(path, keys, plan.task, &options.platform(machine), may_replace)?;
-    goldens.rename_cells(|id| plan.paths.in_text(id));
-    Ok(Some(goldens))
-}
-
-/// Where the golden outputs are, or would be.
-pub fn golden_path(plan: &Plan) -> Result<PathBuf, Invalid> {
-    let Plan { spec, document, .. } = plan;
-    let key = Key::of(&["golden", "path"]);
-    let path = match spec.golden.as_ref().and_then(|keys| keys.path.as_ref()) {
-        Some(path) => {
-            expand(path).map_err(|cause| document.invalid([key.problem(cause.to_string())]))?
-        }
-        None => format!("golden/{}.json", files::file_name(&spec.name)),
-    };
-    Ok(document.base(&key).join(path))
-}
-
-/// A task's metrics for one process alone.
-pub fn process_rates(
-    task: &'static dyn AnyTask,
-) -> impl Fn(&MeasuredCell, &Process) -> Vec<(Metric, f64)> {
-    move |cell, process| task.rates(&cell.output, Timing::of_one(process))
-}
-
-/// A tolerance for an output that its models do not give is a typo, and would leave the real
-/// output under a rule that its author did not mean.
-pub fn unknown_outputs(report: &Report, all_models: &[&str], task: &dyn AnyTask) -> Vec<Check> {
-    let mut checks = Vec::new();
-    for NamedOutput { name, models } in &report.rules.named_outputs {
-        let models = if models.is_empty() {
-            all_models.into()
-        } else {
-            models.iter().map(String::as_str).collect_vec()
-        };
-        let cells =
-            report.cells.iter().filter(|cell| models.contains(&cell.label().model.as_str()));
-        let cells = cells.collect_vec();
-        // A model that is left to another part of the run may give it.
-        let has_all =
-            models.iter().all(|model| cells.iter().any(|cell| cell.label().model == *model));
-        let outputs = cells.iter().filter_map(|cell| cell.measured()).map(|cell| &cell.output);
-        let given = outputs.map(|output| task.output_names(output)).collect_vec();
-        if has_all && !given.is_empty() && !given.iter().flatten().contains(&name.as_str()) {
-            let which = if models.len() == all_models.len() {
-                "model".into()
-            } else {
-                format!("one of {}", models.join(", "))
-            };
-            let message = format!("`tolerance.outputs` names {name}, which no {which} gives");
-            checks.push(Finding::fail(message).into_check(CheckKind::Tolerance, ""));
-        }
-    }
-    checks
-}
-
-/// Under `--verify`, the limits that are no matter of speed.
-pub fn limits_to_check(limits: &[Limit], task: &dyn AnyTask, verify: bool) -> Vec<Limit> {
-    let info = task.info();
-    let is_speed = |name: &str| {
-        let known =
-            [info.other_metrics, info.served_metrics, &[info.throughput], &Metric::COMMON].concat();
-        match known.iter().find(|metric| metric.name == name) {
-            Some(metric) => metric.kind == MetricKind::Speed,
-            // Of a worker's own figure, only the name is known.
-            None => {
-                name == limit::SPEEDUP
-                    || limit::latency_figure(name).is_some()
-                    || ["_ms", "_per_s"].iter().any(|unit| name.ends_with(unit))
-            }
-        }
-    };
-    limits.iter().filter(|limit| !verify || !is_speed(&limit.metric)).cloned().collect()
-}
+use crate::golden::{self, Goldens};
+use crate::plan::Reason;
+use crate::report::{Check, CheckKind, Finding, OpenDoubts, Report, Subject};
+use crate::spec::GoldenCheck;
+use crate::value::DoubtName;
+pub use conclude::{conclude, exit_code};
+pub use goldens::{golden_path, open_goldens};
 
 pub struct Judge<'a> {
     setting: &'a Setting<'a>,
@@ -140,21 +54,36 @@ impl Goals for Judge<'_> {
             })
     }
 
-    fn in_doubt(&self, cells: &[CellRun]) -> HashSet<String> {
-        let checks = with_results(self.setting, cells, |run| self.speed_checks(run));
-        let mut doubtful = HashSet::new();
-        // Quality is scored after the timing, so a limit on it is never in doubt here.
-        for check in
-            checks.into_iter().filter(|check| check.finding.verdict == Verdict::Inconclusive)
-        {
-            doubtful.extend(check.kind.reference().map(String::from));
-            doubtful.insert(check.cell);
-        }
+    fn undecided(&self, cells: &[CellRun]) -> HashSet<String> {
+        let mut undecided = HashSet::new();
+        with_results(self.setting, cells, |run| {
+            let raised = doubts::raise(run.evidence, &self.setting.plan.spec.accept, run.is_timed);
+            let open = OpenDoubts::among(&raised);
+            for check in self.figure_checks(run) {
+                if wants_rounds(&check, &open, run.evidence) {
+                    undecided.extend(check.cell_ids().map(String::from));
+                }
+            }
+        });
         for shortfall in precision::shortfalls(self.setting.plan, cells) {
-            doubtful.extend(shortfall.cells);
+            undecided.extend(shortfall.cells);
         }
-        doubtful
+        undecided
     }
+}
+
+/// No number of rounds ends a doubt, but for a trend that so few processes may show by chance.
+fn wants_rounds(check: &Check, open: &OpenDoubts, evidence: &Evidence) -> bool {
+    const SURE_OF_A_TREND: usize = 5;
+    let ids = check.cell_ids().collect_vec();
+    let doubts = check.kind.about().map(|about| open.on(&ids, about)).unwrap_or_default();
+    if doubts.is_empty() {
+        return check.finding.wants_rounds;
+    }
+    let is_trend = |name| matches!(name, DoubtName::SpeedingUp | DoubtName::SlowingDown);
+    let mut cells = ids.iter().filter_map(|id| evidence.cell(id)?.measured());
+    doubts.iter().all(|doubt| is_trend(doubt.name))
+        && cells.any(|cell| cell.processes.len() < SURE_OF_A_TREND)
 }
 
 impl<'a> Judge<'a> {
@@ -162,29 +91,29 @@ impl<'a> Judge<'a> {
         Self { setting, goldens }
     }
 
-    /// Adds every check to the report.
-    pub fn check(&self, cells: &[CellRun], report: &mut Report) {
+    /// Gives a report of the cells its checks, its doubts and its verdict.
+    pub fn judge(&self, cells: &[CellRun], report: &mut Report) {
+        let Setting { plan, options, .. } = self.setting;
         with_results(self.setting, cells, |run| {
-            report.checks.extend(self.parity_checks(run));
-            report.checks.extend(self.base_output_checks(run));
-            report.checks.extend(self.unknown_outputs(report));
+            report.checks.extend(answers::checks(plan, run));
             if let Some(goldens) = self.gating_goldens() {
                 report.checks.extend(goldens.output_checks(run, &mut report.warnings));
             }
-            report.checks.extend(self.speed_checks(run));
+            let named = &report.rules.named_outputs;
+            report.checks.extend(figures::unknown_outputs(named, run.evidence, plan.task));
+            report.checks.extend(self.figure_checks(run));
+            report.doubts = doubts::raise(run.evidence, &plan.spec.accept, run.is_timed);
         });
-        let cautions = report.checks.iter().flat_map(|check| {
-            check.finding.cautions.iter().map(|caution| (check.cell.as_str(), caution))
-        });
-        report.warnings.extend(warnings::gather(cautions.unique()));
-        report.warnings.extend(precision::warnings(self.setting.plan, cells));
+        report.warnings.extend(precision::remarks(plan, cells));
+        conclude(report, options.strict);
     }
 
-    /// Under `--bless`, writes the goldens. Returns what that changed, a line each.
+    /// Under `--bless`, writes the goldens of the cells that a concluded report has nothing against.
+    /// Returns what that changed, a line each.
     pub fn bless(&mut self, cells: &[CellRun], report: &mut Report) -> Vec<String> {
         let is_asked = self.setting.options.bless && signals::check().is_ok();
         let Some(goldens) = self.goldens.as_mut().filter(|_| is_asked) else { return Vec::new() };
-        match with_results(self.setting, cells, |run| goldens.bless(run, &report.checks)) {
+        match with_results(self.setting, cells, |run| goldens.bless(run, report)) {
             Ok(mut blessing) => {
                 report.checks.extend(blessing.refusals);
                 report.warnings.extend(blessing.warnings);
@@ -196,7 +125,7 @@ impl<'a> Judge<'a> {
             // The measurements are worth a report even so.
             Err(error) => {
                 let finding = Finding::fail(format!("{error:#}"));
-                report.checks.push(finding.into_check(CheckKind::Bless, ""));
+                report.checks.push(finding.into_check(CheckKind::Bless, Subject::Run));
                 Vec::new()
             }
         }
@@ -206,71 +135,21 @@ impl<'a> Judge<'a> {
         self.goldens.as_ref().is_some_and(|goldens| goldens.has(GoldenCheck::Speed))
     }
 
-    /// Under `--base`: each chosen job of the working tree, with its older twin if it has one.
-    fn with_twins(&self) -> Vec<(&Job, Option<&Label>)> {
-        let plan = self.setting.plan;
-        let labels = plan.labels().into_iter();
-        let twins: HashMap<&String, &Label> =
-            labels.filter_map(|label| Some((label.base_of.as_ref()?, label))).collect();
-        let current =
-            plan.chosen().filter(|job| plan.base.is_some() && job.cell.label.base_of.is_none());
-        current.map(|job| (job, twins.get(&job.cell.label.id).copied())).collect()
-    }
-
-    fn base_output_checks(&self, run: &golden::Run) -> Vec<Check> {
-        let checks = self.with_twins().into_iter().map(|(job, twin)| {
-            let label = &job.cell.label;
-            let Some(twin) = twin else {
-                let finding = Finding::skipped("the older revision has no such cell");
-                return finding.into_check(CheckKind::BaseSpeed { base: None }, &label.id);
-            };
-            base::outputs_check(label, twin, job.golden_rule.as_ref(), run.evidence, run.outputs)
-        });
-        checks.collect()
-    }
-
     fn gating_goldens(&self) -> Option<&Goldens> {
         self.goldens.as_ref().filter(|_| !self.setting.options.bless)
     }
 
-    fn parity_checks(&self, run: &golden::Run) -> Vec<Check> {
-        let plan = self.setting.plan;
-        let mut all = Vec::new();
-        for (keys, rule) in plan.spec.parity.iter().zip(&plan.parity_rules) {
-            let mut checks = parity::checks(keys, rule.as_ref(), run.evidence, run.outputs);
-            if rule.asks_workers() && signals::check().is_err() {
-                for check in &mut checks {
-                    check.finding = Finding::skipped("the run was interrupted before it was made");
-                }
-            }
-            all.extend(checks);
-        }
-        all
-    }
-
-    fn unknown_outputs(&self, report: &Report) -> Vec<Check> {
-        let plan = self.setting.plan;
-        let models = plan.spec.models.keys().map(String::as_str).collect_vec();
-        unknown_outputs(report, &models, plan.task)
-    }
-
     /// The checks that more processes can change, and with them the other limits.
-    fn speed_checks(&self, run: &golden::Run) -> Vec<Check> {
-        let spec = &self.setting.plan.spec;
-        let mut checks =
-            self.gating_goldens().map(|goldens| goldens.platform_checks(run)).unwrap_or_default();
-        let limits = limits_to_check(&spec.limit, self.setting.plan.task, !run.is_timed);
-        let mut limits = limit::checks(&limits, &spec.baseline, run.evidence);
-        if run.is_sharded {
-            // A speed-up over a cell of another shard is left to `runner merge`.
-            limits.retain(|check| {
-                check.kind.reference().is_none_or(|id| run.evidence.cell(id).is_some())
-            });
+    fn figure_checks(&self, run: &golden::Run) -> Vec<Check> {
+        let plan = self.setting.plan;
+        let mut checks = figures::limits(&plan.gates, run.evidence, run.is_timed);
+        if let Some(goldens) = self.gating_goldens() {
+            checks.extend(goldens.platform_checks(run));
         }
-        checks.extend(limits);
-        for (job, twin) in self.with_twins().into_iter().filter(|_| run.is_timed) {
-            let label = &job.cell.label;
-            checks.extend(twin.map(|twin| base::speed_check(label, twin, job.bands, run.evidence)));
+        if run.is_timed {
+            for (job, pair) in plan.chosen_pairs(&run.evidence.pairs, Reason::Revision) {
+                checks.push(base::speed_check(pair, job.bands, run.evidence));
+            }
         }
         checks
     }
@@ -284,43 +163,26 @@ fn with_results<T>(
 ) -> T {
     let Setting { plan, options, scratch, .. } = setting;
     let results = cells.iter().map(|cell| cell.to_cell(plan.task)).collect_vec();
-    let rates = process_rates(plan.task);
+    let rates = figures::process_rates(plan.task);
+    let spec = &plan.spec;
+    let mut evidence = Evidence::new(plan.labels(), &results, &spec.baseline, &spec.parity, &rates);
+    evidence.in_other_shards = plan.in_other_shards.iter().map(String::as_str).collect();
     let with_outputs = cells.iter().filter(|cell| !cell.outputs().is_empty());
     let mut bless_command = format!("runner {} --bless", plan.document.path.display());
     if let Some(platform) = &options.platform {
         bless_command += &format!(" --platform {platform}");
     }
     consumer(&golden::Run {
-        evidence: &Evidence::new(
-            plan.labels(),
-            &results,
-            plan.task.info().throughput,
-            plan.task.info().quality_metrics,
-            &rates,
-        ),
+        evidence: &evidence,
         outputs: &WholeOutputs {
             by_cell: with_outputs.map(|cell| (cell.id(), cell.outputs())).collect(),
             blobs: &scratch.blobs,
             workers: &Questions::new(cells, setting),
         },
         machine: &setting.machine,
-        subjects: golden_subjects(setting),
+        terms: goldens::terms(setting),
         rename: &|id| plan.paths.in_text(id),
         bless_command,
         is_timed: !options.verify,
-        is_sharded: plan.shard.is_some(),
     })
-}
-
-fn golden_subjects<'a>(setting: &Setting<'a>) -> HashMap<&'a str, Subject<'a>> {
-    let mut subjects = HashMap::new();
-    for (&index, files) in &setting.resolved.jobs {
-        let job = &setting.plan.jobs[index];
-        if job.cell.model.golden != Some(false) {
-            let assets = files.as_ref().map(Files::hashes).unwrap_or_default();
-            let subject = Subject { rule: job.golden_rule.as_ref(), bands: job.bands, assets };
-            subjects.insert(job.cell.label.id.as_str(), subject);
-        }
-    }
-    subjects
 }

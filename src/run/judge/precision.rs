@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
-use crate::report::{Cell, Warning, speedup, warnings};
+use crate::report::{Cell, speedup, warnings};
 use crate::run::measure::CellRun;
 use crate::run::prepare::Plan;
 use crate::stats::Interval;
+use crate::value::Remark;
 
 pub struct Shortfall {
     /// The id of the cell, and then that of the one it is compared with, if any.
@@ -25,11 +26,9 @@ pub fn shortfalls(plan: &Plan, cells: &[CellRun]) -> Vec<Shortfall> {
     }
     let results = cells.iter().map(|cell| cell.to_cell(plan.task)).collect_vec();
     let measured = results.iter().filter_map(Cell::measured).collect_vec();
-    let comparisons =
-        [speedup::comparisons(&measured, &plan.spec.baseline), speedup::scaling(&measured)]
-            .concat();
+    let compared = speedup::Compared::among(&measured, &plan.spec.baseline);
     let mut all = Vec::new();
-    for comparison in comparisons {
+    for comparison in [compared.rivals, compared.scaling].concat() {
         let reach = reach(comparison.speedup, comparison.ci95);
         all.push(Shortfall { cells: vec![comparison.cell, comparison.baseline], reach });
     }
@@ -44,12 +43,12 @@ pub fn shortfalls(plan: &Plan, cells: &[CellRun]) -> Vec<Shortfall> {
     all
 }
 
-/// Warns of each speed that the most rounds have left imprecise.
-pub fn warnings(plan: &Plan, cells: &[CellRun]) -> Vec<String> {
+/// Tells of each speed that the most rounds have left imprecise.
+pub fn remarks(plan: &Plan, cells: &[CellRun]) -> Vec<String> {
     let shortfalls = shortfalls(plan, cells);
     warnings::gather(shortfalls.iter().map(|shortfall| {
         let percent = format!("{:.1}", 100.0 * shortfall.reach);
-        (shortfall.cells[0].as_str(), Warning::Imprecise { percent })
+        (shortfall.cells[0].as_str(), Remark::Imprecise { percent })
     }))
 }
 

@@ -7,10 +7,11 @@ use itertools::Itertools;
 use serde_json::Number;
 
 use super::result::{Fallback, ProcessResult};
+use super::warmup::Warmup;
 use crate::exec::Failure;
 use crate::machine::Machine;
 use crate::quality::{Changes, Scores};
-use crate::report::{Cell, MeasuredCell, load};
+use crate::report::{Cell, MeasuredCell, load, symptoms};
 use crate::run::prepare::{Job, PreparedCell, Ready};
 use crate::stats::{self, Latency};
 use crate::task::{AnyTask, Evaluation, Timing};
@@ -24,6 +25,7 @@ pub struct CellRun<'a> {
     pub group: Option<usize>,
     /// Its quality against that of other cells, by their ids.
     pub quality_changes: IndexMap<String, Changes>,
+    pub warmup: Warmup,
     evaluation: Option<Rc<Evaluation>>,
     failure: Option<Failure>,
     fallback: Option<Fallback>,
@@ -47,6 +49,7 @@ impl<'a> CellRun<'a> {
             ready: ready.ok(),
             group: None,
             quality_changes: IndexMap::new(),
+            warmup: Warmup { attempt: 0, calls: job.cell.run.warmup },
             evaluation: None,
             fallback: None,
             processes: Vec::new(),
@@ -63,6 +66,28 @@ impl<'a> CellRun<'a> {
     /// How many more processes it needs to reach `goal`. A cell that has failed gets no more.
     pub fn owed(&self, goal: usize) -> usize {
         if self.failure.is_some() { 0 } else { goal.saturating_sub(self.processes.len()) }
+    }
+
+    /// How many processes it has had.
+    pub fn finished(&self) -> usize {
+        self.processes.len()
+    }
+
+    pub fn needs_longer_warmup(&self, task: &dyn AnyTask) -> bool {
+        let cell = self.to_cell(task);
+        let mut doubts = cell.measured().into_iter().flat_map(MeasuredCell::doubts);
+        self.warmup.can_grow() && doubts.any(|doubt| doubt.name == DoubtName::SpeedingUp)
+    }
+
+    /// Drops its timings, for new ones after a longer warm-up. Its outputs still count.
+    pub fn warm_longer(&mut self) {
+        let timed = self.processes.iter().map(|process| process.samples_ms.len()).max();
+        self.start_afresh(self.warmup.longer(timed.unwrap_or(0)));
+    }
+
+    fn start_afresh(&mut self, warmup: Warmup) {
+        self.warmup = warmup;
+        self.processes.clear();
     }
 
     /// Its distinct outputs, unless it has failed.
@@ -89,6 +114,10 @@ impl<'a> CellRun<'a> {
                 return;
             }
         };
+        // A journal also has the processes from before the warm-up grew.
+        if result.warmup.attempt > self.warmup.attempt {
+            self.start_afresh(result.warmup);
+        }
         if let Some(machine) = result.machine {
             let platform = machine.platform();
             if self.machine.get_or_insert(machine).platform() != platform {
@@ -147,7 +176,7 @@ impl<'a> CellRun<'a> {
         let label = self.job.cell.label.clone();
         match &self.failure {
             Some(Failure::Unavailable(reason))
-                if self.job.cell.model.optional && self.processes.is_empty() =>
+                if self.job.cell.model.optional && self.outputs.is_empty() =>
             {
                 Cell::skipped(label, reason)
             }
@@ -171,6 +200,9 @@ impl<'a> CellRun<'a> {
         runtime.notes.extend(self.fallback.as_ref().map(Fallback::to_string));
         let mut cell = MeasuredCell {
             group: self.group,
+            // One process has no interval, so nothing is decided on it.
+            looks: self.job.cell.run.looks().filter(|&processes| processes > 1).count().max(1),
+            work: self.ready.as_ref().map(|ready| ready.input.work.clone()).unwrap_or_default(),
             oversubscribed: fewest_cores.is_some_and(|cores| cores < label.threads()),
             label,
             processes: processes.clone(),
@@ -191,6 +223,10 @@ impl<'a> CellRun<'a> {
             notices: self.notices.iter().cloned().collect(),
         };
         cell.notices.extend(load::notices(&cell));
+        cell.notices.extend(symptoms::notices(&cell, task.calls_differ(&cell.output)));
+        if self.warmup.attempt > 0 {
+            cell.notices.push(Remark::WarmedLonger { calls: self.warmup.calls }.into());
+        }
         cell
     }
 }

@@ -13,10 +13,11 @@ use serde_json::Value;
 use super::progress::Progress;
 use super::{CellRun, questions};
 use crate::exec::{Failure, signals};
+use crate::plan::Pairs;
 use crate::protocol::{Action, Measure};
 use crate::run::prepare::{Ready, Setting};
 use crate::task::{Subject, Workers};
-use crate::value::{Blobs, Payload, Table, WorkIndex};
+use crate::value::{Blobs, Payload, Table};
 
 /// Completes the cells' outputs, and gives them their quality.
 pub fn evaluate(cells: &mut [CellRun], setting: &Setting, progress: &mut Progress) {
@@ -88,17 +89,8 @@ fn compare_quality(cells: &mut [CellRun], baseline: &str) {
     let scored = cells.iter().positions(|cell| cell.scores().is_some()).collect_vec();
     let labels = scored.iter().map(|&at| &cells[at].job.cell.label).collect_vec();
     let places: HashMap<_, _> = labels.iter().map(|label| &label.id).zip(scored).collect();
-    let mut bases = WorkIndex::of(baseline, &labels);
-    let mut pairs = Vec::new();
-    for &label in &labels {
-        if let Some(newer) = &label.base_of {
-            pairs.extend(places.get(newer).map(|&newer| (newer, places[&label.id])));
-        } else if label.model != baseline {
-            let partners = bases.partners(label).into_iter();
-            pairs.extend(partners.map(|base| (places[&label.id], places[&base.id])));
-        }
-    }
-    for (at, base) in pairs {
+    for pair in Pairs::among(&labels, baseline, &[]).of_rivals() {
+        let [at, base] = [pair.cell, pair.against].map(|label| places[&label.id]);
         if let Some((own, other)) = cells[at].scores().zip(cells[base].scores()) {
             let changes = own.changes_from(other);
             let id = cells[base].id().into();

@@ -50,6 +50,24 @@ impl Group {
         Self { members, next_round, fallback }
     }
 
+    /// Brings members that an earlier run left at unlike stages to the same one, and raises their
+    /// goals to a planned look, since judging them between two would be a further chance to pass.
+    pub fn resume(&self, cells: &mut [CellRun], goals: &mut [usize]) {
+        let attempt = self.members.iter().map(|&at| cells[at].warmup.attempt).max().unwrap_or(0);
+        for &at in &self.members {
+            while cells[at].warmup.attempt < attempt {
+                cells[at].warm_longer();
+            }
+        }
+        let beyond = self.members.iter().filter(|&&at| cells[at].finished() > goals[at]);
+        let reached = beyond.map(|&at| cells[at].finished()).max().unwrap_or(0);
+        for &at in &self.members {
+            let run = &cells[at].job.cell.run;
+            let look = run.looks().find(|&look| look >= reached).unwrap_or(run.max_processes);
+            goals[at] = goals[at].max(look);
+        }
+    }
+
     /// Gives each of `owed`, which are some of its members, one more process.
     pub fn run_round(
         &mut self,
@@ -168,7 +186,7 @@ fn try_together(
         let ready = cell.ready.as_ref().context("the cell was never prepared")?;
         exec::pause(cell.job.cell.run.cooldown)?;
         let folder = setting.scratch.empty_folder(&format!("output-{member}"))?;
-        let asked = result::request(ready, cell.job, round, offers_turns, folder);
+        let asked = result::request(ready, cell, round, offers_turns, folder);
         members.push(ready.worker.member(Action::Measure(asked.clone())));
         requests.push((ready, asked));
     }
@@ -188,6 +206,7 @@ fn try_together(
                 Err(failure) => (context.on_outcome)(places[member], Err(failure)),
                 Ok(mut result) => {
                     result.process.round = Some(round);
+                    result.warmup = cells[member].warmup;
                     result.fallback = has_declined.then_some(Fallback::Declined);
                     (context.on_outcome)(places[member], Ok(result));
                 }

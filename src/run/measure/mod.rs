@@ -7,6 +7,7 @@ mod journal;
 mod progress;
 mod questions;
 mod result;
+mod warmup;
 
 use std::collections::{HashMap, HashSet};
 
@@ -17,11 +18,11 @@ use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
 use super::prepare::{PreparedCell, Setting};
-use crate::check::speed;
 use crate::console;
 use crate::exec::Interrupted;
 use crate::machine::{Neighbours, Throttling};
-use crate::report::{Warning, warnings};
+use crate::report::warnings;
+use crate::value::{DoubtName, Remark};
 pub use cell::CellRun;
 use group::{Group, RoundContext};
 pub use journal::hash_with_kin;
@@ -38,14 +39,14 @@ pub trait Goals {
     fn needs_probes(&self, cell: &CellRun) -> bool;
 
     /// The ids of the cells on which a check is too noisy to decide.
-    fn in_doubt(&self, cells: &[CellRun]) -> HashSet<String>;
+    fn undecided(&self, cells: &[CellRun]) -> HashSet<String>;
 }
 
 /// What measuring gave.
 pub struct Measurements<'a> {
     pub cells: Vec<CellRun<'a>>,
-    /// What was doubtful about the run as a whole.
-    pub warnings: Vec<Warning>,
+    /// What there is to say of the machine during the run.
+    pub remarks: Vec<Remark>,
 }
 
 pub struct Measurer<'a> {
@@ -101,11 +102,10 @@ impl<'a> Measurer<'a> {
         let _ = self.until_decided(&mut cells, &mut groups, goals);
         self.tell_of_fallbacks(&cells);
         let was_timed_here = options.launcher.is_none() && !options.verify;
-        let busy = warnings::of_neighbours(&neighbours);
-        let throttled = throttling.cause().map(Warning::Throttled);
-        let warnings = busy.into_iter().chain(throttled).filter(|_| was_timed_here).collect();
+        let remarks =
+            if was_timed_here { of_machine(&neighbours, &throttling) } else { Vec::new() };
         evaluate::evaluate(&mut cells, self.setting, &mut self.progress);
-        Measurements { cells, warnings }
+        Measurements { cells, remarks }
     }
 
     /// Gives the cells what an earlier run finished, and returns how many processes that was.
@@ -152,19 +152,44 @@ impl<'a> Measurer<'a> {
         judge: &dyn Goals,
     ) -> Result<(), Interrupted> {
         let mut goals = cells.iter().map(|cell| judge.first_goal(cell)).collect_vec();
+        for group in groups.iter() {
+            group.resume(cells, &mut goals);
+        }
         loop {
             while self.one_round_each(cells, groups, &goals, judge)? {}
-            let doubtful = judge.in_doubt(cells);
+            if self.warm_longer(cells, groups) {
+                continue;
+            }
+            let undecided = judge.undecided(cells);
             let reached = goals.clone();
             for (cell, goal) in cells.iter().zip(&mut goals) {
-                if doubtful.contains(cell.id()) {
-                    *goal = speed::next_goal(*goal, cell.job.cell.run.max_processes).max(*goal);
+                if undecided.contains(cell.id()) {
+                    *goal = cell.job.cell.run.looks().find(|look| look > goal).unwrap_or(*goal);
                 }
             }
             if goals == reached {
                 return Ok(());
             }
         }
+    }
+
+    /// Starts afresh each group in which a cell is still speeding up. Returns whether there was any.
+    fn warm_longer(&self, cells: &mut [CellRun], groups: &[Group]) -> bool {
+        let plan = self.setting.plan;
+        if plan.spec.accept.contains(&DoubtName::SpeedingUp) {
+            return false;
+        }
+        let mut has_restarted = false;
+        for group in groups {
+            if group.members.iter().any(|&at| cells[at].needs_longer_warmup(plan.task)) {
+                // All start again, since a speed-up takes only the rounds that both cells had.
+                for &at in &group.members {
+                    cells[at].warm_longer();
+                }
+                has_restarted = true;
+            }
+        }
+        has_restarted
     }
 
     /// Gives one round to each group that is short of its goals, in a fresh order, so that drift
@@ -223,6 +248,14 @@ impl<'a> Measurer<'a> {
             self.progress.say(&format!("note: {note}"));
         }
     }
+}
+
+/// Both meet the two sides of a speed-up alike, and so widen its interval and no more.
+fn of_machine(neighbours: &Neighbours, throttling: &Throttling) -> Vec<Remark> {
+    let busy = neighbours.share().filter(|&share| share > Neighbours::BUSY);
+    let busy = busy.map(|share| Remark::BusyMachine { percent: (100.0 * share).round() as u32 });
+    let throttled = throttling.cause().map(|cause| Remark::Throttled { cause: cause.to_string() });
+    busy.into_iter().chain(throttled).collect()
 }
 
 fn write_down(journal: &mut Option<Journal>, entry: &Entry) {

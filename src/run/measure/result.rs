@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use super::CellRun;
+use super::warmup::Warmup;
 use crate::exec::{self, Ending, Failure};
 use crate::machine::Machine;
 use crate::protocol::{Measure, Measurement};
-use crate::run::prepare::{Job, Ready, Scratch, Setting};
+use crate::run::prepare::{Ready, Scratch, Setting};
 use crate::spec::Timed;
 use crate::task::Digestion;
 use crate::value::{MAX_SAMPLES, Notice, Output, Process, Runtime};
@@ -22,6 +24,7 @@ pub struct ProcessResult {
     pub outputs: Vec<Output>,
     pub notices: Vec<Notice>,
     pub fallback: Option<Fallback>,
+    pub warmup: Warmup,
     /// Each file of code that it ran, with its stamp.
     pub code: Vec<(PathBuf, String)>,
 }
@@ -43,7 +46,14 @@ pub enum Fallback {
 }
 
 /// The request for one process of a cell.
-pub fn request(ready: &Ready, job: &Job, round: usize, turns: bool, folder: PathBuf) -> Measure {
+pub fn request(
+    ready: &Ready,
+    cell: &CellRun,
+    round: usize,
+    turns: bool,
+    folder: PathBuf,
+) -> Measure {
+    let job = cell.job;
     let run = &job.cell.run;
     let (timed, duration_ms) = match run.timed {
         Timed::Calls(calls) => (calls, None),
@@ -55,7 +65,7 @@ pub fn request(ready: &Ready, job: &Job, round: usize, turns: bool, folder: Path
         (0..before_the_last.min(2)).map(|call| (2 * round + call) % before_the_last);
     Measure {
         data: ready.input.payload.clone(),
-        warmup: run.warmup,
+        warmup: cell.warmup.calls,
         timed,
         duration_ms,
         output_folder: folder,
@@ -121,6 +131,7 @@ impl ProcessResult {
             outputs,
             notices: digestion.notices,
             fallback: None,
+            warmup: Warmup::default(),
             code: code.iter().map(|path| (path.clone(), Scratch::stamp(path))).collect(),
         })
     }

@@ -1,22 +1,25 @@
 //! `--base`: adds to a plan the same cells as they were at a git revision.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
-use super::{Plan, Resolved, Scratch};
+use super::{Files, Job, Plan, Scratch};
 use crate::files;
 use crate::git::Repository;
-use crate::report::{Revision, Warning, warnings};
+use crate::report::Revision;
 use crate::spec::{Invalid, Override, expand};
+use crate::value::{Doubt, DoubtName};
 
 /// The files of the older revision. They are removed with this.
 pub struct Checkout {
     pub commit: String,
     /// The root of its tree.
     pub root: PathBuf,
+    /// The ids of its cells that the working tree lacks.
+    pub dropped: Vec<String>,
     /// The root of the working tree.
     working_root: PathBuf,
     scratch: Scratch,
@@ -68,6 +71,7 @@ impl Plan {
         let mut checkout = Checkout {
             commit,
             root: PathBuf::new(),
+            dropped: Vec::new(),
             working_root: repository.root.clone(),
             scratch,
         };
@@ -89,6 +93,9 @@ impl Plan {
                 invalid(format!("at that revision, {spec_path} is of the task `{task}`")).into()
             );
         }
+        let own: HashSet<&String> = self.labels().into_iter().map(|label| &label.id).collect();
+        let ids = older.labels().into_iter().map(|label| &label.id);
+        checkout.dropped = ids.filter(|id| !own.contains(id)).cloned().collect();
         if self.adopt(older) == 0 {
             let help = "help: models, inputs and axis values must keep their names to be compared";
             return Err(invalid(format!("that revision has none of these cells\n{help}")).into());
@@ -138,30 +145,25 @@ pub fn revision(plan: &Plan, out: &Path) -> Option<Revision> {
     })
 }
 
-/// Warns of each model file and program that the older revision took from the working tree, since
-/// a change to it cannot show.
-pub fn untracked_files(plan: &Plan, resolved: &Resolved) -> Vec<String> {
-    let Some(checkout) = &plan.base else { return Vec::new() };
+/// A doubt for each model file and program that a job of the older revision takes from the working
+/// tree, since a change to it cannot show.
+pub fn same_files(checkout: &Checkout, job: &Job, files: &Files) -> Vec<Doubt> {
     let own_root = checkout.root.canonicalize().unwrap_or_default();
-    let mut remarks = Vec::new();
-    for (index, job) in plan.jobs.iter().enumerate() {
-        let Some(Ok(files)) =
-            resolved.jobs.get(&index).filter(|_| job.cell.label.base_of.is_some())
-        else {
-            continue;
-        };
-        let words = job.needs.command.iter().flat_map(|word| expand(word));
-        let programs =
-            words.map(|word| job.document.folder().join(word)).filter(|path| path.is_file());
-        let paths = files.model.values().map(|asset| asset.path.clone()).chain(programs);
-        for real in paths.flat_map(|path| path.canonicalize()) {
-            if let Ok(path) = real.strip_prefix(&checkout.working_root)
-                && !real.starts_with(&own_root)
-            {
-                let path = path.display().to_string();
-                remarks.push((job.cell.label.model.as_str(), Warning::NotInGit { path }));
-            }
+    let words = job.needs.command.iter().flat_map(|word| expand(word));
+    let programs = words.map(|word| job.document.folder().join(word)).filter(|path| path.is_file());
+    let local = job.needs.wants.iter().filter(|want| want.source.may_be_local());
+    let models = local.filter_map(|want| files.model.get(&want.name));
+    let paths = models.map(|asset| asset.path.clone()).chain(programs);
+    let mut doubts = Vec::new();
+    for real in paths.flat_map(|path| path.canonicalize()) {
+        if let Ok(path) = real.strip_prefix(&checkout.working_root)
+            && !real.starts_with(&own_root)
+        {
+            doubts.push(DoubtName::SameFile.because(format!(
+                "`{}` is not in git, so both revisions ran on the working tree's copy; commit it",
+                path.display()
+            )));
         }
     }
-    warnings::gather(remarks.into_iter().unique())
+    doubts
 }

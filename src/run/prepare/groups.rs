@@ -7,10 +7,9 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::{Job, Plan};
-use crate::check::parity;
-use crate::plan::linked_groups;
+use crate::plan::{Pairing, Pairs, Reason, WorkIndex, linked_groups};
 use crate::spec::Schedule;
-use crate::value::{Label, WorkIndex};
+use crate::value::Label;
 
 type Link = (usize, usize);
 
@@ -18,24 +17,24 @@ impl Plan {
     /// The cells that are measured in the same rounds, because their speeds are compared.
     pub fn groups(&self) -> Vec<Vec<usize>> {
         let cells = Chosen::of(self);
-        linked_groups(cells.jobs.len(), cells.in_turns())
+        let in_turns = cells.pairs.all().filter(|pair| cells.takes_turns(pair));
+        linked_groups(cells.jobs.len(), in_turns.map(|pair| cells.link(&pair)))
     }
 
     /// The pairs of cells that no shard may part.
     pub(super) fn shard_links(&self) -> Vec<Link> {
         let cells = Chosen::of(self);
-        let links = [cells.in_turns(), cells.with_parity(), cells.with_base(), cells.optional()];
-        let mut scored = cells.with_baseline();
-        scored.retain(|&(at, _)| cells.jobs[at].case.has_truth());
-        [links.concat(), scored].concat()
+        let kept =
+            cells.pairs.all().filter(|pair| cells.takes_turns(pair) || cells.needs_outputs(pair));
+        kept.map(|pair| cells.link(&pair)).chain(cells.optional()).collect()
     }
 }
 
 struct Chosen<'a> {
-    plan: &'a Plan,
     jobs: Vec<&'a Job>,
     labels: Vec<&'a Label>,
     places: HashMap<&'a str, usize>,
+    pairs: Pairs<'a>,
 }
 
 impl<'a> Chosen<'a> {
@@ -43,58 +42,30 @@ impl<'a> Chosen<'a> {
         let jobs = plan.chosen().collect_vec();
         let labels = jobs.iter().map(|job| &job.cell.label).collect_vec();
         let places = labels.iter().enumerate().map(|(at, label)| (label.id.as_str(), at)).collect();
-        Self { plan, jobs, labels, places }
+        let pairs = Pairs::among(&labels, &plan.spec.baseline, &plan.spec.parity);
+        Self { jobs, labels, places, pairs }
     }
 
     fn place(&self, label: &Label) -> usize {
         self.places[label.id.as_str()]
     }
 
-    fn in_turns(&self) -> Vec<Link> {
-        let mut links =
-            [self.with_baseline(), self.across_threads(), self.with_parity(), self.with_base()]
-                .concat();
-        links.retain(|&(one, other)| {
-            [one, other].iter().all(|&at| self.jobs[at].cell.run.schedule == Schedule::Turns)
-        });
-        links
+    fn link(&self, pair: &Pairing) -> Link {
+        (self.place(pair.cell), self.place(pair.against))
     }
 
-    /// The cells of the working tree, each with its place.
-    fn current(&self) -> impl Iterator<Item = (usize, &'a Label)> {
-        self.labels.iter().copied().enumerate().filter(|(_, label)| label.base_of.is_none())
+    fn takes_turns(&self, pair: &Pairing) -> bool {
+        let (one, other) = self.link(pair);
+        [one, other].iter().all(|&at| self.jobs[at].cell.run.schedule == Schedule::Turns)
     }
 
-    fn with_baseline(&self) -> Vec<Link> {
-        let mut bases = WorkIndex::of(&self.plan.spec.baseline, &self.labels);
-        let mut links = Vec::new();
-        for (at, label) in self.current() {
-            links.extend(bases.partners(label).into_iter().map(|base| (at, self.place(base))));
+    /// Whether comparing them takes more than their reports hold.
+    fn needs_outputs(&self, pair: &Pairing) -> bool {
+        match pair.reason {
+            Reason::Parity(_) | Reason::Revision => true,
+            Reason::Baseline => self.jobs[self.place(pair.cell)].case.has_truth(),
+            Reason::Threads => false,
         }
-        links
-    }
-
-    fn across_threads(&self) -> Vec<Link> {
-        let mut firsts = HashMap::new();
-        let links = self
-            .current()
-            .map(|(at, label)| (at, *firsts.entry(label.id_without_threads()).or_insert(at)));
-        links.collect()
-    }
-
-    fn with_parity(&self) -> Vec<Link> {
-        let parities = self.plan.spec.parity.iter();
-        let pairs = parities.flat_map(|parity| parity::pairs(parity, &self.labels));
-        pairs.map(|[one, other]| (self.place(one), self.place(other))).collect()
-    }
-
-    fn with_base(&self) -> Vec<Link> {
-        let links = self
-            .labels
-            .iter()
-            .enumerate()
-            .filter_map(|(at, label)| Some((at, *self.places.get(label.base_of.as_deref()?)?)));
-        links.collect()
     }
 
     /// Alone in a shard, a skipped model would make it a run in which no cell ran.

@@ -8,19 +8,21 @@ use serde_json::Value;
 
 use super::resolve::Files;
 use super::worker::Worker;
-use super::{Job, Setting};
+use super::{Job, Setting, base};
+use crate::backend::Loader;
 use crate::exec::Failure;
 use crate::protocol::{Action, Reply};
+use crate::report::difference::Facts;
 use crate::spec::Table;
 use crate::task::{Dataset, Preparation, Reference, Sources};
-use crate::value::{Notice, Payload, Signature};
+use crate::value::{Doubt, DoubtName, Notice, Payload, Signature};
 
 /// A cell that has all it needs to be measured.
 pub struct Ready {
     pub worker: Worker,
     pub input: Rc<Input>,
     pub sources: Sources,
-    /// What there is to say of its files, and of those that its input was made from.
+    /// What there is to say of its program, its files, and those that its input was made from.
     pub notices: Vec<Notice>,
     /// The package and version of its native runtime, if that is the pinned one.
     pub pinned: Option<(&'static str, &'static str)>,
@@ -30,6 +32,8 @@ pub struct Ready {
 pub struct Input {
     pub payload: Payload,
     pub dataset: Dataset,
+    /// What in it decides how much work it is.
+    pub work: Facts,
     pub notices: Vec<Notice>,
 }
 
@@ -63,7 +67,11 @@ impl<'a> Preparer<'a> {
         let files = self.files(index)?;
         let of_input = self.files(job.input_from)?.sources.values();
         let assets = files.model.values().chain(files.sources.values()).chain(of_input);
-        let notices = assets.flat_map(|asset| asset.notices.clone()).collect();
+        let mut notices: Vec<Notice> = assets.flat_map(|asset| asset.notices.clone()).collect();
+        notices.extend(debug_build(job).map(Notice::from));
+        if let Some(checkout) = self.setting.plan.base.as_ref().filter(|_| worker.is_of_base) {
+            notices.extend(base::same_files(checkout, job, files).into_iter().map(Notice::from));
+        }
         Ok(Ready { worker, input, sources: files.task_sources(), notices, pinned: files.pinned })
     }
 
@@ -165,6 +173,20 @@ impl<'a> Preparer<'a> {
         let payload = job.case.prepare(&mut preparation).inspect_err(|_| {
             self.setting.scratch.blames_full_disk();
         })?;
-        Ok(Rc::new(Input { payload, dataset: preparation.dataset, notices: preparation.notices }))
+        let work = self.setting.plan.task.describe_work(&payload);
+        Ok(Rc::new(Input {
+            payload,
+            work,
+            dataset: preparation.dataset,
+            notices: preparation.notices,
+        }))
     }
+}
+
+/// A server does its own work, and a client that is too slow for it has a doubt of its own.
+fn debug_build(job: &Job) -> Option<Doubt> {
+    let runs_here = matches!(job.backend.loader, Loader::BuiltIn(_)) && job.needs.server.is_none();
+    let message = "this is a debug build of runner, whose own code is many times slower; \
+                   build it with --release";
+    (cfg!(debug_assertions) && runs_here).then(|| DoubtName::DebugBuild.because(message))
 }

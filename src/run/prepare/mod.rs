@@ -1,6 +1,7 @@
 //! All that comes before the first measurement: jobs, files and inputs. Start at [`Setting`].
 
 mod base;
+mod gates;
 mod groups;
 mod inputs;
 mod plan;
@@ -37,8 +38,6 @@ pub struct Setting<'a> {
     /// Under a launcher, this is one that it starts workers on.
     pub machine: Machine,
     pub resolved: Resolved,
-    /// What was doubtful in the spec.
-    pub warnings: Vec<String>,
     pub scratch: Scratch,
     pub redactor: Redactor<'a>,
     pub revision: Option<Revision>,
@@ -49,7 +48,6 @@ impl<'a> Setting<'a> {
     pub fn new(plan: &'a Plan, options: &'a Options, machine: Machine, out: &Path) -> Result<Self> {
         let mut store = Store::from_environment(options.offline);
         let resolved = resolve::resolve(plan, &mut store)?;
-        let warnings = [plan.unused(), base::untracked_files(plan, &resolved)].concat();
         let scratch = Scratch::open(
             out,
             &scratch_name(plan, options),
@@ -58,7 +56,7 @@ impl<'a> Setting<'a> {
         )?;
         let redactor = Redactor::new(plan, scratch.path());
         let revision = base::revision(plan, out);
-        Ok(Self { plan, options, machine, resolved, warnings, scratch, redactor, revision })
+        Ok(Self { plan, options, machine, resolved, scratch, redactor, revision })
     }
 }
 

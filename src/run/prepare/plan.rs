@@ -9,11 +9,12 @@ use std::rc::Rc;
 use itertools::Itertools;
 
 use super::base::Checkout;
+use super::gates::{self, Reporters};
 use super::redact;
 use crate::backend::{self, Backend, Needs};
-use crate::check::{Rule, limit, parity};
-use crate::plan::{self, Cell, Expansion, PathNames, Shard};
-use crate::quality::CHANGE_SUFFIX;
+use crate::check::Rule;
+use crate::check::limit::Gate;
+use crate::plan::{self, Cell, Expansion, Pairing, Pairs, PathNames, Reason, Shard};
 use crate::spec::{
     Bands, Counts, Document, Invalid, Key, Limit, Override, Problem, Run, Spec, Timed, Want,
 };
@@ -29,13 +30,17 @@ pub struct Plan {
     pub jobs: Vec<Job>,
     /// The rule of each `[[parity]]`, in their order.
     pub parity_rules: Vec<Rc<dyn Rule>>,
+    /// Each `[[limit]]`, in their order.
+    pub gates: Vec<Gate>,
     pub shard: Option<Shard>,
+    /// The ids of the cells that it left to the other shards.
+    pub in_other_shards: Vec<String>,
     /// The older revision, under `--base`.
     pub base: Option<Checkout>,
     /// The absolute paths that the spec holds, and what reports call them.
     pub paths: PathNames,
-    /// Patterns and selectors that have picked nothing.
-    pub(super) idle_patterns: Vec<String>,
+    /// The place in `matrix.exclude` of each selector that dropped no cell.
+    pub(super) idle_excludes: Vec<usize>,
 }
 
 /// A cell, with its keys parsed.
@@ -80,8 +85,6 @@ impl Plan {
                 .map_err(|problems| document.invalid(problems))?;
         let labels = cells.iter().map(|cell| &cell.label);
         Spec::check_filled(&document, labels, &schema::SPEC)?;
-        let idle_patterns =
-            idle_excludes.iter().map(|at| format!("`matrix.exclude.{at}`")).collect();
         // A path or a secret on an axis would otherwise be in every id, and so in reports and goldens.
         let secrets = redact::secrets_on_axes(&spec.matrix, &document.root);
         let paths = PathNames::of(&document.root, secrets);
@@ -91,8 +94,9 @@ impl Plan {
         for value in spec.limit.iter_mut().flat_map(|limit| limit.selector.values_mut()) {
             paths.in_value(value);
         }
-        let jobs =
-            jobs(cells, &spec, &document, task).map_err(|problems| document.invalid(problems))?;
+        let gates = gates::gates(&spec, task.info());
+        let jobs = jobs(cells, &spec, &gates, &document, task)
+            .map_err(|problems| document.invalid(problems))?;
         let parity_rules =
             (0..spec.parity.len()).map(|index| task.read_rule(&spec.parity_tolerances(index)));
         let parity_rules =
@@ -103,20 +107,23 @@ impl Plan {
             task,
             jobs,
             parity_rules,
+            gates,
             shard: None,
+            in_other_shards: Vec::new(),
             base: None,
             paths,
-            idle_patterns,
+            idle_excludes,
         };
         redact::announce(&plan);
         Ok(plan)
     }
 
-    /// Keeps only the cells that one of the patterns picks.
-    pub fn choose(&mut self, patterns: &[String]) -> Result<(), Invalid> {
+    /// Keeps only the cells that one of the patterns picks. Returns the patterns that picked any.
+    pub fn choose<'a>(&mut self, patterns: &'a [String]) -> Result<Vec<&'a String>, Invalid> {
         for job in &mut self.jobs {
             job.chosen = patterns.is_empty();
         }
+        let mut used = Vec::new();
         for pattern in patterns {
             let mut has_picked = false;
             for job in &mut self.jobs {
@@ -125,11 +132,11 @@ impl Plan {
                 job.chosen |= picks;
                 has_picked |= picks;
             }
-            if !has_picked {
-                self.idle_patterns.push(format!("--only {pattern}"));
+            if has_picked {
+                used.push(pattern);
             }
         }
-        Ok(())
+        Ok(used)
     }
 
     /// Keeps only the shard's part of the chosen cells.
@@ -137,6 +144,9 @@ impl Plan {
         let picks = shard.picks(self.chosen().count(), self.shard_links());
         for (job, is_picked) in self.jobs.iter_mut().filter(|job| job.chosen).zip(picks) {
             job.chosen = is_picked;
+            if !is_picked {
+                self.in_other_shards.push(job.cell.label.id.clone());
+            }
         }
         self.shard = Some(shard);
     }
@@ -144,6 +154,22 @@ impl Plan {
     /// The jobs that this run measures.
     pub fn chosen(&self) -> impl Iterator<Item = &Job> {
         self.jobs.iter().filter(|job| job.chosen)
+    }
+
+    /// The pairs of one kind whose cell this run measures, each with that cell's job.
+    pub fn chosen_pairs<'a>(
+        &'a self,
+        pairs: &Pairs<'a>,
+        reason: Reason,
+    ) -> Vec<(&'a Job, Pairing<'a>)> {
+        let mut chosen = Vec::new();
+        for job in self.chosen() {
+            let cell = &job.cell.label;
+            for &against in pairs.against(cell, reason) {
+                chosen.push((job, Pairing { cell, against, reason }));
+            }
+        }
+        chosen
     }
 
     /// The label of every job, chosen or not.
@@ -155,16 +181,15 @@ impl Plan {
 fn jobs(
     cells: Vec<Cell>,
     spec: &Spec,
+    gates: &[Gate],
     document: &Rc<Document>,
     task: &dyn AnyTask,
 ) -> Result<Vec<Job>, Vec<Problem>> {
     let (mut jobs, problems): (Vec<Job>, Vec<Vec<Problem>>) =
         cells.into_iter().map(|cell| Job::new(cell, spec, document, task)).partition_result();
     let mut problems = problems.concat();
-    let has_truth = !problems.is_empty() || jobs.iter().any(|job| job.case.has_truth());
-    let has_server = !problems.is_empty() || jobs.iter().any(|job| job.needs.server.is_some());
-    let has_worker = !problems.is_empty() || jobs.iter().any(|job| !job.needs.command.is_empty());
-    problems.extend(unknown_metrics(spec, task, Reporters { has_truth, has_server, has_worker }));
+    let reporters = if problems.is_empty() { Reporters::among(&jobs) } else { Reporters::ANY };
+    problems.extend(gates::problems(gates, task.info(), reporters));
     if !problems.is_empty() {
         return Err(problems);
     }
@@ -185,8 +210,9 @@ fn references(jobs: &[Job], spec: &Spec) -> Vec<(usize, usize)> {
     let labels = jobs.iter().map(|job| &job.cell.label).collect_vec();
     let places: HashMap<_, _> =
         labels.iter().enumerate().map(|(at, label)| (&label.id, at)).collect();
-    let pairs = spec.parity.iter().flat_map(|parity| parity::pairs(parity, &labels));
-    pairs.map(|[reference, candidate]| (places[&candidate.id], places[&reference.id])).collect()
+    let pairs = Pairs::among(&labels, &spec.baseline, &spec.parity);
+    let of_parity = pairs.all().filter(|pair| matches!(pair.reason, Reason::Parity(_)));
+    of_parity.map(|pair| (places[&pair.cell.id], places[&pair.against.id])).collect()
 }
 
 impl Job {
@@ -265,52 +291,6 @@ fn input_from(jobs: &[Job], index: usize) -> Result<usize, Problem> {
         return Err(problem.help("name a model that has none"));
     }
     Ok(found)
-}
-
-/// What a spec has that brings metrics of its own.
-struct Reporters {
-    has_truth: bool,
-    has_server: bool,
-    has_worker: bool,
-}
-
-/// A worker may report figures of its own, so with one in the spec only a near miss is a typo.
-fn unknown_metrics(spec: &Spec, task: &dyn AnyTask, reporters: Reporters) -> Vec<Problem> {
-    let Reporters { has_truth, has_server, has_worker } = reporters;
-    let info = task.info();
-    let mut known = vec![info.throughput.name];
-    known.extend(info.other_metrics.iter().map(|metric| metric.name));
-    known.push(limit::SPEEDUP);
-    known.extend(Metric::COMMON.map(|metric| metric.name));
-    known.extend(limit::LATENCY_FIGURES);
-    let qualities = info.quality_metrics.iter().map(|metric| metric.name);
-    let qualities = qualities.flat_map(|name| [name.into(), format!("{name}{CHANGE_SUFFIX}")]);
-    let qualities: Vec<String> = qualities.collect();
-    if has_truth {
-        known.extend(qualities.iter().map(String::as_str));
-    }
-    if has_server {
-        known.extend(info.served_metrics.iter().map(|metric| metric.name));
-    }
-    let mut problems = Vec::new();
-    for (index, name) in spec.limit.iter().map(|limit| limit.metric.as_str()).enumerate() {
-        let is_known = known.contains(&name) || limit::latency_figure(name).is_some();
-        let is_near_miss = known
-            .iter()
-            .any(|other| other.len() > 5 && strsim::damerau_levenshtein(name, other) < 2);
-        if !is_known && (is_near_miss || !has_worker) {
-            let key = Key::of(&["limit", &index.to_string(), "metric"]);
-            if qualities.iter().any(|quality| quality == name) {
-                let problem = key.problem(format!("no input is scored, so there is no `{name}`"));
-                problems
-                    .push(problem.help("give an input a `truth`, or for perplexity a `corpus`"));
-                continue;
-            }
-            let problem = key.problem(format!("the task `{}` has no metric `{name}`", spec.task));
-            problems.push(problem.suggest(name, known.iter().copied()));
-        }
-    }
-    problems
 }
 
 #[cfg(test)]

@@ -53,7 +53,8 @@ impl<'a> Redactor<'a> {
             Cell::Failed(cell) | Cell::Skipped(cell) => std::slice::from_mut(&mut cell.reason),
         });
         let of_checks = report.checks.iter_mut().map(|check| &mut check.finding.message);
-        for message in of_cells.chain(of_checks).chain(&mut report.warnings) {
+        let of_doubts = report.doubts.iter_mut().map(|doubt| &mut doubt.message);
+        for message in of_cells.chain(of_checks).chain(of_doubts).chain(&mut report.warnings) {
             *message = self.text(message);
         }
         for asset in &mut report.assets {

@@ -1,4 +1,4 @@
-//! Finds what a user wrote that can have no effect. Start at [`Plan::unused`].
+//! Finds what a user wrote that can have no effect. Start at [`Plan::check_used`].
 //!
 //! Which tolerance keys a check reads comes from the task's own type, and not from a list here.
 
@@ -10,57 +10,85 @@ use schemars::SchemaGenerator;
 use serde_json::Value;
 
 use super::Plan;
-use crate::spec::{Key, Threads, ToleranceKeys, Update};
+use crate::spec::{GoldenCheck, Invalid, Key, Problem, Threads, ToleranceKeys, Update};
+use crate::value::Remark;
 
-/// The checks that read one tolerance table.
-#[derive(Clone, Copy)]
+/// The kinds of check that read one tolerance table.
+#[derive(Clone, Copy, Default)]
 struct Readers {
     parity: bool,
-    /// This is also how `--base` compares.
-    golden: bool,
-    bands: bool,
+    /// Whether the table is a parity's own, which nothing else could ever read.
+    is_of_one_parity: bool,
+    /// A golden's outputs, or the older revision's, which are compared in the same way.
+    outputs: bool,
+    throughput: bool,
+    memory: bool,
 }
 
 impl Plan {
-    /// A warning for each key and pattern that nothing will use.
-    pub fn unused(&self) -> Vec<String> {
-        let patterns =
-            self.idle_patterns.iter().map(|pattern| format!("{pattern} matches no cell"));
-        let keys = self.unused_tolerances().into_iter().chain(self.unused_settings());
-        let keys = keys.chain(self.unused_inputs()).chain(self.unused_threads());
-        let keys = keys.unique().map(|(key, reason)| format!("`{key}` has no effect: {reason}"));
-        patterns.chain(keys).collect()
+    /// Refuses each gate that nothing reads, since its author believes that it holds.
+    pub fn check_used(&self, has_base_flag: bool) -> Result<(), Invalid> {
+        let has_base = has_base_flag || self.spec.base.is_some();
+        let problems =
+            [self.unused_tolerances(has_base), self.unused_settings(), self.idle_excludes()];
+        let problems = problems.concat();
+        if problems.is_empty() { Ok(()) } else { Err(self.document.invalid(problems)) }
     }
 
-    fn unused_inputs(&self) -> Vec<(Key, String)> {
+    /// What is left out of the run, and can make no figure or verdict wrong.
+    pub fn remarks(&self) -> Vec<Remark> {
         let is_listed = |input: &str| {
             let mut lists = self.spec.models.values().map(|model| model.get("inputs")?.as_array());
             lists.any(|list| list.is_none_or(|names| names.iter().any(|name| name == input)))
         };
         let unlisted = self.spec.inputs.keys().filter(|input| !is_listed(input));
-        let reason = "no model has it among its `inputs`";
-        unlisted.map(|input| (Key::of(&["inputs", input]), reason.into())).collect()
+        let mut remarks =
+            unlisted.map(|input| Remark::InputNotRun { input: input.clone() }).collect_vec();
+        if let Some(Threads::Counts(counts)) = &self.spec.matrix.threads {
+            let labels = self.labels();
+            let is_run =
+                |count: &NonZeroUsize| labels.iter().any(|one| one.threads() == count.get());
+            if labels.iter().all(|label| label.pinned) && !counts.iter().all(is_run) {
+                remarks.push(Remark::ThreadsAllPinned);
+            }
+        }
+        remarks
     }
 
-    fn unused_threads(&self) -> Option<(Key, String)> {
-        let Some(Threads::Counts(counts)) = &self.spec.matrix.threads else { return None };
-        let labels = self.labels();
-        let is_run = |count: &NonZeroUsize| labels.iter().any(|one| one.threads() == count.get());
-        let is_unused = labels.iter().all(|label| label.pinned) && !counts.iter().all(is_run);
-        let reason = "every model sets its own `threads`";
-        is_unused.then(|| (Key::of(&["matrix", "threads"]), reason.into()))
+    /// A selector may rightly miss where a flag, or the machine's cores, chose an axis's values.
+    fn idle_excludes(&self) -> Vec<Problem> {
+        let matrix = &self.spec.matrix;
+        let varies = |axis: &String| {
+            self.document.is_from_flag(&Key::of(&["matrix", axis]))
+                || (axis == "threads" && matches!(matrix.threads, Some(Threads::Rule(_))))
+        };
+        let idle = self.idle_excludes.iter().filter(|&&at| !matrix.exclude[at].keys().any(varies));
+        let problems = idle.map(|at| {
+            let key = Key::of(&["matrix", "exclude"]).join(at);
+            key.problem(format!("`{key}` matches no cell")).help("correct its values, or remove it")
+        });
+        problems.collect()
     }
 
-    fn unused_tolerances(&self) -> Vec<(Key, String)> {
+    fn unused_tolerances(&self, has_base: bool) -> Vec<Problem> {
         let spec = &self.spec;
         let schema = (self.task.schemas().tolerance)(&mut SchemaGenerator::default()).to_value();
-        let golden = spec.golden.is_some() || self.base.is_some();
-        let bands = golden || spec.report.update == Update::OnChange;
-        let general = Readers { parity: !spec.parity.is_empty(), golden, bands };
+        let of_goldens = spec.golden.as_ref().map_or(&[][..], |golden| &golden.check);
+        let of_model = |has_goldens: bool| Readers {
+            parity: false,
+            is_of_one_parity: false,
+            outputs: has_base || (has_goldens && of_goldens.contains(&GoldenCheck::Outputs)),
+            throughput: has_base || (has_goldens && of_goldens.contains(&GoldenCheck::Speed)),
+            memory: has_goldens && of_goldens.contains(&GoldenCheck::Memory),
+        };
+        let mut general = Readers { parity: !spec.parity.is_empty(), ..of_model(true) };
+        if spec.report.update == Update::OnChange {
+            general = Readers { throughput: true, memory: true, ..general };
+        }
         let mut unused = self.unread(&spec.tolerance, &Key::of(&["tolerance"]), general, &schema);
         for (index, parity) in spec.parity.iter().enumerate() {
             let home = Key::of(&["parity"]).join(index);
-            let readers = Readers { parity: true, golden: false, bands: false };
+            let readers = Readers { parity: true, is_of_one_parity: true, ..Readers::default() };
             unused.extend(self.unread(
                 &parity.tolerance,
                 &home.join("tolerance"),
@@ -73,20 +101,15 @@ impl Plan {
             ];
             for (name, is_written) in written {
                 if is_written && schema["properties"].get("outputs").is_none() {
-                    unused.push((
-                        home.join(name),
-                        format!("`{}` has no tensors or items", spec.task),
-                    ));
+                    let reason = format!("`{}` has no tensors or items", spec.task);
+                    unused.push(no_effect(&home.join(name), &reason).help("remove it"));
                 }
             }
         }
         for job in self.jobs.iter().unique_by(|job| &job.cell.label.model) {
-            if job.cell.label.base_of.is_none() {
-                let own = self.base.is_some() || (golden && job.cell.model.golden != Some(false));
-                let readers = Readers { parity: false, golden: own, bands: own };
-                let home = job.cell.keys.key(&["tolerance"]);
-                unused.extend(self.unread(&job.cell.model.tolerance, &home, readers, &schema));
-            }
+            let readers = of_model(job.cell.model.golden != Some(false));
+            let home = job.cell.keys.key(&["tolerance"]);
+            unused.extend(self.unread(&job.cell.model.tolerance, &home, readers, &schema));
         }
         unused
     }
@@ -98,32 +121,52 @@ impl Plan {
         home: &Key,
         readers: Readers,
         schema: &Value,
-    ) -> Vec<(Key, String)> {
-        const FOR_GOLDENS: &str = "there, only goldens and --base would read it";
+    ) -> Vec<Problem> {
+        let or_base = if readers.is_of_one_parity {
+            ""
+        } else {
+            "; if the spec is for --base, say so with an empty [base] table"
+        };
         let mut unread = Vec::new();
-        for name in table.band_keys().into_iter().filter(|_| !readers.bands) {
-            unread.push((
-                home.join(name),
-                format!("{FOR_GOLDENS}; to gate on a speed-up, add a [[limit]]"),
-            ));
+        if table.has_throughput() && !readers.throughput {
+            let reason = "there, only a speed golden or --base would read it";
+            let help = format!("to gate on a speed-up, add a [[limit]]{or_base}");
+            unread.push(no_effect(&home.join("throughput"), reason).help(help));
+        }
+        if table.has_memory() && !readers.memory {
+            let reason = "there, only a memory golden would read it";
+            let help = "to gate on memory, add a [[limit]] on `peak_rss_bytes`";
+            unread.push(no_effect(&home.join("memory"), reason).help(help));
         }
         for name in table.task_keys() {
-            let reason = match schema["properties"].get(name).map(|key| key["x-only"].as_str()) {
-                None => format!("the task `{}` has no such tolerance", self.spec.task),
-                Some(Some("golden")) if !readers.golden => FOR_GOLDENS.into(),
-                Some(Some("parity")) if !readers.parity => "only a [[parity]] reads it".into(),
-                Some(None) if !readers.golden && !readers.parity => {
-                    "no golden reads this table, and no [[parity]] does".into()
+            let key = home.join(name);
+            let problem = match schema["properties"].get(name).map(|key| key["x-only"].as_str()) {
+                None => {
+                    let reason = format!("the task `{}` has no such tolerance", self.spec.task);
+                    no_effect(&key, &reason).help("remove it")
+                }
+                Some(Some("golden")) if !readers.outputs => {
+                    no_effect(&key, "there, only a golden or --base would read it").help(format!(
+                        "put it under [tolerance], in a spec with a [golden] table{or_base}"
+                    ))
+                }
+                Some(Some("parity")) if !readers.parity => {
+                    no_effect(&key, "only a [[parity]] reads it")
+                        .help("move it to the `tolerance` of a [[parity]]")
+                }
+                Some(None) if !readers.outputs && !readers.parity => {
+                    no_effect(&key, "no golden reads this table, and no [[parity]] does")
+                        .help(format!("move it to the `tolerance` of a [[parity]]{or_base}"))
                 }
                 Some(_) => continue,
             };
-            unread.push((home.join(name), reason));
+            unread.push(problem);
         }
         unread
     }
 
     /// A setting is unused if every cell that inherits it passes it over.
-    fn unused_settings(&self) -> Vec<(Key, String)> {
+    fn unused_settings(&self) -> Vec<Problem> {
         let mut is_used: IndexMap<Key, bool> = IndexMap::new();
         let names =
             self.jobs.iter().flat_map(|job| job.case.idle_settings()).unique().collect_vec();
@@ -134,6 +177,11 @@ impl Plan {
             }
         }
         is_used.retain(|_, used| !*used);
-        is_used.into_keys().map(|key| (key, "no cell's other keys leave it a use".into())).collect()
+        let reason = "no cell that gets it has an input or a backend that reads it";
+        is_used.keys().map(|key| no_effect(key, reason).help("remove it")).collect()
     }
+}
+
+fn no_effect(key: &Key, reason: &str) -> Problem {
+    key.problem(format!("`{key}` has no effect: {reason}")).at_name()
 }

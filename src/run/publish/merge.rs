@@ -7,10 +7,12 @@ use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use crate::check::{self, Evidence};
-use crate::report::{Asset, Cell, Check, CheckKind, Report, Revision, warnings};
-use crate::run::judge;
-use crate::spec::Invalid;
+use crate::check::Evidence;
+use crate::check::limit::Gate;
+use crate::check::metric::LatencyFigure;
+use crate::report::{Asset, Cell, Check, CheckKind, Report, Revision, Subject, warnings};
+use crate::run::judge::{self, doubts, figures};
+use crate::spec::{Invalid, Limit};
 use crate::task;
 
 /// A saved report, and the file that it came from.
@@ -20,23 +22,21 @@ type Saved<'a> = (&'a Path, Report);
 pub fn merge(parts: &[Saved], strict: bool) -> Result<Report> {
     let Some((_, first)) = parts.first() else { bail!("there is no report to merge") };
     check_alike(parts)?;
-    let cells = cells(parts)?;
+    let mut cells = cells(parts)?;
     check_parities_made(parts)?;
+    restore_doubts(parts, &mut cells);
     let mut merged = Report {
         complete: true,
         part: None,
         assets: assets(parts)?,
-        warnings: parts.iter().flat_map(|(_, report)| report.warnings.clone()).collect(),
-        checks: kept_checks(parts, &cells),
+        warnings: parts.iter().flat_map(|(_, report)| report.remarks()).cloned().collect(),
+        checks: kept_checks(parts),
         cells: cells.into_values().collect(),
         ..first.clone()
     };
-    merged.checks.extend(checks_across_parts(&merged)?);
+    judge_across_parts(&mut merged)?;
     let was_strict = parts.iter().flat_map(|(_, report)| &report.part).any(|part| part.strict);
-    if strict || was_strict {
-        check::make_strict(&mut merged.checks);
-    }
-    merged.conclude();
+    judge::conclude(&mut merged, strict || was_strict);
     Ok(merged)
 }
 
@@ -100,16 +100,16 @@ fn changed_file<'a>(report: &'a Report, other: &Report) -> Option<&'a String> {
 /// A report has no whole outputs, so a parity whose cells ran apart cannot be made up for.
 fn check_parities_made(parts: &[Saved]) -> Result<()> {
     for (path, report) in parts {
-        let ids: HashSet<&String> = report.cells.iter().map(|cell| &cell.label().id).collect();
+        let ids: HashSet<&str> = report.cells.iter().map(|cell| cell.label().id.as_str()).collect();
         for check in &report.checks {
             if let CheckKind::Parity { reference: Some(reference) } = &check.kind
-                && !(ids.contains(reference) && ids.contains(&check.cell))
+                && !check.cell_ids().all(|id| ids.contains(id))
             {
                 bail!(
                     "{} has only one of {reference} and {}, so their parity was never checked\n\
                      help: run both together; --shard keeps them so",
                     path.display(),
-                    check.cell
+                    check.subject.name()
                 );
             }
         }
@@ -152,39 +152,53 @@ fn assets(parts: &[Saved]) -> Result<Vec<Asset>> {
     Ok(assets)
 }
 
-/// Every check but the limits, in a whole run's order. These need whole outputs to be made again.
-fn kept_checks(parts: &[Saved], cells: &IndexMap<String, Cell>) -> Vec<Check> {
-    let all = parts.iter().flat_map(|(_, report)| &report.checks);
-    all.filter(|check| !matches!(check.kind, CheckKind::Limit { .. }))
-        .unique_by(|check| (&check.kind, &check.cell, &check.finding.message))
-        .sorted_by_key(|check| (rank(&check.kind), cells.get_index_of(&check.cell)))
-        .cloned()
-        .collect()
-}
-
-fn rank(kind: &CheckKind) -> u8 {
-    match kind {
-        CheckKind::Parity { .. } => 0,
-        CheckKind::GoldenOutputs => 1,
-        _ => 2,
+/// Gives each cell the doubts that its own part saw in it. Those of pairs are found again.
+fn restore_doubts(parts: &[Saved], cells: &mut IndexMap<String, Cell>) {
+    let all = parts.iter().flat_map(|(_, report)| &report.doubts);
+    for doubt in all.filter(|doubt| doubt.against.is_none()) {
+        for id in &doubt.cells {
+            if let Some(Cell::Measured(cell)) = cells.get_mut(id) {
+                cell.notices.push(doubt.name.because(&doubt.message).into());
+            }
+        }
     }
 }
 
-/// Judges the names of outputs and the limits again, now that every cell is here.
-fn checks_across_parts(report: &Report) -> Result<Vec<Check>> {
+/// The checks that cannot be made again, because they need whole outputs, goldens or the spec.
+fn kept_checks(parts: &[Saved]) -> Vec<Check> {
+    let mut kept: Vec<Check> = Vec::new();
+    for (_, report) in parts {
+        // Every part makes the checks that are about no cell of its own.
+        let known: HashSet<_> = kept.iter().map(identity).collect();
+        let stored = report.checks.iter().filter(|check| {
+            !matches!(check.kind, CheckKind::Limit { .. } | CheckKind::Tolerance)
+                && !known.contains(&identity(check))
+        });
+        let new = stored.cloned().collect_vec();
+        kept.extend(new);
+    }
+    kept
+}
+
+fn identity(check: &Check) -> (&CheckKind, &Subject, &String) {
+    (&check.kind, &check.subject, &check.finding.message)
+}
+
+/// Judges the figures again, now that every cell is here.
+fn judge_across_parts(report: &mut Report) -> Result<()> {
     let task = task::find(&report.task).context("the reports are of an unknown task")?;
     let labels = report.cells.iter().map(Cell::label).collect();
-    let rates = judge::process_rates(task);
-    let evidence = Evidence::new(
-        labels,
-        &report.cells,
-        task.info().throughput,
-        task.info().quality_metrics,
-        &rates,
-    );
-    let models = report.cells.iter().map(|cell| cell.label().model.as_str()).unique().collect_vec();
-    let mut checks = judge::unknown_outputs(report, &models, task);
-    let limits = judge::limits_to_check(&report.rules.limits, task, report.verify);
-    checks.extend(check::limit::checks(&limits, &report.baseline, &evidence));
-    Ok(checks)
+    let rates = figures::process_rates(task);
+    let evidence = Evidence::new(labels, &report.cells, &report.baseline, &[], &rates);
+    let metrics = task.info().metrics();
+    let gates = report.rules.limits.iter().map(|limit| {
+        // A stored limit may name a latency figure as the CSV or the JSON does.
+        let metric = LatencyFigure::respell(&limit.metric).unwrap_or(&limit.metric);
+        Gate::new(&Limit { metric: metric.into(), ..limit.clone() }, &metrics)
+    });
+    let is_timed = !report.verify;
+    report.checks.extend(figures::unknown_outputs(&report.rules.named_outputs, &evidence, task));
+    report.checks.extend(figures::limits(&gates.collect_vec(), &evidence, is_timed));
+    report.doubts = doubts::raise(&evidence, &report.rules.accept, is_timed);
+    Ok(())
 }

@@ -7,23 +7,18 @@ mod read;
 mod save;
 mod set;
 
-use std::collections::HashMap;
-use std::rc::Rc;
-
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::judge::golden_path;
+use super::judge::{self, golden_path};
 use super::measure::{CellRun, Measurements, hash_with_kin};
 use super::prepare::{Plan, Setting};
-use crate::backend::Loader;
 use crate::exec::signals;
+use crate::files;
 use crate::report::{
-    CheckKind, Comparison, Finding, NamedOutput, Part, Report, Rules, Warning, difference, speedup,
-    warnings,
+    Cell, CheckKind, Finding, NamedOutput, Part, Report, Rules, Subject, warnings,
 };
 use crate::spec::{Bands, expand};
-use crate::{check, files};
 pub use merge::merge;
 pub use read::{parse_report, read_report};
 pub use save::{Saver, save_explanation};
@@ -32,7 +27,13 @@ pub use save::{Saver, save_explanation};
 pub fn draft(setting: &Setting, measured: &Measurements) -> Report {
     let Setting { plan, options, machine, .. } = setting;
     let spec = &plan.spec;
-    let of_run = measured.warnings.iter().map(Warning::to_string);
+    let cells = measured.cells.iter().map(|cell| cell.to_cell(plan.task)).collect_vec();
+    let of_run = plan.remarks().into_iter().chain(measured.remarks.clone());
+    let of_cells = cells
+        .iter()
+        .filter_map(Cell::measured)
+        .flat_map(|cell| cell.remarks().unique().map(|remark| (cell.label.id.as_str(), remark)));
+    let remarks = of_run.map(|remark| remark.to_string()).chain(warnings::gather(of_cells));
     Report {
         verify: options.verify,
         platform: options.platform(machine),
@@ -43,11 +44,12 @@ pub fn draft(setting: &Setting, measured: &Measurements) -> Report {
             bands: Bands::of(&[&spec.tolerance]),
             limits: spec.limit.clone(),
             named_outputs: named_outputs(plan),
+            accept: spec.accept.clone(),
         },
         revision: setting.revision.clone(),
         assets: setting.resolved.assets.clone(),
-        warnings: setting.warnings.iter().cloned().chain(of_run).collect(),
-        cells: measured.cells.iter().map(|cell| cell.to_cell(plan.task)).collect(),
+        warnings: remarks.collect(),
+        cells,
         ..Report::new(&spec.name, &spec.task, machine.clone())
     }
 }
@@ -57,7 +59,7 @@ fn named_outputs(plan: &Plan) -> Vec<NamedOutput> {
     for parity in &plan.spec.parity {
         tables.push((&parity.tolerance, vec![parity.reference.clone(), parity.candidate.clone()]));
     }
-    for cell in plan.jobs.iter().map(|job| &job.cell).filter(|cell| cell.label.base_of.is_none()) {
+    for cell in plan.jobs.iter().map(|job| &job.cell).filter(|cell| !cell.label.is_older()) {
         tables.push((&cell.model.tolerance, vec![cell.label.model.clone()]));
     }
     let named = tables.iter().flat_map(|(table, models)| {
@@ -66,7 +68,7 @@ fn named_outputs(plan: &Plan) -> Vec<NamedOutput> {
     named.unique().collect()
 }
 
-/// Exports what `--save-outputs` asks for, and gives the report its warnings and its verdict.
+/// Exports what `--save-outputs` asks for, and makes the report final and fit to commit.
 pub fn finish(setting: &Setting, cells: &[CellRun], report: &mut Report) {
     let Setting { plan, options, .. } = setting;
     report.part = part(setting);
@@ -77,15 +79,11 @@ pub fn finish(setting: &Setting, cells: &[CellRun], report: &mut Report) {
         // The measurements are worth a report even so.
         if let Err(error) = exported {
             let finding = Finding::fail(format!("{error:#}"));
-            report.checks.push(finding.into_check(CheckKind::SaveOutputs, ""));
+            report.checks.push(finding.into_check(CheckKind::SaveOutputs, Subject::Run));
         }
     }
-    if options.strict {
-        check::make_strict(&mut report.checks);
-    }
-    add_warnings(setting, cells, report);
+    judge::conclude(report, options.strict);
     setting.redactor.report(report);
-    report.conclude();
 }
 
 /// Describes a run that did not take every cell of the spec to its end.
@@ -126,47 +124,4 @@ fn hashes(setting: &Setting) -> IndexMap<String, String> {
         hashes.insert("the golden file".into(), sha256);
     }
     hashes
-}
-
-fn add_warnings(setting: &Setting, cells: &[CellRun], report: &mut Report) {
-    let has_built_in =
-        cells.iter().any(|cell| matches!(cell.job.backend.loader, Loader::BuiltIn(_)));
-    if cfg!(debug_assertions) && has_built_in && !report.verify {
-        report.warnings.push(Warning::DebugBuild.to_string());
-    }
-    let mut of_cells = Vec::new();
-    for (cell, result) in cells.iter().zip(&report.cells) {
-        let Some(result) = result.measured() else { continue };
-        let of_figures = warnings::of_cell(result, setting.plan.task.calls_differ(&result.output));
-        of_cells.extend(result.notices.iter().map(|notice| (cell.id(), notice.to_string())));
-        of_cells.extend(of_figures.iter().map(|warning| (cell.id(), warning.to_string())));
-    }
-    report.warnings.extend(warnings::gather(of_cells));
-    if !report.verify {
-        report.warnings.extend(unlike_work(setting, cells, report));
-    }
-}
-
-/// Warns of each speed-up between cells whose inputs are not the same amount of work.
-fn unlike_work(setting: &Setting, cells: &[CellRun], report: &Report) -> Vec<String> {
-    let mut described = HashMap::new();
-    let mut work = HashMap::new();
-    for cell in cells {
-        let Some(ready) = &cell.ready else { continue };
-        // Many cells share one input, which is described once.
-        let facts = described
-            .entry(Rc::as_ptr(&ready.input))
-            .or_insert_with(|| setting.plan.task.describe_work(&ready.input.payload));
-        work.insert(cell.id(), facts.clone());
-    }
-    let comparisons = speedup::comparisons(&report.measured(), &report.baseline);
-    let remarks = comparisons.iter().filter_map(|Comparison { cell, baseline, .. }| {
-        let changes = difference::between([baseline, cell].map(|id| work[id.as_str()].clone()));
-        let known = changes.into_iter().filter_map(|change| {
-            Some(format!("{} is {}, against {}", change.subject, change.after?, change.before?))
-        });
-        let differences = Some(known.collect_vec().join("; ")).filter(|text| !text.is_empty())?;
-        Some((cell.as_str(), Warning::UnlikeWork { baseline: baseline.clone(), differences }))
-    });
-    warnings::gather(remarks)
 }

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::report::{Cell, FORMAT, Report, Rules, decision};
+use crate::report::{Cell, FORMAT, Report, Rules, Verdict, decision};
 use crate::spec::{Bands, ToleranceKeys};
 use crate::{files, task};
 
@@ -50,6 +50,11 @@ fn from_json(value: Value) -> Result<Report> {
         // A report shows its throughput first, also after a tool has sorted its keys.
         cell.metrics.sort_by_key(|name, _| name != throughput.name);
     }
+    // A stored `pass` may only mean that no check objected.
+    if report.verdict == Verdict::Pass && !report.checks.iter().any(|check| check.finding.passed())
+    {
+        report.verdict = Verdict::Unchecked;
+    }
     if report.decision.is_empty() {
         report.decision = decision::decide(&report);
     }
@@ -63,6 +68,6 @@ fn migrate_rules(spec: &Value) -> Result<Rules> {
         files: Option::deserialize(&spec["report"])?.unwrap_or_default(),
         bands: Bands::of(&[&tolerance]),
         limits: Option::deserialize(&spec["limit"])?.unwrap_or_default(),
-        named_outputs: Vec::new(),
+        ..Rules::default()
     })
 }

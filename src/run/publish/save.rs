@@ -13,7 +13,7 @@ use crate::check::speed::Band;
 use crate::render::{Format, Renderer, Template};
 use crate::report::{MeasuredCell, Report, Verdict, difference, speedup};
 use crate::spec::{Bands, Invalid, Update};
-use crate::value::{Metric, MetricKind};
+use crate::value::{DoubtName, Metric, MetricKind};
 use crate::{console, files, task};
 
 /// A machine takes these for the latest run's result, and nobody commits them.
@@ -232,14 +232,20 @@ fn tells_the_same(old: &Report, new: &Report) -> bool {
     let changes = [
         difference::verdicts(old, new),
         difference::outputs(old, new, |output| task.summarise(output)),
-        difference::quality(old, new, &task.info().metrics()),
+        difference::quality(old, new, &task.info().metrics().others),
         difference::assets(old, new),
         difference::spec(old, new),
     ];
     old.complete == new.complete
         && old.verify == new.verify
+        && doubted(old).eq(doubted(new))
         && changes.iter().all(Vec::is_empty)
         && (new.verify || both.into_iter().all(|cells| is_steady(cells, new.rules.bands)))
+}
+
+/// A doubt's message may hold a figure, which differs from run to run.
+fn doubted(report: &Report) -> impl Iterator<Item = (DoubtName, &Vec<String>)> {
+    report.doubts.iter().map(|doubt| (doubt.name, &doubt.cells))
 }
 
 /// Whether a cell's speed and memory are within their bands of what they were.

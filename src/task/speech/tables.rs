@@ -52,12 +52,13 @@ impl Compared<'_> {
 
 /// A row for each pair that parity compared.
 pub fn parity(report: &Report) -> Option<Table> {
-    let cells: HashMap<_, _> = report.cells.iter().map(|cell| (&cell.label().id, cell)).collect();
+    let cells: HashMap<_, _> =
+        report.cells.iter().map(|cell| (cell.label().id.as_str(), cell)).collect();
     let rows = report.checks.iter().filter_map(|check| {
         let CheckKind::Parity { reference: Some(reference) } = &check.kind else { return None };
         Some(Compared {
-            reference: cells.get(reference)?,
-            candidate: cells.get(&check.cell)?,
+            reference: cells.get(reference.as_str())?,
+            candidate: cells.get(check.subject.cell_id()?)?,
             finding: &check.finding,
         })
     });

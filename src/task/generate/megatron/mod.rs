@@ -8,16 +8,13 @@ use serde_json::Value;
 
 use super::tolerance::Tolerance;
 use crate::check::speed::Band;
-use crate::report::{Check, CheckKind, Finding, Verdict};
+use crate::report::{Check, CheckKind, Finding, Subject, Verdict};
 use crate::spec::{Bands, Key, Problem, ToleranceKeys};
 use crate::text::short;
 use crate::value::{MetricKind, Notice, Remark};
 pub use config::gated_fields;
 pub use results::Results;
 use results::{Figure, Request};
-
-/// The keys of `tolerance` that a comparison reads.
-pub const TOLERANCES: [&str; 3] = ["logprobs", "throughput", "memory"];
 
 const THROUGHPUT: &str = "throughput";
 const MEMORY: &str = "mem-max-allocated-bytes";
@@ -57,6 +54,10 @@ impl Comparison {
         allows_subset: bool,
         tolerance: &ToleranceKeys,
     ) -> Result<Self, Problem> {
+        if let Some(name) = tolerance.task_keys().find(|name| *name != "logprobs") {
+            let message = "no field is judged by it, only by `logprobs`, `throughput` and `memory`";
+            return Err(Key::of(&["tolerance", name]).problem(message));
+        }
         let logprobs = tolerance.for_task::<Tolerance>(&Key::of(&["tolerance"]))?.logprobs();
         let mut comparison =
             Self { checks: Vec::new(), notices: Vec::new(), metrics: metrics.into() };
@@ -83,7 +84,7 @@ impl Comparison {
         self.checks.iter().any(|check| check.kind.name() == field)
     }
 
-    fn add(&mut self, field: &str, subject: &str, finding: Finding) {
+    fn add(&mut self, field: &str, subject: Subject, finding: Finding) {
         self.checks.push(finding.into_check(CheckKind::Field(field.into()), subject));
     }
 
@@ -108,7 +109,7 @@ impl Comparison {
         } else {
             return;
         };
-        self.add("requests", "", finding.values(all, left));
+        self.add("requests", Subject::Run, finding.values(all, left));
     }
 
     fn figures(&mut self, golden: &Results, current: &Results, bands: Bands) {
@@ -117,7 +118,7 @@ impl Comparison {
                 let kind = if name == THROUGHPUT { MetricKind::Speed } else { MetricKind::Size };
                 let candidate = current.figures.get(name).copied();
                 let band = Band::around_golden(kind, bands);
-                self.add(name, "", compare_figure(name, reference, candidate, band));
+                self.add(name, Subject::Run, compare_figure(name, reference, candidate, band));
             }
         }
     }
@@ -128,16 +129,16 @@ impl Comparison {
         if asked.is_empty() {
             return;
         }
-        let subject = format!("request {id}");
+        let subject = Subject::Request(format!("request {id}"));
         let checks_before = self.checks.len();
         for field in asked {
             if let Some(finding) = fields::compare(field, reference, candidate, tolerance) {
-                self.add(field, &subject, finding);
+                self.add(field, subject.clone(), finding);
             }
         }
         if self.checks.len() == checks_before {
             let finding = Finding::fail("the golden has no field of it to compare");
-            self.add("request", &subject, finding);
+            self.add("request", subject, finding);
         }
     }
 
@@ -147,13 +148,17 @@ impl Comparison {
         for metric in self.metrics.clone() {
             if !known.contains(&metric.as_str()) {
                 let message = format!("{metric} is to be gated, and runner has no rule for it");
-                self.add(&metric, "", Finding::fail(message + ": name the others with --metrics"));
+                self.add(
+                    &metric,
+                    Subject::Run,
+                    Finding::fail(message + ": name the others with --metrics"),
+                );
             } else if !self.has_checked(&metric) {
                 // Megatron-LM's test insists on these two, and passes over the others.
                 let is_needed = !has_compared || [MEMORY, PREFILL_COUNT].contains(&metric.as_str());
                 let verdict = if is_needed { Verdict::Fail } else { Verdict::Skipped };
                 let message = format!("{metric} is to be gated, and there was none to compare");
-                self.add(&metric, "", Finding::new(verdict, message));
+                self.add(&metric, Subject::Run, Finding::new(verdict, message));
             }
         }
     }
@@ -165,7 +170,7 @@ impl Comparison {
             let candidate = candidate.map_or("none".into(), Value::to_string);
             if name == PREFILL_COUNT && self.is_asked(name) {
                 let message = format!("expected {reference}, got {candidate}");
-                self.add(name, "", Finding::judged(is_same, message));
+                self.add(name, Subject::Run, Finding::judged(is_same, message));
             } else if reference.is_number() && !is_same {
                 let remark = Remark::CounterDiffers {
                     name: name.clone(),

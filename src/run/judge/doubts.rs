@@ -1,0 +1,108 @@
+//! Gathers the doubts of each cell, and finds those of each pair. Start at [`raise`].
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use crate::check::Evidence;
+use crate::plan::{Pairing, Reason};
+use crate::report::{Cell, MeasuredCell, RaisedDoubt, difference};
+use crate::value::{Aspect, Doubt, DoubtName};
+
+/// Each doubt once, with its cells, in an order that does not depend on how the run was split.
+pub fn raise(evidence: &Evidence, accepted: &[DoubtName], is_timed: bool) -> Vec<RaisedDoubt> {
+    let mut seen: IndexMap<(Doubt, Option<String>), Vec<String>> = IndexMap::new();
+    for cell in evidence.chosen().filter_map(Cell::measured) {
+        let own = cell.doubts().unique().sorted_by_key(|doubt| (doubt.name, &doubt.message));
+        for doubt in own {
+            seen.entry((doubt.clone(), None)).or_default().push(cell.label.id.clone());
+        }
+    }
+    let for_speed = evidence.pairs.of_rivals().chain(evidence.pairs.because(Reason::Threads));
+    for Pairing { cell, against, .. } in for_speed {
+        let Ok([own, other]) = evidence.both_measured(cell, against) else { continue };
+        for doubt in unlike_work(own, other).into_iter().chain(unlike_machines(own, other)) {
+            seen.entry((doubt, Some(against.id.clone()))).or_default().push(cell.id.clone());
+        }
+    }
+    // Such a run states no speed, and checks none.
+    seen.retain(|(doubt, _), _| is_timed || doubt.name.aspects() != [Aspect::Speed]);
+    let raised = seen.into_iter().map(|((Doubt { name, message }, against), cells)| RaisedDoubt {
+        name,
+        about: name.aspects()[0],
+        cells,
+        against,
+        message,
+        accepted: accepted.contains(&name),
+    });
+    raised.collect()
+}
+
+fn unlike_work(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt> {
+    let changes = difference::between([against.work.clone(), cell.work.clone()]);
+    let known = changes.into_iter().filter_map(|change| {
+        Some(format!("{} is {}, against {}", change.subject, change.after?, change.before?))
+    });
+    let differences = known.collect_vec();
+    if differences.is_empty() {
+        return None;
+    }
+    Some(DoubtName::UnlikeWork.because(format!(
+        "it was given other work than {} ({}), so the speed-up is not the model's alone",
+        against.label.id,
+        differences.join("; ")
+    )))
+}
+
+fn unlike_machines(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt> {
+    cell.ran_unlike(against).then(|| {
+        DoubtName::UnlikeMachines.because(format!(
+            "it and {} ran on unlike machines, so the speed-up may be the machines'",
+            against.label.id
+        ))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::examples;
+
+    fn raised(cells: [MeasuredCell; 2], is_timed: bool) -> Vec<RaisedDoubt> {
+        let cells = examples::report(cells).cells;
+        let labels = cells.iter().map(Cell::label).collect();
+        let evidence = Evidence::new(labels, &cells, "a", &[], &|_, _| Vec::new());
+        raise(&evidence, &[DoubtName::Guessing], is_timed)
+    }
+
+    #[test]
+    fn cells_share_a_doubt_and_a_run_that_is_not_timed_has_none_about_speed() {
+        let cells = ["a", "b"].map(|model| {
+            let doubts =
+                [DoubtName::Guessing, DoubtName::SlowEngine].map(|name| name.because("so"));
+            MeasuredCell {
+                notices: doubts.map(Into::into).into(),
+                ..examples::measured(model, &[1.0])
+            }
+        });
+        let brief = |doubt: &RaisedDoubt| (doubt.name, doubt.cells.len(), doubt.accepted);
+
+        assert_eq!(
+            raised(cells.clone(), true).iter().map(brief).collect_vec(),
+            [(DoubtName::SlowEngine, 2, false), (DoubtName::Guessing, 2, true)]
+        );
+        assert_eq!(raised(cells, false).len(), 1);
+    }
+
+    #[test]
+    fn unlike_work_is_a_doubt_about_the_pair_and_names_what_differs() {
+        let cells = [("a", "[1, 400]"), ("b", "[1, 100]")].map(|(model, shape)| {
+            let work = [("the shape".into(), shape.into()), (model.into(), "its own".into())];
+            MeasuredCell { work: work.into(), ..examples::measured(model, &[1.0]) }
+        });
+        let [doubt] = &raised(cells, true)[..] else { panic!("expected one doubt") };
+
+        assert_eq!(doubt.cells, ["b/x/threads=1"]);
+        assert_eq!(doubt.against.as_deref(), Some("a/x/threads=1"));
+        assert!(doubt.message.contains("(the shape is [1, 100], against [1, 400])"));
+    }
+}

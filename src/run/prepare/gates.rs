@@ -1,0 +1,91 @@
+//! Parses each `[[limit]]`, and refuses one that names no metric or cannot fail. Start at [`gates`].
+
+use super::Job;
+use crate::check::limit::Gate;
+use crate::check::metric::{LatencyFigure, LimitMetric};
+use crate::quality::CHANGE_SUFFIX;
+use crate::spec::{Key, Problem, Spec};
+use crate::task::TaskInfo;
+use crate::value::Metric;
+
+/// What a spec has that brings metrics of its own.
+#[derive(Clone, Copy)]
+pub struct Reporters {
+    has_truth: bool,
+    has_server: bool,
+    has_worker: bool,
+}
+
+impl Reporters {
+    /// For a spec whose jobs could not all be read.
+    pub const ANY: Self = Self { has_truth: true, has_server: true, has_worker: true };
+
+    pub fn among(jobs: &[Job]) -> Self {
+        Self {
+            has_truth: jobs.iter().any(|job| job.case.has_truth()),
+            has_server: jobs.iter().any(|job| job.needs.server.is_some()),
+            has_worker: jobs.iter().any(|job| !job.needs.command.is_empty()),
+        }
+    }
+}
+
+pub fn gates(spec: &Spec, task: TaskInfo) -> Vec<Gate> {
+    let metrics = task.metrics();
+    spec.limit.iter().map(|limit| Gate::new(limit, &metrics)).collect()
+}
+
+pub fn problems(gates: &[Gate], task: TaskInfo, reporters: Reporters) -> Vec<Problem> {
+    let known = known_names(task, reporters);
+    let mut problems = Vec::new();
+    for (index, gate) in gates.iter().enumerate() {
+        let home = Key::of(&["limit"]).join(index);
+        if known.contains(&gate.keys.metric) {
+            problems.extend(gate.check_bounds(&home).err());
+        } else {
+            problems.extend(unknown_metric(gate, &home.join("metric"), &known, task, reporters));
+        }
+    }
+    problems
+}
+
+fn known_names(task: TaskInfo, reporters: Reporters) -> Vec<String> {
+    let mut metrics = [&[task.throughput], task.other_metrics, &Metric::COMMON].concat();
+    if reporters.has_server {
+        metrics.extend(task.served_metrics);
+    }
+    let mut names: Vec<String> = metrics.iter().map(|metric| metric.name.into()).collect();
+    names.push(LimitMetric::SPEEDUP.into());
+    names.extend(LatencyFigure::NAMED.map(|(name, _)| name.into()));
+    if reporters.has_truth {
+        for Metric { name, .. } in task.quality_metrics {
+            names.extend([name.to_string(), format!("{name}{CHANGE_SUFFIX}")]);
+        }
+    }
+    names
+}
+
+/// A worker may report figures of its own, so with one in the spec only a near miss is a typo.
+fn unknown_metric(
+    gate: &Gate,
+    key: &Key,
+    known: &[String],
+    task: TaskInfo,
+    reporters: Reporters,
+) -> Option<Problem> {
+    let name = &gate.keys.metric;
+    let unknown = key.problem(format!("the task `{}` has no metric `{name}`", task.name));
+    let unscored = key
+        .problem(format!("no input is scored, so there is no `{name}`"))
+        .help("give an input a `truth`, or for perplexity a `corpus`");
+    if let Some(figure) = LatencyFigure::respell(name) {
+        return Some(unknown.help(format!("write `{figure}`, which is in milliseconds")));
+    }
+    let is_near_miss =
+        known.iter().any(|other| other.len() > 5 && strsim::damerau_levenshtein(name, other) < 2);
+    match gate.metric {
+        LimitMetric::Change(_) => Some(unscored),
+        _ if reporters.has_worker && !is_near_miss => None,
+        LimitMetric::Quality(_) => Some(unscored),
+        _ => Some(unknown.suggest(name, known.iter().map(String::as_str))),
+    }
+}

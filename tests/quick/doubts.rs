@@ -1,0 +1,142 @@
+//! A doubt withholds a verdict, and a pass needs its reference.
+
+use serde_json::{Value, json};
+
+use crate::support::{Project, cell, has, list, text};
+
+const BRIEF: &str = "run = { processes = 2, timed = 1 }";
+const TWICE_AS_FAST: &str = "limit = [{ metric = 'speedup', min = 2 }]";
+const PARITY: &str = "parity = [{ reference = 'a', candidate = 'b' }]";
+const MISSING: &str = "optional = true\nfiles.w = 'absent'";
+
+/// `b` is four times as fast as `a`, on a quarter of its input.
+fn unlike_work(head: &str) -> Project {
+    let models = [("a", "shape = [400]\noptions.ms = 4"), ("b", "shape = [100]")];
+    Project::scripted(&format!("{BRIEF}\n{head}"), &models)
+}
+
+#[test]
+fn a_doubt_withholds_the_check_and_the_headline_in_every_format() {
+    let project = unlike_work(TWICE_AS_FAST);
+
+    let ran = project.runner("spec.toml --format md,json,html,csv,junit,comment").code(3);
+    assert!(!ran.stdout.lines().next().unwrap().contains('×'), "{}", ran.stdout);
+    let report = project.report("spec");
+    assert_eq!(report["checks"][0]["doubts"], json!(["unlike-work"]));
+    assert_eq!(report["decision"][1]["speedup"], Value::Null);
+    assert_eq!(list(&cell(&report, "b")["processes"]).len(), 2);
+    for ending in ["md", "html", "csv", "junit.xml", "comment.md"] {
+        let written = project.read(&format!("reports/spec.{ending}")).replace('\\', "");
+        has(written.split("<details>").next().unwrap(), &["unlike-work"]);
+    }
+    project.run("--strict", 1);
+}
+
+#[test]
+fn an_accepted_doubt_withholds_nothing_and_is_still_shown() {
+    let project = unlike_work(&format!("accept = ['unlike-work']\n{TWICE_AS_FAST}"));
+
+    project.runner("spec.toml").code(0).says(&["4.00× as fast"]).complains(&["accepted doubt"]);
+    assert_eq!(project.report("spec")["doubts"][0]["accepted"], true);
+    project.run("--set accept=['oversubscribed']", 3);
+    project.runner("spec.toml --set accept=['unlike']").code(2).complains(&["unlike-work"]);
+}
+
+#[test]
+fn a_doubt_with_no_check_on_it_changes_no_exit_code() {
+    assert_eq!(unlike_work("").run("", 0)["verdict"], "unchecked");
+}
+
+#[test]
+fn a_thread_count_beyond_the_cores_gets_no_verdict_and_is_not_the_models_best() {
+    let head = format!("{BRIEF}\nmatrix.threads = [1, 4]\nlimit = [{{ metric = 'fps', min = 1 }}]");
+    let project = Project::scripted(&head, &[("m", "options = { cores = 2, scaling = 1 }")]);
+
+    let report = project.run("", 3);
+    let verdicts = list(&report["checks"]).iter().map(|check| text(&check["verdict"]));
+    assert_eq!(verdicts.collect::<Vec<_>>(), ["pass", "inconclusive"]);
+    assert_eq!(report["decision"][0]["axes"]["threads"], 1);
+}
+
+#[test]
+fn a_model_does_not_pass_without_its_reference_but_may_itself_be_missing() {
+    for gate in [PARITY, TWICE_AS_FAST] {
+        let project = |a, b| Project::scripted(&format!("{BRIEF}\n{gate}"), &[("a", a), ("b", b)]);
+
+        assert_eq!(project(MISSING, "").run("", 3)["decision"][1]["verdict"], "inconclusive");
+        project("", "").run("--only b", 3);
+        project("", "").runner("spec.toml --only b --shard 1/1").code(3);
+        assert_eq!(project("", MISSING).run("", 0)["verdict"], "unchecked");
+    }
+}
+
+#[test]
+fn a_model_whose_parity_had_no_cell_to_compare_has_failed() {
+    let head = format!("{BRIEF}\n{PARITY}\n[inputs.y]\nrandom = true");
+    let project = Project::scripted(&head, &[("a", "inputs = ['x']"), ("b", "inputs = ['y']")]);
+
+    let report = project.run("", 1);
+    assert_eq!(
+        [&report["checks"][0]["subject"], &report["decision"][1]["verdict"]],
+        ["model", "fail"]
+    );
+}
+
+#[test]
+fn a_cell_that_is_still_speeding_up_is_warmed_for_longer_with_its_group() {
+    let head = "run = { processes = 2, warmup = 1, timed = 4 }";
+    let cold_at_first = "options = { log = 'log', each_samples = [[3, 2, 1, 1], [3, 2, 1, 1], [1, 1, 1, 1], [1, 1, 1, 1]] }";
+    let project = Project::scripted(head, &[("a", ""), ("b", cold_at_first)]);
+
+    let report = project.run("", 0);
+    let asked = project.read("log");
+    let warmups = asked
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap()["request"]["warmup"].clone());
+    assert_eq!(warmups.collect::<Vec<_>>(), [1, 1, 5, 5]);
+    assert_eq!(report["doubts"], json!([]));
+    assert_eq!(report["comparisons"][0]["speedup"], 1.0);
+    assert_eq!(report["comparisons"][0]["paired"], true);
+
+    let always_cold = "--set models.b.options.each_samples=[[3,2,1,1]]";
+    has(&text(&project.run(always_cold, 0)["warnings"]), &["speeding-up", "after 21 calls"]);
+    let accepted = project.run(&format!("{always_cold} --set accept=['speeding-up']"), 0);
+    assert!(!text(&accepted["warnings"]).contains("measured again"));
+}
+
+#[test]
+fn blessing_stores_nothing_that_the_run_did_not_pass() {
+    let golden = format!("{BRIEF}\ngolden = {{ path = 'g.json', check = ['outputs'] }}");
+    let poor = "limit = [{ metric = 'score', min = 0.9, where.model = 'b' }]";
+    for (gate, a, b, code) in
+        [(PARITY, MISSING, "", 3), (poor, "", "options.figures.metrics.score = 0.1", 1)]
+    {
+        let project =
+            Project::scripted(&format!("{golden}\n{gate}"), &[("a", a), ("b", b), ("c", "")]);
+
+        project.runner("spec.toml --bless").code(code).says(&["b/x: not blessed"]);
+        let blessed = &project.valid("g.json", "golden")["cells"];
+        assert!(blessed["b/x"].is_null() && blessed["c/x"].is_object());
+    }
+}
+
+#[test]
+fn a_tolerance_that_only_base_reads_needs_the_spec_to_say_so() {
+    let project =
+        Project::scripted(&format!("{BRIEF}\ntolerance.throughput.slower = 0.05"), &[("m", "")]);
+
+    project.runner("spec.toml").code(2).complains(&["has no effect", "[base]"]);
+    project.runner("spec.toml --set golden.check=['outputs']").code(2);
+    project.write("spec.toml", project.read("spec.toml") + "[base]").run("", 0);
+}
+
+#[test]
+fn a_limit_that_no_model_could_break_is_refused_before_anything_runs() {
+    for (limit, cause) in
+        [("'speedup', min = 0", "cannot fail"), ("'p95_ms', max = 5", "write `p95`")]
+    {
+        let project = Project::scripted(&format!("limit = [{{ metric = {limit} }}]"), &[("m", "")]);
+
+        project.runner("spec.toml").code(2).complains(&["spec.toml:2:", cause]);
+    }
+}
