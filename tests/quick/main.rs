@@ -18,6 +18,8 @@ mod released;
 mod replacing;
 mod reports;
 mod resume;
+mod sabotage;
+mod saboteur;
 mod secrets;
 #[path = "../support/server.rs"]
 mod server;
