@@ -27,6 +27,7 @@ mod serving;
 mod serving_answers;
 mod serving_faults;
 mod shards;
+mod shards_property;
 mod snapshots;
 mod spec;
 mod stand_in;
