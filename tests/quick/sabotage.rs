@@ -239,6 +239,11 @@ fn tokenize() {
 }
 
 #[test]
+fn generate() {
+    sabotage("generate");
+}
+
+#[test]
 fn speech_tokens() {
     sabotage("speech-tokens");
 }
