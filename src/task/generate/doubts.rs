@@ -66,6 +66,13 @@ fn differ_by_rounding(one: &Generation, other: &Generation) -> bool {
     }
     let tokens = one.generated_tokens.iter().zip(&other.generated_tokens);
     let shared = tokens.take_while(|(one, other)| one == other).count();
+    // Two tokens cannot tie if one of them has well over half of the probability.
+    let is_sure = |answer: &Generation| {
+        answer.own_logprobs().nth(shared).is_some_and(|logprob| logprob > 0.5_f64.ln() + ROUNDING)
+    };
+    if !one.sampled && (is_sure(one) || is_sure(other)) {
+        return false;
+    }
     let comparable = if one.sampled { shared } else { shared + 1 };
     let mut logprobs = one.own_logprobs().zip(other.own_logprobs()).take(comparable);
     logprobs.all(|(one, other)| one == other || (one - other).abs() <= ROUNDING)
