@@ -180,6 +180,7 @@ BENCHMARKS: list[Callable[[], None]] = [
     noise.twins,
     noise.hyperfine,
     noise.gate,
+    noise.invented,
     noise.cost_of_turns,
     llm,
     gguf,

@@ -2,6 +2,7 @@
 
 import json
 import math
+import random
 import shutil
 import statistics
 import subprocess
@@ -30,6 +31,18 @@ while True:
     while time.monotonic() < end:
         pass
     time.sleep(random.uniform(0.5, 3))
+"""
+
+# Each process takes the first time that is left in its file. A shell starts faster than Python.
+INVENTED_WORKER = r"""
+read -r request
+case $request in *'"describe"'*) echo '{"event":"signature","inputs":[]}'; exit ;; esac
+read -r ms rest < "$1"
+echo "$rest" > "$1"
+echo '{"event":"loaded","versions":{}}'
+echo '{"event":"samples","samples_ms":['$ms'],"load_ms":1,"cpu_ms":1,"peak_rss_bytes":1}'
+tensor='{"name":"y","dtype":"float32","shape":[1],"values":[1]}'
+echo '{"event":"output","output":{"items":[['$tensor']]}}'
 """
 
 
@@ -161,6 +174,40 @@ def gate() -> None:
                     verdicts[schedule][run_scheduled(spec, schedule, seed)["verdict"]] += 1
             for schedule in SCHEDULES:
                 print(f"{case}, {schedule}: {dict(verdicts[schedule])}", flush=True)
+
+
+def invented_gate(spec: Path, times_ms: list[float]) -> tuple[str, float]:
+    """The verdict when the candidate's processes take these times, and the slowest that ran."""
+    for model, times in (("a", [1.0] * len(times_ms)), ("b", times_ms)):
+        (OUT / f"{model}.times").write_text(" ".join(map(str, times)) + "\n")
+    report = run(spec, {}, "--format=json", show=False)
+    return report["verdict"], report["cells"][1]["latency_ms"]["max"]
+
+
+def invented() -> None:
+    """`speedup >= 0.9` on invented timings with 3 % of noise, so that the truth is known."""
+    (OUT / "invented.sh").write_text(INVENTED_WORKER)
+    limit = "limit = [{ metric = 'speedup', min = 0.9 }]"
+    keys = [f"backend = 'worker', command = ['sh', 'invented.sh', '{m}.times']" for m in "ab"]
+    spec = write_pair(f"{RANDOM_INPUT}\nrun = {{ warmup = 0, timed = 1 }}\n{limit}", *keys)
+    rng = random.Random(0)
+    # Each case has its usual time, and the share and the time of its slow processes.
+    cases = {
+        "twins": (1.0, 0.0, 0.0),
+        "on the bound": (1 / 0.9, 0.0, 0.0),
+        "one process in five is 3x as slow": (1.0, 0.2, 3.0),
+        "three in ten are 2x as slow": (1.0, 0.3, 2.0),
+    }
+    for case, (usual_ms, share, slow_ms) in cases.items():
+        verdicts: Counter[str] = Counter()
+        after_a_slow_one: Counter[str] = Counter()
+        for _ in range(400):
+            means = [slow_ms if rng.random() < share else usual_ms for _ in range(20)]
+            verdict, slowest_ms = invented_gate(spec, [ms * rng.gauss(1, 0.03) for ms in means])
+            verdicts[verdict] += 1
+            if slowest_ms > 1.5:
+                after_a_slow_one[verdict] += 1
+        print(f"{case}: {dict(verdicts)}; after a slow one: {dict(after_a_slow_one)}", flush=True)
 
 
 def bless_speed_golden() -> Path:

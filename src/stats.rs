@@ -95,18 +95,6 @@ impl Estimate {
         Self::new(value, variance * (items * items) as f64, items)
     }
 
-    /// The 20 % trimmed mean, with its error from the winsorised values.
-    ///
-    /// Yuen, "The two-sample trimmed t for unequal population variances", Biometrika 61 (1974).
-    pub fn trimmed_mean(values: impl IntoIterator<Item = f64>) -> Self {
-        let values = sorted(values);
-        let kept = &values[values.len() / 5..values.len() - values.len() / 5];
-        let least = kept[0];
-        let most = kept[kept.len() - 1];
-        let winsorised: Vec<f64> = values.iter().map(|value| value.max(least).min(most)).collect();
-        Self::new(mean(kept), squared_deviations(&winsorised), kept.len())
-    }
-
     /// The logarithm of the first values' mean over the second's, where they come in pairs.
     ///
     /// Its error is that of the ratio estimator: Cochran, "Sampling Techniques", chapter 6.
@@ -182,6 +170,12 @@ impl Mul<f64> for Estimate {
 
 pub fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
+}
+
+/// The mean, without the least fifth and the greatest.
+pub fn trimmed_mean(values: impl IntoIterator<Item = f64>) -> f64 {
+    let values = sorted(values);
+    mean(&values[values.len() / 5..values.len() - values.len() / 5])
 }
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
@@ -262,7 +256,7 @@ mod tests {
 
     #[test]
     fn scaling_an_estimate_scales_its_interval_and_a_logarithm_is_of_the_value() {
-        let estimate = Estimate::trimmed_mean([1.0, 2.0, 6.0]);
+        let estimate = Estimate::around(3.0, &[1.0, 2.0, 6.0]);
 
         assert_eq!(
             (estimate * 2.0).interval(),
@@ -287,12 +281,26 @@ mod tests {
         assert!((1860..=1940).contains(&covered.count()));
     }
 
-    #[test]
-    fn the_difference_of_trimmed_means_has_scipys_yuen_interval() {
-        let one = Estimate::trimmed_mean([1.0, 2.0, 4.0, 8.0, 9.0, 11.0, 12.0, 17.0, 30.0, 90.0]);
-        let difference = one - Estimate::trimmed_mean([3.0, 3.5, 5.0, 6.0, 6.5, 40.0]);
-        let [low, high] = difference.interval().unwrap();
+    #[track_caller]
+    fn assert_interval(estimate: Estimate, expected: Interval) {
+        let [low, high] = estimate.interval().unwrap();
+        assert!(
+            (low - expected[0]).abs() < 1e-5 && (high - expected[1]).abs() < 1e-5,
+            "{low} {high}"
+        );
+    }
 
-        assert!((low + 2.708_581).abs() < 1e-6 && (high - 12.541_914).abs() < 1e-6, "{low} {high}");
+    #[test]
+    fn differences_ratios_and_trimmed_means_are_scipys() {
+        let one = [1.0, 2.0, 4.0, 8.0, 9.0, 11.0, 12.0, 17.0, 30.0, 90.0];
+        let other = [3.0, 3.5, 5.0, 6.0, 6.5, 40.0];
+        let difference =
+            Estimate::around(mean(&one), &one) - Estimate::around(mean(&other), &other);
+        assert_interval(difference, [-14.26213, 29.72880]);
+
+        // By the delta method, from NumPy's covariance of the two.
+        let pairs = [[2.0, 1.0], [3.0, 2.0], [9.0, 4.0], [4.0, 2.5], [2.5, 6.0]];
+        assert_interval(Estimate::log_ratio_of_means(&pairs), [-0.72908, 1.28824]);
+        assert_eq!(trimmed_mean(other), 5.25);
     }
 }

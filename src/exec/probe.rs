@@ -7,7 +7,6 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use super::cpu;
-use crate::stats::Estimate;
 use crate::value::Probes;
 use crate::{machine, stats};
 
@@ -53,7 +52,7 @@ impl Prober {
         }
         self.memory_ms.push(stream_memory());
         Some(Probes {
-            integer_ms: Estimate::trimmed_mean(self.integer_ms).value,
+            integer_ms: stats::trimmed_mean(self.integer_ms),
             memory_ms: stats::median(self.memory_ms),
             queued_share: self.queued.div_duration_f64(self.turns),
         })

@@ -50,6 +50,9 @@ pub fn between_runs(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate
 }
 
 /// The same for cells of one group, from the rounds that both had.
+///
+/// Nothing is trimmed. The machine's noise meets both sides of a round, so a round in which only
+/// one side is slow is probably that model's own doing, and its users would meet it too.
 fn within_rounds(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate> {
     if cell.group.is_none() || cell.group != base.group {
         return None;
