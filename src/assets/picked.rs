@@ -1,10 +1,12 @@
 //! Which of a folder's files a source stands for.
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 
 use super::{WrongFile, local};
 use crate::spec::{Form, ModelForm};
-use crate::value::{Notice, Remark};
+use crate::text::count;
+use crate::value::{DoubtName, Notice};
 
 /// The files that a source stands for, relative to their origin.
 pub enum Picked {
@@ -38,15 +40,17 @@ impl Picked {
                 if names.is_empty() {
                     bail!("{folder} has no file that ends in {}", endings.join(", "));
                 }
-                if !others.is_empty() {
-                    let more = if others.len() > 5 { ", …" } else { "" };
-                    let remark = Remark::FilesPassedOver {
-                        count: others.len(),
-                        all: others.len() + names.len(),
-                        folder: folder.into(),
-                        names: others[..others.len().min(5)].join(", ") + more,
-                    };
-                    notices.push(remark.into());
+                let lost =
+                    others.into_iter().filter(|name| may_be_data(name, endings)).collect_vec();
+                if !lost.is_empty() {
+                    let more = if lost.len() > 5 { ", …" } else { "" };
+                    let message = format!(
+                        "{} in {folder} had to be passed over, for their endings: {}{more}; \
+                         name the ones that are meant with a glob",
+                        count(lost.len(), "file"),
+                        lost.iter().take(5).join(", ")
+                    );
+                    notices.push(DoubtName::PartialData.because(message).into());
                 }
                 Ok(Self::Many(names))
             }
@@ -55,4 +59,16 @@ impl Picked {
             }
         }
     }
+}
+
+/// Whether a file could be an item of a folder whose items have these endings, in another format.
+fn may_be_data(name: &str, endings: &[&str]) -> bool {
+    const DOCUMENTS: [&str; 4] = ["readme", "license", "licence", "notice"];
+    const TEXTS: [&str; 7] = [".txt", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml"];
+    let name = name.rsplit('/').next().unwrap_or(name).to_lowercase();
+    let is_document = DOCUMENTS.iter().any(|start| name.starts_with(start));
+    // Beside pictures or arrays, a text holds their labels or their truth.
+    let describes_items =
+        !endings.contains(&".txt") && TEXTS.iter().any(|ending| name.ends_with(ending));
+    !is_document && !describes_items
 }

@@ -41,6 +41,8 @@ pub enum DoubtName {
     ConstantOutput,
     UnstableQuality,
     UncomparedOutput,
+    PartialData,
+    UnfedInput,
     SuspectPreprocessing,
     MisreadInput,
     LostAudio,
@@ -81,6 +83,8 @@ impl DoubtName {
             | Self::ConstantOutput
             | Self::UnstableQuality
             | Self::UncomparedOutput
+            | Self::PartialData
+            | Self::UnfedInput
             | Self::SuspectPreprocessing => &[Aspect::Answers],
             // What was timed is not the work that was meant.
             Self::MisreadInput | Self::LostAudio | Self::WrongUnderLoad => {

@@ -80,15 +80,11 @@ pub enum Remark {
     UntimedRequestsFailed { count: usize },
 
     // Of inputs.
-    #[error("`{inputs}` got zeros; `npy` can name a file for each")]
-    FilledWithZeros { inputs: String },
     // A wrong guess gives the two models other data, and so cannot make a parity pass.
     #[error("inputs were paired with the reference's by position: {pairs}")]
     InputsPairedByPosition { pairs: String },
     #[error("of this model and its reference, only one has the input `{inputs}`")]
     InputsUnpaired { inputs: String },
-    #[error("`crop_fraction` has no effect without `fit = \"crop\"`")]
-    CropFractionIdle,
     #[error("`quoting` has no effect: the corpus has no CSV")]
     QuotingIdle,
     #[error("`column` has no effect: the corpus is read as plain text")]
@@ -99,16 +95,12 @@ pub enum Remark {
     TextsCut { cut: usize, all: usize, tokens: usize },
     #[error("{} with no text had to be left out", count(*rows, "row"))]
     EmptyRows { rows: usize },
-    #[error("{lacking} of {all} items have no truth, and are not scored")]
-    ItemsWithoutTruth { lacking: usize, all: usize },
     #[error("`samples` is {wanted}, but the corpus has only {found} documents")]
     FewDocuments { wanted: usize, found: usize },
     #[error("`samples` is {wanted}, but there are only {found} prompts")]
     FewPrompts { wanted: usize, found: usize },
     #[error("`windows` is {wanted}, but the corpus has only {found}")]
     FewWindows { wanted: usize, found: usize },
-    #[error("only the first {used} prompts are used: set `samples` to choose how many")]
-    PromptsLeftOut { used: usize },
     #[error("the recording has {samples} samples, and its header states {stated}")]
     ShortRecording { samples: u64, stated: u64 },
     #[error("the MP3 has {samples} samples, and its header suggests {stated}: it may be truncated")]
@@ -164,8 +156,6 @@ pub enum Remark {
     // Of files.
     #[error("{name} is not pinned: add sha256 = \"{sha256}\" beside its url")]
     NotPinned { name: String, sha256: String },
-    #[error("{count} of the {all} files in {folder} were passed over, for their endings: {names}")]
-    FilesPassedOver { count: usize, all: usize, folder: String, names: String },
     #[error("{address} was taken from the files that the hub's cache has, which may not be all")]
     PartOfRepository { address: String },
 }

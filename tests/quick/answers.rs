@@ -263,3 +263,17 @@ fn less_work_than_was_asked_and_a_workers_own_warning_are_doubts() {
     assert_eq!(doubts(&lossy), ["lost-audio"]);
     assert_eq!(doubts(warning.write("spec.toml", spec)), ["worker-warning"]);
 }
+
+#[test]
+fn no_check_on_answers_passes_on_a_part_of_the_data() {
+    let project = formulas(40, &format!("{CLASSES}\n{PARITY}"), &[RIGHT, RIGHT]);
+    project.write("items/README.md", "notes").write("items/labels.txt", "a").run("--verify", 0);
+
+    let whole = project.read("truth.csv");
+    let cut = project.write("truth.csv", whole.replace("039.npy,9\n", "")).run("--verify", 3);
+    has(&text(&cut["doubts"]), &["partial-data", "1 of 40 items"]);
+    project.run("--verify --set accept=['partial-data']", 0);
+
+    let other = project.write("truth.csv", whole).write("items/040.pt", "").run("--verify", 3);
+    has(&text(&other["doubts"]), &["partial-data", "040.pt"]);
+}

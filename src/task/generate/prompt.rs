@@ -15,7 +15,7 @@ use super::perplexity::Corpus;
 use crate::files;
 use crate::input::corpus::{self, Entry, Message};
 use crate::task::{Case, Dataset, Preparation};
-use crate::value::{Load, Objective, Remark};
+use crate::value::{DoubtName, Load, Objective, Remark};
 
 const DEFAULT_NEW_TOKENS: usize = 128;
 pub const DEFAULT_SAMPLES: usize = 16;
@@ -211,7 +211,10 @@ fn read_prompts(settings: &Settings, context: &mut Preparation) -> Result<Vec<On
             bail!("{} has no prompt\nhelp: check the file, and `column`", files[0].path.display())
         }
         None if found > wanted => {
-            context.notices.push(Remark::PromptsLeftOut { used: wanted }.into())
+            let message = format!(
+                "only the first {wanted} prompts are used: set `samples` to choose how many"
+            );
+            context.notices.push(DoubtName::PartialData.because(message).into());
         }
         Some(_) if found < wanted => {
             context.notices.push(Remark::FewPrompts { wanted, found }.into());

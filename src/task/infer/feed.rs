@@ -17,7 +17,7 @@ use crate::input::fitting::Placement;
 use crate::spec::ByName;
 use crate::task::{Found, Preparation, Reference};
 use crate::text;
-use crate::value::{Dim, DoubtName, Dtype, Notice, Remark, Tensor, TensorInfo, npy};
+use crate::value::{Dim, DoubtName, Dtype, Notice, Tensor, TensorInfo, npy};
 
 pub struct Feed {
     pub settings: Settings,
@@ -106,7 +106,11 @@ impl Feed {
         let filled = fed().filter(|(info, slot)| matches!(slot, Slot::Filler) && !info.is_mask());
         let filled = filled.map(|(info, _)| &info.name).join("`, `");
         if !filled.is_empty() {
-            context.notices.push(Remark::FilledWithZeros { inputs: filled }.into());
+            let message = format!(
+                "`{filled}` got zeros, which may make any two models agree; \
+                 `npy` can name a file for each"
+            );
+            context.notices.push(DoubtName::UnfedInput.because(message).into());
         }
         context.notices.extend(small_mean_doubt(&self.settings));
         let preprocessing = Preprocessing::new(
@@ -118,7 +122,8 @@ impl Feed {
             context.notices.extend(pictured.and_then(clipped_pixels_doubt));
         }
         if keys.image.is_some() && self.settings.crop_fraction.is_some() && !preprocessing.crops() {
-            context.notices.push(Remark::CropFractionIdle.into());
+            let message = "`crop_fraction` has no effect without `fit = \"crop\"`";
+            context.notices.push(DoubtName::SuspectPreprocessing.because(message).into());
         }
         Ok(Origin::Files { slots, items, preprocessing })
     }

@@ -12,7 +12,7 @@ use crate::input::corpus;
 use crate::task::infer::feed::{Feed, Origin};
 use crate::task::infer::keys::InputKeys;
 use crate::task::{Found, FoundFile, Preparation};
-use crate::value::Remark;
+use crate::value::DoubtName;
 
 /// The headings under which a table may have its files and its labels, the likeliest first.
 const FILE_COLUMNS: [&str; 5] = ["file", "file_name", "filename", "path", "image"];
@@ -64,7 +64,12 @@ impl Truth {
             );
         }
         if known < all {
-            context.notices.push(Remark::ItemsWithoutTruth { lacking: all - known, all }.into());
+            let message = format!(
+                "{} of {all} items have no truth, and are not scored; \
+                 complete the truth, or leave them out of the input",
+                all - known
+            );
+            context.notices.push(DoubtName::PartialData.because(message).into());
         }
         Ok(Some(truth))
     }
