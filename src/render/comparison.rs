@@ -7,12 +7,12 @@ use minijinja::{Value, context};
 
 use super::{Template, view};
 use crate::report::difference::{self, Change, Facts};
-use crate::report::{MeasuredCell, Report, speedup};
+use crate::report::{MeasuredCell, OpenDoubts, Report, speedup};
 use crate::stats::Interval;
 use crate::table::{Builder, Role, Table};
 use crate::task::AnyTask;
 use crate::text::{self, count};
-use crate::value::Metric;
+use crate::value::{Aspect, Metric};
 
 /// GitHub takes 65,536 characters in a comment.
 const MOST_ROWS: usize = 100;
@@ -23,6 +23,7 @@ struct SpeedChange<'a> {
     after: &'a MeasuredCell,
     speedup: f64,
     interval: Option<Interval>,
+    is_doubted: bool,
 }
 
 /// In the order in which a reviewer needs them.
@@ -32,16 +33,22 @@ enum Direction {
     Faster,
     Unclear,
     NoInterval,
+    Doubted,
 }
 
 impl<'a> SpeedChange<'a> {
-    fn of([before, after]: [&'a MeasuredCell; 2]) -> Option<Self> {
+    /// `doubts` are those of the two reports.
+    fn of([before, after]: [&'a MeasuredCell; 2], doubts: &[OpenDoubts; 2]) -> Option<Self> {
         let (speedup, interval) = speedup::between_runs(after, before)?.exp();
-        Some(Self { before, after, speedup, interval })
+        let has_doubt =
+            doubts.iter().any(|open| !open.on(&[&after.label.id], Aspect::Speed).is_empty());
+        let is_doubted = has_doubt || !difference::of_work(before, after).is_empty();
+        Some(Self { before, after, speedup, interval, is_doubted })
     }
 
     fn direction(&self) -> Direction {
         match self.interval {
+            _ if self.is_doubted => Direction::Doubted,
             None => Direction::NoInterval,
             Some(_) if text::includes_one(self.interval) => Direction::Unclear,
             Some(_) if self.speedup < 1.0 => Direction::Slower,
@@ -65,7 +72,8 @@ impl<'a> SpeedChange<'a> {
 pub fn comparison(old: &Report, new: &Report, task: &dyn AnyTask) -> Result<String> {
     let both = difference::measured_in_both(old, new);
     let timed = both.iter().copied().filter(|_| !old.verify && !new.verify);
-    let mut speeds = timed.filter_map(SpeedChange::of).collect_vec();
+    let doubts = [old, new].map(|report| OpenDoubts::among(&report.doubts));
+    let mut speeds = timed.filter_map(|cells| SpeedChange::of(cells, &doubts)).collect_vec();
     speeds.sort_by(|one, other| one.rank().total_cmp(&other.rank()));
     let quality = difference::quality(old, new, &task.info().metrics().others);
     let tables = [
@@ -122,6 +130,7 @@ fn headline(speeds: &[SpeedChange], both: &[[&MeasuredCell; 2]], quality: &[Chan
         Direction::Faster => format!("{number} faster"),
         Direction::Unclear => format!("{number} with no clear difference"),
         Direction::NoInterval => format!("{number} with no interval to tell by"),
+        Direction::Doubted => format!("{number} whose speed is in doubt"),
     });
     let outputs = match both.iter().filter(|[old, new]| old.output != new.output).count() {
         // A report holds only a sample of the outputs that were scored.
@@ -143,10 +152,17 @@ fn speed(speeds: &[SpeedChange]) -> Option<Table> {
         .text("Cell", |change| Some(change.after.label.id.clone()))
         .number("Before ms", |change| Some(change.before.latency_ms.mean))
         .number("After ms", |change| Some(change.after.latency_ms.mean))
-        .figure("Speed-up", |change| Some(text::speedup(change.speedup, change.interval)))
+        .figure("Speed-up", |change| {
+            let mark = if change.is_doubted { " ?" } else { "" };
+            Some(text::speedup(change.speedup, change.interval) + mark)
+        })
         .figure("Memory MiB", SpeedChange::memory)
         .note("Speed-up is throughput after ÷ before, with the 95 % interval.")
         .note("It does not count a machine's drift between two runs.")
+        .note_if(
+            speeds.iter().any(|change| change.is_doubted),
+            "? One of the runs has a doubt about this speed, or they were given unlike work.",
+        )
         .finish()
 }
 

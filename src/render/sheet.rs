@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::check::metric::LatencyFigure;
 use crate::report::decision::WorstChecks;
-use crate::report::{Cell, Report, speedup};
+use crate::report::{Cell, OpenDoubts, Report, speedup};
 use crate::value::axis_text;
 
 pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
@@ -51,12 +51,12 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
             comparison(cell)["quality"][metric]["change"].clone()
         });
     }
-    let open = report.doubts.iter().filter(|doubt| !doubt.accepted);
-    let by_cell =
-        open.flat_map(|doubt| doubt.cells.iter().map(|id| (id, doubt.name))).into_group_map();
-    if !by_cell.is_empty() {
+    if report.doubts.iter().any(|doubt| !doubt.accepted) {
+        let open = OpenDoubts::among(&report.doubts);
         sheet.add("doubts", |cell| {
-            json!(by_cell.get(&cell.label().id).map(|names| names.iter().unique().join(" ")))
+            let id = cell.label().id.as_str();
+            let of_speedup = speedups.get(id).into_iter().flat_map(|one| one.doubts.clone());
+            open.names_in(id).chain(of_speedup).unique().join(" ").into()
         });
     }
     // Its times are those of one cold call.

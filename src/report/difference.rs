@@ -101,6 +101,15 @@ fn quality_facts(cell: &MeasuredCell, metrics: &[Metric]) -> Facts {
     facts.collect()
 }
 
+/// How the work that the second cell was given differs from the first's, a phrase each.
+pub fn of_work(first: &MeasuredCell, second: &MeasuredCell) -> Vec<String> {
+    let known =
+        between([first.work.clone(), second.work.clone()]).into_iter().filter_map(|change| {
+            Some(format!("{} is {}, against {}", change.subject, change.after?, change.before?))
+        });
+    known.collect()
+}
+
 /// Changes in the files that the runs read.
 pub fn assets(old: &Report, new: &Report) -> Vec<Change> {
     between([old, new].map(|report| {

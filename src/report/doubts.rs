@@ -44,6 +44,11 @@ impl<'a> OpenDoubts<'a> {
         Self(by_cell.into_group_map())
     }
 
+    /// The name of each that was seen in one cell.
+    pub fn names_in(&self, id: &str) -> impl Iterator<Item = DoubtName> {
+        self.0.get(id).into_iter().flatten().map(|doubt| doubt.name)
+    }
+
     /// Those under a figure of these cells: one cell's own, or one that compares them.
     pub fn on(&self, ids: &[&str], aspect: Aspect) -> Vec<&'a RaisedDoubt> {
         self.between(ids, ids, aspect)

@@ -144,6 +144,9 @@ pub struct Comparison {
     /// The cell's throughput over the baseline's.
     pub speedup: f64,
     pub ci95: Option<Interval>,
+    /// The doubts about the speed-up that the spec does not accept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<DoubtName>,
     /// Whether it comes from ratios within rounds.
     #[serde(default)]
     pub paired: bool,
@@ -163,6 +166,9 @@ pub struct Summary {
     /// The geometric mean over inputs. A pinned model meets the baseline's fastest thread count.
     pub speedup: Option<f64>,
     pub ci95: Option<Interval>,
+    /// The doubts about the speed-up that the spec does not accept.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<DoubtName>,
     /// The share of the baseline's time saved on the same work: 100 × (1 − 1 ÷ speedup).
     pub improvement_percent: Option<f64>,
 }

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::{Comparison, MeasuredCell, Summary};
+use super::{Comparison, MeasuredCell, OpenDoubts, Summary};
 use crate::plan::{Pairing, Pairs, Reason};
 use crate::stats::{self, Estimate, Latency};
-use crate::value::Process;
+use crate::value::{Aspect, DoubtName, Process};
 
 /// The cells of one model at one value of each axis: one for each input.
 pub type Row<'a> = Vec<&'a MeasuredCell>;
@@ -93,11 +93,11 @@ pub struct Compared {
 }
 
 impl Compared {
-    pub fn among(cells: &[&MeasuredCell], baseline: &str) -> Self {
+    pub fn among(cells: &[&MeasuredCell], baseline: &str, open: &OpenDoubts) -> Self {
         let by_id: HashMap<_, _> = cells.iter().map(|&cell| (&cell.label.id, cell)).collect();
         let pairs =
             Pairs::among(&cells.iter().map(|cell| &cell.label).collect_vec(), baseline, &[]);
-        let of_pair = |pair: Pairing| compare(by_id[&pair.cell.id], by_id[&pair.against.id]);
+        let of_pair = |pair: Pairing| compare(by_id[&pair.cell.id], by_id[&pair.against.id], open);
         Self {
             rivals: pairs.of_rivals().filter_map(of_pair).collect(),
             scaling: pairs.because(Reason::Threads).filter_map(of_pair).collect(),
@@ -116,19 +116,22 @@ pub fn least<'a>(
 }
 
 /// Each row's latency, and its speed-up over the baseline.
-pub fn summary(cells: &[&MeasuredCell], baseline: &str) -> Vec<Summary> {
+pub fn summary(cells: &[&MeasuredCell], baseline: &str, open: &OpenDoubts) -> Vec<Summary> {
     let rows = rows(cells);
     let bases = rows.iter().filter(|row| row[0].label.model == baseline).collect_vec();
-    rows.iter().map(|row| summarise(row, baseline, &bases)).collect()
+    rows.iter().map(|row| summarise(row, baseline, &bases, open)).collect()
 }
 
-fn summarise(row: &Row, baseline: &str, bases: &[&Row]) -> Summary {
+fn summarise(row: &Row, baseline: &str, bases: &[&Row], open: &OpenDoubts) -> Summary {
     let label = &row[0].label;
+    let mut compared = row.clone();
     let ratio = if label.model == baseline {
         Some((1.0, None))
     } else {
         let partners = bases.iter().copied().filter(|base| rows_pair(row, base));
-        fastest(partners).and_then(|base| of(row, base)).map(Estimate::exp)
+        let base = fastest(partners);
+        compared.extend(base.into_iter().flatten());
+        base.and_then(|base| of(row, base)).map(Estimate::exp)
     };
     Summary {
         model: label.model.clone(),
@@ -136,6 +139,7 @@ fn summarise(row: &Row, baseline: &str, bases: &[&Row]) -> Summary {
         latency_ms: latency(row),
         speedup: ratio.map(|(speedup, _)| speedup),
         ci95: ratio.and_then(|(_, interval)| interval),
+        doubts: doubts_on(&compared, open),
         improvement_percent: ratio.map(|(speedup, _)| 100.0 * (1.0 - speedup.recip())),
     }
 }
@@ -149,13 +153,19 @@ fn rows_pair(row: &Row, other: &Row) -> bool {
     row.iter().cartesian_product(other).any(|(cell, other)| cell.label.pairs_with(&other.label))
 }
 
-fn compare(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Comparison> {
+fn doubts_on(cells: &[&MeasuredCell], open: &OpenDoubts) -> Vec<DoubtName> {
+    let ids = cells.iter().map(|cell| cell.label.id.as_str()).collect_vec();
+    open.on(&ids, Aspect::Speed).iter().map(|doubt| doubt.name).collect()
+}
+
+fn compare(cell: &MeasuredCell, base: &MeasuredCell, open: &OpenDoubts) -> Option<Comparison> {
     let (speedup, ci95) = of(&[cell], &[base])?.exp();
     Some(Comparison {
         cell: cell.label.id.clone(),
         baseline: base.label.id.clone(),
         speedup,
         ci95,
+        doubts: doubts_on(&[cell, base], open),
         paired: within_rounds(cell, base).is_some(),
         unlike_machines: cell.ran_unlike(base),
         quality: cell.quality_changes.get(&base.label.id).cloned().unwrap_or_default(),

@@ -8,9 +8,11 @@ use itertools::Itertools;
 use super::{Builder, Role};
 use crate::report::{Comparison, MeasuredCell, Report, speedup};
 use crate::text;
-use crate::value::{Label, Metric, axis_text};
+use crate::value::{DoubtName, Label, Metric, axis_text};
 
 pub const OVERSUBSCRIBED_NOTE: &str = "† More threads than usable cores.";
+
+pub const DOUBTED_NOTE: &str = "? The speed-up is in doubt.";
 
 /// A table with a row for each of some cells.
 pub type CellTable<'a> = Builder<'a, &'a MeasuredCell>;
@@ -44,6 +46,11 @@ pub fn by_cell<'a>(title: &str, cells: &'a [&'a MeasuredCell]) -> CellTable<'a> 
 /// Marks an entry of a cell that had more threads than cores.
 pub fn marked(entry: String, cell: &MeasuredCell) -> String {
     if cell.oversubscribed { entry + " †" } else { entry }
+}
+
+/// Marks a speed-up that has open doubts.
+pub fn doubted(entry: String, doubts: &[DoubtName]) -> String {
+    if doubts.is_empty() { entry } else { entry + " ?" }
 }
 
 /// One cell for each distinct output: thread counts that agree are not repeated.
@@ -81,10 +88,12 @@ impl CellTable<'_> {
         let over_base = speedup::least(report.comparisons_with_base());
         let over_baseline = speedup::least(&report.comparisons);
         let over_fewest_threads = speedup::least(&report.scaling);
-        let mut all = over_baseline.values().chain(over_fewest_threads.values());
+        let shown = [&over_base, &over_baseline, &over_fewest_threads];
+        let shown = shown.into_iter().find(|one| !one.is_empty()).unwrap_or(&over_base);
         let table = self
+            .note_if(shown.values().any(|comparison| !comparison.doubts.is_empty()), DOUBTED_NOTE)
             .note_if(
-                all.any(|comparison| comparison.unlike_machines),
+                shown.values().any(|comparison| comparison.unlike_machines),
                 "‡ The two cells ran on unlike machines.",
             )
             .figure("Memory MiB", |cell| cell.metric(Metric::PEAK_MEMORY).map(text::mebibytes))
@@ -119,6 +128,6 @@ impl CellTable<'_> {
 
 fn speedup_entry(comparisons: &HashMap<&str, &Comparison>, cell: &MeasuredCell) -> Option<String> {
     let comparison = comparisons.get(cell.label.id.as_str())?;
-    let entry = text::speedup(comparison.speedup, comparison.ci95);
+    let entry = doubted(text::speedup(comparison.speedup, comparison.ci95), &comparison.doubts);
     Some(if comparison.unlike_machines { entry + " ‡" } else { entry })
 }

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use itertools::Itertools;
 
+use super::cells::{DOUBTED_NOTE, doubted};
 use super::{Builder, Role, Table};
 use crate::report::{MeasuredCell, Report, Summary, speedup};
 use crate::value::Metric;
@@ -23,6 +24,10 @@ impl SummaryRow<'_> {
 
     fn values(&self, metric: Metric) -> Option<Vec<f64>> {
         self.cells.iter().map(|cell| cell.metric(metric)).collect()
+    }
+
+    fn is_doubted(&self, baseline: &str) -> bool {
+        self.summary.model != baseline && !self.summary.doubts.is_empty()
     }
 
     fn peak_memory(&self) -> Option<f64> {
@@ -60,6 +65,7 @@ pub fn summary(
         .figure("Speed-up", |row| speedup_entry(row.summary, &report.baseline))
         .figure("Improvement", |row| improvement_entry(row.summary, &report.baseline))
         .minor()
+        .note_if(rows.iter().any(|row| row.is_doubted(&report.baseline)), DOUBTED_NOTE)
         .note("Speed-up is the geometric mean over inputs.")
         .note("Improvement is the share of the baseline's time saved on the same work.")
         .finish()
@@ -69,7 +75,7 @@ fn speedup_entry(summary: &Summary, baseline: &str) -> Option<String> {
     if summary.model == baseline {
         return Some("baseline".into());
     }
-    Some(text::speedup(summary.speedup?, summary.ci95))
+    Some(doubted(text::speedup(summary.speedup?, summary.ci95), &summary.doubts))
 }
 
 fn improvement_entry(summary: &Summary, baseline: &str) -> Option<String> {
@@ -89,6 +95,7 @@ pub fn pinned(report: &Report) -> Option<Table> {
     Builder::new("Pinned models", Role::Speed, &rows)
         .text("Cell", |row| Some(row.cell.clone()))
         .text("Against", |row| Some(row.baseline.clone()))
-        .figure("Speed-up", |row| Some(text::speedup(row.speedup, row.ci95)))
+        .figure("Speed-up", |row| Some(doubted(text::speedup(row.speedup, row.ci95), &row.doubts)))
+        .note_if(rows.iter().any(|row| !row.doubts.is_empty()), DOUBTED_NOTE)
         .finish()
 }

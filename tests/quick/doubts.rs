@@ -29,7 +29,19 @@ fn a_doubt_withholds_the_check_and_the_headline_in_every_format() {
         let written = project.read(&format!("reports/spec.{ending}")).replace('\\', "");
         has(written.split("<details>").next().unwrap(), &["unlike-work"]);
     }
+    has(&ran.stdout, &["4.00× (4.00–4.00) ?"]);
     project.run("--strict", 1);
+}
+
+#[test]
+fn two_runs_on_unlike_work_are_not_called_faster_or_slower() {
+    let project = Project::scripted(BRIEF, &[("m", "shape = [400]\noptions.ms = 4")]);
+    project.runner("spec.toml --out before").code(0);
+    project.run("--set models.m.shape=[100] --set models.m.options.ms=1", 0);
+
+    project
+        .runner("compare before/spec.json reports/spec.json")
+        .says(&["1 whose speed is in doubt"]);
 }
 
 #[test]
@@ -128,6 +140,7 @@ fn a_tolerance_that_only_base_reads_needs_the_spec_to_say_so() {
     project.runner("spec.toml").code(2).complains(&["has no effect", "[base]"]);
     project.runner("spec.toml --set golden.check=['outputs']").code(2);
     project.write("spec.toml", project.read("spec.toml") + "[base]").run("", 0);
+    Project::scripted("[golden]", &[("m", "golden = false")]).runner("spec.toml").code(2);
 }
 
 #[test]

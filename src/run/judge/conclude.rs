@@ -36,10 +36,11 @@ pub fn exit_code(verdict: Verdict) -> u8 {
 
 fn compare(report: &mut Report) {
     let measured = report.cells.iter().filter_map(Cell::measured).collect_vec();
-    let compared = speedup::Compared::among(&measured, &report.baseline);
+    let open = OpenDoubts::among(&report.doubts);
+    let compared = speedup::Compared::among(&measured, &report.baseline, &open);
     report.comparisons = compared.rivals;
     report.scaling = compared.scaling;
-    report.summary = speedup::summary(&measured, &report.baseline);
+    report.summary = speedup::summary(&measured, &report.baseline, &open);
 }
 
 fn gather_versions(report: &mut Report) {

@@ -38,11 +38,7 @@ pub fn raise(evidence: &Evidence, accepted: &[DoubtName], is_timed: bool) -> Vec
 }
 
 fn unlike_work(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt> {
-    let changes = difference::between([against.work.clone(), cell.work.clone()]);
-    let known = changes.into_iter().filter_map(|change| {
-        Some(format!("{} is {}, against {}", change.subject, change.after?, change.before?))
-    });
-    let differences = known.collect_vec();
+    let differences = difference::of_work(against, cell);
     if differences.is_empty() {
         return None;
     }

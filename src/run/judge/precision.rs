@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use itertools::Itertools;
 
-use crate::report::{Cell, speedup, warnings};
+use crate::report::{Cell, OpenDoubts, speedup, warnings};
 use crate::run::measure::CellRun;
 use crate::run::prepare::Plan;
 use crate::stats::Interval;
@@ -26,7 +26,8 @@ pub fn shortfalls(plan: &Plan, cells: &[CellRun]) -> Vec<Shortfall> {
     }
     let results = cells.iter().map(|cell| cell.to_cell(plan.task)).collect_vec();
     let measured = results.iter().filter_map(Cell::measured).collect_vec();
-    let compared = speedup::Compared::among(&measured, &plan.spec.baseline);
+    let compared =
+        speedup::Compared::among(&measured, &plan.spec.baseline, &OpenDoubts::among(&[]));
     let mut all = Vec::new();
     for comparison in [compared.rivals, compared.scaling].concat() {
         let reach = reach(comparison.speedup, comparison.ci95);

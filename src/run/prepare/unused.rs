@@ -29,8 +29,12 @@ impl Plan {
     /// Refuses each gate that nothing reads, since its author believes that it holds.
     pub fn check_used(&self, has_base_flag: bool) -> Result<(), Invalid> {
         let has_base = has_base_flag || self.spec.base.is_some();
-        let problems =
-            [self.unused_tolerances(has_base), self.unused_settings(), self.idle_excludes()];
+        let problems = [
+            self.unused_tolerances(has_base),
+            self.unused_settings(),
+            self.idle_excludes(),
+            self.idle_golden(),
+        ];
         let problems = problems.concat();
         if problems.is_empty() { Ok(()) } else { Err(self.document.invalid(problems)) }
     }
@@ -68,6 +72,14 @@ impl Plan {
             key.problem(format!("`{key}` matches no cell")).help("correct its values, or remove it")
         });
         problems.collect()
+    }
+
+    fn idle_golden(&self) -> Vec<Problem> {
+        let is_held = self.jobs.iter().any(|job| job.cell.model.golden != Some(false));
+        if self.spec.golden.is_none() || is_held {
+            return Vec::new();
+        }
+        vec![no_effect(&Key::of(&["golden"]), "every model has `golden = false`").help("remove it")]
     }
 
     fn unused_tolerances(&self, has_base: bool) -> Vec<Problem> {

@@ -31,7 +31,7 @@ pub struct Settings {
 #[derive(Deserialize, JsonSchema)]
 pub struct Tolerance {
     /// parity of speech tokens: the share of positions that differ must be below this
-    #[schemars(range(min = 0, max = 1), extend("x-only" = "parity"))]
+    #[schemars(range(min = 0), extend("exclusiveMaximum" = 1, "x-only" = "parity"))]
     pub token_miss_rate: Option<f64>,
 }
 
