@@ -39,7 +39,7 @@ pub fn results(bytes: &[u8]) {
         let _ = run::merge(&[(&path, report)], false);
     }
     if let Ok(results) = Results::read(&path) {
-        let _ = Comparison::of(&results, &results, &[], &Default::default());
+        let _ = Comparison::of(&results, &results, &[], false, &Default::default());
     }
     let mut reply = Reply::default();
     let data = Payload::new(&()).unwrap();

@@ -17,7 +17,7 @@ pub use cgroups::available_memory;
 pub use cpus::{allowed_cpus, best_cpus, usable_cores};
 pub use noise::{Neighbours, disturbances};
 pub use process::*;
-pub use throttling::{ThrottleCause, Throttling};
+pub use throttling::Throttling;
 
 /// The instructions that decide which kernels a runtime picks, and so how it rounds.
 const VECTOR_FEATURES: [&str; 17] = [
