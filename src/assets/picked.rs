@@ -45,7 +45,7 @@ impl Picked {
                 if !lost.is_empty() {
                     let more = if lost.len() > 5 { ", …" } else { "" };
                     let message = format!(
-                        "{} in {folder} had to be passed over, for their endings: {}{more}; \
+                        "{} in {folder} had to be passed over, for an ending that is not read: {}{more}; \
                          name the ones that are meant with a glob",
                         count(lost.len(), "file"),
                         lost.iter().take(5).join(", ")
@@ -63,7 +63,8 @@ impl Picked {
 
 /// Whether a file could be an item of a folder whose items have these endings, in another format.
 fn may_be_data(name: &str, endings: &[&str]) -> bool {
-    const DOCUMENTS: [&str; 4] = ["readme", "license", "licence", "notice"];
+    const DOCUMENTS: [&str; 6] =
+        ["readme", "license", "licence", "notice", "thumbs.db", "desktop.ini"];
     const TEXTS: [&str; 7] = [".txt", ".csv", ".tsv", ".json", ".xml", ".yaml", ".yml"];
     let name = name.rsplit('/').next().unwrap_or(name).to_lowercase();
     let is_document = DOCUMENTS.iter().any(|start| name.starts_with(start));

@@ -11,7 +11,7 @@ use crate::report::{Check, CheckKind, Finding, MeasuredCell, Subject, speedup};
 use crate::spec::{Key, Limit, Problem};
 use crate::stats::{Estimate, Latency};
 use crate::text::short;
-use crate::value::{Better, Label, Metric, MetricKind, Traffic};
+use crate::value::{Aspect, Better, Label, Metric, MetricKind, Traffic};
 
 /// Nobody ships a model that has lost this share, so a bound beyond it was meant as points.
 const MOST_LOSS: f64 = 0.2;
@@ -195,7 +195,17 @@ impl Gate {
                 with_spread(cell.metric(metric)?, each, cell.looks)
             }
             // Where nothing is scored, a worker may report a figure under a quality's name.
-            LimitMetric::Figure(_) | LimitMetric::Quality(_) | LimitMetric::OfWorker(_) => {
+            LimitMetric::Quality(_) | LimitMetric::OfWorker(Aspect::Answers) => {
+                // The report has the median, which would hide a process that went wrong.
+                let name = &self.keys.metric;
+                let mut each =
+                    cell.processes.iter().filter_map(|process| process.metrics.get(name));
+                match each.find(|value| !self.band().contains(**value)) {
+                    Some(&value) => Reading::Exact(value),
+                    None => Reading::Exact(cell.figure(name)?),
+                }
+            }
+            LimitMetric::Figure(_) | LimitMetric::OfWorker(_) => {
                 Reading::Exact(cell.figure(&self.keys.metric)?)
             }
         };
@@ -203,7 +213,7 @@ impl Gate {
     }
 }
 
-/// The figure that a limit names. Its value is always the one that the report prints.
+/// The figure that a limit names.
 enum Reading {
     /// It varies from process to process.
     Noisy(Figure),

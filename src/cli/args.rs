@@ -26,7 +26,7 @@ Examples:
   runner compare old.json new.json      show what changed, as Markdown
 
 Exit codes: 0 pass; 1 a check or cell failed, an asset is missing, or no cell ran;
-2 invalid spec or usage; 3 too noisy to tell; 130 interrupted.";
+2 invalid spec or usage; 3 inconclusive; 130 interrupted.";
 
 /// Is the model faster, and does it still give the same answer?
 #[derive(Parser)]

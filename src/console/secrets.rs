@@ -17,7 +17,8 @@ pub const HIDDEN: &str = "<hidden>";
 pub const SHORTEST: usize = 6;
 
 /// The endings that mark a name by themselves. `key` and `token` also end harmless names.
-const TELLING: &str = "api[-_]?key|secret|password|passwd|credentials?|authorization|cookie";
+const TELLING: &str =
+    "api[-_]?keys?|secrets?|passwords?|passwd|passphrase|credentials?|authorization|cookies?";
 
 /// What stands before the secret in a header's value.
 const SCHEME: &str = r"(?i:bearer|basic|token|api-?key)[ \t]+";
@@ -142,7 +143,33 @@ fn evident(text: &str) -> Vec<Range<usize>> {
 /// The secrets that a spec, a part of one, or a list of arguments holds.
 pub fn found_in(value: &Value) -> Vec<Secret> {
     let named = named_values(value).into_iter().filter(|(name, text)| is_secret(name, text));
-    named.map(|(_, text)| Secret::new(text)).collect()
+    let mut found = named.map(|(_, text)| Secret::new(text)).collect_vec();
+    add_secret_numbers(value, &mut found);
+    found
+}
+
+/// Whether a value under this name is a number that must be hidden, as a password of digits is.
+pub fn is_secret_number(name: &str, value: &Value) -> bool {
+    value.is_number() && is_telling_name(name) && could_be_secret(&value.to_string())
+}
+
+fn add_secret_numbers(value: &Value, found: &mut Vec<Secret>) {
+    for (name, item) in value.as_object().into_iter().flatten() {
+        if is_secret_number(name, item) {
+            found.push(Secret::new(&item.to_string()));
+        }
+        add_secret_numbers(item, found);
+    }
+}
+
+/// Every text in a value, however deep.
+fn texts_in(value: &Value) -> Vec<&str> {
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(list) => list.iter().flat_map(texts_in).collect(),
+        Value::Object(table) => table.values().flat_map(texts_in).collect(),
+        _ => Vec::new(),
+    }
 }
 
 /// Each text that has a name, with that name: `name = "…"` in a table, and `--name …`, `name=…`
@@ -162,7 +189,13 @@ fn add_named_values<'a>(value: &'a Value, named: &mut Vec<(&'a str, &'a str)>) {
     match value {
         Value::Object(table) => {
             for (name, item) in table {
-                named.extend(item.as_str().map(|text| (name.as_str(), text)));
+                // A table's name says little of its keys, as in [models.secret], unless it wraps a value.
+                let is_wrapper = item
+                    .as_object()
+                    .is_none_or(|table| table.len() == 1 && table.contains_key("value"));
+                if is_wrapper && (item.is_string() || is_secret_name(name)) {
+                    named.extend(texts_in(item).into_iter().map(|text| (name.as_str(), text)));
+                }
                 let is_prose = ["prompt", "description", "hint"].contains(&name.as_str());
                 if !(is_prose && item.is_string()) {
                     add_named_values(item, named);
@@ -187,7 +220,11 @@ fn add_named_values<'a>(value: &'a Value, named: &mut Vec<(&'a str, &'a str)>) {
 fn add_named_words<'a>(words: &[&'a str], named: &mut Vec<(&'a str, &'a str)>) {
     named.extend(words.iter().filter_map(|word| word.split_once('=')));
     let pairs = words.iter().copied().tuple_windows();
-    named.extend(pairs.filter(|(flag, _): &(&str, &str)| flag.starts_with('-')));
+    // A header may be a list of its name and its value.
+    let is_header = |name: &str| words.len() == 2 && !name.contains(['=', ':', '/']);
+    named.extend(pairs.filter(|(name, _): &(&str, &str)| {
+        name.starts_with('-') || is_header(name) && is_telling_name(name)
+    }));
 }
 
 /// The parts of an evident secret that must stay hidden wherever else they turn up. The user's

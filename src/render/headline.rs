@@ -1,9 +1,11 @@
 //! The answer that a report opens with.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 
 use crate::report::speedup::{self, Row};
-use crate::report::{Report, Status, Subject, Verdict, decision};
+use crate::report::{Cell, Report, Status, Subject, Verdict, decision};
 use crate::stats::{Estimate, Interval};
 use crate::text::{self, count, number};
 use crate::value::Aspect;
@@ -79,7 +81,7 @@ fn finding(report: &Report) -> String {
             && let Some(sentence) = compare(report, rival, best, &best_name)
         {
             let is_fastest = doubted.is_empty() && is_clearly_faster(rival, best);
-            return format!("{sentence}. {}", standing(verdict, rival, is_fastest));
+            return format!("{sentence}. {}", standing(report, verdict, rival, is_fastest));
         }
     }
     let fewest =
@@ -96,9 +98,24 @@ fn finding(report: &Report) -> String {
 }
 
 /// What the checks say of the best of the baseline's rivals.
-fn standing(verdict: Verdict, rival: &Row, is_fastest: bool) -> String {
+fn standing(report: &Report, verdict: Verdict, rival: &Row, is_fastest: bool) -> String {
     let model = &rival[0].label.model;
+    let subjects: HashSet<Subject> = report
+        .cells
+        .iter()
+        .map(Cell::label)
+        .filter(|label| label.model == *model)
+        .map(Subject::cell)
+        .collect();
+    let has_answers_checked = report.checks.iter().any(|check| {
+        check.kind.about() == Some(Aspect::Answers)
+            && check.finding.passed()
+            && subjects.contains(&check.subject)
+    });
     match verdict {
+        Verdict::Pass if !has_answers_checked => {
+            format!("{model} passed, but its answers were not checked.")
+        }
         Verdict::Pass if is_fastest => "It is the fastest model that passed.".into(),
         Verdict::Pass => format!("{model} passed."),
         _ => format!("{model} was not checked."),

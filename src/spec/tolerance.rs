@@ -15,7 +15,7 @@ pub struct ToleranceKeys {
     #[serde(default)]
     throughput: ThroughputKeys,
     /// how far peak memory may move from its golden, as a share
-    #[schemars(range(min = 0))]
+    #[schemars(range(min = 0), extend("exclusiveMaximum" = 1))]
     memory: Option<f64>,
     /// The module `schema` adds these from each task's type.
     #[serde(flatten)]

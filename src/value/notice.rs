@@ -8,7 +8,6 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::Doubt;
-use crate::text::count;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Notice {
@@ -93,7 +92,7 @@ pub enum Remark {
     MixedFormats { one: String, other: String },
     #[error("{cut} of {all} texts were cut to {tokens} tokens")]
     TextsCut { cut: usize, all: usize, tokens: usize },
-    #[error("{} with no text had to be left out", count(*rows, "row"))]
+    #[error("{rows} {} with no text had to be left out", if *rows == 1 { "row" } else { "rows" })]
     EmptyRows { rows: usize },
     #[error("`samples` is {wanted}, but the corpus has only {found} documents")]
     FewDocuments { wanted: usize, found: usize },

@@ -196,7 +196,7 @@ fn runs_that_share_a_cache_and_an_output_folder_download_once_and_all_finish() {
     });
     assert!(runs.into_iter().all(|mut run| run.wait().unwrap().success()));
     assert_eq!(server.requests().len(), 1);
-    assert_eq!(project.report("spec")["verdict"], "pass");
+    assert_eq!(project.report("spec")["verdict"], "unchecked");
     assert_eq!(
         project.list("reports"),
         [".runner", "spec.json", "spec.latency.svg", "spec.md", "spec.throughput.svg"]

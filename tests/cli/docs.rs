@@ -48,7 +48,7 @@ fn every_command_runs() {
     let project = checkout();
     // A spec is run for its outputs only, and briefly; cargo's part is what built this test.
     let runner = env!("CARGO_BIN_EXE_runner");
-    let brief = "*llm.toml) set -- \"$@\" --verify --set generate.max_new_tokens=8 --set inputs.manual.context=16;; *.toml) set -- \"$@\" --verify;;";
+    let brief = "*llm.toml) set -- \"$@\" --verify --set generate.max_new_tokens=8 --set inputs.manual.context=32;; *.toml) set -- \"$@\" --verify;;";
     project
         .script("runner", &format!("#!/bin/sh\ncase $1 in {brief} esac\nexec '{runner}' \"$@\""));
     project.script("cargo", "#!/bin/sh\n[ $1 != run ] || { shift 3; exec runner \"$@\"; }");

@@ -124,7 +124,7 @@ fn a_folder_counts_the_files_that_it_passes_over() {
     let project = corpus("texts");
     project.write("texts/a.txt", "one").write("texts/b.md", "two").write("texts/.DS_Store", "");
 
-    has(&warnings(&project.run("--verify", 0)), &["1 of the 2 files", "b.md"]);
+    has(&warnings(&project.run("--verify", 0)), &["1 file in", "b.md", "partial-data"]);
 }
 
 #[test]

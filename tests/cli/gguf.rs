@@ -40,11 +40,11 @@ fn each_kind_predicts_as_the_weights_that_the_gguf_package_dequantises() {
 }
 
 #[test]
-fn a_kind_with_no_tuned_kernel_runs_with_a_warning_that_gives_its_share() {
+fn a_kind_with_no_tuned_kernel_runs_with_a_doubt_that_gives_its_share() {
     let project =
         against_floats("lambda name: dict(ffn_up='Q2_K', attn_v='Q3_K').get(name[6:], 'Q4_K')");
 
-    let report = project.run("--verify", 0);
+    let report = project.run("--processes 1 --warmup 0 --timed 1", 0);
 
     if cfg!(target_arch = "x86_64") {
         // They are two of seven matrices of 256 rows, beside an output matrix of 300.

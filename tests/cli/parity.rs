@@ -256,7 +256,7 @@ fn a_worker_with_like_gets_the_other_models_finished_tensors_for_each_item() {
     project.write("w.py", "import runner_worker\ndef load(cell):\n    x = cell.tensors()['x']\n    return lambda: -x\nrunner_worker.serve(load)");
 
     project.runner("spec.toml").code(0).says(&["24 of 24 items agree"]);
-    project.runner("spec.toml --only b").code(0);
+    assert_eq!(project.run("--only b", 3)["cells"][0]["status"], "ok");
 }
 
 #[test]

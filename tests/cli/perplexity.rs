@@ -66,7 +66,7 @@ fn limits_gate_on_perplexity_its_change_and_the_divergence() {
     limited("perplexity", 10.0, 40).code(1);
     limited("perplexity_change", 1e6, 40).code(0);
     project.write("spec.toml", project.read("spec.toml").replace("max = 0.01", "min = 0"));
-    project.runner("spec.toml --set inputs.x.windows=40").code(1).says(&["cannot fail"]);
+    project.runner("spec.toml --set inputs.x.windows=40").code(2).complains(&["cannot fail"]);
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn a_limit_passes_fails_or_says_how_many_items_it_needs() {
     with_bound(0.02).code(1).says(&["turned wrong", "the worst: ", ".png"]);
     with_bound(change - 0.01).code(3).says(&["too few items to tell", "items would do"]);
     // This is one point, written as if in per cent.
-    with_bound(-1.0).code(1).says(&["cannot fail"]);
+    with_bound(-1.0).code(2).complains(&["cannot fail"]);
     project.run("--set limit.0.metric=top1 --set limit.0.min=0.5", 0);
     project.run("--set limit.0.metric=top1 --set limit.0.min=0.999", 1);
 }

@@ -89,7 +89,8 @@ weights = dict(table=rng.normal(size=(999, 8)).astype('f4'), zero=np.array(0))
 words = lambda: ' '.join(rng.choice('the quick brown fox jumps over a lazy dog'.split(), 3))
 rows = [dict(one=words(), other=words() if at % 5 else '', score=at) for at in range(90)]
 open('pairs.jsonl', 'w').write(''.join(json.dumps(row) + '\\n' for row in rows) + '{broken')";
-    let report = twins([&graph(graphs[0]), &graph(graphs[1])], input, files).run("", 0);
+    let report = twins([&graph(graphs[0]), &graph(graphs[1])], input, files)
+        .run("--set accept=['guessing']", 0);
 
     let [a, b] = [0, 1].map(|at| &report["cells"][at]["quality"]["spearman"]["value"]);
     assert!(a.is_number() && a == b, "{a} and {b}");

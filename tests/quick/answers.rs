@@ -277,3 +277,11 @@ fn no_check_on_answers_passes_on_a_part_of_the_data() {
     let other = project.write("truth.csv", whole).write("items/040.pt", "").run("--verify", 3);
     has(&text(&other["doubts"]), &["partial-data", "040.pt"]);
 }
+
+#[test]
+fn a_thread_count_is_not_passed_on_items_that_only_another_ran() {
+    let wrong_once = "dict(y=one_hot((n + ({{ threads }} == 2 and n == 101)) % 10))";
+    let project = formulas(200, PARITY, &[RIGHT, wrong_once]);
+
+    project.runner("spec.toml --verify --threads 1,2").code(1).says(&["fail parity b/x/threads=2"]);
+}

@@ -173,3 +173,32 @@ runner_worker.serve(lambda cell: lambda: answer.VALUES)";
         has(&project.read("reports/spec.md"), &[reason]);
     }
 }
+
+#[test]
+fn weights_outside_the_repository_and_ignored_code_give_no_verdict_either() {
+    let elsewhere = Project::new("");
+    let weights = elsewhere.write("weights", "10 1").path("weights");
+    let project = repository();
+    let outside = format!("--base HEAD --set models.m.files.weights={}", weights.display());
+    has(&text(&project.run(&outside, 3)["doubts"]), &["same-file", "weights"]);
+
+    git(&project, "rm --quiet --cached scale.py");
+    let helped =
+        "import runner_worker, scale\nrunner_worker.serve(lambda _: lambda: [scale.FACTOR])";
+    commit(project.write(".gitignore", "scale.py").write("w.py", helped));
+    has(&text(&project.run("--base HEAD --verify", 3)["doubts"]), &["`scale.py` is not in git"]);
+}
+
+#[test]
+fn a_new_thread_count_must_give_the_older_answers_and_a_renamed_model_does_not_pass() {
+    let project = repository();
+    commit(project.write("w.py", WORKER.replace("[answer]", "[answer * request['threads']]")));
+
+    project.write("spec.toml", format!("{SPEC}[matrix]\nthreads = [1, 2]"));
+    project.runner("spec.toml --base HEAD --verify").code(1).says(&["fail parity m/x/threads=2"]);
+
+    let second = &SPEC[SPEC.find("[models").unwrap()..];
+    commit(project.write("spec.toml", SPEC.to_owned() + &second.replace(".m]", ".old]")));
+    project.write("spec.toml", SPEC.to_owned() + &second.replace(".m]", ".new]"));
+    project.runner("spec.toml --base HEAD").code(3).says(&["this one lacks old/x"]);
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, cell, has, list, text};
+use crate::support::{Project, cell, has, list, python_worker, root, text};
 
 const BRIEF: &str = "run = { processes = 2, timed = 1 }";
 const TWICE_AS_FAST: &str = "limit = [{ metric = 'speedup', min = 2 }]";
@@ -140,6 +140,10 @@ fn a_tolerance_that_only_base_reads_needs_the_spec_to_say_so() {
     project.runner("spec.toml").code(2).complains(&["has no effect", "[base]"]);
     project.runner("spec.toml --set golden.check=['outputs']").code(2);
     project.write("spec.toml", project.read("spec.toml") + "[base]").run("", 0);
+    project
+        .runner("spec.toml --set golden={} --set tolerance.memory=5")
+        .code(2)
+        .complains(&["memory"]);
     Project::scripted("[golden]", &[("m", "golden = false")]).runner("spec.toml").code(2);
 }
 
@@ -152,4 +156,40 @@ fn a_limit_that_no_model_could_break_is_refused_before_anything_runs() {
 
         project.runner("spec.toml").code(2).complains(&["spec.toml:2:", cause]);
     }
+}
+
+#[test]
+fn one_process_that_breaks_a_limit_on_a_workers_own_figure_fails_it() {
+    let code = "import os
+is_first = not os.path.exists('ran')
+class Model:
+    def call(self): return [1.0]
+    def metrics(self):
+        open('ran', 'w')
+        return dict(errors=100 * is_first)
+def load(cell): return Model()";
+    let project = python_worker("[[limit]]\nmetric = 'errors'\nmax = 1", "random = true", code);
+
+    project.runner("spec.toml --processes 3").code(1).says(&["errors is 100"]);
+    project.run("--processes 3", 0);
+}
+
+#[test]
+fn a_worker_that_does_not_count_its_cores_has_the_machines() {
+    let project = Project::scripted(BRIEF, &[("m", "threads = 4096")]);
+    let script = std::fs::read_to_string(root("tests/workers/scripted.py")).unwrap();
+    project.write("scripted.py", script.replace("cores=options.get(\"cores\", 64),", ""));
+    project.write("spec.toml", project.read("spec.toml").replace("${ROOT}/tests/workers/", ""));
+
+    assert_eq!(project.run("", 0)["doubts"][0]["name"], "oversubscribed");
+}
+
+#[test]
+fn the_headline_recommends_no_model_whose_answers_were_not_checked() {
+    let project = |gate: &str| {
+        Project::scripted(&format!("{BRIEF}\n{gate}"), &[("a", "options.ms = 4"), ("b", "")])
+    };
+
+    project(TWICE_AS_FAST).runner("spec.toml").says(&["its answers were not checked"]);
+    project(PARITY).runner("spec.toml").says(&["the fastest model that passed"]);
 }

@@ -82,7 +82,7 @@ fn a_closed_or_full_stdout_costs_neither_the_report_nor_the_verdict() {
         let _ = fs::remove_dir_all(project.path("reports"));
         in_shell(&project, &format!("{{ \"$0\" spec.toml; echo $? > code; }} {redirection}"));
         assert_eq!(project.read("code").trim(), code.to_string(), "{redirection}");
-        assert_eq!(project.report("spec")["verdict"], "pass");
+        assert_eq!(project.report("spec")["verdict"], "unchecked");
     }
 }
 

@@ -121,3 +121,20 @@ fn only_the_console_writes_to_the_users_streams() {
         }
     }
 }
+
+#[test]
+fn a_secret_in_a_list_or_a_table_or_of_digits_is_hidden_too() {
+    let options = "options.access_token = ['FAKEone']
+options.api_keys = ['FAKEtwo']
+options.api_key = { value = 'FAKEthree' }
+options.passphrase = 'FAKEfour'
+options.headers = [['X-Api-Key', 'FAKEfive']]
+options.password = 123456789012
+options.stderr = 'got FAKEone FAKEtwo FAKEthree FAKEfour FAKEfive 123456789012'
+options.act = 'exit'";
+    let project = Project::scripted("", &[("m", options)]);
+
+    let ran = project.runner("spec.toml --verbose").code(1);
+    assert_no_leak(&project, &ran);
+    assert!(!(ran.stderr + &project.read("reports/spec.json")).contains("123456789012"));
+}

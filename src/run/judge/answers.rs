@@ -3,7 +3,7 @@
 use crate::check::{base, parity};
 use crate::exec::signals;
 use crate::golden;
-use crate::plan::Reason;
+use crate::plan::{Pairing, Reason};
 use crate::report::{Check, CheckKind, Finding, Subject, warnings};
 use crate::run::prepare::Plan;
 
@@ -37,9 +37,17 @@ fn without_older_revision(plan: &Plan, run: &golden::Run) -> Vec<Check> {
     let Some(checkout) = &plan.base else { return Vec::new() };
     let evidence = run.evidence;
     let mut checks = Vec::new();
-    for label in evidence.current().filter(|label| evidence.has(label)) {
-        if !evidence.pairs.against(label, Reason::Revision).is_empty() {
+    for job in plan.chosen() {
+        let label = &job.cell.label;
+        if label.is_older() || !evidence.pairs.against(label, Reason::Revision).is_empty() {
             continue;
+        }
+        // A new thread count must still give the answers that the older ones gave.
+        let work = label.at_base().id_without_threads();
+        let mut older = evidence.labels.iter().filter(|other| other.is_older());
+        if let Some(against) = older.find(|other| other.id_without_threads() == work) {
+            let pair = Pairing { cell: label, against, reason: Reason::Revision };
+            checks.push(base::outputs_check(pair, job.golden_rule.as_ref(), evidence, run.outputs));
         }
         let finding = if checkout.dropped.is_empty() || evidence.measured(label).is_err() {
             Finding::skipped("the older revision has no such cell")

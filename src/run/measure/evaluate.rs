@@ -21,7 +21,7 @@ use crate::value::{Blobs, Payload, Table};
 
 /// Completes the cells' outputs, and gives them their quality.
 pub fn evaluate(cells: &mut [CellRun], setting: &Setting, progress: &mut Progress) {
-    for sharers in passes(cells) {
+    for sharers in passes(cells, !setting.plan.checks_answers()) {
         let first_of_each = sharers.iter().map(|sharers| &cells[sharers[0]]).collect_vec();
         let baseline = |cell: &CellRun| {
             let own = &cell.job.cell.label;
@@ -55,8 +55,9 @@ pub fn evaluate(cells: &mut [CellRun], setting: &Setting, progress: &mut Progres
 
 /// For each input, the sets of cells that share one evaluation.
 ///
-/// Cells that differ only in threads share one, if they gave the very same outputs on the sample.
-fn passes(cells: &[CellRun]) -> Vec<Vec<Vec<usize>>> {
+/// If they `may_share`, cells that differ only in threads and gave the very same outputs on the
+/// sample have one. A check must not pass a thread count on items that it never ran.
+fn passes(cells: &[CellRun], may_share: bool) -> Vec<Vec<Vec<usize>>> {
     let mut passes: IndexMap<&str, IndexMap<String, Vec<Vec<usize>>>> = IndexMap::new();
     for (at, cell) in cells.iter().enumerate() {
         let Some(ready) = cell.ready.as_ref().filter(|_| !cell.outputs().is_empty()) else {
@@ -67,7 +68,8 @@ fn passes(cells: &[CellRun]) -> Vec<Vec<Vec<usize>>> {
         let sets = sets.entry(label.id_without_threads()).or_default();
         let shared = sets.iter_mut().find(|set| {
             let other = &cells[set[0]];
-            other.outputs() == cell.outputs()
+            may_share
+                && other.outputs() == cell.outputs()
                 && other.ready.as_ref().is_some_and(|other| Rc::ptr_eq(&other.input, &ready.input))
         });
         match shared {

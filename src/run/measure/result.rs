@@ -13,7 +13,7 @@ use crate::protocol::{Measure, Measurement};
 use crate::run::prepare::{Ready, Scratch, Setting};
 use crate::spec::Timed;
 use crate::task::Digestion;
-use crate::value::{MAX_SAMPLES, Notice, Output, Process, Runtime};
+use crate::value::{MAX_SAMPLES, Metric, Notice, Output, Process, Runtime};
 
 #[derive(Serialize, Deserialize)]
 pub struct ProcessResult {
@@ -92,8 +92,14 @@ impl ProcessResult {
         let memory_limit = ready.worker.launch.memory_limit.unwrap_or(u64::MAX);
         exec::check_memory(process.peak_rss_bytes.unwrap_or(0), memory_limit)?;
 
+        let mut notices = runtime.take_notices();
         if let Some(checkout) = setting.plan.base.as_ref().filter(|_| ready.worker.is_of_base) {
-            checkout.check_imports(&code)?;
+            notices.extend(checkout.check_imports(&code)?.map(Notice::from));
+        }
+        // A worker need not count its cores, and may give the device's peak among its own figures.
+        process.cores.get_or_insert(machine.as_ref().unwrap_or(&setting.machine).cores);
+        if let Some(bytes) = process.metrics.shift_remove(Metric::PEAK_DEVICE_MEMORY.name) {
+            process.peak_device_bytes = process.peak_device_bytes.max(Some(bytes as u64));
         }
 
         // These go into goldens too, so they cannot wait for the report to be cleaned.
@@ -109,12 +115,8 @@ impl ProcessResult {
 
         let task = setting.plan.task;
         let blobs = &setting.scratch.blobs;
-        let mut digestion = Digestion {
-            sources: &ready.sources,
-            dataset: &ready.input.dataset,
-            blobs,
-            notices: runtime.take_notices(),
-        };
+        let mut digestion =
+            Digestion { sources: &ready.sources, dataset: &ready.input.dataset, blobs, notices };
         let mut outputs = Vec::new();
         for raw in [output].into_iter().chain(earlier_outputs) {
             let output = task.digest(&asked.data, raw, &mut digestion)?;

@@ -35,7 +35,9 @@ impl Checkout {
     }
 
     /// Fails if the older revision's worker ran a file of the working tree that has changed since.
-    pub fn check_imports(&self, code: &[PathBuf]) -> Result<()> {
+    /// One that git lacks may have changed too, which is a doubt.
+    pub fn check_imports(&self, code: &[PathBuf]) -> Result<Option<Doubt>> {
+        let mut doubt = None;
         for path in code {
             let Some(older) = self.older_copy(path) else { continue };
             if files::sha256_of_file(&older).ok() != files::sha256_of_file(path).ok() {
@@ -45,9 +47,31 @@ impl Checkout {
                     path.display()
                 );
             }
+            if doubt.is_none() && !path.canonicalize().is_ok_and(|real| is_installed(&real)) {
+                doubt = self.doubt_if_shared(&older);
+            }
         }
-        Ok(())
+        Ok(doubt)
     }
+
+    /// What git does not have is only linked into the older tree, so it leads out of that.
+    fn doubt_if_shared(&self, path: &Path) -> Option<Doubt> {
+        let real = path.canonicalize().ok()?;
+        if real.starts_with(self.root.canonicalize().ok()?) {
+            return None;
+        }
+        let shown = real.strip_prefix(&self.working_root).unwrap_or(&real).display();
+        Some(DoubtName::SameFile.because(format!(
+            "`{shown}` is not in git, so both revisions ran on the same copy, and a change to it \
+             cannot show; commit it, or name it by an address and a sha256"
+        )))
+    }
+}
+
+/// Whether it is a package's file or the Python helper, and so no part of the user's model.
+fn is_installed(path: &Path) -> bool {
+    path.iter()
+        .any(|part| ["site-packages", "dist-packages", ".runner"].iter().any(|own| part == *own))
 }
 
 impl Drop for Checkout {
@@ -145,24 +169,21 @@ pub fn revision(plan: &Plan, out: &Path) -> Option<Revision> {
     })
 }
 
-/// A doubt for each model file and program that a job of the older revision takes from the working
-/// tree, since a change to it cannot show.
+/// A doubt for each model and program that a job of the older revision shares with its twin.
 pub fn same_files(checkout: &Checkout, job: &Job, files: &Files) -> Vec<Doubt> {
-    let own_root = checkout.root.canonicalize().unwrap_or_default();
-    let words = job.needs.command.iter().flat_map(|word| expand(word));
-    let programs = words.map(|word| job.document.folder().join(word)).filter(|path| path.is_file());
-    let local = job.needs.wants.iter().filter(|want| want.source.may_be_local());
-    let models = local.filter_map(|want| files.model.get(&want.name));
-    let paths = models.map(|asset| asset.path.clone()).chain(programs);
+    const RUNTIMES: [&str; 3] = ["library", "provider_library", "delegate"];
     let mut doubts = Vec::new();
-    for real in paths.flat_map(|path| path.canonicalize()) {
-        if let Ok(path) = real.strip_prefix(&checkout.working_root)
-            && !real.starts_with(&own_root)
-        {
-            doubts.push(DoubtName::SameFile.because(format!(
-                "`{}` is not in git, so both revisions ran on the working tree's copy; commit it",
-                path.display()
-            )));
+    for want in job.needs.wants.iter().filter(|want| want.source.may_be_local()) {
+        let Some(asset) = files.model.get(&want.name) else { continue };
+        if !RUNTIMES.contains(&want.name.as_str()) {
+            doubts.extend(asset.files.iter().find_map(|file| checkout.doubt_if_shared(&file.path)));
+        }
+    }
+    for word in job.needs.command.iter().flat_map(|word| expand(word)) {
+        let Ok(program) = job.document.folder().join(word).canonicalize() else { continue };
+        // A program of the system, such as Python, is rightly the same for both.
+        if program.is_file() && program.starts_with(&checkout.working_root) {
+            doubts.extend(checkout.doubt_if_shared(&program));
         }
     }
     doubts

@@ -19,7 +19,7 @@ use crate::spec::{
     Bands, Counts, Document, Invalid, Key, Limit, Override, Problem, Run, Spec, Timed, Want,
 };
 use crate::task::{self, AnyCase, AnyTask};
-use crate::value::{Label, Metric};
+use crate::value::{Aspect, Label, Metric};
 use crate::{machine, schema};
 
 pub struct Plan {
@@ -154,6 +154,14 @@ impl Plan {
     /// The jobs that this run measures.
     pub fn chosen(&self) -> impl Iterator<Item = &Job> {
         self.jobs.iter().filter(|job| job.chosen)
+    }
+
+    /// Whether any check or golden may rest on the cells' answers.
+    pub fn checks_answers(&self) -> bool {
+        !self.spec.parity.is_empty()
+            || self.spec.golden.is_some()
+            || self.base.is_some()
+            || self.gates.iter().any(|gate| gate.metric.about() == Aspect::Answers)
     }
 
     /// The pairs of one kind whose cell this run measures, each with that cell's job.

@@ -87,6 +87,9 @@ impl<'a> Redactor<'a> {
             Value::Array(list) => list.iter_mut().for_each(|item| self.clean(item)),
             Value::Object(table) => {
                 for (name, item) in table {
+                    if secrets::is_secret_number(name, item) {
+                        *item = HIDDEN.into();
+                    }
                     // A prompt is shown as the model got it, whatever looks like a path in it.
                     if !(name == "prompt" && item.is_string()) {
                         self.clean(item);
