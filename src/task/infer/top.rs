@@ -57,8 +57,7 @@ pub fn remark(row: Option<ClassRow>, labels: &Labels) -> Option<Remark> {
         Some(ClassRow { classes, names: None, .. }) => {
             Some(Remark::LabelsUnfit { classes, labels: labels.likeliest().len() })
         }
-        Some(ClassRow { classes, names: Some(names), .. }) => {
-            (names.len() < classes).then(|| Remark::ClassesUnnamed { classes, labels: names.len() })
-        }
+        Some(ClassRow { classes, names: Some(names), .. }) => (names.len() < classes)
+            .then_some(Remark::ClassesUnnamed { classes, labels: names.len() }),
     }
 }
