@@ -122,9 +122,9 @@ impl Document {
         }
     }
 
-    /// Whether the command line set the value at `key`.
+    /// Whether a flag set just this key.
     pub fn is_from_flag(&self, key: &Key) -> bool {
-        matches!(self.place(key), Some(Place::Flag(_)))
+        matches!(self.places.get(key), Some(Place::Flag(_)))
     }
 
     /// `file:line:column` of the value at `key`, or the flag that set it.
