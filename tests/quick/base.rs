@@ -186,7 +186,8 @@ fn weights_outside_the_repository_and_ignored_code_give_no_verdict_either() {
     let helped =
         "import runner_worker, scale\nrunner_worker.serve(lambda _: lambda: [scale.FACTOR])";
     commit(project.write(".gitignore", "scale.py").write("w.py", helped));
-    has(&text(&project.run("--base HEAD --verify", 3)["doubts"]), &["`scale.py` is not in git"]);
+    let ran = project.runner("spec.toml --base HEAD --verify");
+    ran.code(3).complains(&["`scale.py` is not in git"]);
 }
 
 #[test]
