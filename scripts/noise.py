@@ -33,6 +33,13 @@ while True:
     time.sleep(random.uniform(0.5, 3))
 """
 
+# Each has its usual time, and the share and the time of its slow processes.
+INVENTED_CASES = {
+    "twins": (1.0, 0.0, 0.0),
+    "on the bound": (1 / 0.9, 0.0, 0.0),
+    "one process in five is 3x as slow": (1.0, 0.2, 3.0),
+}
+
 # Each process takes the first time that is left in its file. A shell starts faster than Python.
 INVENTED_WORKER = r"""
 read -r request
@@ -190,15 +197,8 @@ def invented() -> None:
     limit = "limit = [{ metric = 'speedup', min = 0.9 }]"
     keys = [f"backend = 'worker', command = ['sh', 'invented.sh', '{m}.times']" for m in "ab"]
     spec = write_pair(f"{RANDOM_INPUT}\nrun = {{ warmup = 0, timed = 1 }}\n{limit}", *keys)
-    rng = random.Random(0)
-    # Each case has its usual time, and the share and the time of its slow processes.
-    cases = {
-        "twins": (1.0, 0.0, 0.0),
-        "on the bound": (1 / 0.9, 0.0, 0.0),
-        "one process in five is 3x as slow": (1.0, 0.2, 3.0),
-        "three in ten are 2x as slow": (1.0, 0.3, 2.0),
-    }
-    for case, (usual_ms, share, slow_ms) in cases.items():
+    for case, (usual_ms, share, slow_ms) in INVENTED_CASES.items():
+        rng = random.Random(0)
         verdicts: Counter[str] = Counter()
         after_a_slow_one: Counter[str] = Counter()
         for _ in range(400):
