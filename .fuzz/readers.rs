@@ -66,8 +66,7 @@ pub fn inputs(bytes: &[u8]) {
     let path = saved("input.txt", bytes);
     let _ = npy::read(&path);
     let _ = Labels::read(&path).map(|labels| labels.for_classes(6).is_some());
-    let _ = audio::read(&path, &mut Vec::new())
-        .map(|sound| audio::mel::log_mel(&sound[..sound.len().min(999)]));
+    let _ = audio::read(&path).map(|sound| audio::mel::log_mel(&sound[..sound.len().min(999)]));
     for path in [path, saved("input.csv", bytes), saved("input.jsonl", bytes)] {
         let _ = corpus::read_all(&path, corpus::Options::of("text"), &mut Vec::new());
     }

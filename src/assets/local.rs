@@ -2,22 +2,17 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
-use glob::{MatchOptions, Pattern};
+use anyhow::{Result, bail};
 use walkdir::WalkDir;
 
 use super::{File, Picked};
 use crate::spec::Form;
-use crate::value::Notice;
 
 /// The folder that the files are in, and their names within it.
-pub fn pick(path: &Path, form: Form, notices: &mut Vec<Notice>) -> Result<(PathBuf, Picked)> {
+pub fn pick(path: &Path, form: Form) -> Result<(PathBuf, Picked)> {
     let shown = path.display().to_string();
     if path.is_dir() {
-        return Ok((
-            path.into(),
-            Picked::from_folder(&shown, list(path, usize::MAX)?, form, notices)?,
-        ));
+        return Ok((path.into(), Picked::from_folder(&shown, list(path, usize::MAX)?, form)?));
     }
     if path.exists() {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
@@ -26,28 +21,18 @@ pub fn pick(path: &Path, form: Form, notices: &mut Vec<Notice>) -> Result<(PathB
     // A folder that exists is taken literally, even with brackets in its name.
     let folder = path.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new(""));
     let pattern = path.strip_prefix(folder)?;
-    if !matches!(form, Form::Items(_)) || !is_glob(&pattern.to_string_lossy()) {
-        bail!("{shown} does not exist");
-    }
+    let endings = match form {
+        Form::Items(endings) if is_glob(&pattern.to_string_lossy()) => endings,
+        _ => bail!("{shown} does not exist"),
+    };
     let depth =
         if pattern.iter().any(|part| part == "**") { usize::MAX } else { pattern.iter().count() };
-    let names = matching(&pattern.to_string_lossy(), list(&Path::new(".").join(folder), depth)?);
-    Ok((folder.into(), names.context(shown)?))
+    let names = list(&Path::new(".").join(folder), depth)?;
+    Ok((folder.into(), Picked::from_glob(&shown, &pattern.to_string_lossy(), names, endings)?))
 }
 
 pub fn is_glob(text: &str) -> bool {
     text.contains(['*', '?', '['])
-}
-
-pub fn matching(pattern: &str, mut names: Vec<String>) -> Result<Picked> {
-    let pattern = Pattern::new(pattern)?;
-    let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-    names.retain(|name| is_visible(name) && pattern.matches_with(name, options));
-    names.sort();
-    if names.is_empty() {
-        bail!("no file matches");
-    }
-    Ok(Picked::Many(names))
 }
 
 /// Leaves out what tools drop into folders unasked: `.DS_Store`, `._photo.jpg`, `.git`.

@@ -168,7 +168,7 @@ impl Store {
     }
 
     fn on_disk(&mut self, path: &Path, form: Form) -> Result<Asset> {
-        let (folder, picked) = local::pick(path, form, &mut self.notices)?;
+        let (folder, picked) = local::pick(path, form)?;
         self.gather(&Origin::Folder(folder), picked, None, form)
     }
 

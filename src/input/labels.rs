@@ -3,11 +3,15 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use itertools::Itertools;
 use serde_json::Value;
 
+use super::corpus::Table;
 use crate::files;
+
+/// The labels of ImageNet-21k take about 1 MiB. Held in memory, a file takes many times its size.
+const MAX_BYTES: u64 = 8 << 20;
 
 /// The headings under which a CSV file may have its names, the likeliest first.
 const NAME_HEADINGS: [&str; 7] =
@@ -22,7 +26,7 @@ pub struct Labels {
 
 impl Labels {
     pub fn read(path: &Path) -> Result<Self> {
-        let text = files::read_text(path, 256 << 20)?.replace("\r\n", "\n").replace('\r', "\n");
+        let text = files::read_text(path, MAX_BYTES)?.replace("\r\n", "\n").replace('\r', "\n");
         let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let mut readings = Vec::new();
         match ending.as_str() {
@@ -34,7 +38,7 @@ impl Labels {
                 )
             })?),
             "csv" | "tsv" => {
-                readings.extend(from_table(&text).into_iter().chain(from_lines(&text)))
+                readings.extend(from_table(&text).with_context(|| path.display().to_string())?)
             }
             _ => readings.extend(from_lines(&text)),
         }
@@ -122,28 +126,65 @@ fn from_lines(text: &str) -> Vec<Names> {
     numbered.into_iter().chain([in_order(named), in_order(lines)]).collect()
 }
 
-/// A table has indices in one column, or a heading over its names, or both.
-fn from_table(text: &str) -> Option<Names> {
-    let first_line = text.lines().next()?;
-    let separator = b"\t;".iter().find(|&&mark| first_line.as_bytes().contains(&mark));
-    let mut builder = csv::ReaderBuilder::new();
-    builder.delimiter(*separator.unwrap_or(&b',')).has_headers(false).trim(csv::Trim::All);
-    let rows: Vec<_> = builder.from_reader(text.as_bytes()).into_records().try_collect().ok()?;
-    let first = rows.first()?;
-    let body_has_numbers_in =
-        |column: usize| rows[1..].iter().all(|row| row[column].parse::<usize>().is_ok());
-    let (index_columns, text_columns): (Vec<_>, Vec<_>) =
-        (0..first.len()).partition(|&column| body_has_numbers_in(column));
-    let headed = NAME_HEADINGS.iter().find_map(|heading| {
-        text_columns.iter().find(|&&column| first[column].eq_ignore_ascii_case(heading))
-    });
-    let name_column = *headed.or(text_columns.last())?;
-    let Some(&index_column) = index_columns.first() else {
-        return headed.map(|_| in_order(rows[1..].iter().map(|row| &row[name_column])));
+/// A table has indices in one column, or a heading over its names, or both. A file that has
+/// neither is lines, whose commas are a part of the names.
+fn from_table(text: &str) -> Result<Vec<Names>> {
+    let Some(Table { first_row, other_rows }) = Table::parse(text)? else {
+        return Ok(from_lines(text));
     };
-    let heading_rows = usize::from(first[index_column].parse::<usize>().is_err());
-    let body = rows[heading_rows..].iter();
-    by_index(body.map(|row| Some((row[index_column].parse().ok()?, &row[name_column]))))
+    let is_name_heading =
+        |field: &String| NAME_HEADINGS.iter().any(|heading| field.eq_ignore_ascii_case(heading));
+    let has_name_heading = first_row.iter().any(is_name_heading);
+    let other_rows = match other_rows {
+        Ok(rows) => rows,
+        Err(fault) if has_name_heading => return Err(fault),
+        Err(_) => return Ok(from_lines(text)),
+    };
+    let mut readings = Vec::from_iter(from_columns(&first_row, &other_rows));
+    ensure!(
+        !readings.is_empty() || !has_name_heading,
+        "an index comes twice or is no whole number\nhelp: give each class one row, with its index"
+    );
+    if first_row.len() == 1 {
+        // Quotes are no part of a name, and a class may be called `label`.
+        let names = [&first_row].into_iter().chain(&other_rows).map(|row| &row[0]).join("\n");
+        readings.extend(from_lines(&names));
+    }
+    if first_row.len() == 1 || readings.is_empty() {
+        readings.extend(from_lines(text));
+    }
+    Ok(readings)
+}
+
+fn from_columns(first: &[String], others: &[Vec<String>]) -> Option<Names> {
+    // One that is miswritten must not turn the other indices into text.
+    let has_numbers = |&column: &usize| {
+        2 * others.iter().filter(|row| index(&row[column]).is_some()).count() > others.len()
+    };
+    let (number_columns, mut text_columns): (Vec<_>, Vec<_>) =
+        (0..first.len()).partition(has_numbers);
+    text_columns.retain(|&column| others.iter().any(|row| !row[column].is_empty()));
+    let headed = |columns: &[usize]| {
+        NAME_HEADINGS.iter().find_map(|heading| {
+            columns.iter().copied().find(|&column| first[column].eq_ignore_ascii_case(heading))
+        })
+    };
+    let name_column =
+        headed(&text_columns).or(text_columns.last().copied()).or(headed(&number_columns))?;
+    let index_columns = number_columns.into_iter().filter(|&column| column != name_column);
+    // pandas puts its own numbers of the rows first, under no heading.
+    let Some(index_column) = index_columns.min_by_key(|&column| first[column].is_empty()) else {
+        headed(&[name_column])?;
+        return Some(in_order(others.iter().map(|row| row[name_column].as_str())));
+    };
+    let first_class = index(&first[index_column]).map(|_| first);
+    let rows = first_class.into_iter().chain(others.iter().map(Vec::as_slice));
+    by_index(rows.map(|row| Some((index(&row[index_column])?, row[name_column].as_str()))))
+}
+
+/// pandas writes `7.0` in a column that has ever had a gap.
+fn index(field: &str) -> Option<usize> {
+    field.strip_suffix(".0").unwrap_or(field).parse().ok()
 }
 
 /// JSON has a list of names, or a table from index to name or back. A `config.json` has `id2label`.

@@ -84,12 +84,6 @@ pub enum Remark {
     InputsPairedByPosition { pairs: String },
     #[error("of this model and its reference, only one has the input `{inputs}`")]
     InputsUnpaired { inputs: String },
-    #[error("`quoting` has no effect: the corpus has no CSV")]
-    QuotingIdle,
-    #[error("`column` has no effect: the corpus is read as plain text")]
-    ColumnIdle,
-    #[error("the corpus mixes formats, as in {one} and {other}: use a glob to leave some out")]
-    MixedFormats { one: String, other: String },
     #[error("{cut} of {all} texts were cut to {tokens} tokens")]
     TextsCut { cut: usize, all: usize, tokens: usize },
     #[error("{rows} {} with no text had to be left out", if *rows == 1 { "row" } else { "rows" })]
@@ -100,10 +94,6 @@ pub enum Remark {
     FewPrompts { wanted: usize, found: usize },
     #[error("`windows` is {wanted}, but the corpus has only {found}")]
     FewWindows { wanted: usize, found: usize },
-    #[error("the recording has {samples} samples, and its header states {stated}")]
-    ShortRecording { samples: u64, stated: u64 },
-    #[error("the MP3 has {samples} samples, and its header suggests {stated}: it may be truncated")]
-    ShortMp3 { samples: u64, stated: u64 },
 
     // Of outputs.
     #[error("`labels` is unused: no output is one row of class scores")]
@@ -155,6 +145,4 @@ pub enum Remark {
     // Of files.
     #[error("{name} is not pinned: add sha256 = \"{sha256}\" beside its url")]
     NotPinned { name: String, sha256: String },
-    #[error("{address} was taken from the files that the hub's cache has, which may not be all")]
-    PartOfRepository { address: String },
 }

@@ -126,7 +126,7 @@ fn shards_are_read_in_sorted_order_and_only_as_far_as_samples() {
     project
         .write("d/shard_2.txt", "ccc\ndddd")
         .write("d/shard_1.txt", "a\n\nbb\n")
-        .write("d/extra.csv", "text\ne")
+        .write("d/extra.txt", "e")
         .write("d/README.md", "no");
 
     let report = project.run("--verify", 0);
@@ -137,10 +137,7 @@ fn shards_are_read_in_sorted_order_and_only_as_far_as_samples() {
         ],
         [6, 11]
     );
-    has(
-        &text(&report["warnings"]),
-        &["`samples` is 9, but the corpus has only 5", "mixes formats"],
-    );
+    has(&text(&report["warnings"]), &["`samples` is 9, but the corpus has only 5"]);
     project.write("d/shard_3.txt", b"\xff").runner("spec.toml --verify --only m/glob").code(0);
 }
 

@@ -120,14 +120,6 @@ fn a_model_with_only_strings_to_give_is_timed_and_passes_no_parity() {
 }
 
 #[test]
-fn a_folder_counts_the_files_that_it_passes_over() {
-    let project = corpus("texts");
-    project.write("texts/a.txt", "one").write("texts/b.md", "two").write("texts/.DS_Store", "");
-
-    has(&warnings(&project.run("--verify", 0)), &["1 file in", "b.md", "partial-data"]);
-}
-
-#[test]
 fn json_is_read_as_python_writes_it_in_lines_or_as_an_array() {
     let records = r"[{'text': 'cut \ud83d', 'n': float('nan')}, {'text': float('nan')}, {'text': 'NaN \\ud83d 😀'}]";
     for code in ["json.dumps(records, indent=1)", r"'\n'.join(map(json.dumps, records))"] {
@@ -136,17 +128,6 @@ fn json_is_read_as_python_writes_it_in_lines_or_as_an_array() {
 
         has_documents(&project, &project.run("--verify", 0), r"['cut \ud83d', 'NaN \\ud83d 😀']");
     }
-}
-
-#[test]
-fn stray_quotes_in_a_tsv_are_warned_of_and_can_be_switched_off() {
-    let project = corpus("c.tsv");
-    project.write("c.tsv", "id\ttext\n1\t\"Good\n2\tfine\n3\tbad\"\n");
-
-    has(&warnings(&project.run("--verify", 0)), &["line 2", "`quoting = false`"]);
-    let report = project.run("--verify --set inputs.x.quoting=false", 0);
-    has_documents(&project, &report, r#"['"Good', 'fine', 'bad"']"#);
-    assert!(!warnings(&report).contains("quot"));
 }
 
 #[test]

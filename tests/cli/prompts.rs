@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::generate::{agrees, copy, fixture, model, output, refused, tiny};
-use crate::support::{Project, cell, close, has, list, text};
+use crate::support::{Project, cell, close, has, list};
 
 fn project(input: &str) -> Project {
     let project = Project::new(&format!(
@@ -86,14 +86,14 @@ class Model:
 runner_worker.serve(Model)",
     );
 
-    let report = project.run("--only w", 0);
+    refused(&project, "--only w", &["p.txt", "more than 16 prompts", "`samples`"]);
+    let report = project.run("--only w --set generate.samples=16", 0);
 
     let worker = cell(&report, "w");
     assert_eq!(worker["output"]["others"][14]["generated_tokens"], json!([16, 0]));
     close(&worker["metrics"]["ttft_ms"], 2.0);
     close(&worker["metrics"]["decode_tokens_per_s"], 1000.0);
     close(&worker["latency_ms"]["mean"], 16.0 * 3.0);
-    has(&text(&report["warnings"]), &["only the first 16 prompts"]);
     let chat = json!({ "messages": fixture("prompts.json")["chat"]["messages"] });
     project.write("chat.jsonl", chat.to_string());
     refused(&project, "--only w --set inputs.x.prompts=chat.jsonl", &["cell.messages()"]);

@@ -320,8 +320,16 @@ print(1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)",
 
 #[test]
 fn audio_that_is_empty_too_short_cut_off_or_not_audio_fails_its_cells_and_names_the_file() {
-    let bad =
-        ["empty.wav", "hollow.wav", "10ms.wav", "200.wav", "cut.wav", "cut.flac", "words.mp3"];
+    let bad = [
+        "empty.wav",
+        "hollow.wav",
+        "10ms.wav",
+        "200.wav",
+        "cut.wav",
+        "cut.flac",
+        "cut.mp3",
+        "words.mp3",
+    ];
     let models = ["onnx", "candle"].map(|on| model(on, on, &tiny("v1"), "")).concat();
     let inputs = bad.map(|name| input(name, name)).concat();
     let project = project(&format!("{models}{}{inputs}", parity("onnx", "candle")), &["5"]);
@@ -332,7 +340,9 @@ for name, count in [('hollow', 0), ('10ms', 160), ('200', 200)]:
     sounds.write(name + '.wav', sounds.babble(1)[:count])",
     );
     let flac = fs::read(root(FIXTURES).join("audio/s16-48000-stereo.flac")).unwrap();
+    let mp3 = fs::read(root(FIXTURES).join("audio/44100-stereo.mp3")).unwrap();
     project
+        .write("cut.mp3", &mp3[..mp3.len() / 2])
         .write("empty.wav", "")
         .write("cut.wav", &fs::read(project.path("5.wav")).unwrap()[..80_000])
         .write("cut.flac", &flac[..flac.len() / 2])
@@ -506,15 +516,17 @@ for name, at, size in [('short', 4, len(clean) - 16), ('long', 4, len(clean)), (
 }
 
 #[test]
-fn a_silent_first_channel_is_warned_of_and_rf64_is_named() {
+fn a_silent_first_channel_gives_way_to_the_first_that_is_heard_and_rf64_is_named() {
     let project = project(&model("m", "onnx", &tiny("v1"), ""), &["5"]);
     project.python(
-        "import sounds, wave
+        "import wave
+with wave.open('5.wav') as file:
+    sound = np.frombuffer(file.readframes(file.getnframes()), '<i2')
 with wave.open('5.wav', 'wb') as file:
-    file.setparams((2, 2, 16000, 0, 'NONE', ''))
-    file.writeframes((sounds.babble(1)[:, None] * [0, 30000]).astype('<i2').tobytes())",
+    file.setparams((3, 2, 16000, 0, 'NONE', ''))
+    file.writeframes(np.stack([0 * sound, sound, sound[::-1]], axis=1).tobytes())",
     );
-    project.runner("spec.toml --verify").code(0).complains(&["silent while another is not"]);
+    agrees(&project.run("--verify", 0), "m", "v1", "5");
 
     project.write("5.wav", b"RF64\xFF\xFF\xFF\xFFWAVEds64");
     project.runner("spec.toml --verify").code(1).complains(&["RF64 audio", "ffmpeg"]);

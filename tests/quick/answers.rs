@@ -274,8 +274,8 @@ fn no_check_on_answers_passes_on_a_part_of_the_data() {
     has(&text(&cut["doubts"]), &["partial-data", "1 of 40 items"]);
     project.run("--verify --set accept=['partial-data']", 0);
 
-    let other = project.write("truth.csv", whole).write("items/040.pt", "").run("--verify", 3);
-    has(&text(&other["doubts"]), &["partial-data", "040.pt"]);
+    project.write("truth.csv", whole).write("items/040.pt", "");
+    project.runner("spec.toml --verify").code(1).complains(&["040.pt", "items/*.npy"]);
 }
 
 #[test]

@@ -37,6 +37,7 @@ mod suspension;
 mod turns;
 mod verdicts;
 mod warnings;
+mod whole_data;
 mod workers;
 
 use std::path::Path;

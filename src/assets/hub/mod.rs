@@ -10,7 +10,7 @@ mod shared;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::download::{self, escape};
 use super::request::is_gone;
@@ -18,7 +18,7 @@ use super::{Picked, WrongFile, local};
 use crate::files;
 use crate::spec::Form;
 use crate::text::count;
-use crate::value::{DoubtName, Notice, Remark};
+use crate::value::{DoubtName, Notice};
 pub use address::Address;
 use client::Client;
 use listing::Listing;
@@ -93,20 +93,18 @@ impl Snapshot {
             return Ok((self, Picked::One(name.into())));
         }
         if self.listing.is_partial {
-            // A model's loader says what it lacks, but a data set would just be smaller.
-            notices.push(if matches!(form, Form::Items(_)) {
-                let message = format!(
-                    "{shown} was taken from the {} that the hub's cache has of that repository, \
-                     which may not be all; run once online",
-                    count(all.len(), "file")
-                );
-                DoubtName::StaleFile.because(message).into()
-            } else {
-                Remark::PartOfRepository { address: shown.clone() }.into()
-            });
+            // A data set would just be smaller, and a model loads without an optional file.
+            let message = format!(
+                "{shown} was taken from the {} that the hub's cache has of that repository, \
+                 which may not be all; run once online",
+                count(all.len(), "file")
+            );
+            notices.push(DoubtName::StaleFile.because(message).into());
         }
-        if matches!(form, Form::Items(_)) && local::is_glob(path) {
-            return Ok((self, local::matching(path, all).context(shown)?));
+        if let Form::Items(endings) = form
+            && local::is_glob(path)
+        {
+            return Ok((self, Picked::from_glob(&shown, path, all, endings)?));
         }
         self.prefix = if path.is_empty() { String::new() } else { format!("{path}/") };
         let names = self.names();
@@ -120,7 +118,7 @@ impl Snapshot {
                 nearest.map_or("none", String::as_str)
             );
         }
-        Ok((self, Picked::from_folder(&shown, names, form, notices)?))
+        Ok((self, Picked::from_folder(&shown, names, form)?))
     }
 
     /// The folder in the cache that holds the picked files.

@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Seek};
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use symphonia::core::codecs::audio::AudioCodecParameters;
@@ -18,8 +18,6 @@ use symphonia::core::formats::TrackType;
 use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
 
 use resample::Resampler;
-
-use crate::value::{DoubtName, Notice, Remark};
 
 /// Samples per second, after resampling.
 pub const RATE: usize = 16_000;
@@ -48,9 +46,17 @@ fn gaussian(rng: &mut ChaCha8Rng) -> f64 {
 }
 
 /// Decodes and resamples a file. Like `s3tokenizer`, it takes the first channel, not the mean.
-pub fn read(path: &Path, notices: &mut Vec<Notice>) -> Result<Vec<f32>> {
+/// If that is silent, it takes the first that is not: on silence any two models agree.
+pub fn read(path: &Path) -> Result<Vec<f32>> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    super::guarded("it is damaged", || decode(file, notices)).map_err(|cause| {
+    let decode_heard = || {
+        let first = decode(file, 0)?;
+        match first.first_heard_channel {
+            None | Some(0) => Ok(first.samples),
+            Some(heard) => Ok(decode(File::open(path)?, heard)?.samples),
+        }
+    };
+    super::guarded("it is damaged", decode_heard).map_err(|cause| {
         let error = anyhow!(
             "{} is not usable audio: {cause:#}\n\
              help: give a whole WAV, FLAC, MP3 or Ogg Vorbis file",
@@ -60,20 +66,31 @@ pub fn read(path: &Path, notices: &mut Vec<Notice>) -> Result<Vec<f32>> {
     })
 }
 
-/// Writers often get a WAV's outermost size wrong, and nothing needs it. So it is read as the
-/// "unknown" that a pipe gives.
-fn without_riff_size(mut file: File) -> Result<Box<dyn MediaSource>> {
+/// Gives the file to the library so that a length that it reports is one that the file states.
+fn source(mut file: File) -> Result<Box<dyn MediaSource>> {
     let mut start = [0; 8];
+    // Writers often get a WAV's outermost size wrong, and nothing needs it. So it is read as the
+    // "unknown" that a pipe gives.
     if file.read_exact(&mut start).is_ok() && start.starts_with(b"RIFF") {
         return Ok(Box::new(ReadOnlySource::new(b"RIFF\xFF\xFF\xFF\xFF".chain(file))));
     }
     file.rewind()?;
-    Ok(Box::new(file))
+    // Ogg states its length at its end. For an MP3 that states none, the library would guess one
+    // from the size of a file in which it can seek.
+    if start.starts_with(b"OggS") {
+        return Ok(Box::new(file));
+    }
+    Ok(Box::new(ReadOnlySource::new(file)))
 }
 
-fn decode(file: File, notices: &mut Vec<Notice>) -> Result<Vec<f32>> {
+struct Decoded {
+    samples: Vec<f32>,
+    first_heard_channel: Option<usize>,
+}
+
+fn decode(file: File, channel: usize) -> Result<Decoded> {
     ensure!(file.metadata()?.len() > 0, "it is empty");
-    let stream = MediaSourceStream::new(without_riff_size(file)?, Default::default());
+    let stream = MediaSourceStream::new(source(file)?, Default::default());
     let mut reader = symphonia::default::get_probe().probe(
         &Default::default(),
         stream,
@@ -89,8 +106,7 @@ fn decode(file: File, notices: &mut Vec<Notice>) -> Result<Vec<f32>> {
         symphonia::default::get_codecs().make_audio_decoder(codec, &Default::default())?;
     let mut channels: Vec<Vec<f32>> = Vec::new();
     let mut frames = 0;
-    let mut first_is_heard = false;
-    let mut another_is_heard = false;
+    let mut first_heard_channel = None;
     loop {
         let packet = match reader.next_packet() {
             Ok(Some(packet)) if packet.track_id != track.id => continue,
@@ -100,29 +116,25 @@ fn decode(file: File, notices: &mut Vec<Notice>) -> Result<Vec<f32>> {
             Err(cause) => return Err(cause.into()),
         };
         decoder.decode(&packet)?.copy_to_vecs_planar(&mut channels);
-        let first = channels.first().context("it has no channel")?;
-        frames += first.len();
-        ensure!(first.iter().all(|sample| sample.is_finite()), "a sample is not a finite number");
+        let samples = channels.get(channel).context("it has no channel")?;
+        frames += samples.len();
+        ensure!(samples.iter().all(|sample| sample.is_finite()), "a sample is not a finite number");
         ensure!(
             frames / rate <= MAX_SECONDS,
             "it is over the limit of {} hours",
             MAX_SECONDS / 3600
         );
-        resampler.push(first);
-        first_is_heard = first_is_heard || is_heard(first);
-        another_is_heard = another_is_heard || channels[1..].iter().any(|other| is_heard(other));
-    }
-    if !first_is_heard && another_is_heard {
-        let message = "only the first channel is used, and it is silent while another is not: \
-                       save the recording as mono";
-        notices.push(DoubtName::MisreadInput.because(message).into());
+        resampler.push(samples);
+        let mut earlier_channels = channels.iter().take(first_heard_channel.unwrap_or(usize::MAX));
+        first_heard_channel =
+            earlier_channels.position(|samples| is_heard(samples)).or(first_heard_channel);
     }
     if let Some(stated) = track.num_frames
         && !was_piped(codec, channels.len(), stated)
     {
-        check_length(codec, frames as u64, stated, notices)?;
+        check_length(codec, frames as u64, stated)?;
     }
-    Ok(resampler.finish())
+    Ok(Decoded { samples: resampler.finish(), first_heard_channel })
 }
 
 /// Whether any sample is above -60 dB. Dither stays below that.
@@ -137,27 +149,10 @@ fn was_piped(codec: &AudioCodecParameters, channels: usize, stated_frames: u64) 
 }
 
 /// Refuses a file that has fewer frames than its header states.
-fn check_length(
-    codec: &AudioCodecParameters,
-    frames: u64,
-    stated: u64,
-    notices: &mut Vec<Notice>,
-) -> Result<()> {
-    if stated <= frames {
-        return Ok(());
-    }
-    // Some writers count a WAV's header, of up to about so many bytes, as samples.
-    const HEADER_BYTES: u64 = 64;
-    if stated - frames <= HEADER_BYTES && frames > 10 * HEADER_BYTES {
-        notices.push(Remark::ShortRecording { samples: frames, stated }.into());
-        return Ok(());
-    }
-    if codec.codec != CODEC_ID_MP3 {
-        bail!("it is truncated, with {frames} of its {stated} samples");
-    }
-    // Without a Xing header, an MP3's length is only a guess from its first frames.
-    if stated > frames * 21 / 20 {
-        notices.push(Remark::ShortMp3 { samples: frames, stated }.into());
-    }
+fn check_length(codec: &AudioCodecParameters, frames: u64, stated: u64) -> Result<()> {
+    // Some writers count their own header as sound: a WAV's few bytes, or one frame of an MP3.
+    let header_frames = if codec.codec == CODEC_ID_MP3 { 1152 } else { 64 };
+    let slack = if frames > 10 * header_frames { header_frames } else { 0 };
+    ensure!(stated <= frames + slack, "it is truncated, with {frames} of its {stated} samples");
     Ok(())
 }

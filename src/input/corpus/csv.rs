@@ -2,13 +2,16 @@
 
 use std::borrow::Cow;
 use std::io::{BufRead, Read};
+use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, bail, ensure};
 use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
 use itertools::Itertools;
 
+use super::quotes::{self, Recorder};
 use super::{MAX_PIECE_BYTES, Options, Sink, find_column, no_column};
 use crate::files::utf8;
+use crate::text::count;
 
 const SEPARATORS: &str = ",;\t|";
 
@@ -20,50 +23,142 @@ const NO_SEPARATOR: u8 = 0xFF;
 const END: &str = "\0end\0";
 
 /// Hands the column's text in each row to `sink`.
-///
-/// Files with tabs are often written with no quoting. For one of those, this returns the first
-/// line on which a quote mark seems to have joined rows.
-pub fn read(
-    mut reader: impl BufRead,
-    options: Options,
-    is_tsv: bool,
-    sink: Sink,
-) -> Result<Option<u64>> {
-    let Some(header) = Header::read(&mut reader)? else { return Ok(None) };
-    let layout = header.layout(options)?;
-    let has_crlf = header.bytes.ends_with(b"\r\n");
+pub fn read(mut reader: impl BufRead, options: Options, is_tsv: bool, sink: Sink) -> Result<()> {
+    let Some(header) = Header::read(&mut reader)? else { return Ok(()) };
+    let (separator, column) = header.find_column(options)?;
+    // Files with tabs are often written with no quoting at all.
+    let has_tabs = separator == b'\t' || (separator == NO_SEPARATOR && is_tsv);
+    let is_quoting_open = has_tabs && options.quoting && !options.has_quoting_key;
+    let dialect = Dialect { separator, quoting: options.quoting, is_quoting_open };
+    let has_crlf = header.has_crlf();
+    each_row(&header, reader, dialect, |row, line| {
+        let mut text = Cow::from(utf8(row.get(column).unwrap_or_default(), line)?);
+        // A tool that turned row ends into CRLF did so inside quoted fields too.
+        if has_crlf && text.contains('\r') {
+            text = text.replace("\r\n", "\n").into();
+        }
+        sink(&text)
+    })
+}
 
+/// A small table whose columns' names are not known, and which may have none.
+pub struct Table {
+    /// Trimmed, as are the others' fields.
+    pub first_row: Vec<String>,
+    /// Those that are not blank, each as wide as the first; or why they are no such rows.
+    pub other_rows: Result<Vec<Vec<String>>>,
+}
+
+impl Table {
+    /// The separator is one that splits every row into as many fields, if there is one.
+    /// Gives `None` for a blank text.
+    pub fn parse(text: &str) -> Result<Option<Self>> {
+        let mut body = text.as_bytes();
+        let Some(header) = Header::read(&mut body)? else { return Ok(None) };
+        // Commas are the likeliest of these to be a part of a name.
+        let separators = header.declared_separator.map_or(b"\t;|,".to_vec(), |mark| vec![mark]);
+        let mut ragged = None;
+        for separator in separators {
+            if header.names(separator, true)?.len() > 1 {
+                let table = Self::split(&header, body, separator)?;
+                if table.other_rows.is_ok() {
+                    return Ok(Some(table));
+                }
+                ragged.get_or_insert(table);
+            }
+        }
+        ragged.map_or_else(|| Self::split(&header, body, NO_SEPARATOR), Ok).map(Some)
+    }
+
+    fn split(header: &Header, body: &[u8], separator: u8) -> Result<Self> {
+        let names = header.names(separator, true)?;
+        let dialect = Dialect { separator, quoting: true, is_quoting_open: false };
+        let mut rows = Vec::new();
+        let read = each_row(header, body, dialect, |row, line| {
+            let fields = row.iter().take(names.len());
+            let fields: Vec<String> = fields
+                .map(|field| utf8(field, line).map(|text| text.trim().into()))
+                .try_collect()?;
+            if fields.iter().any(|field| !field.is_empty()) {
+                ensure!(
+                    fields.len() == names.len(),
+                    "line {line} has {}, and the header {}\nhelp: complete it, or remove it",
+                    count(fields.len(), "field"),
+                    names.len()
+                );
+                rows.push(fields);
+            }
+            Ok(ControlFlow::Continue(()))
+        });
+        let first_row = names.iter().map(|name| name.trim().to_owned()).collect();
+        Ok(Self { first_row, other_rows: read.map(|()| rows) })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Dialect {
+    separator: u8,
+    quoting: bool,
+    /// Whether quote marks may just as well be text.
+    is_quoting_open: bool,
+}
+
+/// Hands on each row below the header, with the line on which it starts.
+fn each_row(
+    header: &Header,
+    body: impl Read,
+    dialect: Dialect,
+    mut take: impl FnMut(&ByteRecord, u64) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    let Dialect { separator, quoting, is_quoting_open } = dialect;
     let end = format!("\n{END}");
-    let whole_file = header.bytes.as_slice().chain(reader).chain(end.as_bytes());
-    let mut rows = parser(layout.separator, options, whole_file.take(MAX_PIECE_BYTES));
+    let whole_file = header.bytes.as_slice().chain(body).chain(end.as_bytes());
+    let recorder = Recorder::new(whole_file, is_quoting_open);
+    let mut rows = parser(separator, quoting, recorder.take(MAX_PIECE_BYTES));
     let mut row = ByteRecord::new();
     rows.read_byte_record(&mut row)?;
+    let width = row.len();
     let mut line = header.lines_before + 1;
-    let mut first_joined = None;
     loop {
         rows.get_mut().set_limit(MAX_PIECE_BYTES);
+        let start = rows.position().byte();
         let has_row = rows
             .read_byte_record(&mut row)
             .with_context(|| format!("it is damaged or cut short after line {line}"))?;
         ensure!(rows.get_ref().limit() > 0, "the row after line {line} is over the limit of 1 GiB");
         if !has_row || row.as_slice() == END.as_bytes() {
-            return Ok(first_joined);
+            return Ok(());
         }
         // The parser ends a row at its CR, and so has not yet counted the LF before this one.
-        let counted = row.position().map_or(0, |position| position.line() + u64::from(has_crlf));
-        line = header.lines_before + counted;
-        if layout.seems_joined(&row, is_tsv) {
-            first_joined.get_or_insert(line);
+        let counted = row.position().map_or(0, |position| position.line());
+        line = header.lines_before + counted + u64::from(header.has_crlf());
+        check_fields(&row, width, line)?;
+        if is_quoting_open {
+            let span = start..rows.position().byte();
+            quotes::check(&row, rows.get_mut().get_mut().written(span), line, width)?;
         }
-        let mut text = Cow::from(layout.text(&row, line)?);
-        // A tool that turned row ends into CRLF did so inside quoted fields too.
-        if has_crlf && text.contains('\r') {
-            text = text.replace("\r\n", "\n").into();
-        }
-        if sink(&text)?.is_break() {
-            return Ok(first_joined);
+        if take(&row, line)?.is_break() {
+            return Ok(());
         }
     }
+}
+
+fn check_fields(row: &ByteRecord, width: usize, line: u64) -> Result<()> {
+    if row.as_slice().ends_with(END.as_bytes()) {
+        bail!(
+            "the quote that opens on line {line} never closes\n\
+             help: the file may be cut short; if quote marks are only text, set `quoting = false`"
+        );
+    }
+    if row.iter().skip(width).any(|field| !field.is_empty()) {
+        bail!(
+            "line {line} has {} fields, and the header {width}\n\
+             help: put quotes around text that holds the separator; \
+             if quote marks are only text, set `quoting = false`",
+            row.len()
+        );
+    }
+    Ok(())
 }
 
 /// The first line that is neither blank nor a `sep=` line.
@@ -101,8 +196,18 @@ impl Header {
         }
     }
 
-    /// Finds the separator under which the header has the column.
-    fn layout(&self, options: Options) -> Result<Layout> {
+    fn has_crlf(&self) -> bool {
+        self.bytes.ends_with(b"\r\n")
+    }
+
+    fn names(&self, separator: u8, quoting: bool) -> Result<StringRecord> {
+        let mut names = StringRecord::new();
+        parser(separator, quoting, self.text.as_bytes()).read_record(&mut names)?;
+        Ok(names)
+    }
+
+    /// The separator under which the header has the column, and the column's position.
+    fn find_column(&self, options: Options) -> Result<(u8, usize)> {
         let column = options.column;
         let separators = match self.declared_separator {
             Some(declared) => vec![declared],
@@ -110,14 +215,11 @@ impl Header {
         };
         let mut widest = StringRecord::new();
         for (index, &separator) in separators.iter().enumerate() {
-            let mut names = StringRecord::new();
-            parser(separator, options, self.text.as_bytes()).read_record(&mut names)?;
+            let names = self.names(separator, options.quoting)?;
             // A separator that splits nothing is not the file's, unless no other is left to try.
             let is_plausible = names.len() > 1 || index + 1 == separators.len();
             match find_column(&names.iter().collect_vec(), column)? {
-                Some(column) if is_plausible => {
-                    return Ok(Layout { separator, width: names.len(), column });
-                }
+                Some(column) if is_plausible => return Ok((separator, column)),
                 _ if names.len() > widest.len() => widest = names,
                 _ => {}
             }
@@ -126,47 +228,8 @@ impl Header {
     }
 }
 
-struct Layout {
-    separator: u8,
-    /// How many fields the header has.
-    width: usize,
-    /// Which of them holds the documents.
-    column: usize,
-}
-
-impl Layout {
-    /// Rows that were joined leave a line break in a field, with a tab unless there is one column.
-    fn seems_joined(&self, row: &ByteRecord, is_tsv: bool) -> bool {
-        let bytes = row.as_slice();
-        match self.separator {
-            b'\t' => bytes.contains(&b'\t') && bytes.contains(&b'\n'),
-            NO_SEPARATOR => is_tsv && bytes.contains(&b'\n'),
-            _ => false,
-        }
-    }
-
-    fn text<'a>(&self, row: &'a ByteRecord, line: u64) -> Result<&'a str> {
-        if row.as_slice().ends_with(END.as_bytes()) {
-            bail!(
-                "the quote that opens on line {line} never closes\n\
-                 help: the file may be cut short; if quote marks are only text, set `quoting = false`"
-            );
-        }
-        if row.iter().skip(self.width).any(|field| !field.is_empty()) {
-            bail!(
-                "line {line} has {} fields, and the header {}\n\
-                 help: put quotes around text that holds the separator; \
-                 if quote marks are only text, set `quoting = false`",
-                row.len(),
-                self.width
-            );
-        }
-        Ok(utf8(row.get(self.column).unwrap_or_default(), line)?)
-    }
-}
-
-fn parser<R: Read>(separator: u8, options: Options, reader: R) -> Reader<R> {
+fn parser<R: Read>(separator: u8, quoting: bool, reader: R) -> Reader<R> {
     let mut builder = ReaderBuilder::new();
-    builder.delimiter(separator).quoting(options.quoting).has_headers(false).flexible(true);
+    builder.delimiter(separator).quoting(quoting).has_headers(false).flexible(true);
     builder.from_reader(reader)
 }

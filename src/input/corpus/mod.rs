@@ -7,6 +7,7 @@ mod csv;
 mod json;
 mod lines;
 mod parquet;
+mod quotes;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -19,10 +20,11 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use crate::files;
-use crate::value::{DoubtName, Notice};
+use crate::value::Notice;
 pub use chat::{Entry, Message};
+pub use csv::Table;
 
-/// What a folder is searched for. A bare `.json` there is usually a description of the data.
+/// What a folder is searched for. A bare `.json` is read there only if there is none of these.
 pub const ENDINGS: &[&str] = &[
     ".parquet",
     ".jsonl",
@@ -57,12 +59,34 @@ pub struct Options<'a> {
     pub takes_numbers: bool,
     /// Whether a JSON file's entries are handed on as the JSON that they are.
     pub keeps_json: bool,
+    /// Whether the spec names the column, and so expects a table.
+    pub has_column_key: bool,
+    /// Whether the spec sets `quoting`. If not, a TSV that could be read either way is refused.
+    pub has_quoting_key: bool,
 }
 
 impl<'a> Options<'a> {
     /// The usual way to read a column of text.
     pub fn of(column: &'a str) -> Self {
-        Self { column, quoting: true, takes_numbers: false, keeps_json: false }
+        Self {
+            column,
+            quoting: true,
+            takes_numbers: false,
+            keeps_json: false,
+            has_column_key: false,
+            has_quoting_key: false,
+        }
+    }
+
+    /// Follows a spec's keys `column` and `quoting`, where it has them.
+    pub fn with_keys(self, column: Option<&'a str>, quoting: Option<bool>) -> Self {
+        Self {
+            column: column.unwrap_or(self.column),
+            quoting: quoting.unwrap_or(self.quoting),
+            has_column_key: column.is_some(),
+            has_quoting_key: quoting.is_some(),
+            ..self
+        }
     }
 }
 
@@ -86,36 +110,66 @@ pub enum Kind {
 
 impl Kind {
     pub fn of(path: &Path) -> Self {
-        let name = path.to_string_lossy().to_lowercase();
-        match name.trim_end_matches(".gz").trim_end_matches(".zst").rsplit('.').next() {
-            Some("parquet" | "parq" | "pq") => Self::Parquet,
-            Some("jsonl" | "ndjson" | "json") => Self::Json,
-            Some("csv" | "tsv") => Self::Csv,
+        match ending(path).as_str() {
+            "parquet" | "parq" | "pq" => Self::Parquet,
+            "jsonl" | "ndjson" | "json" => Self::Json,
+            "csv" | "tsv" => Self::Csv,
             _ => Self::Text,
         }
     }
 }
 
 /// Hands each document of a file to `sink`.
-pub fn read(path: &Path, options: Options, notices: &mut Vec<Notice>, sink: Sink) -> Result<()> {
-    let name = path.display();
-    let read = File::open(path).map_err(Into::into).and_then(|file| match Kind::of(path) {
+pub fn read(path: &Path, options: Options, sink: Sink) -> Result<()> {
+    let read = read_as(Kind::of(path), path, options, sink);
+    read.map_err(|error| super::foreign::explain(path, error.context(path.display().to_string())))
+}
+
+fn read_as(kind: Kind, path: &Path, options: Options, sink: Sink) -> Result<()> {
+    let file = File::open(path)?;
+    match kind {
         Kind::Parquet => parquet::read(file, options, sink),
         Kind::Json => json::read(decoded(file)?, options, sink),
-        Kind::Text => lines::text(decoded(file)?, sink),
-        Kind::Csv => {
-            let is_tsv = name.to_string().to_lowercase().contains(".tsv");
-            if let Some(line) = csv::read(decoded(file)?, options, is_tsv, sink)? {
-                let message = format!(
-                    "{name}: a quote mark on line {line} joins several lines into one row; \
-                     if quote marks are only text there, set `quoting = false`"
-                );
-                notices.push(DoubtName::MisreadInput.because(message).into());
-            }
-            Ok(())
+        Kind::Csv => csv::read(decoded(file)?, options, ending(path) == "tsv", sink),
+        Kind::Text => {
+            refuse_misnamed_table(path, options)?;
+            lines::text(decoded(file)?, sink)
         }
-    });
-    read.map_err(|error| super::foreign::explain(path, error.context(name.to_string())))
+    }
+}
+
+/// A key that only a table reads says that a file is one, and its name that it is not.
+fn refuse_misnamed_table(path: &Path, options: Options) -> Result<()> {
+    let key = match options {
+        Options { has_column_key: true, .. } => "column",
+        Options { has_quoting_key: true, .. } => "quoting",
+        _ => return Ok(()),
+    };
+    // The key may be in the task's table, and meant for another input. So a `.txt` is plain
+    // text, unless a table's reader finds the column in it.
+    let has_column = |kind| {
+        let mut is_found = false;
+        let _ = read_as(kind, path, options, &mut |text| {
+            is_found = kind == Kind::Csv || !text.is_empty();
+            Ok(ControlFlow::Break(()))
+        });
+        is_found
+    };
+    if ending(path) != "txt" || has_column(Kind::Json) || has_column(Kind::Csv) {
+        bail!(
+            "`{key}` is set, but by its name this is plain text, with a document on each line\n\
+             help: end a table's name in .jsonl, .csv, .tsv or .parquet; \
+             if it is plain text, set `{key}` only on the inputs that are tables"
+        );
+    }
+    Ok(())
+}
+
+/// In lower case, and without that of gzip or zstd.
+fn ending(path: &Path) -> String {
+    let name = path.to_string_lossy().to_lowercase();
+    let unpacked = name.trim_end_matches(".gz").trim_end_matches(".zst");
+    unpacked.rsplit('.').next().unwrap_or_default().into()
 }
 
 /// One entry for each row of a file.
@@ -128,10 +182,10 @@ pub fn read_first(
     path: &Path,
     options: Options,
     most: usize,
-    notices: &mut Vec<Notice>,
+    _notices: &mut Vec<Notice>,
 ) -> Result<Vec<String>> {
     let mut entries = Vec::new();
-    read(path, options, notices, &mut |entry| {
+    read(path, options, &mut |entry| {
         entries.push(entry.to_owned());
         Ok(if entries.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
@@ -139,12 +193,7 @@ pub fn read_first(
 }
 
 /// The first `most` texts or chats of a file that are not empty. A chat keeps its roles.
-pub fn read_entries(
-    path: &Path,
-    options: Options,
-    most: usize,
-    notices: &mut Vec<Notice>,
-) -> Result<Vec<Entry>> {
+pub fn read_entries(path: &Path, options: Options, most: usize) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
     let mut row = 0;
     let mut take = |value: Value| {
@@ -158,11 +207,11 @@ pub fn read_entries(
             .map_err(Into::into)
             .and_then(|file| parquet::read_values(file, options, &mut take))
             .with_context(|| path.display().to_string())?,
-        Kind::Json => read(path, options, notices, &mut |json| match json {
+        Kind::Json => read(path, options, &mut |json| match json {
             "" => take(Value::Null),
             json => take(serde_json::from_str(json)?),
         })?,
-        Kind::Csv | Kind::Text => read(path, options, notices, &mut |text| take(text.into()))?,
+        Kind::Csv | Kind::Text => read(path, options, &mut |text| take(text.into()))?,
     }
     Ok(entries)
 }
@@ -170,7 +219,8 @@ pub fn read_entries(
 /// How many rows a file has, up to `most`.
 pub fn count(path: &Path, options: Options, most: usize) -> Result<usize> {
     let mut rows = 0;
-    read(path, options, &mut Vec::new(), &mut |_| {
+    // What quote marks mean is for the run to settle, which has a spec to ask.
+    read(path, Options { has_quoting_key: true, ..options }, &mut |_| {
         rows += 1;
         Ok(if rows < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
@@ -190,8 +240,8 @@ pub fn count_filled(path: &Path, columns: &[String], quoting: bool, most: usize)
     for column in columns {
         let mut row = 0;
         let mut filled = 0;
-        let options = Options { quoting, ..Options::of(column) };
-        read(path, options, &mut Vec::new(), &mut |text| {
+        let options = Options { quoting, has_quoting_key: true, ..Options::of(column) };
+        read(path, options, &mut |text| {
             if text.trim().is_empty() {
                 unusable.insert(row);
             } else {
@@ -212,8 +262,10 @@ pub fn first_column<'a>(path: &Path, columns: &[&'a str]) -> Result<Option<&'a s
         let mut until_filled = |entry: &str| {
             Ok(if entry.is_empty() { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
         };
-        match read(path, options, &mut Vec::new(), &mut until_filled) {
+        match read(path, options, &mut until_filled) {
             Err(error) if error.is::<NoColumn>() => {}
+            // Whether the rows below a header can be read depends on `quoting`.
+            Err(_) if Kind::of(path) == Kind::Csv => return Ok(Some(column)),
             read => return read.map(|()| Some(column)),
         }
     }
@@ -284,7 +336,7 @@ mod tests {
     }
 
     fn read_csv(table: &[u8], sink: Sink) -> Result<()> {
-        csv::read(table, Options::of("text"), false, sink).map(drop)
+        csv::read(table, Options::of("text").with_keys(None, Some(true)), false, sink)
     }
 
     proptest! {

@@ -55,7 +55,7 @@ pub struct Settings {
     pub column: Option<String>,
     /// whether quote marks in CSV enclose fields; by default true
     pub quoting: Option<bool>,
-    /// how many of `prompts` are used; by default 16
+    /// how many of `prompts` are used; by default all, which may be at most 16
     pub samples: Option<NonZeroUsize>,
     /// the tokens in each window of `corpus`; by default 512
     #[schemars(range(min = 4, max = 2_000_000))]
@@ -167,7 +167,6 @@ pub fn idle_settings(case: &Case<Generate>) -> Vec<&'static str> {
 impl Settings {
     /// How a corpus is read whose text is in `usual_column`, unless the spec names another.
     pub fn corpus_options<'a>(&'a self, usual_column: &'a str) -> corpus::Options<'a> {
-        let options = corpus::Options::of(self.column.as_deref().unwrap_or(usual_column));
-        corpus::Options { quoting: self.quoting.unwrap_or(true), ..options }
+        corpus::Options::of(usual_column).with_keys(self.column.as_deref(), self.quoting)
     }
 }

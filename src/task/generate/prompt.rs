@@ -15,9 +15,10 @@ use super::perplexity::Corpus;
 use crate::files;
 use crate::input::corpus::{self, Entry, Message};
 use crate::task::{Case, Dataset, Preparation};
-use crate::value::{DoubtName, Load, Objective, Remark};
+use crate::value::{Load, Objective, Remark};
 
 const DEFAULT_NEW_TOKENS: usize = 128;
+/// Each call answers every prompt, so for more than this the spec must say how many.
 pub const DEFAULT_SAMPLES: usize = 16;
 
 /// Each of these is one token in the usual vocabularies, and at least one in any.
@@ -200,7 +201,7 @@ fn read_prompts(settings: &Settings, context: &mut Preparation) -> Result<Vec<On
         let usual =
             if settings.column.is_none() { corpus::first_column(path, &["prompt"])? } else { None };
         let options = settings.corpus_options(usual.unwrap_or("text"));
-        for entry in corpus::read_entries(path, options, room, &mut context.notices)? {
+        for entry in corpus::read_entries(path, options, room)? {
             prompts
                 .push(to_prompt(entry, settings.chat).with_context(|| path.display().to_string())?);
         }
@@ -211,10 +212,11 @@ fn read_prompts(settings: &Settings, context: &mut Preparation) -> Result<Vec<On
             bail!("{} has no prompt\nhelp: check the file, and `column`", files[0].path.display())
         }
         None if found > wanted => {
-            let message = format!(
-                "only the first {wanted} prompts are used: set `samples` to choose how many"
+            bail!(
+                "{}: there are more than {wanted} prompts, and each call would answer them all\n\
+                 help: set `samples` to how many of them to time and check",
+                files[0].path.display()
             );
-            context.notices.push(DoubtName::PartialData.because(message).into());
         }
         Some(_) if found < wanted => {
             context.notices.push(Remark::FewPrompts { wanted, found }.into());

@@ -77,7 +77,7 @@ impl Task for SpeechTokens {
     fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Recording> {
         let mel = match context.sources.file("audio") {
             Some(path) => {
-                let sound = audio::read(path, &mut context.notices)?;
+                let sound = audio::read(path)?;
                 mel::log_mel(&sound).with_context(|| path.display().to_string())?
             }
             None => {

@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
-use crate::input::corpus::{self, Kind};
+use crate::input::corpus;
 use crate::task::Preparation;
 use crate::value::Remark;
 
@@ -30,24 +30,16 @@ impl Corpus {
     /// Reads the source `corpus`, up to `samples` documents.
     pub fn gather(settings: &Settings, context: &mut Preparation) -> Result<Self> {
         let files = &context.sources.0["corpus"].files;
-        let options = corpus::Options {
-            column: settings.column.as_deref().unwrap_or("text"),
-            quoting: settings.quoting.unwrap_or(true),
-            takes_numbers: false,
-            keeps_json: false,
-        };
+        let options =
+            corpus::Options::of("text").with_keys(settings.column.as_deref(), settings.quoting);
         let most = settings.samples.map_or(usize::MAX, usize::from);
         let unwritable = || format!("cannot write in {}", context.folder.display());
         let mut writer = Writer::create(context.folder).with_context(unwritable)?;
-        let mut of_another_kind = None;
         for file in files {
             if writer.corpus.documents == most {
                 break;
             }
-            if Kind::of(&file.path) != Kind::of(&files[0].path) {
-                of_another_kind.get_or_insert(&file.name);
-            }
-            corpus::read(&file.path, options, &mut context.notices, &mut |document| {
+            corpus::read(&file.path, options, &mut |document| {
                 writer.add(document).with_context(unwritable)?;
                 let is_full = writer.corpus.documents == most;
                 Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
@@ -60,18 +52,6 @@ impl Corpus {
                 files[0].path.display(),
                 corpus.skipped
             );
-        }
-        if let Some(name) = of_another_kind {
-            let remark = Remark::MixedFormats { one: files[0].name.clone(), other: name.clone() };
-            context.notices.push(remark.into());
-        }
-        let has_any =
-            |kinds: &[Kind]| files.iter().any(|file| kinds.contains(&Kind::of(&file.path)));
-        if settings.quoting.is_some() && !has_any(&[Kind::Csv]) {
-            context.notices.push(Remark::QuotingIdle.into());
-        }
-        if settings.column.is_some() && !has_any(&[Kind::Csv, Kind::Json, Kind::Parquet]) {
-            context.notices.push(Remark::ColumnIdle.into());
         }
         if settings.samples.is_some() && corpus.documents < most {
             context

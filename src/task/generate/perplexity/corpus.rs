@@ -62,7 +62,7 @@ impl Corpus {
                 Ok(if bytes < enough { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
             };
             let options = settings.corpus_options("text");
-            corpus::read(&file.path, options, &mut preparation.notices, &mut add)?;
+            corpus::read(&file.path, options, &mut add)?;
         }
         text.flush().with_context(unwritable)?;
         if bytes == 0 {
