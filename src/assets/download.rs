@@ -13,21 +13,13 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use ureq::Body;
 use ureq::http::{Response, StatusCode};
 
-use super::request::{self, Wanted};
+use super::request::{self, Cut, Wanted};
 use super::version::Version;
 use crate::value::{Doubt, DoubtName};
 use crate::{console, files};
 
 /// How often one run takes up a download that was cut.
 const RESUMPTIONS: u32 = 4;
-
-/// The connection ended before the file did.
-#[derive(Debug, thiserror::Error)]
-#[error("it stopped after {received} bytes: {cause}")]
-struct Cut {
-    received: u64,
-    cause: io::Error,
-}
 
 /// A file to download, with the bearer token to send and the sha256 that it must have.
 pub struct Remote {
@@ -78,8 +70,7 @@ impl Remote {
         let known = cached.as_ref().and_then(|sha256| Version::read(&record, sha256));
         let wanted =
             known.as_ref().and_then(Version::tag).map_or(Wanted::Whole, Wanted::UnlessTagged);
-        let response = match (request::get(&self.url, self.token.as_deref(), wanted, None), &cached)
-        {
+        let response = match (request::get(&self.url, self.token.as_deref(), wanted), &cached) {
             (Ok(response), _) => response,
             (Err(error), Some(sha256)) if !request::is_gone(&error) => {
                 let doubt = DoubtName::StaleFile.because(format!(
@@ -123,11 +114,14 @@ impl Remote {
     /// Downloads the file to `part`, and returns its sha256.
     ///
     /// Only a file whose sha256 is known is resumed: nothing else would show that two pieces
-    /// are of one version.
+    /// are of one version. Any other starts again.
     fn save(&self, part: &Path) -> Result<String> {
         let Some(pinned) = &self.sha256 else {
-            let received = self.receive(part, 0).inspect_err(|_| drop(fs::remove_file(part)));
-            received?;
+            let received = request::with_retries(|| {
+                let token = self.token.as_deref();
+                self.write(request::get_once(&self.url, token, Wanted::Whole, None)?, part, 0)
+            });
+            received.inspect_err(|_| drop(fs::remove_file(part)))?;
             return Ok(files::sha256_of_file(part)?);
         };
         let was_resumed = self.complete(part)?;
@@ -165,7 +159,7 @@ impl Remote {
     /// Makes one request, and writes what it brings after the first `offset` bytes of `part`.
     fn receive(&self, part: &Path, offset: u64) -> Result<()> {
         let wanted = if offset > 0 { Wanted::From(offset) } else { Wanted::Whole };
-        self.write(request::get(&self.url, self.token.as_deref(), wanted, None)?, part, offset)
+        self.write(request::get(&self.url, self.token.as_deref(), wanted)?, part, offset)
     }
 
     fn write(&self, response: Response<Body>, part: &Path, offset: u64) -> Result<()> {

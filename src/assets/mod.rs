@@ -4,6 +4,7 @@ mod download;
 mod hub;
 mod local;
 mod picked;
+mod redirect;
 mod request;
 mod runtime;
 mod version;

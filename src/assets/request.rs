@@ -1,27 +1,54 @@
-//! One HTTP request for a download, sent again while the server is busy. Start at [`get`].
+//! One HTTP request for a download, sent again after a passing fault. Start at [`get`].
 
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, bail};
 use ureq::config::RedirectAuthHeaders;
 use ureq::http::{Response, StatusCode};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body};
 
+use super::redirect;
 use crate::{console, text};
 
-const ATTEMPTS: u32 = 3;
+/// As many as the hub's own client makes, and with its waits: 1, 2, 4, 8 and 8 seconds.
+const ATTEMPTS: u32 = 6;
+
+/// Each is a long wait already, and behind a firewall every attempt ends so.
+const MOST_TIMEOUTS: u32 = 2;
+
+const MOST_REDIRECTS: u32 = 10;
 
 /// The hub counts requests in windows of five minutes.
 const LONGEST_WAIT_SECONDS: u64 = 301;
 
+/// The hub's words for a token that it does not take.
+const BAD_TOKEN: &str = "Invalid credentials in Authorization header";
+
 /// The server answered, but not with what was asked for.
 #[derive(Debug, thiserror::Error)]
-#[error("the server answered {status}{reason}\nhelp: {help}")]
+#[error("the server answered {status}{}\nhelp: {help}", self.reason())]
 pub struct Refusal {
     pub status: StatusCode,
-    reason: String,
-    help: &'static str,
+    /// The hub names its cause, and explains it.
+    code: Option<String>,
+    message: Option<String>,
+    asked_wait: Option<u64>,
+    pub help: String,
+}
+
+/// No answer came.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}\nhelp: check the network, or put the file in a folder named by RUNNER_ASSETS")]
+struct Unanswered(ureq::Error);
+
+/// The connection ended before the answer did.
+#[derive(Debug, thiserror::Error)]
+#[error("it stopped after {received} bytes: {cause}")]
+pub struct Cut {
+    pub received: u64,
+    pub cause: io::Error,
 }
 
 /// What is asked for. A server may send the whole file nevertheless.
@@ -40,45 +67,136 @@ pub fn is_gone(error: &anyhow::Error) -> bool {
     matches!(status, Some(StatusCode::NOT_FOUND | StatusCode::GONE))
 }
 
-pub fn get(
+/// Like [`is_gone`], for the hub's API. That does not tell a repository that was deleted from one
+/// that is private, and answers 401 for both.
+pub fn is_gone_from_hub(error: &anyhow::Error) -> bool {
+    let Some(refusal) = error.downcast_ref::<Refusal>() else { return false };
+    match (refusal.code.as_deref(), refusal.message.as_deref()) {
+        (Some("RepoNotFound"), _) | (_, Some("Access to this resource is disabled.")) => true,
+        (Some("GatedRepo"), _) | (_, Some(BAD_TOKEN)) => false,
+        _ => refusal.status == StatusCode::UNAUTHORIZED || is_gone(error),
+    }
+}
+
+pub fn get(url: &str, token: Option<&str>, wanted: Wanted) -> Result<Response<Body>> {
+    with_retries(|| get_once(url, token, wanted, None))
+}
+
+/// Repeats `attempt` while the server is busy, or the connection drops or times out.
+pub fn with_retries<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
+    let mut attempts = 0;
+    let mut timeouts = 0;
+    loop {
+        let error = match attempt() {
+            Ok(done) => return Ok(done),
+            Err(error) => error,
+        };
+        attempts += 1;
+        let usual_wait = u64::min(1 << (attempts - 1), 8);
+        let seconds = match PassingFault::of(&error) {
+            Some(PassingFault::Busy { asked_wait }) => asked_wait.unwrap_or(usual_wait),
+            Some(PassingFault::Dropped) => usual_wait,
+            Some(PassingFault::TimedOut) => {
+                timeouts += 1;
+                usual_wait
+            }
+            None => return Err(error),
+        };
+        if attempts == ATTEMPTS || timeouts == MOST_TIMEOUTS {
+            return Err(error);
+        }
+        let seconds = seconds.min(LONGEST_WAIT_SECONDS);
+        let cause = error.to_string();
+        console::say(&format!("{}: waiting {seconds} s", cause.lines().next().unwrap_or("")));
+        std::thread::sleep(Duration::from_secs(seconds));
+    }
+}
+
+/// A name that does not resolve, or a connection that is refused, is none: a machine with no
+/// network should not wait to be told so.
+enum PassingFault {
+    Busy { asked_wait: Option<u64> },
+    Dropped,
+    TimedOut,
+}
+
+impl PassingFault {
+    fn of(error: &anyhow::Error) -> Option<Self> {
+        if let Some(&Refusal { status, asked_wait, .. }) = error.downcast_ref() {
+            let is_busy = matches!(status.as_u16(), 408 | 429 | 500 | 502..=504);
+            return is_busy.then_some(Self::Busy { asked_wait });
+        }
+        match error.downcast_ref() {
+            Some(Unanswered(cause)) => Self::of_transport(cause),
+            None => Self::of_connection(&error.downcast_ref::<Cut>()?.cause),
+        }
+    }
+
+    fn of_transport(cause: &ureq::Error) -> Option<Self> {
+        match cause {
+            ureq::Error::Timeout(_) => Some(Self::TimedOut),
+            ureq::Error::Io(cause) => Self::of_connection(cause),
+            _ => None,
+        }
+    }
+
+    fn of_connection(cause: &io::Error) -> Option<Self> {
+        match cause.kind() {
+            ErrorKind::ConnectionReset
+            | ErrorKind::ConnectionAborted
+            | ErrorKind::BrokenPipe
+            | ErrorKind::UnexpectedEof => Some(Self::Dropped),
+            ErrorKind::TimedOut => Some(Self::TimedOut),
+            _ => Self::of_transport(cause.get_ref()?.downcast_ref()?),
+        }
+    }
+}
+
+/// Makes one attempt, which may take as long as `limit`. The `token` is the hub's.
+pub fn get_once(
     url: &str,
     token: Option<&str>,
     wanted: Wanted,
     limit: Option<Duration>,
 ) -> Result<Response<Body>> {
-    let agent = agent(limit);
-    let mut attempt = 1;
-    loop {
-        let mut request = agent.get(url);
-        if let Some(token) = token {
-            request = request.header("Authorization", format!("Bearer {token}"));
-        }
-        request = match wanted {
-            Wanted::Whole => request,
-            Wanted::From(offset) => request.header("Range", format!("bytes={offset}-")),
-            Wanted::UnlessTagged(tag) => request.header("If-None-Match", tag),
-        };
-        let response = request.call().map_err(|cause| {
-            anyhow!(
-                "{cause}\n\
-                 help: check the network, or put the file in a folder named by RUNNER_ASSETS"
-            )
-        })?;
-        match response.status().as_u16() {
-            200 => return Ok(response),
-            206 if matches!(wanted, Wanted::From(_)) => return Ok(response),
-            304 if matches!(wanted, Wanted::UnlessTagged(_)) => return Ok(response),
-            429 | 500 | 502..=504 if attempt < ATTEMPTS => {
-                let seconds = asked_wait(&response).unwrap_or(attempt.into());
-                let seconds = seconds.min(LONGEST_WAIT_SECONDS);
-                let status = response.status();
-                console::say(&format!("the server answered {status}: waiting {seconds} s"));
-                std::thread::sleep(Duration::from_secs(seconds));
-                attempt += 1;
+    let mut place = url.to_owned();
+    let mut token = token;
+    for _ in 0..=MOST_REDIRECTS {
+        let response = send(&place, token, wanted, limit).map_err(Unanswered)?;
+        match (response.status().as_u16(), header(&response, "location")) {
+            (200, _) => return Ok(response),
+            (206, _) if matches!(wanted, Wanted::From(_)) => return Ok(response),
+            (304, _) if matches!(wanted, Wanted::UnlessTagged(_)) => return Ok(response),
+            (301..=303 | 307 | 308, Some(location)) => {
+                place = redirect::target(&place, location);
+                if !redirect::may_have_token(url, &place) {
+                    token = None;
+                }
             }
-            _ => return Err(refusal(&response).into()),
+            _ => return Err(Refusal::of(&response).into()),
         }
     }
+    bail!("the server redirected it more than {MOST_REDIRECTS} times\nhelp: check the address")
+}
+
+fn send(
+    url: &str,
+    token: Option<&str>,
+    wanted: Wanted,
+    limit: Option<Duration>,
+) -> Result<Response<Body>, ureq::Error> {
+    let mut request = agent(limit).get(url);
+    if let Some(token) = token {
+        // The library would keep the token for any port of this host, and for no other host.
+        request = request.config().max_redirects(0).build();
+        request = request.header("Authorization", format!("Bearer {token}"));
+    }
+    request = match wanted {
+        Wanted::Whole => request,
+        Wanted::From(offset) => request.header("Range", format!("bytes={offset}-")),
+        Wanted::UnlessTagged(tag) => request.header("If-None-Match", tag),
+    };
+    request.call()
 }
 
 pub fn header<'a>(response: &'a Response<Body>, name: &str) -> Option<&'a str> {
@@ -109,20 +227,36 @@ fn asked_wait(response: &Response<Body>) -> Option<u64> {
     }
 }
 
-fn refusal(response: &Response<Body>) -> Refusal {
-    let status = response.status();
-    let help = match (header(response, "x-error-code"), status.as_u16()) {
-        (Some("GatedRepo"), _) => {
-            "accept the repository's terms on its page, and run `hf auth login` or set HF_TOKEN"
+impl Refusal {
+    fn of(response: &Response<Body>) -> Self {
+        let status = response.status();
+        let code = header(response, "x-error-code");
+        let message = header(response, "x-error-message");
+        let help = match (code, status.as_u16()) {
+            _ if message == Some(BAD_TOKEN) => {
+                "the token is wrong or has expired: run `hf auth login`, or correct HF_TOKEN"
+            }
+            (Some("GatedRepo"), _) => {
+                "accept the repository's terms on its page, and run `hf auth login` or set HF_TOKEN"
+            }
+            (Some("RevisionNotFound"), _) => "check the revision, after the `@`",
+            (Some("RepoNotFound"), _) | (_, 401 | 403) => {
+                "check the address; a private hf:// repository needs `hf auth login` or HF_TOKEN"
+            }
+            (_, 408 | 429 | 500..) => "try again later",
+            _ => "check the address",
+        };
+        Self {
+            status,
+            code: code.map(Into::into),
+            message: message.map(Into::into),
+            asked_wait: asked_wait(response),
+            help: help.into(),
         }
-        (Some("RevisionNotFound"), _) => "check the revision, after the `@`",
-        (Some("RepoNotFound"), _) | (_, 401 | 403) => {
-            "check the address; a private hf:// repository needs `hf auth login` or HF_TOKEN"
-        }
-        (_, 429 | 500..) => "try again later",
-        _ => "check the address",
-    };
-    let reason = header(response, "x-error-message").or(header(response, "x-error-code"));
-    let reason = reason.map(|reason| format!(": {}", text::clipped(reason, 300)));
-    Refusal { status, reason: reason.unwrap_or_default(), help }
+    }
+
+    fn reason(&self) -> String {
+        let reason = self.message.as_ref().or(self.code.as_ref());
+        reason.map(|reason| format!(": {}", text::clipped(reason, 300))).unwrap_or_default()
+    }
 }

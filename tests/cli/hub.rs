@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::assets::{ABC, given, needing, with_own_cache};
 use crate::server::{Server, response};
-use crate::support::{Project, Ran, cell, has, list};
+use crate::support::{Project, Ran, cell, has, list, root};
 
 const COMMIT: &str = "c0ffeec0ffeec0ffeec0ffeec0ffeec0ffeec0ff";
 /// What `git hash-object` gives for `{}`.
@@ -169,8 +169,13 @@ fn a_cache_of_the_first_release_still_works_offline() {
 
 #[test]
 fn a_refusal_gives_the_hubs_reason_and_only_a_passing_fault_falls_back_on_the_cache() {
+    const BAD_TOKEN: &str =
+        "401 Unauthorized\r\nX-Error-Message: Invalid credentials in Authorization header";
     let refusals = [
         ("404 Not Found\r\nX-Error-Code: RevisionNotFound", 1, "check the revision"),
+        ("401 Unauthorized\r\nX-Error-Code: RepoNotFound", 1, "a private hf:// repository"),
+        ("401 Unauthorized", 1, "cannot look up"),
+        (BAD_TOKEN, 0, "using the cached commit"),
         ("403 Forbidden\r\nX-Error-Message: Access is restricted.", 0, "Access is restricted."),
         ("503 Service Unavailable\r\nRetry-After: 0", 0, "using the cached commit"),
     ];
@@ -198,6 +203,86 @@ fn a_rate_limit_is_waited_out() {
     let start = Instant::now();
     Ran::of(&mut on(&server, &weights(), "")).code(0).complains(&["waiting 2 s"]);
     assert!(start.elapsed() >= Duration::from_secs(2));
+}
+
+#[test]
+fn a_dropped_connection_a_cut_answer_and_a_408_are_tried_again() {
+    let cut = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{";
+    let server = Server::start(move |path, earlier| match earlier {
+        0 => Vec::new(),
+        1..=4 => response("408 Request Timeout\r\nRetry-After: 0", ""),
+        6 | 9 => cut.to_vec(),
+        _ => repository(path, ABC),
+    });
+    let project = needing("'hf://owner/repo/config.json'");
+
+    Ran::of(&mut on(&server, &project, "")).code(0);
+    assert_eq!(project.read(&given(&project)), "{}");
+    assert_eq!(downloads(&server), 2);
+}
+
+#[test]
+fn a_file_that_the_hub_will_not_send_is_left_to_its_own_client() {
+    let refusing = Server::start(|path, _| match path.contains("/resolve/") {
+        true => response("400 Bad Request", ""),
+        false => repository(path, ABC),
+    });
+    let project = weights();
+
+    let command = format!("hf download owner/repo 'sub/w 1.bin' --revision {COMMIT}");
+    Ran::of(&mut on(&refusing, &project, "")).code(1).complains(&[&command]);
+    fetch_as_python_does(&hub(), &project, "sub/w 1.bin");
+    Ran::of(&mut on(&refusing, &project, "")).code(0);
+}
+
+#[test]
+fn the_token_follows_a_redirect_within_the_hub_and_not_to_another_port() {
+    let storage = Server::start(|_, _| response("200 OK", "abc"));
+    let away = format!("302 Found\r\nLocation: {}/signed", storage.address);
+    let server = Server::start(move |path, _| match path {
+        "/moved?to=a" => response(&away, ""),
+        _ if path.contains("/resolve/") => response("307 Moved\r\nLocation: /moved?to=a", ""),
+        _ => repository(path, ABC),
+    });
+
+    Ran::of(on(&server, &weights(), "").env("HF_TOKEN", "made-up")).code(0);
+    has(&server.requests()[4], &["/moved", "Bearer made-up"]);
+    assert!(!storage.requests()[0].contains("made-up"));
+}
+
+#[test]
+fn a_login_that_has_expired_is_renewed_by_the_hubs_client() {
+    let server = Server::start(|path, _| match path {
+        "/oauth/token" => response("200 OK", r#"{"access_token": "new", "expires_in": 999999}"#),
+        _ => repository(path, ABC),
+    });
+    let project = weights();
+    let stored =
+        "[other]\nhf_token = x\n\n[me]\nhf_token = old\nrefresh_token = r\nexpires_at = 9\n";
+    project.write("hf/token", "old").write("hf/stored_tokens", stored);
+    project.script("hf.sh", "#!/bin/sh\nexec python3 -m huggingface_hub.cli.hf \"$@\"");
+    let path = project.python("os.mkdir('bin'), os.rename('hf.sh', 'bin/hf')\nprint(os.path.abspath('bin') + ':' + os.environ['PATH'])");
+
+    let mut command = on(&server, &project, "");
+    let ran = Ran::of(command.env("PATH", path).env("HF_HUB_DISABLE_TELEMETRY", "1")).code(0);
+    has(server.requests().last().unwrap(), &["/resolve/", "Bearer new"]);
+    assert!(!ran.stdout.lines().any(|line| line == "new"));
+}
+
+#[test]
+fn a_model_folder_that_may_be_only_partly_cached_is_in_doubt() {
+    let project = Project::new(
+        "task = 'tokenize'\n\
+         inputs.x.corpus = 'spec.toml'\n\
+         models.m = { backend = 'tokenizers', path = 'hf://owner/repo' }",
+    );
+    let tokenizer = fs::read(root("tests/fixtures/llm/tokenizer/tokenizer.json")).unwrap();
+    project.write("hf/hub/models--owner--repo/refs/main", COMMIT);
+    project
+        .write(&format!("hf/hub/models--owner--repo/snapshots/{COMMIT}/tokenizer.json"), tokenizer);
+
+    Ran::of(&mut with_own_cache(&project, "--offline --verify")).code(0);
+    assert_eq!(project.report("spec")["doubts"][0]["name"], "stale-file");
 }
 
 #[test]

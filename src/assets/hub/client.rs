@@ -1,6 +1,7 @@
 //! The user's settings for the hub, read as `huggingface_hub` reads them, and the hub's API.
 
 use std::collections::HashSet;
+use std::io::Read;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -10,9 +11,10 @@ use serde::de::DeserializeOwned;
 
 use super::Address;
 use super::listing::{Entry, Listing, is_hash};
+use super::login;
 use crate::assets::download::Remote;
-use crate::assets::{request, user_cache};
-use crate::files;
+use crate::assets::request::{self, Cut, Wanted};
+use crate::assets::user_cache;
 use crate::spec::expand;
 
 pub struct Client {
@@ -46,15 +48,18 @@ impl Client {
     pub fn from_environment(offline: bool) -> Self {
         let home = path(&["HF_HOME"]).unwrap_or_else(|| user_cache().join("huggingface"));
         let token_file = path(&["HF_TOKEN_PATH"]).unwrap_or_else(|| home.join("token"));
-        let token = variable(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"])
-            .or_else(|| Some(files::read_text(&token_file, 1 << 16).ok()?.trim().into()))
-            .filter(|token| !token.is_empty() && !is_on(&["HF_HUB_DISABLE_IMPLICIT_TOKEN"]));
+        let offline = offline || is_on(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]);
+        let token = if offline || is_on(&["HF_HUB_DISABLE_IMPLICIT_TOKEN"]) {
+            None
+        } else {
+            variable(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]).or_else(|| login::token(&token_file))
+        };
         let endpoint = variable(&["HF_ENDPOINT"]).unwrap_or("https://huggingface.co".into());
         Self {
             endpoint: endpoint.trim_end_matches('/').into(),
             token,
             cache: path(&["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"]).unwrap_or(home.join("hub")),
-            offline: offline || is_on(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"]),
+            offline,
         }
     }
 
@@ -105,13 +110,20 @@ impl Client {
     fn ask<T: DeserializeOwned>(&self, path: &str) -> Result<(T, Option<String>)> {
         let url = format!("{}/{path}", self.endpoint);
         let limit = Some(Duration::from_secs(60));
-        let mut response =
-            request::get(&url, self.token.as_deref(), request::Wanted::Whole, limit)?;
+        let mut body = Vec::new();
+        let response = request::with_retries(|| {
+            let mut response =
+                request::get_once(&url, self.token.as_deref(), Wanted::Whole, limit)?;
+            body.clear();
+            let mut reader = response.body_mut().with_config().limit(64 << 20).reader();
+            let read = reader.read_to_end(&mut body);
+            read.map_err(|cause| Cut { received: body.len() as u64, cause })?;
+            Ok(response)
+        })?;
         let mut links = request::header(&response, "link").unwrap_or("").split('<');
         let next = links.find(|link| link.contains("rel=\"next\""));
         let next = next.and_then(|link| Some(link.split_once('>')?.0.split_once('?')?.1.into()));
-        let text = response.body_mut().with_config().limit(64 << 20).read_to_string()?;
-        Ok((serde_json::from_str(&text).context("the answer is not the hub's")?, next))
+        Ok((serde_json::from_slice(&body).context("the answer is not the hub's")?, next))
     }
 }
 

@@ -6,14 +6,16 @@
 mod address;
 mod client;
 mod listing;
+mod login;
 mod shared;
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
+use ureq::http::StatusCode;
 
 use super::download::{self, escape};
-use super::request::is_gone;
+use super::request::{Refusal, is_gone_from_hub};
 use super::{Picked, WrongFile, local};
 use crate::files;
 use crate::spec::Form;
@@ -60,7 +62,7 @@ impl Snapshot {
             known => match (look_up(&client, address, &record), known) {
                 (Ok(listing), _) => listing,
                 (Err(_), Some(known)) if known.commit == *revision => known,
-                (Err(error), Some(known)) if !is_gone(&error) => {
+                (Err(error), Some(known)) if !is_gone_from_hub(&error) => {
                     let doubt = DoubtName::StaleFile.because(format!(
                         "hf://{name} could not be looked up ({}): using the cached commit {}; \
                          name that commit after an `@`, or run with --offline",
@@ -146,7 +148,8 @@ impl Snapshot {
         if let Some((copy, sha256)) = self.shared.find(commit, entry) {
             return download::link(&place, &copy, sha256);
         }
-        let sha256 = remote.cached_at(&place, self.client.offline)?;
+        let fetched = remote.cached_at(&place, self.client.offline);
+        let sha256 = fetched.map_err(|error| self.advise_on_size(error, &path))?;
         if pinned.is_none() && !shared::has_git_id(&place, entry) {
             let _ = std::fs::remove_file(&place);
             bail!(WrongFile(format!(
@@ -163,6 +166,26 @@ impl Snapshot {
             return download::link(&place, &blob, sha256);
         }
         Ok(sha256)
+    }
+
+    /// The hub may refuse a plain request for a file of over 50 GB. Its own client has another
+    /// protocol for those, and leaves them where [`Shared::find`] looks.
+    fn advise_on_size(&self, mut error: anyhow::Error, path: &str) -> anyhow::Error {
+        if let Some(refusal) = error.downcast_mut::<Refusal>()
+            && refusal.status == StatusCode::BAD_REQUEST
+        {
+            let (repository, kind) = match self.name.strip_prefix("datasets/") {
+                Some(repository) => (repository, " --repo-type dataset"),
+                None => (&*self.name, ""),
+            };
+            refusal.help = format!(
+                "a file of over 50 GB needs the hub's own client: run \
+                 `hf download {repository} {} --revision {}{kind}`, and then this again",
+                shlex::try_quote(path).unwrap_or_default(),
+                self.listing.commit
+            );
+        }
+        error
     }
 
     fn names(&self) -> Vec<String> {
