@@ -7,6 +7,7 @@ use std::fmt;
 
 use anyhow::{Result, bail};
 use half::{bf16, f16};
+use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -337,4 +338,7 @@ pub struct Signature {
     pub inputs: Vec<TensorInfo>,
     #[serde(default)]
     pub outputs: Vec<TensorInfo>,
+    /// What its exporter wrote into the model's file, such as ONNX's `metadata_props`.
+    #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+    pub metadata: IndexMap<String, String>,
 }

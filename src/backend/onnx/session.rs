@@ -98,6 +98,7 @@ impl Onnx {
         let signature = Signature {
             inputs: session.inputs().iter().map(input_info).collect::<Result<_>>()?,
             outputs: session.outputs().iter().filter_map(tensor_info).collect(),
+            metadata: metadata(&session)?,
         };
         let runtime = Runtime {
             versions: IndexMap::from([("onnxruntime".into(), version(library)?)]),
@@ -119,6 +120,14 @@ impl Onnx {
             runtime,
         ))
     }
+}
+
+/// The model's `metadata_props`, sorted, since the runtime lists them in any order.
+fn metadata(session: &Session) -> Result<IndexMap<String, String>> {
+    let all = session.metadata()?;
+    let mut keys = all.custom_keys()?;
+    keys.sort();
+    Ok(keys.into_iter().filter_map(|key| all.custom(&key).map(|value| (key, value))).collect())
 }
 
 impl Model for Onnx {

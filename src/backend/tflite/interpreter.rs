@@ -494,7 +494,11 @@ impl Model {
             assigns_variables(api, object.handle())?
         };
         let infos = |ports: &[Port]| ports.iter().map(|port| port.info.clone()).collect();
-        let signature = Signature { inputs: infos(&inputs), outputs: infos(&outputs) };
+        let signature = Signature {
+            inputs: infos(&inputs),
+            outputs: infos(&outputs),
+            metadata: super::metadata::read(path)?,
+        };
         Ok(Self {
             object,
             path: path.into(),

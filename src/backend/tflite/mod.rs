@@ -18,6 +18,8 @@ mod interpreter;
 #[cfg(feature = "tflite")]
 mod load;
 #[cfg(feature = "tflite")]
+mod metadata;
+#[cfg(feature = "tflite")]
 #[allow(unsafe_code)]
 mod profiler;
 #[cfg(feature = "tflite")]

@@ -113,7 +113,7 @@ fn has_class_folders(data: &StarterData, models: &[StarterModel]) -> bool {
 }
 
 fn kind(models: &[StarterModel], model: &StarterModel) -> Kind {
-    let Some(Signature { inputs, outputs }) = &model.signature else { return Kind::Regressor };
+    let Some(Signature { inputs, outputs, .. }) = &model.signature else { return Kind::Regressor };
     if let Some(kind) =
         detector_kind(outputs).filter(|_| inputs.iter().any(|own| own.shape.len() == 4))
     {
