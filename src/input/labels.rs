@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -138,13 +138,17 @@ fn from_table(text: &str) -> Result<Vec<Names>> {
     let other_rows = match other_rows {
         Ok(rows) => rows,
         Err(fault) if has_name_heading => return Err(fault),
-        Err(_) => return Ok(from_lines(text)),
+        Err(_) => return refuse_broken_table(text).map(|()| from_lines(text)),
     };
     let mut readings = Vec::from_iter(from_columns(&first_row, &other_rows));
     ensure!(
         !readings.is_empty() || !has_name_heading,
-        "an index comes twice or is no whole number\nhelp: give each class one row, with its index"
+        "it has no names, or an index comes twice or is no whole number\n\
+         help: give each class one row, with its index and its name"
     );
+    if first_row.len() == 1 || readings.is_empty() {
+        refuse_broken_table(text)?;
+    }
     if first_row.len() == 1 {
         // Quotes are no part of a name, and a class may be called `label`.
         let names = [&first_row].into_iter().chain(&other_rows).map(|row| &row[0]).join("\n");
@@ -154,6 +158,23 @@ fn from_table(text: &str) -> Result<Vec<Names>> {
         readings.extend(from_lines(text));
     }
     Ok(readings)
+}
+
+/// As lines, a table below a title would give that title to the first class.
+fn refuse_broken_table(text: &str) -> Result<()> {
+    const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
+    let has_index = |line: &str| {
+        line.split_once(SEPARATORS).is_some_and(|(start, _)| index(start.trim()).is_some())
+    };
+    let lines = text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty());
+    let (indexed, others): (Vec<_>, Vec<_>) = lines.partition(|(line, _)| has_index(line));
+    match others.first() {
+        Some((_, number)) if indexed.len() >= others.len() => bail!(
+            "line {number} is neither a class with its index nor the header of these columns\n\
+             help: remove any title or note, and put quotes around a name that holds the separator"
+        ),
+        _ => Ok(()),
+    }
 }
 
 fn from_columns(first: &[String], others: &[Vec<String>]) -> Option<Names> {

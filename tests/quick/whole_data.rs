@@ -109,6 +109,17 @@ fn a_tsv_whose_quote_marks_may_be_text_is_refused_until_the_spec_says() {
 }
 
 #[test]
+fn a_space_after_each_separator_is_no_part_of_the_text() {
+    let project = corpora("", &[("typed.csv", ""), ("quoted.csv", "")]);
+    project.write("typed.csv", "id, text, n\n1, one, 2").write("quoted.csv", "id, text\n1, \"a\"");
+
+    let report = project.run("--verify", 1);
+
+    has_documents(&report, "typed.csv", &["one"]);
+    failed(&report, "m/quoted.csv", &["line 2 has a space before a quote mark"]);
+}
+
+#[test]
 fn a_labels_csv_is_read_as_a_corpus_is() {
     let project = Project::scripted("", &[("m", "options.values = [0.1, 0.2, 0.7]")]);
     let run = |labels: &str, code| {
@@ -128,5 +139,8 @@ fn a_labels_csv_is_read_as_a_corpus_is() {
     }
     failed(&run("index,name\n0,a\n1,b, c\n", 1), "m", &["l.csv", "line 3 has 3 fields"]);
     failed(&run("index,name\n0,a\n0,b\n", 1), "m", &["l.csv", "an index comes twice"]);
+    for titled in ["Classes\n0,a\n1,b", "Classes,\nindex,name\n0,a\n1,b"] {
+        failed(&run(titled, 1), "m", &["l.csv", "line 1", "title"]);
+    }
     failed(&run(&"a\n".repeat(5 << 20), 1), "m", &["l.csv", "over the limit of 8.0 MiB"]);
 }

@@ -31,8 +31,13 @@ pub fn read(mut reader: impl BufRead, options: Options, is_tsv: bool, sink: Sink
     let is_quoting_open = has_tabs && options.quoting && !options.has_quoting_key;
     let dialect = Dialect { separator, quoting: options.quoting, is_quoting_open };
     let has_crlf = header.has_crlf();
+    let is_spaced = column > 0 && is_spaced(header.names(separator, false)?.as_byte_record());
     each_row(&header, reader, dialect, |row, line| {
-        let mut text = Cow::from(utf8(row.get(column).unwrap_or_default(), line)?);
+        let mut field = row.get(column).unwrap_or_default();
+        if is_spaced {
+            field = field.strip_prefix(b" ").unwrap_or(field);
+        }
+        let mut text = Cow::from(utf8(field, line)?);
         // A tool that turned row ends into CRLF did so inside quoted fields too.
         if has_crlf && text.contains('\r') {
             text = text.replace("\r\n", "\n").into();
@@ -118,6 +123,7 @@ fn each_row(
     let mut row = ByteRecord::new();
     rows.read_byte_record(&mut row)?;
     let width = row.len();
+    let is_spaced = is_spaced(&row);
     let mut line = header.lines_before + 1;
     loop {
         rows.get_mut().set_limit(MAX_PIECE_BYTES);
@@ -132,6 +138,12 @@ fn each_row(
         // The parser ends a row at its CR, and so has not yet counted the LF before this one.
         let counted = row.position().map_or(0, |position| position.line());
         line = header.lines_before + counted + u64::from(header.has_crlf());
+        if is_spaced && quoting && row.iter().skip(1).any(|field| field.starts_with(b" \"")) {
+            bail!(
+                "line {line} has a space before a quote mark, which then encloses nothing\n\
+                 help: remove the space; if quote marks are only text, set `quoting = false`"
+            );
+        }
         check_fields(&row, width, line)?;
         if is_quoting_open {
             let span = start..rows.position().byte();
@@ -141,6 +153,11 @@ fn each_row(
             return Ok(());
         }
     }
+}
+
+/// Whether a header was typed with a space after each separator, as its rows then are too.
+fn is_spaced(header: &ByteRecord) -> bool {
+    header.len() > 1 && header.iter().skip(1).all(|name| name.starts_with(b" "))
 }
 
 fn check_fields(row: &ByteRecord, width: usize, line: u64) -> Result<()> {
@@ -224,7 +241,8 @@ impl Header {
                 _ => {}
             }
         }
-        Err(no_column(&widest.iter().collect_vec(), column))
+        let place = format!("line {} must be the header", self.lines_before + 1);
+        Err(no_column(&widest.iter().collect_vec(), column).context(place))
     }
 }
 
