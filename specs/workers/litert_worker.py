@@ -1,6 +1,7 @@
 """A TFLite model on Python's `ai_edge_litert`, or on the older `tflite_runtime`.
 
 files.model: the .tflite file. options.delegate, options.delegate_options: an external delegate.
+options.signature: which signature runs; by default the only one, or "serving_default".
 """
 
 from __future__ import annotations
@@ -9,6 +10,67 @@ import importlib
 from typing import Any
 
 import runner_worker
+
+
+def signatures(interpreter: Any) -> dict[str, Any]:
+    """Each signature's tensors, by its key. An old runtime knows of none."""
+    found: dict[str, Any] = getattr(interpreter, "_get_full_signature_list", dict)()
+    return found
+
+
+def choose_signature(interpreter: Any, cell: runner_worker.Cell) -> str | None:
+    """The key of the one to run, where there is a choice. The first may only reset a state."""
+    keys = list(signatures(interpreter))
+    if "signature" not in cell.options and len(keys) <= 1:
+        return None
+    wanted: str = cell.options.get("signature", "serving_default")
+    if wanted not in keys:
+        remedy = f"set options.signature to one of `{'`, `'.join(keys)}`"
+        if not keys:
+            remedy = "remove options.signature"
+        raise ValueError(f"{cell.files['model']} has no signature `{wanted}`: {remedy}")
+    cell.notes.append(f"the signature `{wanted}` ran")
+    return wanted if len(keys) > 1 else None
+
+
+class Subgraph:
+    """One signature of several, with the methods of an interpreter, which runs only the first.
+
+    The package's own signature runner would allocate and copy tensors inside the timed call.
+    """
+
+    def __init__(self, interpreter: Any, key: str) -> None:
+        self.signature = {key: signatures(interpreter)[key]}
+        self.runner = interpreter.get_signature_runner(key)
+        self.native = interpreter._interpreter
+        self.index: int = self.native.GetSubgraphIndexFromSignature(key)
+        self.reset_all_variables = interpreter.reset_all_variables
+
+    def _get_full_signature_list(self) -> dict[str, Any]:
+        return self.signature
+
+    def get_input_details(self) -> list[Any]:
+        return list(self.runner.get_input_details().values())
+
+    def get_output_details(self) -> list[Any]:
+        return list(self.runner.get_output_details().values())
+
+    def resize_tensor_input(self, tensor: int, shape: tuple[int, ...]) -> None:
+        # Where there is no runtime, NumPy may be missing too, and that must not be the error.
+        sizes = importlib.import_module("numpy").array(shape, "int32")
+        self.native.ResizeInputTensor(tensor, sizes, False, self.index)
+
+    def allocate_tensors(self) -> None:
+        self.native.AllocateTensors(self.index)
+
+    def set_tensor(self, tensor: int, array: Any) -> None:
+        self.native.SetTensor(tensor, array, self.index)
+
+    def invoke(self) -> None:
+        self.native.Invoke(self.index)
+
+    def get_tensor(self, tensor: int) -> Any:
+        return self.native.GetTensor(tensor, self.index)
 
 
 def open_model(cell: runner_worker.Cell) -> Any:
@@ -34,17 +96,23 @@ def open_model(cell: runner_worker.Cell) -> Any:
     interpreter = runtime.Interpreter(
         model_path=cell.files["model"], num_threads=cell.threads, experimental_delegates=delegates
     )
+    signature = choose_signature(interpreter, cell)
+    subgraph = None if signature is None else Subgraph(interpreter, signature)
+    if delegates and subgraph and subgraph.index != 0:
+        raise ValueError(
+            f"Python cannot tell whether {library} takes any of the signature `{signature}`: "
+            'use backend = "tflite", or convert that signature alone'
+        )
     # XNNPACK joins only when tensors are allocated, so a delegate node here is the user's.
     if delegates and not any(op["op_name"] == "DELEGATE" for op in interpreter._get_ops_details()):
         raise RuntimeError(f"the delegate {library} took none of the graph")
-    return interpreter
+    return subgraph or interpreter
 
 
 def by_name(interpreter: Any, side: str) -> dict[str, Any]:
     """Details of the `inputs` or `outputs`, by their names in the signature where there is one."""
-    signatures: dict[str, Any] = getattr(interpreter, "_get_full_signature_list", dict)()
-    first: dict[str, Any] = next(iter(signatures.values()), {})
-    named = first.get(side, {})
+    signature: dict[str, Any] = next(iter(signatures(interpreter).values()), {})
+    named = signature.get(side, {})
     names = {index: name for name, index in named.items()}
     details = getattr(interpreter, f"get_{side[:-1]}_details")()
     return {names.get(tensor["index"], tensor["name"]): tensor for tensor in details}

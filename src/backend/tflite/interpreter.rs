@@ -27,7 +27,7 @@ const OPEN_OUTPUT_BYTES: usize = 256 << 20;
 pub struct Options<'a> {
     pub library: &'a Path,
     pub model: &'a Path,
-    /// The key of the signature to run, if not the first.
+    /// The key of the signature to run, if not the only one or `serving_default`.
     pub signature: Option<&'a str>,
     pub threads: usize,
     pub is_profiled: bool,

@@ -75,7 +75,7 @@ struct Options {
     /// passed to the delegate as text
     #[serde(default)]
     delegate_options: IndexMap<String, Text>,
-    /// which of the file's signatures runs; by default the first
+    /// which of the file's signatures runs; by default the only one, or "serving_default"
     #[serde(default, skip_serializing_if = "Option::is_none")]
     signature: Option<String>,
 }
