@@ -14,6 +14,11 @@ const MAIN_SHARE: f64 = 0.5;
 const BEYOND_ROUNDING: f64 = 0.15;
 const MUCH_CLIPPING: f64 = 0.01;
 const LEFT_IN_FLOAT: usize = 3;
+/// A few layers stand out when each has so many times the local error of every other.
+const FAR_ABOVE: f64 = 5.0;
+const MOST_OUTLIERS: usize = 3;
+/// Rounding to 16 bits costs a layer less than this, and beside exact layers anything is far above.
+const LEAST_OUTLIER: f64 = 1e-3;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -59,6 +64,32 @@ impl Diagnosis {
             .into_iter()
             .next()
             .filter(|_| matches!(self.cause, Cause::Layer | Cause::Spread));
+        self.outliers = outliers(&self.layers);
+        self.name_outliers();
+    }
+
+    /// Later layers may damp a fault on these items, so that it does little harm or even passes.
+    fn name_outliers(&mut self) {
+        let blamed = self.blame.as_ref().filter(|_| self.cause == Cause::Layer);
+        let unblamed = self
+            .outliers
+            .iter()
+            .filter(|layer| blamed.is_none_or(|blamed| blamed.reference != layer.reference));
+        let named = unblamed
+            .map(|layer| format!("{} is off by {}", describe(layer), percent(layer.local_error.0)))
+            .join(", and ");
+        if named.is_empty() {
+            return;
+        }
+        self.summary += &format!(
+            " But fed the reference's input, {named}, which is far above the other layers."
+        );
+        self.advice.insert(
+            0,
+            "Compare what stands out on both sides: a fault that does little harm on these items \
+             may do more on others."
+                .into(),
+        );
     }
 
     /// `ranked` has the harmful layers, the worst first.
@@ -179,6 +210,21 @@ impl Diagnosis {
         }
         advice
     }
+}
+
+/// The few layers above a wide gap in the local errors, the worst first.
+fn outliers(layers: &[Layer]) -> Vec<Layer> {
+    let inner = layers.iter().filter(|layer| !layer.is_input);
+    let ranked = inner
+        .sorted_by(|one, other| other.local_error.0.total_cmp(&one.local_error.0))
+        .collect_vec();
+    // The rest must be more than those, or they show nothing of what is usual.
+    let most = MOST_OUTLIERS.min(ranked.len().saturating_sub(1) / 2);
+    let count = (1..=most).rev().find(|&count| {
+        let [last, next] = [count - 1, count].map(|at| ranked[at].local_error.0);
+        last >= LEAST_OUTLIER && last > FAR_ABOVE * next
+    });
+    ranked.into_iter().take(count.unwrap_or(0)).cloned().collect()
 }
 
 fn harm(layer: &Layer) -> f64 {

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use serde_json::Value;
 
 use super::graph::Segment;
-use super::pairing::{self, Link, STRONG, Sketch};
+use super::pairing::{self, EQUAL_IN_FLOAT, Link, NEARLY_EQUAL, STRONG, Sketch};
 use super::traced::Traced;
 pub use super::traced::Worker;
 use super::values::{Direction, Distance, Order, transplant};
@@ -68,29 +68,52 @@ struct Sides<'a> {
 }
 
 impl Sides<'_> {
-    /// Pairs the tensors on the first item.
+    /// Pairs the tensors on the first item: by their names, unless more agree without those.
+    ///
+    /// An exporter numbers its tensors, so after one node more, each name is on another tensor.
+    fn pair(&self) -> Result<Vec<Link>> {
+        let references = self.reference.sketches(&self.reference.tensors[0])?;
+        let candidates = self.candidate.sketches(&self.candidate.tensors[0])?;
+        let sketches = [&references[..], &candidates[..]];
+        let mut named =
+            pairing::by_name([&self.reference.points, &self.candidate.points], sketches);
+        named.extend(self.renamed_output(&named, sketches));
+        let with_names = self.pair_the_rest(&named, sketches)?;
+        // One pair that disagrees is a fault. Names that have moved make several.
+        if named.len() - self.count_agreeing(&named, sketches) < 2 {
+            return Ok(with_names);
+        }
+        let agreeing = self.count_agreeing_locally(&with_names, &references)?;
+        if with_names.len() - agreeing < 2 {
+            return Ok(with_names);
+        }
+        let mut without_names = self.pair_the_rest(&[], sketches)?;
+        if self.count_agreeing_locally(&without_names, &references)? <= agreeing {
+            return Ok(with_names);
+        }
+        for link in &mut without_names {
+            link.by_name = named.contains(&Link { by_name: true, ..*link });
+        }
+        Ok(without_names)
+    }
+
+    /// Adds to `named` the pairs that the values give.
     ///
     /// After a fault, no tensor is much like its partner. But with the pairs so far fed in, each
     /// shows its own layer alone, and is paired again by that.
-    fn pair(&self) -> Result<Vec<Link>> {
-        let references = self.reference.sketches(&self.reference.tensors[0])?;
-        let mut candidates = self.candidate.sketches(&self.candidate.tensors[0])?;
-        let mut named = pairing::by_name(
-            [&self.reference.points, &self.candidate.points],
-            [&references, &candidates],
-        );
-        named.extend(self.renamed_output(&named, [&references, &candidates]));
+    fn pair_the_rest(&self, named: &[Link], sketches: [&[Sketch]; 2]) -> Result<Vec<Link>> {
         let mut doubted = HashSet::new();
-        let mut links = pairing::by_values([&references, &candidates], &named, &doubted);
+        let mut links = pairing::by_values(sketches, named, &doubted);
         for _ in 0..MOST_TRIALS {
             if links.iter().all(|link| link.by_name) {
                 break;
             }
-            candidates = self.candidate.sketches(&self.trace_locally(&links, 1)?[0])?;
-            let mut next = pairing::by_values([&references, &candidates], &named, &doubted);
+            let local = self.local_sketches(&links)?;
+            let sketches = [sketches[0], &local];
+            let mut next = pairing::by_values(sketches, named, &doubted);
             if next == links {
-                doubted.extend(self.false_partners(&links, [&references, &candidates]));
-                next = pairing::by_values([&references, &candidates], &named, &doubted);
+                doubted.extend(self.false_partners(&links, sketches));
+                next = pairing::by_values(sketches, named, &doubted);
             }
             if next == links {
                 break;
@@ -98,6 +121,24 @@ impl Sides<'_> {
             links = next;
         }
         Ok(links)
+    }
+
+    fn local_sketches(&self, links: &[Link]) -> Result<Vec<Sketch>> {
+        self.candidate.sketches(&self.trace_locally(links, 1)?[0])
+    }
+
+    fn count_agreeing_locally(&self, links: &[Link], references: &[Sketch]) -> Result<usize> {
+        Ok(self.count_agreeing(links, [references, &self.local_sketches(links)?]))
+    }
+
+    /// How many of the pairs differ by no more than rounding.
+    fn count_agreeing(&self, links: &[Link], [references, candidates]: [&[Sketch]; 2]) -> usize {
+        let mut nodes = self.reference.graph.nodes.iter().chain(&self.candidate.graph.nodes);
+        let least = if nodes.any(|node| node.is_quantised) { NEARLY_EQUAL } else { EQUAL_IN_FLOAT };
+        let agreeing = links.iter().filter(|link| {
+            references[link.reference].likeness(&candidates[link.candidate], link.order) >= least
+        });
+        agreeing.count()
     }
 
     /// Where names pair the rest, the one output that each side has left is a pair, however unlike.

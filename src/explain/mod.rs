@@ -64,6 +64,8 @@ pub struct Diagnosis {
     pub advice: Vec<String>,
     /// The layer that does most harm. There is none where parity passes, or no layer is the cause.
     pub blame: Option<Layer>,
+    /// The layers whose local error stands far above the rest, even where parity passes. The worst is first.
+    pub outliers: Vec<Layer>,
     /// Nodes of the float model, as `nodes_to_exclude` of ONNX Runtime's quantiser takes them.
     pub leave_in_float: Vec<String>,
     /// The items that were traced, the worst first.

@@ -22,7 +22,9 @@ const NEIGHBOURS: usize = 48;
 /// Tensors that are this alike are surely the same thing.
 pub const STRONG: f64 = 0.9;
 /// And those that are this alike are paired even out of order, as parallel branches may be.
-const NEARLY_EQUAL: f64 = 0.99;
+pub const NEARLY_EQUAL: f64 = 0.99;
+/// Where nothing is quantised, rounding leaves two tensors this alike, even in 16 bits.
+pub const EQUAL_IN_FLOAT: f64 = 0.9999;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Link {

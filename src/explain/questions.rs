@@ -52,7 +52,17 @@ pub struct OperatorTime {
     pub name: String,
     pub operator: String,
     pub device: String,
+    pub arithmetic: Arithmetic,
     pub ms: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Arithmetic {
+    Float,
+    /// It works on quantised values, or makes or undoes them.
+    Quantised,
+    /// It works on plain integers, or the runtime does not say.
+    Other,
 }
 
 /// What a task's engine provides, for a backend whose models can be opened up.

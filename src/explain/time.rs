@@ -5,15 +5,20 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::questions::{ProcessProfile, mean_by_name};
+use super::questions::{Arithmetic, OperatorTime, ProcessProfile, mean_by_name};
 use crate::stats::{Estimate, Interval, mean};
+
+const CONVOLUTION: &str = "convolution";
+const MATRIX_PRODUCT: &str = "matrix product";
+/// Much of a quantised model is in float from this share of its time, or of its products.
+const MUCH_IN_FLOAT: f64 = 1.0 / 3.0;
 
 /// Runtimes and quantisers each have their own names, so two cells are compared by these families.
 /// The first whose word is in a type takes it. Any other type is a family of its own.
 const FAMILIES: [(&str, &[&str]); 9] = [
     ("quantising and casting", &["quantizelinear", "dequantize", "convert", "cast"]),
-    ("convolution", &["conv"]),
-    ("matrix product", &["matmul", "gemm", "fully", "matrix"]),
+    (CONVOLUTION, &["conv"]),
+    (MATRIX_PRODUCT, &["matmul", "gemm", "fully", "matrix"]),
     ("quantising and casting", &["quantize"]),
     ("pooling and reduction", &["pool", "mean", "reduce", "sum"]),
     ("normalisation", &["norm"]),
@@ -67,8 +72,45 @@ pub struct Profile {
     pub operators: Vec<Operator>,
     /// The same, summed for each type on each device, the slowest first.
     pub types: Vec<OperatorType>,
+    /// This is null unless the model is quantised, and much of it still runs in float.
+    pub in_float: Option<InFloat>,
     #[serde(skip)]
     processes: Vec<ProcessProfile>,
+}
+
+/// What a quantised model runs in float, after its runtime's fusions.
+#[derive(Serialize, JsonSchema)]
+pub struct InFloat {
+    /// Of all operators' time.
+    pub share: f64,
+    /// How many convolutions and matrix products run in float.
+    pub products: usize,
+    pub all_products: usize,
+    /// The types of the operators that run in float, the slowest first.
+    pub types: Vec<String>,
+}
+
+impl InFloat {
+    fn of(operators: &[OperatorTime], total_ms: f64) -> Option<Self> {
+        if !operators.iter().any(|one| one.arithmetic == Arithmetic::Quantised) {
+            return None;
+        }
+        let is_product =
+            |one: &OperatorTime| [CONVOLUTION, MATRIX_PRODUCT].contains(&family(&one.operator));
+        let floats = operators.iter().filter(|one| one.arithmetic == Arithmetic::Float);
+        let by_type = floats.clone().map(|one| (&one.operator, one.ms)).into_grouping_map().sum();
+        let slowest_first = by_type
+            .iter()
+            .sorted_by(|one, other| other.1.total_cmp(one.1).then(one.0.cmp(other.0)));
+        let found = Self {
+            share: by_type.values().sum::<f64>() / total_ms,
+            products: floats.filter(|one| is_product(one)).count(),
+            all_products: operators.iter().filter(|one| is_product(one)).count(),
+            types: slowest_first.map(|(&operator, _)| operator.clone()).collect(),
+        };
+        let share_of_products = found.products as f64 / found.all_products.max(1) as f64;
+        (found.share.max(share_of_products) >= MUCH_IN_FLOAT).then_some(found)
+    }
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -120,6 +162,7 @@ impl Profile {
         let all = processes.iter().flat_map(|process| process.operators.clone());
         let means = mean_by_name(all, processes.len() as f64);
         let total = means.iter().map(|one| one.ms).sum::<f64>().max(f64::MIN_POSITIVE);
+        let in_float = InFloat::of(&means, total);
         let operators = means.into_iter().map(|one| Operator {
             share: one.ms / total,
             name: one.name,
@@ -143,6 +186,7 @@ impl Profile {
             call_ms: mean(&processes.iter().map(|process| process.call_ms).collect_vec()),
             types: types.sorted_by(|one, other| other.ms.total_cmp(&one.ms)).collect(),
             operators,
+            in_float,
             processes,
         }
     }

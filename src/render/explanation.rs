@@ -82,6 +82,9 @@ pub fn terminal(found: &Explanation) -> String {
         ));
     }
     let mut times = found.profiles.iter().map(describe_time).collect_vec();
+    for profile in &found.profiles {
+        times.extend(describe_float(profile));
+    }
     times.extend(found.differences.iter().map(describe_difference));
     times.extend(
         found
@@ -189,6 +192,22 @@ fn describe_time(profile: &Profile) -> String {
     )
 }
 
+fn describe_float(profile: &Profile) -> Option<String> {
+    let in_float = profile.in_float.as_ref()?;
+    let mut sentence = format!(
+        "{} is quantised, but much of it still runs in float: {} of its operators' time",
+        profile.cell,
+        percent(in_float.share)
+    );
+    if in_float.products > 0 {
+        sentence += &format!(
+            ", and {} of its {} convolutions and matrix products",
+            in_float.products, in_float.all_products
+        );
+    }
+    Some(format!("{sentence}. The slowest in float: {}.", in_float.types.iter().take(3).join(", ")))
+}
+
 fn profile_section(profile: &Profile, chart_file: &str) -> Section {
     let devices = profile
         .types
@@ -225,7 +244,7 @@ fn profile_section(profile: &Profile, chart_file: &str) -> Section {
         .figure("Share", |one| Some(percent(one.share)));
     Section {
         title: format!("Time of {}", profile.cell),
-        paragraphs: vec![sentence],
+        paragraphs: [sentence].into_iter().chain(describe_float(profile)).collect(),
         chart: Some(Chart::new("Time by type", chart_file.into(), charts::times(profile))),
         tables: by_type.finish().into_iter().chain(by_node.finish()).collect(),
     }

@@ -48,7 +48,7 @@ fn a_sound_pair_gets_no_blame_and_every_file_is_written() {
     let pair = &found["pairs"][0];
 
     assert!(pair["blame"].is_null() && pair["parity"] == "pass");
-    assert!(list(&pair["layers"]).len() >= 20);
+    assert!(list(&pair["layers"]).len() >= 20 && list(&pair["outliers"]).is_empty());
     assert!(list(&pair["layers"]).iter().all(|layer| layer["error"].as_f64().unwrap() < 0.06));
     assert_eq!(before, std::fs::read(root("specs/assets/shapes.tflite")).unwrap());
     for (profile, device) in list(&found["profiles"]).iter().zip(["cpu", "xnnpack"]) {
@@ -175,4 +175,80 @@ fn a_failed_parity_prints_the_command_and_a_worker_gets_a_sentence() {
     project.write("reports/spec.explain.md", "my notes");
     project.runner("explain spec.toml").code(1).complains(&["is not an explanation"]);
     assert_eq!(project.read("reports/spec.explain.md"), "my notes");
+}
+
+/// Two of `models.chain`, as the code writes them into `a.onnx` and `b.onnx`.
+fn chains(code: &str) -> Project {
+    let project = Project::new(&format!(
+        "task = 'infer'\nmodels.a = {{ backend = 'onnx', path = 'a.onnx' }}\n\
+         models.b = {{ backend = 'onnx', path = 'b.onnx' }}\ninputs.x.random = true\n{PARITY}"
+    ));
+    project.python(&format!("from models import chain\n{code}"));
+    project
+}
+
+#[test]
+fn names_that_have_moved_to_other_tensors_do_not_move_the_blame() {
+    for (shift, faulty) in [(1, 0), (2, 4), (0, 4)] {
+        let project = chains(&format!(
+            "chain('a.onnx')\nchain('b.onnx', shift={shift}, scaled=({faulty}, -1))"
+        ));
+        let pair = &explain(&project, "")["pairs"][0];
+
+        assert_eq!(pair["cause"], "layer", "{}", pair["summary"]);
+        assert_eq!(pair["blame"]["reference"], format!("t{faulty}"));
+        assert_eq!(pair["blame"]["candidate"], format!("t{}", faulty + shift));
+        assert_eq!(pair["blame"]["paired_by_name"], shift == 0);
+    }
+}
+
+#[test]
+fn a_fault_that_later_layers_damp_is_named_although_parity_passes() {
+    let project =
+        chains("chain('a.onnx', damping=1e-6)\nchain('b.onnx', damping=1e-6, scaled=(3, 1.25))");
+    let pair = &explain(&project, "")["pairs"][0];
+
+    assert!(pair["parity"] == "pass" && pair["blame"].is_null());
+    assert_eq!(list(&pair["outliers"]).len(), 1);
+    has(&text(&pair["summary"]), &["t3 (MatMul) is off by 25", "far above"]);
+}
+
+#[test]
+fn external_data_behind_links_is_traced_as_in_the_hubs_cache() {
+    let project = chains(
+        "chain('a.onnx')\nos.mkdir('blobs')\nos.mkdir('snapshot')\n\
+         chain('snapshot/b.onnx', scaled=(3, 2), save_as_external_data=True, all_tensors_to_one_file=False, size_threshold=100)\n\
+         for at, name in enumerate(os.listdir('snapshot')):\n \
+         os.rename(f'snapshot/{name}', f'blobs/{at}')\n os.symlink(f'../blobs/{at}', f'snapshot/{name}')",
+    );
+    let pair = &explain(&project, "--set models.b.path=snapshot/b.onnx")["pairs"][0];
+
+    assert_eq!(project.list("blobs").len(), 9);
+    assert_eq!(pair["blame"]["reference"], "t3", "{}", pair["summary"]);
+}
+
+#[test]
+fn a_quantised_model_that_is_mostly_left_in_float_is_said_to_be() {
+    let project = chains(
+        "import onnx\nfrom onnxruntime.quantization import quantize_dynamic\nchain('a.onnx')\nmodel = onnx.load('a.onnx')\n\
+         for node in model.graph.node:\n node.name = node.output[0]\n\
+         quantize_dynamic(model, 'b.onnx', nodes_to_quantize=['t1', 't4'])",
+    );
+    project.runner("explain spec.toml").code(0).says(&["b/x/threads=1 is quantised", "6 of its 8"]);
+
+    let found = project.valid("reports/spec.explain.json", "explain");
+    assert!(found["profiles"][0]["in_float"].is_null());
+}
+
+#[test]
+fn the_body_of_a_tflite_loop_is_counted_once() {
+    let project = Project::new(
+        "task = 'infer'\nmodels.m = { backend = 'tflite', path = 'm.tflite' }\ninputs.x.random = true",
+    );
+    project.python("import loops\nloops.write('m.tflite', 50)");
+    let found = explain(&project, "");
+    let operators = list(&found["profiles"][0]["operators"]);
+
+    assert_eq!(operators.len(), 2, "{}", found["unexplained"]);
+    assert!(operators[0]["type"] == "WHILE" && operators[1]["device"] == "xnnpack");
 }

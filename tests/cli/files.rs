@@ -109,14 +109,24 @@ fn a_signature_is_chosen_by_its_key_and_is_otherwise_serving_default() {
 }
 
 #[test]
-fn a_model_with_only_strings_to_give_is_timed_and_passes_no_parity() {
-    let project = case("zipmap-string-labels");
-    let report = project.run("--processes 2", 0);
-    has(&warnings(&report), &["neither reported nor checked"]);
+fn the_litert_worker_and_explain_take_serving_default_too() {
+    let project = case("several-signatures");
+    let worker = "[models.python]\nbackend = 'worker'\nbuiltin = 'litert'\nfiles.model = 'after.tflite'\n\
+                  [[parity]]\nreference = 'after'\ncandidate = 'python'\n";
 
-    let twin = "[models.twin]\nbackend = 'onnx'\npath = 'm.onnx'\n[[parity]]\nreference = 'trees'\ncandidate = 'twin'";
-    project.write("spec.toml", project.read("spec.toml") + twin);
-    project.runner("spec.toml --verify").code(1).says(&["nothing to compare"]);
+    project.runner("explain spec.toml").code(0).says(&["The blame goes to"]);
+    let found = project.valid("reports/spec.explain.json", "explain");
+    assert_eq!(list(&found["profiles"]).len(), 2, "{}", found["unexplained"]);
+
+    project.write("spec.toml", project.read("spec.toml") + worker);
+    let verdicts = |flags: &str, code| {
+        let report = project.run(&format!("--verify {flags}"), code);
+        list(&report["checks"]).iter().map(|check| text(&check["verdict"])).collect::<Vec<_>>()
+    };
+    assert_eq!(verdicts("", 1), ["fail", "pass"]);
+    assert_eq!(verdicts("--set models.python.options.signature=reset", 1), ["fail", "fail"]);
+    let report = project.run("--verify --set models.python.options.signature=serve", 1);
+    failed(&report, "python", &["no signature `serve`", "`serving_default`"]);
 }
 
 #[test]

@@ -23,6 +23,7 @@ mod preprocessing;
 mod prompts;
 mod quality;
 mod runs;
+mod scikit_learn;
 #[path = "../support/server.rs"]
 mod server;
 mod speech;

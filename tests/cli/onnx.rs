@@ -167,7 +167,7 @@ for name, stored in [('m.onnx', 'store/ab/12'), ('m.data', 'store/cd/34')]:
 #[test]
 fn an_output_that_is_no_tensor_is_named_and_a_damaged_model_is_a_clear_error() {
     let project = project("", "random = true");
-    project.python("import models\nmodels.with_a_map_output('m.onnx')");
+    project.python("import models\nmodels.save('m.onnx', 'g (float[1, 2] x) => (string[1, 2] z, float[1, 2] y) { y = Neg(x) z = Cast<to = 8>(x) }')");
 
     let report = project.run("", 0);
     assert_eq!(cell(&report, "m")["output"]["tensors"][0]["name"], "y");

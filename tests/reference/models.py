@@ -29,17 +29,57 @@ def constant(path, **outputs):
     save(path, f"g (float[1, 3, 64, 64] x) => ({shapes}) {{ {nodes} }}", weights)
 
 
-def with_a_map_output(path):
+def classifier(path, classes, *, columns=None, has_map=True, change=0.0):
+    """As skl2onnx writes a logistic regression on 4 features. Class i is best where x[i] is.
+
+    `columns` lists the same classes in another order, each still with its own weights.
+    """
+    columns = columns or range(len(classes))
+    listed = [classes[column] for column in columns]
+    weights = np.eye(len(classes), 4)[list(columns)] * (1 + change)
+    are_strings = isinstance(classes[0], str)
+    nodes = [
+        helper.make_node(
+            "LinearClassifier",
+            ["x"],
+            ["best", "scores"],
+            domain="ai.onnx.ml",
+            coefficients=weights.ravel().tolist(),
+            intercepts=[0.0] * len(classes),
+            post_transform="SOFTMAX",
+            **{"classlabels_strings" if are_strings else "classlabels_ints": listed},
+        ),
+        helper.make_node("Identity", ["best"], ["label"]),
+        helper.make_node("Identity", ["scores"], ["probability"]),
+    ]
+    if has_map:
+        keys = {"classlabels_strings" if are_strings else "classlabels_int64s": listed}
+        nodes[2] = helper.make_node(
+            "ZipMap", ["scores"], ["probability"], domain="ai.onnx.ml", **keys
+        )
     graph = helper.make_graph(
-        [
-            helper.make_node("Neg", ["x"], ["y"]),
-            helper.make_node(
-                "ZipMap", ["x"], ["z"], domain="ai.onnx.ml", classlabels_int64s=[0, 1]
-            ),
-        ],
+        nodes,
         "g",
-        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [1, 2])],
-        [helper.make_empty_tensor_value_info(name) for name in "zy"],
+        [helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, [None, 4])],
+        [helper.make_empty_tensor_value_info(name) for name in ("label", "probability")],
     )
     opsets = [helper.make_opsetid("", 21), helper.make_opsetid("ai.onnx.ml", 1)]
     onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
+
+
+def chain(path, *, shift=0, scaled=None, damping=1.0, **options):
+    """Eight rotations, whose results are t0 to t7. `shift` Identities in front move those names.
+
+    `scaled` is a rotation's place and a factor for it. The output is x + `damping` * the last.
+    """
+    seeded = np.random.default_rng(0)
+    weights = {f"w{at}": np.linalg.qr(seeded.normal(size=(16, 16)))[0] for at in range(8)}
+    if scaled:
+        weights[f"w{scaled[0]}"] *= scaled[1]
+    steps = ["Identity({})"] * shift + [f"MatMul({{}}, {name})" for name in weights]
+    sources = ["x"] + [f"t{at}" for at in range(len(steps))]
+    nodes = " ".join(f"t{at} = {step.format(sources[at])}" for at, step in enumerate(steps))
+    weights["damping"] = np.array(damping)
+    end = f"damped = Mul({sources[-1]}, damping) y = Add(x, damped)"
+    text = f"g (float[4, 16] x) => (float[4, 16] y) {{ {nodes} {end} }}"
+    save(path, text, {name: value.astype("f4") for name, value in weights.items()}, **options)

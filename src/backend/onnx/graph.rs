@@ -18,14 +18,20 @@ pub fn describe(graph: &proto::Graph, inputs: Vec<String>, outputs: Vec<String>)
         operator: node.operator.clone(),
         inputs: node.all_inputs().into_iter().filter(|name| !name.is_empty()).collect(),
         outputs: node.outputs.iter().filter(|name| !name.is_empty()).cloned().collect(),
-        is_quantised: ["quantize", "qlinear", "integer", "qgemm", "nbits", "qattention"]
-            .iter()
-            .any(|word| node.operator.to_lowercase().contains(word)),
+        is_quantised: is_quantised(&node.operator),
     });
     let mut described =
         Graph { inputs, outputs, nodes: in_running_order(nodes.collect()), points: Vec::new() };
     described.points = points(&described, graph);
     described
+}
+
+/// Whether an operator works on quantised values, or makes or undoes them.
+pub fn is_quantised(operator: &str) -> bool {
+    let operator = operator.to_lowercase();
+    ["quantize", "qlinear", "integer", "qgemm", "nbits", "qattention"]
+        .iter()
+        .any(|word| operator.contains(word))
 }
 
 /// The format asks for that order, but the runtime does not, and quantisers break it.

@@ -1,6 +1,8 @@
 //! The backend `onnx`: ONNX Runtime, loaded at run time.
 
 #[cfg(feature = "onnx")]
+mod classes;
+#[cfg(feature = "onnx")]
 mod explain;
 #[cfg(feature = "onnx")]
 mod graph;

@@ -167,11 +167,14 @@ pub fn read(path: &Path) -> Result<Model> {
 /// Like [`read`], and also returns the file's bytes. The model's tensors are slices of those, not
 /// copies.
 pub fn read_with_bytes(path: &Path) -> Result<(Model, Bytes)> {
-    let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let bytes = Bytes::from(bytes);
+    let bytes = read_bytes(path)?;
     let model = Model::decode(bytes.clone())
         .with_context(|| format!("{} is not an ONNX model, or is truncated", path.display()))?;
     Ok((model, bytes))
+}
+
+pub fn read_bytes(path: &Path) -> Result<Bytes> {
+    Ok(std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?.into())
 }
 
 /// The files beside a model that hold its weights. A damaged model is left for the runtime

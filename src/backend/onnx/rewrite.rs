@@ -2,7 +2,7 @@
 //!
 //! It works on protobuf's fields without decoding them, so all that it does not know is kept.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use anyhow::{Context, Result};
 use prost::encoding::{
@@ -15,6 +15,8 @@ const GRAPH_INPUT: u32 = 11;
 const GRAPH_OUTPUT: u32 = 12;
 const GRAPH_VALUE_INFO: u32 = 13;
 const NODE_OUTPUT: u32 = 2;
+const ENTRY_KEY: u32 = 1;
+const ENTRY_VALUE: u32 = 2;
 
 /// A cut tensor's name goes to a new input, and what its node computes gets this suffix.
 pub const COMPUTED: &str = "#computed";
@@ -47,6 +49,65 @@ pub fn rewrite(model: &[u8], cuts: &[(&str, i32)], exposed: &[&str]) -> Result<V
         }
         Ok(copy)
     })
+}
+
+/// The messages that lie between a model and the location of a tensor's external data.
+#[derive(Clone, Copy)]
+enum Holder {
+    Model,
+    Function,
+    Graph,
+    Node,
+    Attribute,
+    SparseTensor,
+    Tensor,
+    Entry,
+}
+
+impl Holder {
+    /// What the field with this tag of `onnx.proto` holds.
+    fn inner(self, tag: u32) -> Option<Self> {
+        Some(match (self, tag) {
+            (Self::Model, MODEL_GRAPH) | (Self::Attribute, 6 | 11) => Self::Graph,
+            (Self::Model, 25) => Self::Function,
+            (Self::Function, 7) | (Self::Graph, GRAPH_NODE) => Self::Node,
+            (Self::Node, 5) => Self::Attribute,
+            (Self::Graph, 15) => Self::SparseTensor,
+            (Self::Graph, 5) | (Self::Attribute, 5 | 10) | (Self::SparseTensor, 1 | 2) => {
+                Self::Tensor
+            }
+            (Self::Tensor, 13) => Self::Entry,
+            _ => return None,
+        })
+    }
+}
+
+/// A copy whose external data is elsewhere. `moves` has each old location's new one.
+pub fn relocate(model: &[u8], moves: &HashMap<Vec<u8>, Vec<u8>>) -> Result<Vec<u8>> {
+    relocate_in(model, Holder::Model, moves)
+}
+
+fn relocate_in(
+    message: &[u8],
+    holder: Holder,
+    moves: &HashMap<Vec<u8>, Vec<u8>>,
+) -> Result<Vec<u8>> {
+    let fields = fields(message)?;
+    if matches!(holder, Holder::Entry)
+        && fields.iter().any(|field| field.tag == ENTRY_KEY && field.content == b"location")
+    {
+        return map_fields(message, ENTRY_VALUE, |old| {
+            Ok(moves.get(old).map_or(old, Vec::as_slice).into())
+        });
+    }
+    let mut copy = Vec::with_capacity(message.len());
+    for Field { tag, whole, content } in fields {
+        match holder.inner(tag) {
+            Some(inner) => put(&mut copy, tag, &relocate_in(content, inner, moves)?),
+            None => copy.extend(whole),
+        }
+    }
+    Ok(copy)
 }
 
 /// A `ValueInfoProto` of a tensor of any shape.

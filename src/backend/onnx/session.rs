@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, anyhow};
 use indexmap::IndexMap;
+use itertools::Itertools;
 use ort::environment::Environment;
 use ort::memory::Allocator;
 use ort::session::builder::{GraphOptimizationLevel, SessionBuilder};
@@ -13,8 +14,10 @@ use ort::session::{Session, SessionInputValue};
 use ort::value::{
     DynTensor, DynTensorValueType, DynValue, Outlet, TensorElementType as Element, ValueType,
 };
+use prost::bytes::Bytes;
 use smallvec::SmallVec;
 
+use super::classes::Classes;
 use super::{Optimization, Options, provider};
 use crate::backend::Loaded;
 use crate::spec::Text;
@@ -55,8 +58,11 @@ pub fn load(setup: &Setup) -> Result<Loaded> {
 #[derive(Clone, Copy)]
 pub enum Variant<'a> {
     Plain,
-    /// It runs these bytes, in place of the model's file.
-    Copy(&'a [u8]),
+    /// It runs these bytes, in place of the model's file. Their external data is under `folder`.
+    Copy {
+        bytes: &'a Bytes,
+        folder: &'a Path,
+    },
     /// It writes its profile to a file whose name starts so.
     Profiled(&'a Path),
 }
@@ -66,6 +72,9 @@ pub struct Onnx {
     outputs: Vec<DynValue>,
     pub session: Session,
     signature: Signature,
+    classes: Classes,
+    /// The last output, which is ours and not the graph's.
+    fingerprint: Option<Tensor>,
     pub setup: Setup,
 }
 
@@ -87,18 +96,42 @@ impl Onnx {
             }
             None => provider::register(&options, library, &mut builder)?,
         };
-        let session = commit(builder, path, variant).map_err(|cause| {
-            anyhow!(
+        let session = commit(builder, path, variant).map_err(|cause| match variant {
+            Variant::Copy { .. } => anyhow!(
+                "ONNX Runtime cannot load {} with its tensors exposed: {cause}",
+                path.display()
+            ),
+            _ => anyhow!(
                 "ONNX Runtime cannot load {}: {cause}\n\
                  help: check that it is a whole ONNX model, not a truncated one",
                 path.display()
-            )
+            ),
         })?;
+
+        let classes = Classes::find(session.outputs(), || match variant {
+            Variant::Copy { bytes, .. } => Ok(bytes.clone()),
+            _ => super::proto::read_bytes(path),
+        })?;
+        let (mut outputs, uncompared): (Vec<_>, Vec<_>) = session
+            .outputs()
+            .iter()
+            .map(|outlet| output_info(outlet, &classes).ok_or(outlet))
+            .partition_result();
+        let (fingerprint_info, fingerprint) = match variant {
+            Variant::Plain => classes.fingerprint()?.unzip(),
+            _ => (None, None),
+        };
+        outputs.extend(fingerprint_info);
+        let mut metadata = metadata(&session)?;
+        // The columns are in this order, whatever else the file says.
+        if let Some(names) = classes.names() {
+            metadata.insert("names".into(), serde_json::to_string(names)?);
+        }
 
         let signature = Signature {
             inputs: session.inputs().iter().map(input_info).collect::<Result<_>>()?,
-            outputs: session.outputs().iter().filter_map(tensor_info).collect(),
-            metadata: metadata(&session)?,
+            outputs,
+            metadata,
         };
         let runtime = Runtime {
             versions: IndexMap::from([("onnxruntime".into(), version(library)?)]),
@@ -106,7 +139,7 @@ impl Onnx {
                 .map(|provider| provider::coverage(&session, &provider))
                 .transpose()?,
             notes: Vec::from_iter(provider::copies_note(&options)),
-            notices: session.outputs().iter().filter_map(uncompared_output).collect(),
+            notices: uncompared.into_iter().map(uncompared_output).collect(),
             ..Runtime::default()
         };
         Ok((
@@ -115,6 +148,8 @@ impl Onnx {
                 outputs: Vec::new(),
                 session,
                 signature,
+                classes,
+                fingerprint,
                 setup: setup.clone(),
             },
             runtime,
@@ -166,10 +201,13 @@ impl Model for Onnx {
     fn outputs(&mut self) -> Result<Vec<Tensor>> {
         let mut tensors = Vec::new();
         for (value, outlet) in self.outputs.drain(..).zip(self.session.outputs()) {
-            if tensor_info(outlet).is_some() {
+            if let Some(output) = self.classes.output(outlet.name()) {
+                tensors.push(output.tensor(&value)?);
+            } else if tensor_info(outlet).is_some() {
                 tensors.push(copy_output(value, outlet)?);
             }
         }
+        tensors.extend(self.fingerprint.clone());
         Ok(tensors)
     }
 
@@ -200,8 +238,8 @@ fn commit(mut builder: SessionBuilder, path: &Path, variant: Variant) -> ort::Re
     match variant {
         Variant::Plain => builder.commit_from_file(path),
         Variant::Profiled(file) => builder.with_profiling(file)?.commit_from_file(path),
-        Variant::Copy(bytes) => {
-            let folder = path.parent().unwrap_or(path).to_string_lossy();
+        Variant::Copy { bytes, folder } => {
+            let folder = folder.to_string_lossy();
             builder.with_config_entry(EXTERNAL_DATA_FOLDER, folder)?.commit_from_memory(bytes)
         }
     }
@@ -278,17 +316,21 @@ fn input_info(outlet: &Outlet) -> Result<TensorInfo> {
     })
 }
 
-fn uncompared_output(outlet: &Outlet) -> Option<Notice> {
-    if tensor_info(outlet).is_some() {
-        return None;
+fn output_info(outlet: &Outlet, classes: &Classes) -> Option<TensorInfo> {
+    match classes.output(outlet.name()) {
+        Some(output) => Some(output.info.clone()),
+        None => tensor_info(outlet),
     }
+}
+
+fn uncompared_output(outlet: &Outlet) -> Notice {
     let message = format!(
-        "the output `{}` is {}, not a numeric tensor: \
+        "the output `{}` is {}, not a numeric tensor or a classifier's result: \
          it is timed, but neither reported nor checked; export the model without it",
         outlet.name(),
         outlet.dtype()
     );
-    Some(DoubtName::UncomparedOutput.because(message).into())
+    DoubtName::UncomparedOutput.because(message).into()
 }
 
 /// Describes an input or an output, if it is a numeric tensor.

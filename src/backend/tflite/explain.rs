@@ -12,8 +12,8 @@ use super::interpreter::{EDGE_TPU_OPERATOR, Interpreter};
 use super::load::{Tflite, open};
 use super::profiler::{Event, EventKind};
 use super::{Options, rewrite};
-use crate::explain::graph::Graph;
-use crate::explain::questions::OperatorTime;
+use crate::explain::graph::{Graph, Node};
+use crate::explain::questions::{Arithmetic, OperatorTime};
 use crate::task::infer::{GraphModel, Instrumented, Profiled};
 use crate::value::{RawTensor, Tensor};
 
@@ -22,16 +22,12 @@ impl Tflite {
     fn read(&self) -> Result<(Vec<u8>, Option<String>)> {
         Ok((fs::read(self.setup.file("path")?)?, self.setup.options::<Options>()?.signature))
     }
-
-    fn describe(&self) -> Result<Graph> {
-        let (file, key) = self.read()?;
-        Subgraph::find(&file, key.as_deref())?.describe()
-    }
 }
 
 impl GraphModel for Tflite {
     fn graph(&self) -> Result<Graph> {
-        let graph = self.describe()?;
+        let (file, key) = self.read()?;
+        let graph = Subgraph::find(&file, key.as_deref())?.describe()?;
         if graph.nodes.iter().any(|node| node.operator == EDGE_TPU_OPERATOR) {
             bail!(
                 "the Edge TPU's compiler has made its layers one operator; explain the uncompiled model"
@@ -62,9 +58,12 @@ impl GraphModel for Tflite {
 
     fn profiled(&self, _: &Path) -> Result<Box<dyn Profiled>> {
         let delegate = self.setup.files.get("delegate").and_then(|library| library.file_name());
+        let (file, key) = self.read()?;
+        let subgraph = Subgraph::find(&file, key.as_deref())?;
         Ok(Box::new(Recorded {
             interpreter: open(&self.setup, true)?,
-            graph: self.describe()?,
+            graph: subgraph.describe()?,
+            subgraph: subgraph.index,
             delegate: delegate.map(|name| name.display().to_string()),
             calls: Vec::new(),
         }))
@@ -75,6 +74,8 @@ impl GraphModel for Tflite {
 struct Recorded {
     interpreter: Interpreter,
     graph: Graph,
+    /// The graph's place among the file's.
+    subgraph: usize,
     delegate: Option<String>,
     calls: Vec<Vec<OperatorTime>>,
 }
@@ -92,12 +93,46 @@ impl Recorded {
             (EventKind::Node, None) if event.tag.contains("XNNPack") && has_inner => return None,
             (EventKind::Node, None) => (numbered, self.delegate.as_deref().unwrap_or("xnnpack")),
         };
+        let arithmetic = match self.graph.nodes.get(event.node) {
+            Some(node) if event.kind == EventKind::Node => self.arithmetic_of_node(node),
+            _ => arithmetic_of_kernel(&event.tag),
+        };
         Some(OperatorTime {
             name,
             operator: event.tag.clone(),
             device: device.into(),
+            arithmetic,
             ms: event.microseconds as f64 / 1e3,
         })
+    }
+
+    fn arithmetic_of_node(&self, node: &Node) -> Arithmetic {
+        if node.is_quantised {
+            Arithmetic::Quantised
+        } else if self.graph.points.iter().any(|point| node.outputs.contains(&point.name)) {
+            // A point is in float unless it is quantised.
+            Arithmetic::Float
+        } else {
+            Arithmetic::Other
+        }
+    }
+}
+
+/// XNNPACK's tags list their types, as in "Convolution (NHWC, QD8, F32, QC8W) IGEMM".
+fn arithmetic_of_kernel(tag: &str) -> Arithmetic {
+    let types = tag.split(['(', ')']).nth(1).unwrap_or_default().split(", ").collect_vec();
+    // A "P" in front says that the values are packed.
+    let is_any = |starts: &[&str]| {
+        types
+            .iter()
+            .any(|one| starts.iter().any(|start| one.trim_start_matches('P').starts_with(start)))
+    };
+    if is_any(&["Q"]) {
+        Arithmetic::Quantised
+    } else if is_any(&["F32", "F16", "BF16"]) {
+        Arithmetic::Float
+    } else {
+        Arithmetic::Other
     }
 }
 
@@ -108,7 +143,7 @@ impl Profiled for Recorded {
         let start = Instant::now();
         self.interpreter.run()?;
         let elapsed = start.elapsed();
-        let events = self.interpreter.profiler()?.take_events()?;
+        let events = self.interpreter.profiler()?.take_events(self.subgraph)?;
         let has_inner = events.iter().any(|event| event.kind == EventKind::InDelegate);
         let operators = events
             .iter()

@@ -2,9 +2,12 @@
 
 use std::marker::PhantomData;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::api::{self, Api, Handle, Owned, ProfiledEvent};
+
+/// LiteRT 2.4.1 keeps so many events, and silently loses the rest.
+const MOST_EVENTS: usize = 512 * 1024;
 
 /// It belongs to a model that was compiled with profiling on.
 pub struct Profiler<'a> {
@@ -45,16 +48,23 @@ impl<'a> Profiler<'a> {
         }
     }
 
-    /// The operators of the first subgraph that have run. Those of others are inside them.
-    pub fn take_events(&self) -> Result<Vec<Event>> {
+    /// The operators of this subgraph that have run. Those of others, such as a loop's body, are
+    /// inside them, and so are counted already.
+    pub fn take_events(&self, subgraph: usize) -> Result<Vec<Event>> {
         // SAFETY: there is room for `count` events, and each tag is a C string of the profiler's.
         unsafe {
             let count = self.api.GetNumProfilerEvents(self.handle)?;
+            ensure!(
+                (count as usize) < MOST_EVENTS,
+                "a call runs more operators than LiteRT's profiler can record\n\
+                 help: give the model an input on which its loops are shorter"
+            );
             let mut events = vec![ProfiledEvent::EMPTY; count.max(1) as usize];
             self.api.GetProfilerEvents(self.handle, events.len() as i32, events.as_mut_ptr())?;
-            let operators = events.into_iter().filter_map(|event| {
+            let own = events.into_iter().filter(|event| event.metadata[1] == subgraph as u64);
+            let operators = own.filter_map(|event| {
                 let kind = match event.kind {
-                    2 if event.metadata[1] == 0 => EventKind::Node,
+                    2 => EventKind::Node,
                     4 | 8 => EventKind::InDelegate,
                     _ => return None,
                 };

@@ -20,10 +20,10 @@ type Offset = WIPOffset<TableFinishedWIPOffset>;
 const ALIGNMENT: usize = 64;
 
 /// Each of `cuts` becomes a further input, and its operator writes to a new tensor. `exposed`
-/// replaces the outputs. The copy has no signatures, and so runs the first subgraph.
+/// replaces the outputs. The copy has no signatures, and so runs its first subgraph, which is
+/// that of `key`.
 pub fn rewrite(file: &[u8], key: Option<&str>, cuts: &[&str], exposed: &[&str]) -> Result<Vec<u8>> {
     let subgraph = Subgraph::find(file, key)?;
-    ensure!(subgraph.index == 0, "only the signature of its first subgraph can be traced");
     ensure!(file.len() < 1 << 30, "a model of over 1 GiB cannot be traced");
     let places: HashMap<&str, i32> = subgraph.names.iter().map(String::as_str).zip(0..).collect();
     let indexes = |names: &[&str]| {
@@ -52,7 +52,7 @@ pub fn rewrite(file: &[u8], key: Option<&str>, cuts: &[&str], exposed: &[&str]) 
         tensors[index] = front.renamed(**originals.get(index).context("no such tensor")?, index)?;
     }
     let first = front.subgraph(subgraph.table, &tensors, &inputs, &outputs)?;
-    let mut copy = front.finish(subgraph.model, first)?;
+    let mut copy = front.finish(subgraph.model, subgraph.index, first)?;
 
     let shift = copy.len() - file.len().next_multiple_of(ALIGNMENT);
     let old = &mut copy[shift..];
@@ -132,14 +132,16 @@ impl Front {
         Ok(self.builder.end_table(start))
     }
 
-    /// The whole file, with `first` in place of the model's first subgraph.
-    fn finish(mut self, model: Table, first: Offset) -> Result<Vec<u8>> {
+    /// The whole file, with `first` in front, in place of the model's subgraph at `index`.
+    fn finish(mut self, model: Table, index: usize, first: Offset) -> Result<Vec<u8>> {
         let mut subgraphs = model
             .tables(field::MODEL_SUBGRAPHS)?
             .iter()
             .map(|table| self.old(table.at))
             .collect_vec();
-        subgraphs[0] = first;
+        // Operators call subgraphs by their places, but never one that a signature starts at.
+        subgraphs[index] = first;
+        subgraphs.swap(0, index);
         let subgraphs = self.builder.create_vector(&subgraphs);
         let start = self.builder.start_table();
         self.builder.push_slot_always(

@@ -13,7 +13,7 @@ use super::output::Generation;
 use super::workload::GenerateWorkload;
 use crate::explain::graph::{Graph, Node, Point};
 use crate::explain::layers::Item;
-use crate::explain::questions::{Network, OperatorTime, Probe, ProcessProfile, repeat};
+use crate::explain::questions::{Arithmetic, Network, OperatorTime, Probe, ProcessProfile, repeat};
 use crate::task::Workload;
 use crate::value::{Dtype, Payload, RawTensor, Tensor};
 
@@ -147,6 +147,7 @@ impl Network for GenerateWorkload {
                         name: stage.name.clone(),
                         operator: stage.operator.into(),
                         device: stage.device.into(),
+                        arithmetic: Arithmetic::Other,
                         ms: 1e3 * time.as_secs_f64(),
                     }
                 });
