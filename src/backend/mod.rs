@@ -87,6 +87,8 @@ pub struct Needs {
     pub options: Table,
     /// Empty for a built-in backend.
     pub command: Vec<String>,
+    /// Variables for its worker. The model's own `env` wins over them.
+    pub env: &'static [(&'static str, &'static str)],
     /// The model whose input tensors this one gets.
     pub like: Option<String>,
     /// Shown when a worker dies of a signal.

@@ -87,6 +87,7 @@ class Cell:
         self._kept_by_worker: set[str] = set()
         self._first_token: int | None = None
         self._untimed_ns = 0
+        self._untimed_cpu_ns = 0
         self._prompt: Any = self.data.get("prompt")
         if self.task == "generate" and self.data.get("prompts"):
             self._turn_to(self.data["prompts"][0])
@@ -255,17 +256,28 @@ class _Drained(list):  # type: ignore[type-arg]
 
 def _force(result: Any) -> tuple[Any, bool]:
     """Does the work that a lazy result has put off. Also returns whether there was any."""
-    if isinstance(result, Iterator):
-        drained = _Drained(result)
-        _wait_for_arrays(drained)
-        return drained, True
-    if _wait_for_arrays(result):
-        return result, True
-    cuda = sys.modules.get("torch.cuda")
-    if cuda is not None and cuda.is_initialized():
-        cuda.synchronize()
-        return result, True
-    return result, False
+    was_lazy = isinstance(result, Iterator)
+    if was_lazy:
+        result = _Drained(result)
+    was_lazy |= _wait_for_arrays(result)
+    was_lazy |= _wait_for_torch()
+    return result, was_lazy
+
+
+def _wait_for_torch() -> bool:
+    """Waits for each GPU that PyTorch uses, and returns whether there are any."""
+    has_waited = False
+    for kind in ("cuda", "xpu"):
+        devices: Any = sys.modules.get("torch." + kind)
+        if not hasattr(devices, "is_initialized") or not devices.is_initialized():
+            continue
+        # Waiting for a CUDA device that was never used would take some of its memory.
+        is_used = getattr(sys.modules.get("torch._C"), f"_{kind}_hasPrimaryContext", None)
+        for index in range(devices.device_count()):
+            if is_used is None or is_used(index):
+                devices.synchronize(index)
+        has_waited = True
+    return has_waited
 
 
 def _wait_for_arrays(result: Any) -> bool:
@@ -370,7 +382,9 @@ def _answer_each(model: _Model, cell: Cell) -> _Answers:
         last_end = clock()
         if cell._first_token is not None:
             waits_ns.append(cell._first_token - start)
+        cpu_start = time.process_time_ns()
         answers.append(_one_generation(model.output(result)))
+        cell._untimed_cpu_ns += time.process_time_ns() - cpu_start
     cell._untimed_ns += clock() - last_end
     cell._first_token = begun + sum(waits_ns) if len(waits_ns) == len(answers) else None
     return answers
@@ -497,6 +511,7 @@ class _Timer:
         self._model.reset()
         self._cell._first_token = None
         self._cell._untimed_ns = 0
+        self._cell._untimed_cpu_ns = 0
         may_be_lazy = self._may_be_lazy
         cpu_start = time.process_time_ns()
         start = clock()
@@ -504,7 +519,7 @@ class _Timer:
         if may_be_lazy:
             result, self._may_be_lazy = _force(result)
         end = clock()
-        cpu_ns = time.process_time_ns() - cpu_start
+        cpu_ns = time.process_time_ns() - cpu_start - self._cell._untimed_cpu_ns
         self.result = result
         self._lap_ns = end - before
         end -= self._cell._untimed_ns
@@ -627,6 +642,8 @@ def _one_generation(given: Any) -> dict[str, Any]:
         output[name] = [int(token) for token in _listed(given.get(name, []))]
     for name in ("logprobs", "margins"):
         output[name] = [_real(number) for number in _listed(given.get(name, []))]
+    if given.get("penalty"):
+        output["penalty"] = given["penalty"]
     return output
 
 

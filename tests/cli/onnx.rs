@@ -221,3 +221,27 @@ models.m = { backend = 'onnx', path = 'm.onnx', provider = 'cuda', provider_opti
     project.runner("plan spec.toml").code(2).complains(&["enable_cuda_graph", "replay"]);
     project.runner("plan spec.toml --set models.m.provider_options.enable_cuda_graph=0").code(0);
 }
+
+#[test]
+fn a_gpu_keeps_float32_unless_the_spec_asks_for_tf32() {
+    let project = Project::new(
+        "task = 'infer'\ninputs.x.random = true\n\
+         models.m = { backend = 'onnx', path = '${ROOT}/specs/assets/tiny.onnx', provider = 'tensorrt' }",
+    );
+    // A launcher is sent each worker's variables, in its first line.
+    project.script(
+        "spy",
+        "#!/usr/bin/env python3
+import subprocess, sys
+line = input()
+print(line, file=open('sent', 'w'), flush=True)
+runner = subprocess.Popen(sys.argv[1:], stdin=subprocess.PIPE, text=True)
+print(line, file=runner.stdin, flush=True)
+runner.wait()",
+    );
+    for (flags, is_kept) in [("", true), ("--set models.m.provider_options.use_tf32=1", false)] {
+        project.runner(&format!("spec.toml --launcher ./spy {flags}")).code(1);
+
+        assert_eq!(project.read("sent").contains(r#"["NVIDIA_TF32_OVERRIDE","0"]"#), is_kept);
+    }
+}

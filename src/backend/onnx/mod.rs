@@ -51,6 +51,9 @@ const PROVIDERS: [&str; 10] = [
 /// A captured graph reads the buffers of its first call. Ours are made anew for each.
 const GRAPH_CAPTURE: [&str; 2] = ["enable_cuda_graph", "trt_cuda_graph_enable"];
 
+/// Lets an NVIDIA GPU round float32 products to 10 bits. ONNX Runtime's default is on, and ours off.
+const USE_TF32: &str = "use_tf32";
+
 #[derive(Deserialize, JsonSchema)]
 struct OnnxKeys {
     /// the .onnx file; external data is found beside it
@@ -96,6 +99,12 @@ impl Options {
             .trim_end_matches("executionprovider")
             .into()
     }
+
+    /// Whether the spec turns on a switch among the `provider_options`.
+    fn is_on(&self, name: &str) -> bool {
+        let value = self.provider_options.get(name);
+        value.is_some_and(|value| !["0", "false"].contains(&value.0.to_lowercase().as_str()))
+    }
 }
 
 fn needs(keys: &Keys) -> Result<Needs, Problem> {
@@ -118,11 +127,7 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
             .problem("the CPU provider takes no `provider_options`")
             .at_name());
     }
-    let is_on = |name: &&str| {
-        let value = options.provider_options.get(*name);
-        value.is_some_and(|value| !["0", "false"].contains(&value.0.to_lowercase().as_str()))
-    };
-    if let Some(name) = GRAPH_CAPTURE.into_iter().find(is_on) {
+    if let Some(name) = GRAPH_CAPTURE.into_iter().find(|name| options.is_on(name)) {
         let problem = keys.key(&["provider_options", name]);
         let problem = problem.problem(format!("`{name}` would replay the first call's result"));
         return Err(problem.help("remove it, or use a worker that binds its buffers"));
@@ -132,6 +137,9 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
     wants.extend(
         provider_library.map(|source| Want::new(keys, &["provider_library"], source, Form::File)),
     );
+    // TensorRT and plug-ins have no option that keeps float32 whole.
+    let keeps_float32 = provider != "cpu" && !options.is_on(USE_TF32);
+    let env: &[_] = if keeps_float32 { &[("NVIDIA_TF32_OVERRIDE", "0")] } else { &[] };
     let options = super::options(&options);
-    Ok(Needs { wants, library: Some(&ONNX_RUNTIME), options, ..Needs::default() })
+    Ok(Needs { wants, library: Some(&ONNX_RUNTIME), options, env, ..Needs::default() })
 }

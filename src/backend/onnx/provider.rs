@@ -12,7 +12,7 @@ use ort::ep::{self, ArbitrarilyConfigurableExecutionProvider as Configurable, Ex
 use ort::session::Session;
 use ort::session::builder::SessionBuilder;
 
-use super::Options;
+use super::{Options, USE_TF32};
 use crate::spec::Text;
 use crate::value::{Coverage, Unavailable};
 
@@ -31,18 +31,21 @@ pub fn register(
     builder: &mut SessionBuilder,
 ) -> Result<Option<String>> {
     let given = &options.provider_options;
+    let tf32 = (USE_TF32.to_owned(), Text(u8::from(options.is_on(USE_TF32)).to_string()));
     let name = match options.provider().as_str() {
         "cpu" => return Ok(None),
         "cuda" => {
             preload_nvidia_libraries(library);
-            configured::<ep::CUDA>(given, builder)?
+            configured::<ep::CUDA>(&given.clone().into_iter().chain([tf32]).collect(), builder)?
         }
         "tensorrt" => {
             preload_nvidia_libraries(library);
-            let name = configured::<ep::TensorRT>(given, builder)?;
+            // TensorRT does not know this option, and goes by the worker's environment.
+            let own = given.clone().into_iter().filter(|(name, _)| name != USE_TF32);
+            let name = configured::<ep::TensorRT>(&own.collect(), builder)?;
             // The nodes that TensorRT leaves should stay on the same GPU.
             let device = given.clone().into_iter().filter(|(name, _)| name == "device_id");
-            configured::<ep::CUDA>(&device.collect(), builder)?;
+            configured::<ep::CUDA>(&device.chain([tf32]).collect(), builder)?;
             name
         }
         "migraphx" if !given.is_empty() => bail!("MIGraphX takes no `provider_options` here"),

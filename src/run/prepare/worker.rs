@@ -147,6 +147,7 @@ fn environment(job: &Job, setting: &Setting) -> Result<Vec<(String, String)>> {
     // A shell that turned this off would make every thread count use one core.
     env.push(("TOKENIZERS_PARALLELISM".into(), "true".into()));
     env.extend(setting.options.offline.then(|| ("HF_HUB_OFFLINE".into(), "1".into())));
+    env.extend(job.needs.env.iter().map(|&(name, value)| (name.into(), value.into())));
     for (name, value) in &job.cell.model.env {
         env.push((name.clone(), expand(&value.0)?));
     }
