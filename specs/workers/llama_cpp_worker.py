@@ -7,11 +7,27 @@ It reports no log-probabilities, so that its figures hold next to no work of Pyt
 from __future__ import annotations
 
 import ctypes
+from datetime import datetime
 from typing import Any
 
 import runner_worker
 
 BATCH = 512
+
+# A file's settings, sorted as the `candle` backend's decoding.rs sorts them.
+PREFIX = "general.sampling."
+HARMLESS = "min_p mirostat_eta mirostat_tau temp top_k top_p xtc_threshold"
+OFF_AT_0 = "mirostat xtc_probability"
+LAST_TOKENS = 64
+
+
+def is_accepted(name: str, text: str) -> bool:
+    """Whether a setting of the file's is followed, or leaves a greedy answer as it is."""
+    if name == "penalty_repeat":
+        return float(text) > 0
+    if name == "penalty_last_n":
+        return text.isdigit()
+    return float(text) == 0 if name in OFF_AT_0.split() else name in HARMLESS.split()
 
 
 class Model:
@@ -22,22 +38,31 @@ class Model:
             from llama_cpp.llama_chat_format import Jinja2ChatFormatter
         except ImportError as cause:
             raise runner_worker.Unavailable("needs: pip install llama-cpp-python") from cause
-        if cell.input["temperature"] > 0 or cell.input.get("repetition_penalty", 1) != 1:
-            raise ValueError("this worker is greedy: remove `temperature` and `repetition_penalty`")
+        if cell.input["temperature"] > 0:
+            raise ValueError("this worker is greedy: remove `temperature`")
         cell.versions["llama-cpp-python"] = llama_cpp.__version__
         cell.notes.append(llama_cpp.llama_print_system_info().decode().strip(" |"))
         self.cell, self.api, self.numpy = cell, llama_cpp, numpy
 
         # The vocabulary comes first, so that the KV cache is no larger than the call needs.
         self.llama = llama_cpp.Llama(cell.files["model"], vocab_only=True, verbose=False)
+        self.vocabulary = llama_cpp.llama_model_get_vocab(self.llama.model)
         metadata = self.llama.metadata
+        causal = metadata["general.architecture"] + ".attention.causal"
+        if metadata.get(causal) == "false":
+            raise ValueError(f"`{causal}` is false, as an encoder's: give a model that generates")
+        own = self.own_penalty() if cell.input.get("generation_config", True) else None
+        written = cell.input.get("repetition_penalty")
+        self.penalty = {"value": written} if written else own
         self.template: Any = None
         if any(cell.messages() for _ in cell.each_prompt()):
             bos, eos = (
-                self.llama.detokenize([token], special=True).decode() if token >= 0 else ""
+                self.piece(token, shows_special=True).decode() if token >= 0 else ""
                 for token in (self.llama.token_bos(), self.llama.token_eos())
             )
             self.template = Jinja2ChatFormatter(metadata["tokenizer.chat_template"], eos, bos)
+            # This is the `candle` backend's date, so that the prompt is the same every day.
+            self.template.strftime_now = datetime(2024, 7, 26).strftime
         length = max(len(self.encode()) for _ in cell.each_prompt())
         context = int(metadata[metadata["general.architecture"] + ".context_length"])
         limit = min(context, cell.input.get("max_length") or context)
@@ -51,10 +76,49 @@ class Model:
             n_threads=cell.threads,
             n_threads_batch=cell.threads,
             flash_attn=bool(cell.options.get("flash_attn", True)),
+            # The library's defaults keep a whole cache for layers that see only a window, which
+            # llama.cpp's programs do not, and let a build for a GPU run large products there.
+            swa_full=False,
+            op_offload=False,
             verbose=False,
         )
         self.vocabulary = llama_cpp.llama_model_get_vocab(self.llama.model)
         self.width = self.llama.n_vocab()
+
+    def own_penalty(self) -> dict[str, Any] | None:
+        """The repetition penalty that the file gives. Fails if it asks for more than that."""
+        metadata = self.llama.metadata
+        settings = {key[len(PREFIX) :]: metadata[key] for key in metadata if key.startswith(PREFIX)}
+        refused = [PREFIX + name for name, text in settings.items() if not is_accepted(name, text)]
+        # `metadata` has no lists, and an older library does not know this one.
+        suppressed = ctypes.c_int32()
+        if hasattr(self.api, "llama_vocab_get_suppress_tokens"):
+            self.api.llama_vocab_get_suppress_tokens(self.vocabulary, ctypes.byref(suppressed))
+        if suppressed.value:
+            refused.append("tokenizer.ggml.suppress_tokens")
+        if refused:
+            raise ValueError(
+                f"{self.cell.files['model']} sets `{'`, `'.join(refused)}`, which may change the "
+                "model's answers and cannot be followed\nhelp: set `generation_config = false` "
+                "under [generate], to generate by the spec's settings alone"
+            )
+        value = float(settings.get("penalty_repeat", 1))
+        last_tokens = int(settings.get("penalty_last_n", LAST_TOKENS))
+        if value == 1 or last_tokens == 0:
+            return None
+        return {"value": value, "last_tokens": last_tokens, "file": "the GGUF file"}
+
+    def piece(self, token: int, shows_special: bool = False) -> bytes:
+        """A token's text. The package's own `detokenize` drops one of over 32 bytes."""
+        size = 32
+        while True:
+            buffer = ctypes.create_string_buffer(size)
+            length = self.api.llama_token_to_piece(
+                self.vocabulary, token, buffer, size, 0, shows_special
+            )
+            if length >= 0:
+                return buffer.raw[:length]
+            size = -length
 
     def reset(self) -> None:
         self.api.llama_memory_clear(self.api.llama_get_memory(self.llama.ctx), True)
@@ -81,14 +145,21 @@ class Model:
         row = self.api.llama_get_logits_ith(self.llama.ctx, index)
         return self.numpy.ctypeslib.as_array(row, (self.width,))
 
-    def next_token(self, tokens: list[int]) -> int:
+    def feed_all(self, tokens: list[int]) -> None:
         for start in range(0, len(tokens), BATCH):
             self.feed(tokens[start : start + BATCH])
-        return int(self.logits(-1).argmax())
+
+    def choose(self, so_far: list[int]) -> int:
+        logits = self.logits(-1)
+        if self.penalty and self.penalty["value"] != 1:
+            value = self.penalty["value"]
+            seen = so_far[-self.penalty.get("last_tokens", len(so_far)) :]
+            own = logits[seen]
+            logits[seen] = self.numpy.where(own < 0, own * value, own / value)
+        return int(logits.argmax())
 
     def score(self, prompt_tokens: list[int], tokens: list[int]) -> Any:
-        if len(prompt_tokens) > 1:
-            self.next_token(prompt_tokens[:-1])
+        self.feed_all(prompt_tokens[:-1])
         given = [prompt_tokens[-1], *tokens[:-1]]
         rows = self.numpy.empty((len(given), self.width), "float32")
         for start in range(0, len(given), BATCH):
@@ -101,15 +172,22 @@ class Model:
 
     def call(self) -> dict[str, Any]:
         prompt, stops = self.encode(), not self.cell.input["ignore_eos"]
-        tokens = [self.next_token(prompt)]
+        self.feed_all(prompt)
+        so_far = [*prompt, self.choose(prompt)]
         self.cell.first_token()
-        most = min(self.cell.input["max_new_tokens"], self.limit - len(prompt))
-        while len(tokens) < most:
-            if stops and self.api.llama_vocab_is_eog(self.vocabulary, tokens[-1]):
+        length = min(len(prompt) + self.cell.input["max_new_tokens"], self.limit)
+        while len(so_far) < length:
+            if stops and self.api.llama_vocab_is_eog(self.vocabulary, so_far[-1]):
                 break
-            tokens.append(self.next_token(tokens[-1:]))
-        text = self.llama.detokenize(tokens).decode(errors="replace")
-        return {"prompt_tokens": prompt, "generated_tokens": tokens, "generated_text": text}
+            self.feed(so_far[-1:])
+            so_far.append(self.choose(so_far))
+        tokens = so_far[len(prompt) :]
+        return {
+            "prompt_tokens": prompt,
+            "generated_tokens": tokens,
+            "generated_text": b"".join(map(self.piece, tokens)).decode(errors="replace"),
+            "penalty": self.penalty,
+        }
 
 
 runner_worker.serve(Model)

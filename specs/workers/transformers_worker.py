@@ -1,16 +1,21 @@
 """`transformers`, through `generate`, on any device.
 
-files.model: a model's folder. files.lora: a PEFT adapter's folder, merged at load (optional).
+files.model: a model's folder. files.lora: a PEFT adapter's folder (optional).
 options.device: "cpu" (the default), "cuda", ... options.dtype: "f32" (the default), "f16", "bf16".
 options.quantize: "int8", "nf4" or "fp4", by bitsandbytes.
 options.device_map, options.max_memory: in place of `device`, spread the model as accelerate does.
+options.tf32: true lets an NVIDIA GPU round float32 products to 10 bits.
+options.trust_remote_code: true runs the Python code that the model's folder holds.
 """
 
 from __future__ import annotations
 
 import importlib
+import json
+import warnings
 from collections import Counter
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 import runner_worker
@@ -21,7 +26,28 @@ QUANTISATIONS: dict[str, dict[str, Any]] = {
     "nf4": {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4"},
     "fp4": {"load_in_4bit": True, "bnb_4bit_quant_type": "fp4"},
 }
-OPTIONS = ("device", "dtype", "quantize", "device_map", "max_memory")
+OPTIONS = ("device", "dtype", "quantize", "device_map", "max_memory", "tf32", "trust_remote_code")
+
+# The keys of generation_config.json, sorted as the `candle` backend's decoding.rs sorts them.
+HARMLESS = """
+    bos_token_id decoder_start_token_id eos_token_id pad_token_id
+    max_length max_new_tokens
+    do_sample epsilon_cutoff eta_cutoff min_p temperature top_h top_k top_p typical_p
+    diversity_penalty early_stopping length_penalty low_memory num_beam_groups
+    assistant_confidence_threshold assistant_lookbehind attn_implementation cache_config
+    compile_config disable_compile max_cache_len max_matching_ngram_size num_assistant_tokens
+    num_assistant_tokens_schedule output_attentions output_hidden_states output_logits
+    output_scores prefill_chunk_size prompt_lookup_num_tokens remove_invalid_values
+    renormalize_logits return_dict_in_generate target_lookbehind transformers_version
+    trust_remote_code use_cache"""
+OFF_AT_0 = """
+    encoder_no_repeat_ngram_size frequency_penalty min_length min_new_tokens no_repeat_ngram_size
+    penalty_alpha presence_penalty"""
+OFF_AT_1 = "encoder_repetition_penalty guidance_scale num_beams num_return_sequences"
+ALWAYS_ON = """
+    bad_words_ids begin_suppress_tokens constraints dola_layers exponential_decay_length_penalty
+    force_words_ids forced_bos_token_id forced_eos_token_id max_time sequence_bias stop_strings
+    suppress_tokens token_healing watermarking_config"""
 
 
 def need(package: str, cell: runner_worker.Cell) -> Any:
@@ -43,6 +69,51 @@ def check_options(options: dict[str, Any]) -> None:
     if options.get("quantize", "int8") not in QUANTISATIONS:
         kinds = ", ".join(QUANTISATIONS)
         raise ValueError(f"options.quantize is `{options['quantize']}`, not one of {kinds}")
+    for name in ("tf32", "trust_remote_code"):
+        if not isinstance(options.get(name, False), bool):
+            raise TypeError(f"options.{name} is {options[name]!r}, not true or false")
+
+
+def is_accepted(key: str, value: Any) -> bool:
+    """Whether a setting of the model's is followed, or leaves a greedy answer as it is."""
+    if value is False or value in (None, [], {}):
+        return True
+    if key == "repetition_penalty":
+        return type(value) in (int, float) and value > 0
+    if key == "cache_implementation":
+        return bool(value != "quantized")
+    if key in OFF_AT_0.split():
+        return bool(value == 0)
+    if key in OFF_AT_1.split():
+        return bool(value == 1)
+    return key.startswith("_") or key in HARMLESS.split()
+
+
+def own_penalty(folder: Path) -> dict[str, Any] | None:
+    """The repetition penalty that the model's files give. Fails if they ask for more than that."""
+    path = folder / "generation_config.json"
+    if path.exists():
+        settings = json.loads(path.read_bytes())
+    else:
+        path = folder / "config.json"
+        known = f"repetition_penalty {OFF_AT_0} {OFF_AT_1} {ALWAYS_ON}".split()
+        config = json.loads(path.read_bytes())
+        settings = {key: value for key, value in config.items() if key in known}
+    if refused := [key for key, value in settings.items() if not is_accepted(key, value)]:
+        raise ValueError(
+            f"{path} sets `{'`, `'.join(refused)}`, which may change the model's answers and "
+            "cannot be followed\nhelp: set `generation_config = false` under [generate], to "
+            "generate by the spec's settings alone"
+        )
+    value = settings.get("repetition_penalty") or 1
+    return None if value == 1 else {"value": value, "file": path.name}
+
+
+def choose_penalty(cell: runner_worker.Cell) -> dict[str, Any] | None:
+    follows_files = cell.input.get("generation_config", True)
+    own = own_penalty(Path(cell.files["model"])) if follows_files else None
+    written = cell.input.get("repetition_penalty")
+    return {"value": written} if written else own
 
 
 def placement(cell: runner_worker.Cell, torch: Any) -> dict[str, Any]:
@@ -84,14 +155,40 @@ def load_model(cell: runner_worker.Cell, torch: Any, transformers: Any) -> Any:
             llm_int8_enable_fp32_cpu_offload="device_map" in options or "max_memory" in options,
             **QUANTISATIONS[options["quantize"]],
         )
-    model = transformers.AutoModelForCausalLM.from_pretrained(cell.files["model"], **arguments)
+    # Left unset, this is asked on standard input, which is the protocol's.
+    arguments["trust_remote_code"] = options.get("trust_remote_code", False)
+    try:
+        model = transformers.AutoModelForCausalLM.from_pretrained(cell.files["model"], **arguments)
+    except ValueError as cause:
+        if "trust_remote_code=True" not in str(cause):
+            raise
+        raise ValueError(
+            f"{cell.files['model']} runs only with the Python code that it holds\n"
+            "help: read that code, and then set `options.trust_remote_code = true`"
+        ) from None
+    if "device_map" in arguments:
+        cell.notes.append(describe_placement(model, "quantize" in options))
     if "lora" in cell.files:
-        adapted = need("peft", cell).PeftModel.from_pretrained(model, cell.files["lora"])
-        model = adapted.merge_and_unload()
+        model = adapt(model, cell)
     if "device_map" not in arguments:
-        return model.to(options.get("device", "cpu")).eval()
-    cell.notes.append(describe_placement(model, "quantize" in options))
+        model = model.to(options.get("device", "cpu"))
     return model.eval()
+
+
+def adapt(model: Any, cell: runner_worker.Cell) -> Any:
+    peft = need("peft", cell)
+    with warnings.catch_warnings():
+        # PEFT only warns of an adapter whose weights do not fit, and leaves those layers as they are.
+        warnings.filterwarnings("error", "(?s).*(missing|unexpected) adapter keys")
+        adapted = peft.PeftModel.from_pretrained(model, cell.files["lora"])
+    config = adapted.active_peft_config
+    if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+        raise ValueError(f"{cell.files['lora']} is no change to the weights: give a plain LoRA")
+    if not getattr(model, "is_quantized", False):
+        return adapted.merge_and_unload()
+    # A merge would round the weights back to the same steps, and so lose the adapter.
+    cell.notes.append("the adapter runs beside the quantised weights, and its time is included")
+    return adapted.get_base_model()
 
 
 def describe_placement(model: Any, should_be_quantised: bool) -> str:
@@ -114,18 +211,23 @@ class Model:
             raise runner_worker.Unavailable("needs: pip install torch transformers") from cause
         cell.versions.update(torch=torch.__version__, transformers=transformers.__version__)
         check_options(cell.options)
+        self.penalty = choose_penalty(cell)
+        allows_tf32 = cell.options.get("tf32", False)
+        torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allows_tf32
         torch.set_num_threads(cell.threads)
         torch.set_grad_enabled(False)
         self.cell = cell
         self.torch = torch
+        self.transformers = transformers
+        self.model = load_model(cell, torch, transformers)
         # This class takes tokenizer.json as it is; a model's own class may rebuild parts of it.
         self.tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(cell.files["model"])
-        self.model = load_model(cell, torch, transformers)
+        self.replays: dict[tuple[tuple[int, ...], ...], Replay] = {}
         self.device = "cpu" if self.model.device.type == "meta" else self.model.device
         config = self.model.config.get_text_config()
         self.context = getattr(config, "max_position_embeddings", None) or 2**31
 
-        # Replaced whole, so that a model's own penalties and cut-offs do not apply.
+        # Replaced whole, since the spec alone says how tokens are sampled.
         settings = cell.input
         end_tokens = self.model.generation_config.eos_token_id
         sampling = {name: settings.get(name, 0) for name in ("temperature", "top_p", "top_k")}
@@ -133,10 +235,7 @@ class Model:
             eos_token_id=None if settings["ignore_eos"] else end_tokens,
             pad_token_id=0,
             do_sample=settings["temperature"] > 0,
-            repetition_penalty=float(settings.get("repetition_penalty", 1)),
-            output_logits=True,
-            output_scores=True,
-            return_dict_in_generate=True,
+            repetition_penalty=float(self.penalty["value"] if self.penalty else 1),
             **(sampling if settings["temperature"] > 0 else {}),
         )
 
@@ -166,25 +265,37 @@ class Model:
         limit = min(self.context, settings.get("max_length") or self.context)
         if len(prompt) >= limit:
             raise ValueError(f"{len(prompt)} prompt tokens fill max_length or the context: {limit}")
-        ids = self.torch.tensor([prompt], device=self.device)
-        result = self.model.generate(
-            ids,
-            attention_mask=self.torch.ones_like(ids),
-            max_new_tokens=min(settings["max_new_tokens"], limit - len(prompt)),
-            streamer=FirstToken(self.cell),
-        )
-        tokens = result.sequences[0, len(prompt) :].tolist()
-        greedy = result.scores if settings["temperature"] == 0 else []
+        most = min(settings["max_new_tokens"], limit - len(prompt))
+        tokens = self.generate(prompt, max_new_tokens=most, streamer=FirstToken(self.cell))
         return {
             "prompt_tokens": prompt,
             "generated_tokens": tokens,
-            "logprobs": [
-                float(logits[0].float().log_softmax(-1)[token])
-                for logits, token in zip(result.logits, tokens, strict=True)
-            ],
-            "margins": [-float(logits[0].topk(2).values.diff()) for logits in greedy],
             "generated_text": self.tokenizer.decode(tokens, skip_special_tokens=True),
         }
+
+    def generate(self, prompt: list[int], **arguments: Any) -> list[int]:
+        ids = self.torch.tensor([prompt], device=self.device)
+        sequences = self.model.generate(ids, attention_mask=self.torch.ones_like(ids), **arguments)
+        return list(sequences[0, len(prompt) :].tolist())
+
+    def output(self, answer: dict[str, Any]) -> dict[str, Any]:
+        """Adds the log-probabilities. Each distinct answer is decoded again for them, untimed."""
+        prompt, tokens = answer["prompt_tokens"], answer["generated_tokens"]
+        key = tuple(prompt), tuple(tokens)
+        if key not in self.replays:
+            value = self.model.generation_config.repetition_penalty
+            replay = Replay(tokens, self.transformers.RepetitionPenaltyLogitsProcessor(value))
+            # Without its own penalty, `generate` hands on the model's logits as they are.
+            self.generate(
+                prompt,
+                max_new_tokens=len(tokens),
+                repetition_penalty=1.0,
+                logits_processor=self.transformers.LogitsProcessorList([replay]),
+            )
+            self.replays[key] = replay
+        replay = self.replays[key]
+        margins = replay.margins if self.cell.input["temperature"] == 0 else []
+        return {**answer, "logprobs": replay.logprobs, "margins": margins, "penalty": self.penalty}
 
     def score(self, prompt_tokens: list[int], tokens: list[int]) -> Any:
         """Log-probabilities, [len(tokens), vocabulary]: `tokens[i]` is drawn from row i."""
@@ -195,11 +306,28 @@ class Model:
         return logits[-len(tokens) :].float().log_softmax(-1).cpu().numpy()
 
     def metrics(self) -> dict[str, int]:
-        cuda = self.torch.cuda
-        if not cuda.is_initialized():
-            return {}
-        peaks = [cuda.max_memory_allocated(device) for device in range(cuda.device_count())]
-        return {"peak_device_bytes": sum(peaks)}
+        for devices in (self.torch.cuda, self.torch.xpu):
+            if devices.is_initialized():
+                peaks = map(devices.max_memory_allocated, range(devices.device_count()))
+                return {"peak_device_bytes": sum(peaks)}
+        return {}
+
+
+class Replay:
+    """A processor of logits. It forces an answer's tokens, and keeps two numbers of each step."""
+
+    def __init__(self, tokens: list[int], penalise: Any) -> None:
+        self.tokens, self.penalise = tokens, penalise
+        self.logprobs: list[float] = []
+        self.margins: list[float] = []
+
+    def __call__(self, ids: Any, logits: Any) -> Any:
+        token = self.tokens[len(self.logprobs)]
+        self.logprobs.append(float(logits[0].log_softmax(-1)[token]))
+        self.margins.append(-float(self.penalise(ids, logits)[0].topk(2).values.diff()))
+        forced = logits.new_full(logits.shape, -float("inf"))
+        forced[0, token] = 0
+        return forced
 
 
 class FirstToken:

@@ -499,14 +499,7 @@ save('merged/model.safetensors', {**weights, 'lm_head.weight': base, 'model.embe
 }
 
 #[test]
-fn what_is_not_applied_or_is_converted_is_noted() {
-    let penalised = project(&tiny("llama"), "");
-    penalised.write("model/generation_config.json", r#"{"repetition_penalty": 1.3, "top_k": 0}"#);
-    has(
-        &text(&cell(&penalised.run("", 0), "m")["notes"]),
-        &["sets `repetition_penalty`, which is not"],
-    );
-
+fn what_is_converted_is_noted() {
     let converted = project(&tiny("gguf-q8_0"), "dtype = 'f16'");
     has(&text(&cell(&converted.run("", 0), "m")["notes"]), &["converted from Q8_0 to F16"]);
 }

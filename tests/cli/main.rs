@@ -17,6 +17,7 @@ mod hub;
 mod inputs;
 mod llama_server;
 mod onnx;
+mod own_settings;
 mod parity;
 mod perplexity;
 mod preprocessing;

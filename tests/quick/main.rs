@@ -3,6 +3,7 @@
 
 mod answers;
 mod base;
+mod devices;
 mod doubts;
 mod downloads;
 mod faults;

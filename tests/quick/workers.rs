@@ -155,3 +155,34 @@ fn nan_in_an_output_fails_its_cell() {
 
     failed(&project.run("", 1), "m", &["the output `y` has NaN in 1 of 2 elements"]);
 }
+
+#[test]
+fn a_penalty_excuses_a_greedy_choice_only_against_the_tokens_that_it_lowers() {
+    let model = |name: &str, token: u32| {
+        format!(
+            "models.{name} = {{ backend = 'worker', command = ['python3', 'w.py'], options.token = {token} }}\n"
+        )
+    };
+    let project = Project::new(&format!(
+        "task = 'generate'\ninputs.x.prompt = 'a'\n{}{}parity = [{{ reference = 'a', candidate = 'b' }}]",
+        model("a", 0),
+        model("b", 1),
+    ));
+    // The prompt is the likeliest token, 0. So the penalty may give 1, but never 2.
+    project.write(
+        "w.py",
+        "import math, runner_worker
+class Model:
+    def __init__(self, cell):
+        self.token = cell.options['token']
+    def call(self):
+        return dict(prompt_tokens=[0], generated_tokens=[self.token], penalty=dict(value=9, file='f'))
+    def score(self, prompt_tokens, tokens):
+        return [[math.log(share) for share in [0.7, 0.25, 0.05]]]
+runner_worker.serve(Model)",
+    );
+
+    project.runner("spec.toml --verify").code(0);
+    let wrong = project.runner("spec.toml --verify --set models.b.options.token=2");
+    wrong.code(1).says(&["greedy token 0 is 1.609 nats behind"]);
+}

@@ -73,3 +73,26 @@ def sentencepiece_metadata(model, adds_a_space):
         writer.add_add_space_prefix(adds_a_space)
 
     return add
+
+
+def byte_level_metadata(pre="gpt-2", texts=None, keys=None):
+    """A token for each byte, one for "12", and fillers. `texts` renames some, by their ids."""
+    alphabet = gguf.vocab.bytes_to_unicode()
+    tokens = [alphabet[byte] for byte in range(256)] + ["12"]
+    tokens += [f"t{id}" for id in range(len(tokens), VOCABULARY)]
+    for id, text in (texts or {}).items():
+        tokens[id] = text
+
+    def add(writer):
+        writer.add_tokenizer_model("gpt2")
+        writer.add_tokenizer_pre(pre)
+        writer.add_token_list(tokens)
+        writer.add_token_merges(["1 2"])
+        writer.add_bos_token_id(257)
+        writer.add_eos_token_id(258)
+        for key, value in (keys or {}).items():
+            kind = gguf.GGUFValueType.get_type(value)
+            is_id = key.endswith("_token_id")
+            writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if is_id else kind)
+
+    return add

@@ -43,9 +43,11 @@ pub struct Settings {
     pub top_p: Option<f64>,
     /// sample among this many of the likeliest tokens
     pub top_k: Option<NonZeroUsize>,
-    /// above 1, makes the tokens of the prompt and of the answer so far less likely
+    /// above 1, makes the tokens of the prompt and of the answer so far less likely; by default the model's own
     #[schemars(extend("exclusiveMinimum" = 0))]
     pub repetition_penalty: Option<f64>,
+    /// false generates by the spec's settings alone, whatever the model's own files ask for
+    pub generation_config: Option<bool>,
     /// go on past the model's end tokens; by default only with `prompt_tokens`
     pub ignore_eos: Option<bool>,
     /// send the prompt as a user's message, through the model's chat template

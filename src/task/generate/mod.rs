@@ -8,6 +8,7 @@ mod keys;
 pub mod megatron;
 mod output;
 mod parity;
+mod penalty;
 mod perplexity;
 mod prompt;
 mod questions;
@@ -33,6 +34,7 @@ use crate::table::{Table, overall};
 use crate::value::{Blobs, Metric, Notice, Remark};
 pub use explain::{Stage, Staged};
 use output::Generation;
+pub use penalty::Penalty;
 pub use prompt::{OnePrompt, Prompt};
 pub use served::{Alternative, Completion, Request, Server, Step, engine as served_engine};
 use tolerance::Tolerance;
@@ -133,7 +135,8 @@ impl Task for Generate {
     ) -> Finding {
         let tolerance = Tolerance::merged(tolerances);
         if served::compare::applies(reference, candidate) {
-            return served::compare::compare(reference, candidate, tolerance.for_golden());
+            let finding = served::compare::compare(reference, candidate, tolerance.for_golden());
+            return naming_penalties(finding, reference, candidate);
         }
         let has_logprobs = reference.all().all(|answer| !answer.logprobs.is_empty());
         if tolerance.written_logprobs().is_some() && !has_logprobs {
@@ -142,17 +145,21 @@ impl Task for Generate {
                  help: have the worker give `logprobs` and bless again, or remove the tolerance",
             );
         }
-        compare::compare(reference, candidate, tolerance.logprobs())
+        let finding = compare::compare(reference, candidate, tolerance.logprobs());
+        naming_penalties(finding, reference, candidate)
     }
 
     fn parity(pair: &Pair<Generation>, tolerances: &[Tolerance]) -> Finding {
         let tolerance = Tolerance::merged(tolerances);
-        if served::compare::applies(pair.reference.outputs[0], pair.candidate.outputs[0]) {
-            return pair.compare_each(|reference, candidate| {
+        let [reference, candidate] = [pair.reference.outputs[0], pair.candidate.outputs[0]];
+        let finding = if served::compare::applies(reference, candidate) {
+            pair.compare_each(|reference, candidate| {
                 served::compare::compare(reference, candidate, tolerance.for_parity())
-            });
-        }
-        parity::compare(pair, tolerance)
+            })
+        } else {
+            parity::compare(pair, tolerance)
+        };
+        naming_penalties(finding, reference, candidate)
     }
 
     fn worst_items(pair: &Traceable<Generation>, _: &[Tolerance]) -> Result<Vec<Item>> {
@@ -214,5 +221,17 @@ impl Task for Generate {
 
     fn starter() -> Option<Starter> {
         Some(Starter::plain(include_str!("../../../templates/init/generate.toml.j2")))
+    }
+}
+
+/// A penalty that only one side took from its model's files is the likeliest cause of a fork.
+fn naming_penalties(finding: Finding, reference: &Generation, candidate: &Generation) -> Finding {
+    let mut answers = reference.all().zip(candidate.all());
+    if answers.all(|(one, other)| one.generated_text == other.generated_text) {
+        return finding;
+    }
+    match penalty::describe_difference(reference.penalty.as_ref(), candidate.penalty.as_ref()) {
+        Some(difference) => finding.suffixed(&difference),
+        None => finding,
     }
 }

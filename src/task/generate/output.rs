@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::agreement::GREATEST_LOGPROB;
+use super::penalty::Penalty;
 use super::prompt::Prompt;
 use super::served::{Served, Step};
 use crate::files;
@@ -30,6 +31,9 @@ pub struct Generation {
     /// Set by `runner`: whether a penalty may have kept the likeliest token from being chosen.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub penalised: bool,
+    /// The repetition penalty: the spec's, or else one that the worker took from the model's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub penalty: Option<Penalty>,
     /// For a corpus of prompts: the answers to the second and each later one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<Generation>,
@@ -111,7 +115,10 @@ impl Generation {
     /// Checks that a worker gave tokens, and that its lists fit them.
     fn accept_one(&mut self, prompt: &Prompt) -> Result<()> {
         self.sampled = prompt.temperature > 0.0;
-        self.penalised = prompt.repetition_penalty.is_some();
+        if let Some(value) = prompt.repetition_penalty {
+            self.penalty = Some(Penalty::of_spec(value));
+        }
+        self.penalised = self.penalty.as_ref().is_some_and(|penalty| penalty.value != 1.0);
         let count = self.new_tokens_alone();
         if count == 0 {
             bail!("the worker generated no token\nhelp: return the new ids as `generated_tokens`");

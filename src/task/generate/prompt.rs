@@ -43,6 +43,9 @@ pub struct Prompt {
     pub top_k: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repetition_penalty: Option<f64>,
+    /// If it is false, no setting is taken from the model's own files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub generation_config: Option<bool>,
     pub ignore_eos: bool,
     pub chat: bool,
     /// For perplexity: the most tokens that `score` will be given at once.
@@ -146,7 +149,12 @@ impl Prompt {
             temperature: settings.temperature,
             top_p: settings.top_p.unwrap_or(1.0),
             top_k: settings.top_k.map(usize::from),
-            repetition_penalty: settings.repetition_penalty.filter(|&penalty| penalty != 1.0),
+            repetition_penalty: match settings.generation_config {
+                // A server would otherwise apply its model's own.
+                Some(false) => settings.repetition_penalty.or(Some(1.0)),
+                _ => settings.repetition_penalty,
+            },
+            generation_config: settings.generation_config,
             ignore_eos: settings.ignore_eos.unwrap_or(false),
             chat: settings.chat,
             context: None,

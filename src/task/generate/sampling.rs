@@ -1,7 +1,6 @@
 //! Picks the next token from a model's log-probabilities.
 
-use std::collections::HashSet;
-
+use super::penalty::Penalty;
 use super::prompt::Prompt;
 use super::workload::Prediction;
 
@@ -10,12 +9,14 @@ use super::workload::Prediction;
 /// `draw` is from 0 to 1. There is no token if none has a probability.
 pub fn choose(
     prediction: &Prediction,
-    seen: &HashSet<u32>,
+    so_far: &[u32],
+    penalty: Option<&Penalty>,
     settings: &Prompt,
     draw: f64,
 ) -> Option<(usize, Option<f32>)> {
-    let penalised =
-        settings.repetition_penalty.map(|penalty| penalise(prediction, seen, penalty as f32));
+    let penalised = penalty
+        .filter(|penalty| penalty.value != 1.0)
+        .map(|penalty| penalise(prediction, penalty.reach(so_far), penalty.value as f32));
     let scores = penalised.as_ref().unwrap_or(&prediction.logprobs);
     let (best, margin) = best_two(scores)?;
     if settings.temperature == 0.0 {
@@ -26,12 +27,13 @@ pub fn choose(
 }
 
 /// The logits, with those of the tokens in `seen` moved down as transformers moves them.
-fn penalise(prediction: &Prediction, seen: &HashSet<u32>, penalty: f32) -> Vec<f32> {
+fn penalise(prediction: &Prediction, seen: &[u32], penalty: f32) -> Vec<f32> {
     let mut logits: Vec<f32> =
         prediction.logprobs.iter().map(|own| own + prediction.normaliser).collect();
     for &token in seen {
-        let logit = &mut logits[token as usize];
-        *logit = if *logit < 0.0 { *logit * penalty } else { *logit / penalty };
+        // A token that came several times is moved only once.
+        let logit = prediction.logprobs[token as usize] + prediction.normaliser;
+        logits[token as usize] = if logit < 0.0 { logit * penalty } else { logit / penalty };
     }
     logits
 }

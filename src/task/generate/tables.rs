@@ -57,6 +57,9 @@ pub fn texts(report: &Report) -> Option<Table> {
             Some(Generate::output(cell)?.all().count()).filter(|&count| count > 1)
         })
         .count("Prompt tokens", |cell| Some(Generate::output(cell)?.given_tokens()))
+        .text("Repetition penalty", |cell| {
+            Some(Generate::output(cell)?.penalty.as_ref()?.to_string())
+        })
         .text("Text", |cell| Some(beginning(&Generate::output(cell)?.generated_text)))
         .finish()
 }

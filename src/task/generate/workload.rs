@@ -1,6 +1,5 @@
 //! The worker's side of `generate`: what a backend provides, and the loop over new tokens.
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use serde_json::Value;
 
 use super::explain::Staged;
 use super::output::Generation;
+use super::penalty::Penalty;
 use super::prompt::{OnePrompt, Prompt};
 use super::questions::{Score, Scores, Sequence, Tokenize, Tokens};
 use super::sampling::choose;
@@ -34,6 +34,9 @@ pub trait LanguageModel {
     fn decode(&self, tokens: &[u32]) -> Result<String>;
 
     fn end_tokens(&self) -> &[u32];
+
+    /// The repetition penalty that its own files give. Fails if they ask for more than that.
+    fn own_penalty(&self) -> Result<Option<Penalty>>;
 
     /// The most positions that it was made for.
     fn context(&self) -> usize;
@@ -95,6 +98,7 @@ impl Engine for Box<dyn LanguageModel> {
 pub struct GenerateWorkload {
     pub model: Box<dyn LanguageModel>,
     settings: Prompt,
+    penalty: Option<Penalty>,
     /// Each with the most tokens that it and its answer may have together.
     prompts: Vec<(OnePrompt, usize)>,
     seed: u64,
@@ -105,6 +109,11 @@ pub struct GenerateWorkload {
 
 impl GenerateWorkload {
     fn new(model: Box<dyn LanguageModel>, settings: Prompt, seed: u64) -> Result<Self> {
+        let own_penalty = match settings.generation_config {
+            Some(false) => None,
+            _ => model.own_penalty()?,
+        };
+        let penalty = settings.repetition_penalty.map(Penalty::of_spec).or(own_penalty);
         let mut prompts = Vec::new();
         for prompt in settings.all() {
             let tokens = encode(model.as_ref(), &prompt, &settings)?.len();
@@ -117,6 +126,7 @@ impl GenerateWorkload {
         Ok(Self {
             model,
             settings,
+            penalty,
             prompts,
             seed,
             first_token: None,
@@ -127,16 +137,18 @@ impl GenerateWorkload {
     /// Answers the prompt of this index. Also returns how long its first token took.
     fn answer(&mut self, index: usize) -> Result<(Generation, Duration)> {
         let start = Instant::now();
-        let Self { model, settings, .. } = self;
+        let Self { model, settings, penalty, .. } = self;
         let (prompt, length) = &self.prompts[index];
         let mut rng = ChaCha8Rng::seed_from_u64(self.seed);
         let prompt_tokens = encode(model.as_ref(), prompt, settings)?;
-        let mut seen: HashSet<u32> = prompt_tokens.iter().copied().collect();
+        let mut so_far = prompt_tokens.clone();
         let mut prediction = model.predict(&prompt_tokens, 1)?;
-        let mut generation = Generation { prompt_tokens, ..Generation::default() };
+        let mut generation =
+            Generation { prompt_tokens, penalty: penalty.clone(), ..Generation::default() };
         let mut wait = None;
         loop {
-            let (token, margin) = choose(&prediction, &seen, settings, rng.random()).context(
+            let choice = choose(&prediction, &so_far, penalty.as_ref(), settings, rng.random());
+            let (token, margin) = choice.context(
                 "the model's log-probabilities are NaN\nhelp: check its weights, and `dtype`",
             )?;
             wait.get_or_insert_with(|| start.elapsed());
@@ -144,7 +156,7 @@ impl GenerateWorkload {
             generation.margins.extend(margin.map(|margin| Real(margin.into())));
             let token = token as u32;
             generation.generated_tokens.push(token);
-            seen.insert(token);
+            so_far.push(token);
             let has_ended = !settings.ignore_eos && model.end_tokens().contains(&token);
             if has_ended || generation.given_tokens() + generation.new_tokens() >= *length {
                 break;

@@ -4,6 +4,7 @@ use anyhow::Result;
 use itertools::Itertools;
 use serde_json::Value;
 
+use super::decoding::is_generation_key;
 use super::family::Family;
 
 /// These are followed, or change nothing in a forward pass.
@@ -52,7 +53,7 @@ pub fn check(json: &Value, family: Family) -> Result<Option<String>> {
     for (key, value) in set_keys(json) {
         let is_in = |list: &str| list.split_whitespace().contains(&key.as_str());
         let is_implemented = match key.as_str() {
-            _ if key.starts_with('_') || is_in(KNOWN) => true,
+            _ if key.starts_with('_') || is_in(KNOWN) || is_generation_key(key) => true,
             _ if family == Family::Gemma3 && is_in(KNOWN_FOR_GEMMA) => true,
             _ if is_in(REFUSED) => false,
             "hidden_act" | "hidden_activation" => {

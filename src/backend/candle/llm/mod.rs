@@ -3,6 +3,7 @@
 mod chat;
 mod config;
 mod config_keys;
+mod decoding;
 mod family;
 mod gguf;
 mod layer;
@@ -29,10 +30,11 @@ use super::model_files::other_backend_help;
 use super::{DeviceName, FloatType, Quantize, Variant, WRITTEN_PATH, cuda};
 use crate::backend::Loaded;
 use crate::input::corpus::Message;
-use crate::task::generate::{self, LanguageModel, Prediction, Staged};
+use crate::task::generate::{self, LanguageModel, Penalty, Prediction, Staged};
 use crate::value::{Runtime, Setup};
 use config::Config;
 use config_keys::NotImplemented;
+use decoding::Decoding;
 use layer::{Hook, Layer, Operations};
 use source::Source;
 use stages::Stopwatch;
@@ -61,6 +63,7 @@ pub fn load(setup: &Setup) -> Result<Loaded> {
 struct Llm {
     config: Config,
     text: text::Text,
+    decoding: Decoding,
     embedding: Matrix,
     /// The layers, in order: those on our kernels come before those on candle's, and those
     /// on the CPU before those on the GPU.
@@ -85,7 +88,7 @@ impl Llm {
         variant: &Variant,
         gpu: Option<Device>,
     ) -> Result<(Self, Runtime)> {
-        let Source { config, weights, text, conventions, notes } = if path.is_dir() {
+        let Source { config, weights, text, decoding, conventions, notes } = if path.is_dir() {
             source::read_folder(path, tokenizer)?
         } else {
             gguf::read(path, tokenizer)?
@@ -135,6 +138,7 @@ impl Llm {
             Self {
                 config,
                 text,
+                decoding,
                 embedding,
                 tuned,
                 stock,
@@ -240,6 +244,10 @@ impl LanguageModel for Llm {
 
     fn end_tokens(&self) -> &[u32] {
         &self.text.end_tokens
+    }
+
+    fn own_penalty(&self) -> Result<Option<Penalty>> {
+        self.decoding.penalty()
     }
 
     fn context(&self) -> usize {

@@ -5,12 +5,12 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result};
-use itertools::Itertools;
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 use super::config::Config;
 use super::config_keys::{self, set_keys};
+use super::decoding::Decoding;
 use super::family::Family;
 use super::text::Text;
 use crate::backend::candle::archive::Archive;
@@ -23,6 +23,7 @@ pub struct Source {
     /// The tensors, under Hugging Face's names.
     pub weights: Archive,
     pub text: Text,
+    pub decoding: Decoding,
     pub conventions: Conventions,
     /// For the report.
     pub notes: Vec<String>,
@@ -63,17 +64,23 @@ pub fn read_folder(folder: &Path, tokenizer: Option<&Path>) -> Result<Source> {
     let settings = read_optional_json(&folder.join("tokenizer_config.json"))?;
     let special_tokens = read_optional_json(&folder.join("special_tokens_map.json"))?;
     let template = chat_template(folder, &settings)?;
-    let generation = read_optional_json(&folder.join("generation_config.json"))?;
+    let generation_path = folder.join("generation_config.json");
+    let generation = read_optional_json(&generation_path)?;
+    let decoding = match &generation {
+        Value::Object(_) => Decoding::of_generation_config(&generation, &generation_path),
+        Value::Null => Decoding::of_config(&json, &config_path),
+        _ => bail!("{} holds no table of settings", generation_path.display()),
+    };
     let text = Text {
         tokenizer: Text::read_tokenizer(tokenizer.unwrap_or(&folder.join("tokenizer.json")))?,
         template,
         special_tokens: token_texts(&special_tokens).chain(token_texts(&settings)).collect(),
         end_tokens: end_tokens(&json).chain(end_tokens(&generation)).collect(),
     };
-    let notes = unknown_keys.into_iter().chain(unapplied_settings_note(&generation)).collect();
+    let notes = Vec::from_iter(unknown_keys);
     let norm_offset = if config.family == Family::Gemma3 { 1.0 } else { 0.0 };
     let conventions = Conventions { is_interleaved: false, norm_offset };
-    Ok(Source { config, weights, text, conventions, notes })
+    Ok(Source { config, weights, text, decoding, conventions, notes })
 }
 
 /// A model that takes pictures too has its language model's config inside its own.
@@ -136,25 +143,6 @@ fn token_texts(file: &Value) -> impl Iterator<Item = (String, Value)> {
     let tokens = set_keys(file).filter(|(name, _)| name.ends_with("_token"));
     tokens.filter_map(|(name, token)| {
         Some((name.clone(), token.as_str().or(token["content"].as_str())?.into()))
-    })
-}
-
-/// Names what transformers' `generate` would take from the model's own file, and we do not.
-fn unapplied_settings_note(generation: &Value) -> Option<String> {
-    let changes_tokens = |(key, value): &(&String, &Value)| match key.as_str() {
-        "repetition_penalty" | "num_beams" | "typical_p" => value.as_f64() != Some(1.0),
-        "top_k" | "min_p" | "no_repeat_ngram_size" | "min_new_tokens" => {
-            value.as_f64() != Some(0.0)
-        }
-        "suppress_tokens" | "begin_suppress_tokens" | "bad_words_ids" | "sequence_bias" => true,
-        _ => false,
-    };
-    let settings = set_keys(generation).filter(changes_tokens).map(|(key, _)| key).join("`, `");
-    (!settings.is_empty()).then(|| {
-        format!(
-            "generation_config.json sets `{settings}`, which is not applied: \
-             transformers' own `generate` may give other tokens"
-        )
     })
 }
 

@@ -3,6 +3,8 @@
 //! Scoring is one pass over given tokens. A broken cache or detokenizer shows only in what the
 //! candidate really generated.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
@@ -46,7 +48,8 @@ pub fn check(pair: &Pair<Generation>, candidate: &Generation) -> Result<()> {
         if let Some(scores) = scores_of_references.get(fork.index) {
             let of_reference =
                 scores_of(&scores.read()?, &references[fork.index].generated_tokens)?;
-            fork.check_choice(&own_scores, of_reference[fork.step])?;
+            let passed_over = references[fork.index].generated_tokens[fork.step];
+            fork.check_choice(&own_scores, passed_over, of_reference[fork.step])?;
         }
     }
     Ok(())
@@ -62,10 +65,12 @@ struct Fork<'a> {
 
 impl Fork<'_> {
     /// A greedy model cannot prefer the token that it passed over. This needs no distributions.
-    fn check_choice(&self, own_scores: &Tensor, passed_over: f64) -> Result<()> {
+    fn check_choice(&self, own_scores: &Tensor, passed_over: u32, its_score: f64) -> Result<()> {
         let Self { step, answer, .. } = *self;
-        let behind = passed_over - scores_of(own_scores, &answer.generated_tokens)?[step];
-        if behind > ROUNDING && !answer.sampled && !answer.penalised {
+        let behind = its_score - scores_of(own_scores, &answer.generated_tokens)?[step];
+        let had_to_beat_it =
+            lowered_tokens(answer, step).is_some_and(|lowered| !lowered.contains(&passed_over));
+        if behind > ROUNDING && had_to_beat_it {
             bail!(
                 "by its own scores, its greedy token {step} is {} nats behind the reference's",
                 short(behind)
@@ -88,10 +93,10 @@ fn check_against_scores(candidate: &Generation, scores: &Tensor) -> Result<()> {
                 short(scored)
             );
         }
-        if let (&[_, vocabulary], false) =
-            (scores.shape(), candidate.sampled || candidate.penalised)
+        if let (&[_, vocabulary], Some(lowered)) = (scores.shape(), lowered_tokens(candidate, step))
         {
-            let row = (0..vocabulary).map(|token| scores.value(step * vocabulary + token));
+            let rivals = (0..vocabulary).filter(|&token| !lowered.contains(&(token as u32)));
+            let row = rivals.map(|token| scores.value(step * vocabulary + token));
             let behind = row.fold(f64::NEG_INFINITY, f64::max) - scored;
             if behind > ROUNDING {
                 bail!("its greedy token {step} is {} nats behind its own best", short(behind));
@@ -99,6 +104,24 @@ fn check_against_scores(candidate: &Generation, scores: &Tensor) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The tokens that a penalty made less likely at a step. A greedy choice must beat all others.
+/// Returns `None` where any token could have been chosen.
+fn lowered_tokens(answer: &Generation, step: usize) -> Option<HashSet<u32>> {
+    if answer.sampled {
+        return None;
+    }
+    if !answer.penalised {
+        return Some(HashSet::new());
+    }
+    // A penalty below 1 raises tokens. With no prompt, any token may have been lowered.
+    let penalty = answer.penalty.as_ref()?;
+    if penalty.value < 1.0 || answer.prompt_tokens.is_empty() {
+        return None;
+    }
+    let so_far = [&answer.prompt_tokens, &answer.generated_tokens[..step]].concat();
+    Some(penalty.reach(&so_far).iter().copied().collect())
 }
 
 /// Detokenizers differ in the spaces at either end, and a worker may give no text.

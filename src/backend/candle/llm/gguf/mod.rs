@@ -2,6 +2,7 @@
 
 mod header;
 mod tokenizer;
+mod vocabulary;
 
 use std::path::Path;
 
@@ -10,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::config::Config;
 use super::config_keys::{NotImplemented, not_implemented};
+use super::decoding::Decoding;
 use super::family::Family;
 use super::source::{Conventions, Source};
 use crate::backend::candle::archive::{Archive, damaged};
@@ -64,10 +66,16 @@ pub fn read(path: &Path, tokenizer: Option<&Path>) -> Result<Source> {
         let name = hugging_face_name(&name, is_gemma);
         weights.add(name, entry).map_err(|cause| damaged(&file, cause))?;
     }
-    to_source(&metadata, weights, tokenizer).with_context(|| path.display().to_string())
+    let decoding = Decoding::of_gguf(&metadata, path);
+    to_source(&metadata, weights, decoding, tokenizer).with_context(|| path.display().to_string())
 }
 
-fn to_source(metadata: &Value, mut weights: Archive, tokenizer: Option<&Path>) -> Result<Source> {
+fn to_source(
+    metadata: &Value,
+    mut weights: Archive,
+    decoding: Decoding,
+    tokenizer: Option<&Path>,
+) -> Result<Source> {
     let architecture = &metadata["general.architecture"];
     let Some(family @ ("llama" | "qwen2" | "qwen3" | "gemma3")) = architecture.as_str() else {
         return Err(not_implemented("general.architecture", architecture));
@@ -94,7 +102,7 @@ fn to_source(metadata: &Value, mut weights: Archive, tokenizer: Option<&Path>) -
     // Gemma's converter has added the 1 to each normalisation's weights already.
     let conventions =
         Conventions { is_interleaved: config.family == Family::Llama, norm_offset: 0.0 };
-    Ok(Source { config, weights, text, conventions, notes: Vec::new() })
+    Ok(Source { config, weights, text, decoding, conventions, notes: Vec::new() })
 }
 
 /// The value of `prefix.key`, which is `null` if the file has none.
@@ -102,8 +110,14 @@ fn field<'a>(metadata: &'a Value, prefix: &str, key: &str) -> &'a Value {
     &metadata[format!("{prefix}.{key}")]
 }
 
-/// Refuses experts, capped logits, and llama.cpp's own YaRN factors.
+/// Refuses attention to later tokens, experts, capped logits, and llama.cpp's own YaRN factors.
 fn check_implemented(metadata: &Value, family: &str) -> Result<()> {
+    if *field(metadata, family, "attention.causal") == false {
+        bail!(
+            "`{family}.attention.causal` is false, so its tokens see later ones, as an encoder's do\n\
+             help: give a model that generates text"
+        );
+    }
     let experts = field(metadata, family, "expert_count");
     ensure!(
         experts.as_u64().is_none_or(|count| count <= 1),

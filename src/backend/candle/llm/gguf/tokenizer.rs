@@ -1,120 +1,97 @@
 //! The tokenizer that a GGUF file describes, as a `tokenizer.json`. Start at [`text`].
 
-use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use super::super::text::Text;
-use super::field;
+use super::vocabulary::{CONTROL, NORMAL, UNKNOWN, USER_DEFINED, Vocabulary, tokenizer_field};
 use crate::value::Table;
-
-/// A file often gives only one end token's id, so llama.cpp knows the others by their text.
-const END_TOKENS: [&str; 7] = [
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|im_end|>",
-    "<|endoftext|>",
-    "<|end_of_text|>",
-    "<|end|>",
-    "<end_of_turn>",
-];
-
-/// The kinds of token, as GGUF numbers them.
-const NORMAL: u64 = 1;
-const UNKNOWN: u64 = 2;
-const CONTROL: u64 = 3;
-const USER_DEFINED: u64 = 4;
 
 /// SentencePiece writes a space as this.
 const SPACE: &str = "▁";
 
+/// How a byte-level tokenizer splits a text before it merges.
+#[derive(Clone, Copy, PartialEq)]
+enum Splitting {
+    Gpt2,
+    SmolLm,
+    Qwen2,
+    Llama3,
+}
+
+/// A file names its pre-tokenizer and no more. llama.cpp gives all of these names the same rule.
+const SPLITTINGS: [(Splitting, &str); 4] = [
+    (Splitting::Gpt2, "gpt-2 phi-2 gigachat a.x-4.0 mellum exaone4"),
+    (Splitting::SmolLm, "smollm"),
+    (Splitting::Qwen2, "qwen2 deepseek-r1-qwen kormo f2llmv2 domyn-edge megrez"),
+    (Splitting::Llama3, "llama-bpe llama3 llama-v3 falcon3 falcon-h1 midm-2.0 lfm2"),
+];
+
 /// A `tokenizer` takes the place of the file's own.
 pub fn text(metadata: &Value, tokenizer: Option<&Path>) -> Result<Text> {
+    let vocabulary = Vocabulary::new(metadata);
     let tokenizer = match tokenizer {
         Some(path) => Text::read_tokenizer(path)?,
-        None => Text::parse_tokenizer(&tokenizer_json(metadata)?.to_string())?,
+        None => Text::parse_tokenizer(&tokenizer_json(metadata, &vocabulary)?.to_string())?,
     };
     Ok(Text {
         tokenizer,
         template: metadata["tokenizer.chat_template"].as_str().map(Into::into),
-        special_tokens: special_tokens(metadata),
-        end_tokens: end_tokens(metadata),
+        special_tokens: special_tokens(&vocabulary),
+        end_tokens: vocabulary.ends.iter().filter_map(|&id| id.try_into().ok()).collect(),
     })
 }
 
-fn tokenizer_field<'a>(metadata: &'a Value, key: &str) -> &'a Value {
-    field(metadata, "tokenizer.ggml", key)
-}
-
-/// Every token's text, in the order of their ids.
-fn tokens(metadata: &Value) -> impl Iterator<Item = &Value> {
-    tokenizer_field(metadata, "tokens").as_array().into_iter().flatten()
-}
-
-/// The id of the token that has a role, such as `bos`.
-fn special_token_id(metadata: &Value, role: &str) -> Option<u64> {
-    tokenizer_field(metadata, &format!("{role}_token_id")).as_u64()
-}
-
-fn special_token_text<'a>(metadata: &'a Value, role: &str) -> Option<&'a str> {
-    let id = special_token_id(metadata, role)?;
-    tokenizer_field(metadata, "tokens")[id as usize].as_str()
-}
-
 /// The texts of the tokens that have roles, under the names that chat templates use.
-fn special_tokens(metadata: &Value) -> Table {
+fn special_tokens(vocabulary: &Vocabulary) -> Table {
     let roles = [("bos", "bos"), ("eos", "eos"), ("unknown", "unk"), ("padding", "pad")];
     let texts = roles.into_iter().filter_map(|(role, name)| {
-        Some((format!("{name}_token"), special_token_text(metadata, role)?.into()))
+        Some((format!("{name}_token"), vocabulary.text_of_role(role)?.into()))
     });
     texts.collect()
 }
 
-fn end_tokens(metadata: &Value) -> Vec<u32> {
-    let mut ids: Vec<u32> = ["eos", "eot", "eom"]
-        .into_iter()
-        .filter_map(|role| special_token_id(metadata, role)?.try_into().ok())
-        .collect();
-    for (token, id) in tokens(metadata).zip(0..) {
-        if END_TOKENS.iter().any(|end| token == end) {
-            ids.push(id);
-        }
-    }
-    ids
-}
-
 /// The `tokenizer.json` that would describe the same tokenizer.
-fn tokenizer_json(metadata: &Value) -> Result<Value> {
-    let vocabulary: Vec<&str> = tokens(metadata).filter_map(Value::as_str).collect();
-    let is_sentencepiece = tokenizer_field(metadata, "model") == "llama";
-    let mut json =
-        if is_sentencepiece { sentencepiece(metadata, &vocabulary) } else { byte_level(metadata)? };
-    let usually_adds_start = is_sentencepiece || has_llama3_tokenizer(metadata);
-    if tokenizer_field(metadata, "add_bos_token").as_bool().unwrap_or(usually_adds_start) {
-        json["post_processor"] = start_token_processor(metadata);
-    }
-    json["added_tokens"] = added_tokens(metadata, &vocabulary).into();
-    json["model"]["vocab"] = vocabulary.into_iter().zip(0_u32..).collect();
+fn tokenizer_json(metadata: &Value, vocabulary: &Vocabulary) -> Result<Value> {
+    let (mut json, usually_adds_start) = if tokenizer_field(metadata, "model") == "llama" {
+        (sentencepiece(metadata, vocabulary), true)
+    } else {
+        let splitting = splitting(metadata)?;
+        (byte_level(metadata, splitting), splitting == Splitting::Llama3)
+    };
+    let flag = |key: &str| tokenizer_field(metadata, key).as_bool();
+    let adds_start = flag("add_bos_token").unwrap_or(usually_adds_start);
+    let adds_end = flag("add_eos_token").unwrap_or(false);
+    json["post_processor"] = post_processor(vocabulary, adds_start, adds_end)?;
+    json["added_tokens"] = added_tokens(vocabulary).into();
+    json["model"]["vocab"] = vocabulary.texts.iter().copied().zip(0_u32..).collect();
     Ok(json)
 }
 
-fn byte_level(metadata: &Value) -> Result<Value> {
-    let is_qwen2 = tokenizer_field(metadata, "pre") == "qwen2";
-    Ok(json!({
-        "normalizer": is_qwen2.then(|| json!({ "type": "NFC" })),
-        "pre_tokenizer": { "type": "Sequence", "pretokenizers": pre_tokenizer_steps(metadata)? },
+/// It has no normaliser: llama.cpp composes no accents, although Qwen's own tokenizer does.
+fn byte_level(metadata: &Value, splitting: Splitting) -> Value {
+    let steps = match splitting {
+        Splitting::Gpt2 => json!([byte_level_step(true)]),
+        Splitting::SmolLm => {
+            json!([{ "type": "Digits", "individual_digits": true }, byte_level_step(true)])
+        }
+        Splitting::Qwen2 => json!([word_split_step(r"\p{N}"), byte_level_step(false)]),
+        Splitting::Llama3 => json!([word_split_step(r"\p{N}{1,3}"), byte_level_step(false)]),
+    };
+    json!({
+        "pre_tokenizer": { "type": "Sequence", "pretokenizers": steps },
         "decoder": byte_level_step(true),
         "model": {
             "type": "BPE",
             "merges": tokenizer_field(metadata, "merges"),
-            "ignore_merges": has_llama3_tokenizer(metadata),
+            "ignore_merges": splitting == Splitting::Llama3,
         },
-    }))
+    })
 }
 
-fn sentencepiece(metadata: &Value, vocabulary: &[&str]) -> Value {
+fn sentencepiece(metadata: &Value, vocabulary: &Vocabulary) -> Value {
     let replace = |old: &str, new: &str| json!({ "type": "Replace", "pattern": { "String": old }, "content": new });
     let mut normalizers = vec![replace(" ", SPACE)];
     let mut decoders =
@@ -130,24 +107,22 @@ fn sentencepiece(metadata: &Value, vocabulary: &[&str]) -> Value {
             "type": "BPE",
             "merges": merges_by_score(metadata, vocabulary),
             "byte_fallback": true,
-            "unk_token": special_token_text(metadata, "unknown"),
+            "unk_token": vocabulary.text_of_role("unknown"),
         },
     })
 }
 
 /// SentencePiece keeps no merges. It joins any two neighbours that make a token, the best first.
-fn merges_by_score<'a>(metadata: &Value, vocabulary: &[&'a str]) -> Vec<[&'a str; 2]> {
-    let kinds = tokenizer_field(metadata, "token_type");
+fn merges_by_score<'a>(metadata: &Value, vocabulary: &Vocabulary<'a>) -> Vec<[&'a str; 2]> {
     let scores = tokenizer_field(metadata, "scores");
-    let ids: HashMap<&str, usize> = vocabulary.iter().copied().zip(0..).collect();
     let mut merges = Vec::new();
-    for (id, token) in vocabulary.iter().enumerate() {
-        if kinds[id].as_u64().is_some_and(|kind| kind != NORMAL) {
+    for (id, token) in vocabulary.texts.iter().enumerate() {
+        if vocabulary.kinds[id] != NORMAL {
             continue;
         }
         for (at, _) in token.char_indices().skip(1) {
             let halves: [&str; 2] = token.split_at(at).into();
-            if halves.iter().all(|half| ids.contains_key(half)) {
+            if halves.iter().all(|half| vocabulary.ids.contains_key(half)) {
                 merges.push((scores[id].as_f64().unwrap_or(0.0), halves));
             }
         }
@@ -156,28 +131,21 @@ fn merges_by_score<'a>(metadata: &Value, vocabulary: &[&'a str]) -> Vec<[&'a str
     merges.into_iter().map(|(_, halves)| halves).collect()
 }
 
-fn has_llama3_tokenizer(metadata: &Value) -> bool {
-    matches!(tokenizer_field(metadata, "pre").as_str(), Some("llama-bpe" | "llama3" | "llama-v3"))
-}
-
-/// The file names its pre-tokenizer and no more, so only those whose rules are known can be built.
-fn pre_tokenizer_steps(metadata: &Value) -> Result<Value> {
+/// Only a byte-level tokenizer whose rule is known can be built.
+fn splitting(metadata: &Value) -> Result<Splitting> {
+    const HELP: &str = "help: set `tokenizer` to the model's tokenizer.json";
+    let scheme = tokenizer_field(metadata, "metaspace.prepend_scheme");
+    if !scheme.is_null() && scheme != "never" {
+        bail!("`tokenizer.ggml.metaspace.prepend_scheme` = {scheme} is not implemented\n{HELP}");
+    }
     let model = tokenizer_field(metadata, "model");
     let pre_tokenizer = tokenizer_field(metadata, "pre");
-    Ok(match (model.as_str(), pre_tokenizer.as_str()) {
-        (Some("gpt2"), Some("gpt-2")) => json!([byte_level_step(true)]),
-        (Some("gpt2"), Some("smollm")) => {
-            json!([{ "type": "Digits", "individual_digits": true }, byte_level_step(true)])
+    for (splitting, names) in SPLITTINGS {
+        if model == "gpt2" && names.split(' ').any(|name| pre_tokenizer == name) {
+            return Ok(splitting);
         }
-        (Some("gpt2"), Some("qwen2")) => json!([word_split_step(r"\p{N}"), byte_level_step(false)]),
-        (Some("gpt2"), _) if has_llama3_tokenizer(metadata) => {
-            json!([word_split_step(r"\p{N}{1,3}"), byte_level_step(false)])
-        }
-        _ => bail!(
-            "its tokenizer, {model} with pre-tokenizer {pre_tokenizer}, is not implemented\n\
-             help: set `tokenizer` to the model's tokenizer.json"
-        ),
-    })
+    }
+    bail!("its tokenizer, {model} with pre-tokenizer {pre_tokenizer}, is not implemented\n{HELP}")
 }
 
 fn byte_level_step(splits_words: bool) -> Value {
@@ -209,11 +177,10 @@ fn word_split_step(number: &str) -> Value {
 }
 
 /// The tokens that are matched whole, before the text is split.
-fn added_tokens(metadata: &Value, vocabulary: &[&str]) -> Vec<Value> {
-    let kinds = tokenizer_field(metadata, "token_type");
+fn added_tokens(vocabulary: &Vocabulary) -> Vec<Value> {
     let mut added = Vec::new();
-    for (id, token) in vocabulary.iter().enumerate() {
-        if let Some(kind @ (UNKNOWN | CONTROL | USER_DEFINED)) = kinds[id].as_u64() {
+    for (id, token) in vocabulary.texts.iter().enumerate() {
+        if let kind @ (UNKNOWN | CONTROL | USER_DEFINED) = vocabulary.kinds[id] {
             added.push(json!({
                 "id": id,
                 "content": token,
@@ -228,15 +195,24 @@ fn added_tokens(metadata: &Value, vocabulary: &[&str]) -> Vec<Value> {
     added
 }
 
-/// The post-processor that puts the start token before a text.
-fn start_token_processor(metadata: &Value) -> Value {
-    let start = special_token_text(metadata, "bos").unwrap_or("");
-    let start_id = tokenizer_field(metadata, "bos_token_id");
+/// The post-processor that puts the start token before a text, and the end token after it.
+fn post_processor(vocabulary: &Vocabulary, adds_start: bool, adds_end: bool) -> Result<Value> {
     let sequence = |id: &str| json!({ "Sequence": { "id": id, "type_id": 0 } });
-    json!({
+    let mut single = vec![sequence("A")];
+    let mut special_tokens = json!({});
+    for (is_added, role, place) in [(adds_end, "eos", 1), (adds_start, "bos", 0)] {
+        if is_added {
+            let text = vocabulary.text_of_role(role);
+            let text = text.with_context(|| format!("it adds a `{role}` token, and has none"))?;
+            single.insert(place, json!({ "SpecialToken": { "id": role, "type_id": 0 } }));
+            special_tokens[role] =
+                json!({ "id": role, "ids": [vocabulary.id_of_role(role)], "tokens": [text] });
+        }
+    }
+    Ok(json!({
         "type": "TemplateProcessing",
-        "single": [{ "SpecialToken": { "id": start, "type_id": 0 } }, sequence("A")],
+        "single": single,
         "pair": [sequence("A"), sequence("B")],
-        "special_tokens": { start: { "id": start, "ids": [start_id], "tokens": [start] } },
-    })
+        "special_tokens": special_tokens,
+    }))
 }
