@@ -328,6 +328,8 @@ fn audio_that_is_empty_too_short_cut_off_or_not_audio_fails_its_cells_and_names_
         "cut.wav",
         "cut.flac",
         "cut.mp3",
+        "joined.mp3",
+        "cut.ogg",
         "words.mp3",
     ];
     let models = ["onnx", "candle"].map(|on| model(on, on, &tiny("v1"), "")).concat();
@@ -341,7 +343,10 @@ for name, count in [('hollow', 0), ('10ms', 160), ('200', 200)]:
     );
     let flac = fs::read(root(FIXTURES).join("audio/s16-48000-stereo.flac")).unwrap();
     let mp3 = fs::read(root(FIXTURES).join("audio/44100-stereo.mp3")).unwrap();
+    let ogg = fs::read(root(FIXTURES).join("audio/22050-stereo.ogg")).unwrap();
     project
+        .write("cut.ogg", &ogg[..ogg.len() * 9 / 10])
+        .write("joined.mp3", mp3.repeat(2))
         .write("cut.mp3", &mp3[..mp3.len() / 2])
         .write("empty.wav", "")
         .write("cut.wav", &fs::read(project.path("5.wav")).unwrap()[..80_000])

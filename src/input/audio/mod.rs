@@ -12,7 +12,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use symphonia::core::codecs::audio::AudioCodecParameters;
-use symphonia::core::codecs::audio::well_known::CODEC_ID_MP3;
+use symphonia::core::codecs::audio::well_known::{CODEC_ID_MP3, CODEC_ID_VORBIS};
 use symphonia::core::errors::Error;
 use symphonia::core::formats::TrackType;
 use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
@@ -24,6 +24,8 @@ pub const RATE: usize = 16_000;
 
 /// A recording may last four hours, whose samples take 0.9 GB.
 pub const MAX_SECONDS: usize = 4 * 3600;
+
+const MP3_FRAME_SAMPLES: u64 = 1152;
 
 /// Makes a sound of two tones and seeded Gaussian noise.
 pub fn synthetic(seconds: f64, seed: u64) -> Vec<f32> {
@@ -76,7 +78,7 @@ fn source(mut file: File) -> Result<Box<dyn MediaSource>> {
     }
     file.rewind()?;
     // Ogg states its length at its end. For an MP3 that states none, the library would guess one
-    // from the size of a file in which it can seek.
+    // from the size of a file in which it can seek, and end the sound there.
     if start.starts_with(b"OggS") {
         return Ok(Box::new(file));
     }
@@ -112,9 +114,19 @@ fn decode(file: File, channel: usize) -> Result<Decoded> {
             Ok(Some(packet)) if packet.track_id != track.id => continue,
             Ok(Some(packet)) => packet,
             Ok(None) => break,
-            Err(Error::IoError(cause)) if cause.kind() == ErrorKind::UnexpectedEof => break,
+            Err(Error::IoError(cause)) if cause.kind() == ErrorKind::UnexpectedEof => {
+                // Ogg marks its last page. The other formats are held against their headers.
+                ensure!(codec.codec != CODEC_ID_VORBIS, "it is truncated, and has no last page");
+                break;
+            }
             Err(cause) => return Err(cause.into()),
         };
+        // The library drops whatever follows an MP3's stated length, as it should the padding.
+        let padding = u64::from(track.padding.unwrap_or(0));
+        ensure!(
+            codec.codec != CODEC_ID_MP3 || packet.trim_end.get() <= padding + MP3_FRAME_SAMPLES,
+            "it goes on past the length that its header states, as files that were joined do"
+        );
         decoder.decode(&packet)?.copy_to_vecs_planar(&mut channels);
         let samples = channels.get(channel).context("it has no channel")?;
         frames += samples.len();
@@ -151,7 +163,7 @@ fn was_piped(codec: &AudioCodecParameters, channels: usize, stated_frames: u64) 
 /// Refuses a file that has fewer frames than its header states.
 fn check_length(codec: &AudioCodecParameters, frames: u64, stated: u64) -> Result<()> {
     // Some writers count their own header as sound: a WAV's few bytes, or one frame of an MP3.
-    let header_frames = if codec.codec == CODEC_ID_MP3 { 1152 } else { 64 };
+    let header_frames = if codec.codec == CODEC_ID_MP3 { MP3_FRAME_SAMPLES } else { 64 };
     let slack = if frames > 10 * header_frames { header_frames } else { 0 };
     ensure!(stated <= frames + slack, "it is truncated, with {frames} of its {stated} samples");
     Ok(())
