@@ -68,7 +68,7 @@ pub fn inputs(bytes: &[u8]) {
     let _ = Labels::read(&path).map(|labels| labels.for_classes(6).is_some());
     let _ = audio::read(&path).map(|sound| audio::mel::log_mel(&sound[..sound.len().min(999)]));
     for path in [path, saved("input.csv", bytes), saved("input.jsonl", bytes)] {
-        let _ = corpus::read_all(&path, corpus::Options::of("text"), &mut Vec::new());
+        let _ = corpus::read_all(&path, corpus::Options::of("text"));
     }
 }
 

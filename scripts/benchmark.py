@@ -18,7 +18,7 @@ import tiktoken_cache
 from explain_benchmark import explain_cost, explain_planted, explain_quantised
 from gguf_benchmark import gguf
 from harness import OUT, ROOT, RUNNER, Report, light_peers, python, run, torch_peers
-from many_pictures import many_pictures
+from many_pictures import many_boxes, many_pictures
 from served_benchmark import served_client, served_peer, served_truth
 
 
@@ -175,6 +175,7 @@ BENCHMARKS: list[Callable[[], None]] = [
     onnx,
     large_parity,
     many_pictures,
+    many_boxes,
     tokenize,
     large_corpus,
     noise.twins,

@@ -1,4 +1,4 @@
-"""The benchmark of `benchmark.py` that scores two models on many labelled pictures."""
+"""The benchmarks of `benchmark.py` that score two models on many labelled pictures."""
 
 import json
 import os
@@ -99,12 +99,17 @@ def run_spec(spec: Path, is_watched: bool) -> Cost:
     return Cost(time.perf_counter() - start, memory, scratch)
 
 
+def pictures(count: int) -> Path:
+    folder = OUT / f"pictures-{count}"
+    if not folder.exists():
+        python(DRAW.format(count=count, folder=folder), str(ROOT / "scripts"), light_peers())
+    return folder
+
+
 def many_pictures() -> None:
     """JPEG files of 500 by 375 pixels, as ImageNet's mostly are, for two models of 224 by 224."""
     for count in (1_000, 10_000):
-        folder = OUT / f"pictures-{count}"
-        if not folder.exists():
-            python(DRAW.format(count=count, folder=folder), str(ROOT / "scripts"), light_peers())
+        folder = pictures(count)
         spec = OUT / "many-pictures.toml"
         spec.write_text(SPEC.format(assets=ASSETS, folder=folder))
         watched = run_spec(spec, is_watched=True)
@@ -122,3 +127,59 @@ def many_pictures() -> None:
             f"processes; {watched.scratch_bytes / 1e6:.0f} MB of scratch",
             flush=True,
         )
+
+
+# Each has 8,400 slots of 80 classes, like YOLOv8 at 640 pixels, and finds the most boxes that count.
+DETECTORS = """
+import glob, json, numpy as np, onnx
+rng = np.random.default_rng(0)
+slots = np.concatenate([rng.uniform(100, 540, (2, 8400)), rng.uniform(20, 200, (2, 8400))])
+slots = np.concatenate([slots, rng.uniform(0, 1e-4, (80, 8400))]).astype('float32')
+classes = rng.integers(0, 80, 500)
+slots[4 + classes, np.arange(500)] = np.geomspace(0.9, 0.002, 500)
+graph = 'g (float[1, 3, 640, 640] images) => (float[1, 84, 8400] output0) {{ \\
+    mean = ReduceMean <keepdims = 0> (images) shift = Mul(mean, step) output0 = Add(slots, shift) }}'
+for name, pixels in ('a', 4), ('b', 5):
+    model = onnx.parser.parse_model('<ir_version: 10, opset_import: ["": 21]>' + graph)
+    step = np.float32([pixels] * 2 + [0] * 82)[:, None]
+    for key, value in ('slots', slots[None]), ('step', step):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(value, key))
+    onnx.save(model, f'detector-{{name}}.onnx')
+files = sorted(glob.glob('*/*.jpg', root_dir='{folder}'))
+found = (slots[:4, :7].T - [0, 80, 0, 0]) * 500 / 640
+boxes = [[x - w / 2, y - h / 2, w, h] for x, y, w, h in found.tolist()]
+json.dump(dict(
+    images=[dict(id=at, file_name=file, width=500, height=375) for at, file in enumerate(files)],
+    categories=[dict(id=at, name=str(at)) for at in range(80)],
+    annotations=[dict(image_id=at, category_id=int(own), bbox=box)
+        for at in range(len(files)) for own, box in zip(classes, boxes)],
+), open('detectors-truth.json', 'w'))
+"""
+
+DETECTORS_SPEC = """
+task = "infer"
+matrix.threads = [1]
+infer = {{ detection = "yolo", fit = "letterbox", antialias = false, std = 255 }}
+inputs.pictures = {{ image = "{folder}", truth = "detectors-truth.json" }}
+models.a = {{ backend = "onnx", path = "detector-a.onnx" }}
+models.b = {{ backend = "onnx", path = "detector-b.onnx" }}
+parity = [{{ reference = "a", candidate = "b" }}]
+"""
+
+
+def many_boxes() -> None:
+    """Two detectors are scored and held against each other, on 5,000 pictures."""
+    folder = pictures(5_000)
+    python(DETECTORS.format(folder=folder), str(OUT), light_peers())
+    spec = OUT / "many-boxes.toml"
+    spec.write_text(DETECTORS_SPEC.format(folder=folder))
+    watched = run_spec(spec, is_watched=True)
+    report = spec.with_suffix(".json")
+    cells = json.loads(report.read_text())["cells"]
+    worker = max(cell["metrics"]["peak_rss_bytes"] for cell in cells)
+    print("mAP", [cell["quality"]["map"]["value"] for cell in cells])
+    print(
+        f"{watched.seconds:.0f} s; {watched.memory_bytes / 2**20:.0f} MiB in all processes, of which "
+        f"a model's takes {worker / 2**20:.0f}; {watched.scratch_bytes / 1e6:.0f} MB of scratch; "
+        f"a report of {report.stat().st_size / 1e6:.1f} MB"
+    )

@@ -84,6 +84,11 @@ pub fn at_least_one(ratio: f64, ends: Option<Interval>) -> (f64, Option<Interval
     (ratio.recip(), ends.map(|[low, high]| [high.recip(), low.recip()]))
 }
 
+/// The word that a spec has for a value, such as `bicubic`.
+pub fn word(value: &impl serde::Serialize) -> String {
+    serde_json::to_value(value).map(|value| axis_text(&value)).unwrap_or_default()
+}
+
 /// Such as `1 cell` or `3 processes`.
 pub fn count(count: usize, noun: &str) -> String {
     match count {

@@ -7,6 +7,8 @@ options.signature: which signature runs; by default the only one, or "serving_de
 from __future__ import annotations
 
 import importlib
+import json
+import zipfile
 from typing import Any
 
 import runner_worker
@@ -131,7 +133,18 @@ def describe(cell: runner_worker.Cell) -> dict[str, Any]:
         }
 
     inputs = by_name(open_model(cell), "inputs")
-    return {"inputs": [info(name, tensor) for name, tensor in inputs.items()]}
+    described = [info(name, tensor) for name, tensor in inputs.items()]
+    return {"inputs": described, "metadata": read_metadata(cell.files["model"])}
+
+
+def read_metadata(path: str) -> dict[str, str]:
+    """What Ultralytics appends to a model, as a zip archive. Most files have none."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            entries = json.loads(archive.read("metadata.json"))
+    except (zipfile.BadZipFile, KeyError):
+        return {}
+    return {key: own if isinstance(own, str) else json.dumps(own) for key, own in entries.items()}
 
 
 class Model:

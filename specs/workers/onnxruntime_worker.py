@@ -28,7 +28,9 @@ def describe(cell: runner_worker.Cell) -> dict[str, Any]:
         shape = ["" if size is None else size for size in tensor.shape]
         return {"name": tensor.name, "dtype": dtype, "shape": shape}
 
-    return {"inputs": [info(tensor) for tensor in open_session(cell).get_inputs()]}
+    session = open_session(cell)
+    metadata = dict(sorted(session.get_modelmeta().custom_metadata_map.items()))
+    return {"inputs": [info(tensor) for tensor in session.get_inputs()], "metadata": metadata}
 
 
 class Model:

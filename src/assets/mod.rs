@@ -1,5 +1,6 @@
 //! Finds, downloads, verifies and caches what a run needs. Start at [`Store`].
 
+mod beside;
 mod download;
 mod hub;
 mod local;
@@ -140,6 +141,8 @@ impl Store {
             self.on_disk(&path, form)?
         };
         self.refuse_lfs_pointers(&asset, form)?;
+        // A hash is of the named file, and says nothing of those beside it.
+        let sha256 = if matches!(form, Form::Beside(_)) { None } else { sha256 };
         match (sha256, asset.files.first()) {
             (Some(_), _) if asset.many => {
                 bail!(WrongFile("`sha256` pins one file, and this is a folder".into()))
@@ -169,6 +172,9 @@ impl Store {
     }
 
     fn on_disk(&mut self, path: &Path, form: Form) -> Result<Asset> {
+        if let Form::Beside(wanted) = form {
+            return self.beside_on_disk(path, wanted);
+        }
         let (folder, picked) = local::pick(path, form)?;
         self.gather(&Origin::Folder(folder), picked, None, form)
     }
@@ -195,6 +201,9 @@ impl Store {
             return self.on_disk(&path, form);
         }
         let snapshot = hub::Snapshot::open(address, &self.cache, self.offline, &mut self.notices)?;
+        if let Form::Beside(wanted) = form {
+            return self.beside_on_hub(snapshot, &address.path, wanted);
+        }
         let (snapshot, mut picked) = snapshot.pick(&address.path, form, &mut self.notices)?;
         let origin = Origin::Hub(Box::new(snapshot));
         if let (Form::Model(model), Picked::Many(names)) = (form, &picked) {
@@ -222,6 +231,11 @@ impl Store {
     }
 
     fn at_url(&mut self, url: &str, sha256: Option<&str>, form: Form) -> Result<Asset> {
+        // Only a listing could tell what lies beside an address.
+        if matches!(form, Form::Beside(_)) {
+            let path = PathBuf::new();
+            return Ok(Asset { path, many: false, files: Vec::new(), notices: Vec::new() });
+        }
         let name = download::file_name(url);
         let asset = match self.searched(Path::new(&name), sha256) {
             Some(path) => {

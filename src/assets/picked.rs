@@ -20,12 +20,19 @@ pub enum Picked {
 }
 
 impl Picked {
+    pub fn into_names(self) -> Vec<String> {
+        match self {
+            Self::One(name) => vec![name],
+            Self::Many(names) => names,
+        }
+    }
+
     /// Chooses among the files of a folder, which is shown as `folder` in errors.
     pub fn from_folder(folder: &str, mut names: Vec<String>, form: Form) -> Result<Self> {
         names.retain(|name| local::is_visible(name));
         names.sort();
         match form {
-            Form::File | Form::Library | Form::FileWith(_) => {
+            Form::File | Form::Library | Form::FileWith(_) | Form::Beside(_) => {
                 names.truncate(12);
                 let names = names.join(", ");
                 bail!(WrongFile(format!(

@@ -69,6 +69,8 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
             problem.help("`command` runs your program, and `builtin` one that runner carries")
         );
     }
+    // A user's own worker may well prepare its inputs itself.
+    let model = builtin.is_some().then_some("model");
     let command = match builtin {
         Some(name) => carried_command(&name, python, keys)?,
         None if python.is_some() => {
@@ -83,6 +85,7 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
     };
     Ok(Needs {
         wants: files.into_iter().map(want).collect(),
+        model,
         command,
         crash_help: super::tflite::crash_help(options.get("delegate")),
         options,

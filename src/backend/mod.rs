@@ -82,6 +82,8 @@ use built_in;
 #[derive(Default)]
 pub struct Needs {
     pub wants: Vec<Want>,
+    /// Which of those is the model, if the files beside it say how runner must feed it.
+    pub model: Option<&'static str>,
     /// Fetched as the file `library`, unless one of `wants` has that name.
     pub library: Option<&'static NativeLibrary>,
     pub options: Table,

@@ -9,6 +9,7 @@ pub struct Encoding {
     pub ids: Vec<u32>,
     pub type_ids: Vec<u32>,
     pub was_cut: bool,
+    pub ends_with_special_token: bool,
 }
 
 #[cfg(feature = "tokenizers")]
@@ -16,14 +17,16 @@ pub struct Encoder {
     tokenizer: tokenizers_legacy::Tokenizer,
     pub pad_id: u32,
     pub max_length: usize,
+    /// Whether the file has a length at which it cuts.
+    pub states_length: bool,
 }
 
 #[cfg(feature = "tokenizers")]
 impl Encoder {
     /// Reads a `tokenizer.json`. With no `max_length`, that is the file's own, or else 512.
-    pub fn read(path: &Path, max_length: Option<usize>) -> Result<Self> {
+    pub fn read(path: &Path, max_length: Option<usize>, cuts_start: bool) -> Result<Self> {
         use anyhow::{Error, anyhow, ensure};
-        use tokenizers_legacy::{PostProcessor, Tokenizer, TruncationParams};
+        use tokenizers_legacy::{PostProcessor, Tokenizer, TruncationDirection, TruncationParams};
 
         let json = crate::files::read_text(path, 1 << 30)
             .map_err(|error| super::foreign::explain(path, error))?;
@@ -35,15 +38,21 @@ impl Encoder {
         })?;
         let by_name = ["[PAD]", "<pad>"].iter().find_map(|name| tokenizer.token_to_id(name));
         let pad_id = tokenizer.get_padding().map(|padding| padding.pad_id).or(by_name).unwrap_or(0);
-        let own_length = tokenizer.get_truncation().map(|truncation| truncation.max_length);
-        let max_length = max_length.or(own_length).unwrap_or(512);
+        let states_length = tokenizer.get_truncation().is_some();
+        let own = tokenizer.get_truncation().cloned().unwrap_or_default();
+        let max_length = max_length.unwrap_or(own.max_length);
+        let direction = if cuts_start { TruncationDirection::Left } else { own.direction };
         let special = tokenizer.get_post_processor().map_or(0, |rule| rule.added_tokens(true));
         ensure!(max_length > special, "{max_length} tokens leave no room for text");
         tokenizer
             .with_padding(None)
-            .with_truncation(Some(TruncationParams { max_length, ..TruncationParams::default() }))
+            .with_truncation(Some(TruncationParams {
+                max_length,
+                direction,
+                ..TruncationParams::default()
+            }))
             .map_err(Error::from_boxed)?;
-        Ok(Self { tokenizer, pad_id, max_length })
+        Ok(Self { tokenizer, pad_id, max_length, states_length })
     }
 
     pub fn encode(&self, text: &str, second: Option<&str>) -> Result<Encoding> {
@@ -56,6 +65,7 @@ impl Encoder {
             ids: encoded.get_ids().into(),
             type_ids: encoded.get_type_ids().into(),
             was_cut: !encoded.get_overflowing().is_empty(),
+            ends_with_special_token: encoded.get_special_tokens_mask().last() == Some(&1),
         })
     }
 }
@@ -66,11 +76,12 @@ pub struct Encoder {
     never: std::convert::Infallible,
     pub pad_id: u32,
     pub max_length: usize,
+    pub states_length: bool,
 }
 
 #[cfg(not(feature = "tokenizers"))]
 impl Encoder {
-    pub fn read(_: &Path, _: Option<usize>) -> Result<Self> {
+    pub fn read(_: &Path, _: Option<usize>, _: bool) -> Result<Self> {
         anyhow::bail!(
             "this runner cannot tokenize `text`\nhelp: build it with `--features tokenizers`"
         )

@@ -1,201 +1,289 @@
-//! Fits a picture to a model's size. Start at [`Fitting::apply`].
+//! Fits a picture to a model's size, by a list of steps. Start at [`Step`] and [`apply`].
 
-use anyhow::{Context, Result};
-use fast_image_resize::images::{TypedImage, TypedImageRef};
-use fast_image_resize::pixels::{U8x3, U16x3};
-use fast_image_resize::{Filter, FilterType, ResizeAlg, ResizeOptions, Resizer};
+use std::borrow::Cow;
+use std::fmt;
+
+use anyhow::{Result, ensure};
 use image::{Rgb, RgbImage, imageops};
-use schemars::JsonSchema;
-use serde::Deserialize;
 
+use super::resize::{Filter, size_of};
+use super::sizing::{Rounding, Size, Sizing};
 use crate::value::Dtype;
 
-/// A width and a height.
-pub type Size = [usize; 2];
-
-const WRONG_SIZE: &str = "the resized picture has the wrong size";
-
 /// The grey with which YOLO's letterbox is filled.
-const LETTERBOX_GREY: Rgb<u8> = Rgb([114; 3]);
+pub const LETTERBOX_GREY: Fill = Fill::Colour([114; 3]);
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Interpolation {
-    Bilinear,
-    Bicubic,
-    Nearest,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    /// Each side is then rounded to a multiple of `multiple`.
+    Resize {
+        sizing: Sizing,
+        multiple: usize,
+        rounding: Rounding,
+    },
+    /// Keeps the middle. A picture that is too small gets a border of `fill`.
+    Crop {
+        size: Size,
+        margin: Rounding,
+        fill: Fill,
+    },
+    /// Keeps a middle whose sides are these shares of the shorter side.
+    CropShare([f64; 2]),
+    Pad {
+        to: Padded,
+        is_centred: bool,
+        fill: Fill,
+    },
 }
 
-/// What is done to a picture's shape.
+/// The size to which a picture is padded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Padded {
+    Exact(Size),
+    Square,
+    Multiple(usize),
+    /// The next multiple, even for a side that is one already.
+    NextMultiple(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fill {
+    Colour([u8; 3]),
+    /// The tensor has 0 there, after normalising. Such padding is always the last step.
+    Zero,
+    Mirror,
+}
+
+/// The usual ways to bring a picture to any given size.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Geometry {
     Stretch,
     /// The picture is scaled until it covers the size ÷ `fraction`, and its middle is cut out.
+    /// Libraries differ in how they round a `margin` that is no whole number.
     Crop {
         fraction: f64,
         keeps_aspect: bool,
-        margin: Margin,
+        margin: Rounding,
     },
     Letterbox,
 }
 
-/// Libraries differ in where a crop starts, when the two margins cannot be equal.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Margin {
-    /// As timm and torchvision do.
-    RoundsToEven,
-    /// As `transformers` does.
-    RoundsDown,
+impl Geometry {
+    pub fn steps(self, size: Size) -> Vec<Step> {
+        match self {
+            Self::Stretch => vec![Step::resize(Sizing::Exact(size))],
+            Self::Letterbox => vec![
+                Step::resize(Sizing::Within(size, Rounding::HalfToEven)),
+                Step::Pad { to: Padded::Exact(size), is_centred: true, fill: LETTERBOX_GREY },
+            ],
+            Self::Crop { fraction, keeps_aspect, margin } => {
+                // A fraction such as 224 ÷ 232 must give 232 back, whichever way it was rounded.
+                let least = size.map(|side| (side as f64 / fraction + 1e-9) as usize);
+                let sizing = match least {
+                    _ if !keeps_aspect => Sizing::Exact(least),
+                    [width, height] if width == height => Sizing::Shorter(width),
+                    _ => Sizing::Covering(least, Rounding::HalfToEven),
+                };
+                vec![Step::resize(sizing), Step::Crop { size, margin, fill: Fill::Colour([0; 3]) }]
+            }
+        }
+    }
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Fitting {
-    pub geometry: Geometry,
-    pub interpolation: Interpolation,
-    pub antialias: bool,
+/// A step, for one picture.
+#[derive(Clone, Copy)]
+enum Operation {
+    Resize(Size),
+    /// The picture is put at `offset` on a canvas, which may cut it or leave a border.
+    Frame {
+        size: Size,
+        offset: [i64; 2],
+        fill: Fill,
+    },
+}
+
+impl Operation {
+    fn size(self) -> Size {
+        match self {
+            Self::Resize(size) | Self::Frame { size, .. } => size,
+        }
+    }
+}
+
+impl Step {
+    pub fn resize(sizing: Sizing) -> Self {
+        Self::Resize { sizing, multiple: 1, rounding: Rounding::HalfToEven }
+    }
+
+    fn operation(self, own: Size) -> Result<Operation> {
+        Ok(match self {
+            Self::Resize { sizing, multiple, rounding } => {
+                let side = |side: f64| rounding.apply(side / multiple as f64) as usize;
+                Operation::Resize(
+                    sizing.sides(own).map(|exact| side(exact).max(1).saturating_mul(multiple)),
+                )
+            }
+            Self::Crop { size, margin, fill } => {
+                let offset = [0, 1].map(|axis| match own[axis].checked_sub(size[axis]) {
+                    Some(spare) => -margin.apply(spare as f64 / 2.0) as i64,
+                    None => ((size[axis] - own[axis]) / 2) as i64,
+                });
+                Operation::Frame { size, offset, fill }
+            }
+            Self::CropShare(shares) => {
+                let shorter = own[0].min(own[1]) as f64;
+                let size = shares.map(|share| ((share * shorter) as usize).max(1));
+                let fill = Fill::Colour([0; 3]);
+                Self::Crop { size, margin: Rounding::Down, fill }.operation(own)?
+            }
+            Self::Pad { to, is_centred, fill } => {
+                let size = match to {
+                    Padded::Exact(size) => size,
+                    Padded::Square => [own[0].max(own[1]); 2],
+                    Padded::Multiple(step) => own.map(|side| side.next_multiple_of(step)),
+                    Padded::NextMultiple(step) => own.map(|side| (side + 1).next_multiple_of(step)),
+                };
+                ensure!(
+                    size[0] >= own[0] && size[1] >= own[1],
+                    "a picture of {}×{} cannot be padded to {}×{}\nhelp: set `fit`",
+                    own[0],
+                    own[1],
+                    size[0],
+                    size[1]
+                );
+                let spare = |axis: usize| if is_centred { size[axis] - own[axis] } else { 0 };
+                Operation::Frame { size, offset: [0, 1].map(|axis| spare(axis) as i64 / 2), fill }
+            }
+        })
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Resize { sizing, multiple: 1, .. } => sizing.fmt(f),
+            Self::Resize { sizing, multiple, .. } => write!(f, "{sizing}, in steps of {multiple}"),
+            Self::Crop { size: [width, height], .. } => write!(f, "crop {width}×{height}"),
+            Self::CropShare([share, _]) => write!(f, "crop {share:.3} of the shorter side"),
+            Self::Pad { to: Padded::Exact([width, height]), .. } => {
+                write!(f, "pad to {width}×{height}")
+            }
+            Self::Pad { to: Padded::Square, .. } => f.write_str("pad to a square"),
+            Self::Pad { to: Padded::Multiple(step) | Padded::NextMultiple(step), .. } => {
+                write!(f, "pad to a multiple of {step}")
+            }
+        }
+    }
 }
 
 /// Where a picture lies in the tensor that was made of it.
 #[derive(Clone, Copy, Debug)]
 pub struct Placement {
+    pub picture_size: Size,
     pub tensor_size: Size,
+    /// The corner and the size of the part of the tensor that is not [`Fill::Zero`].
+    pub content: [Size; 2],
     /// A point of the picture is at `point × scale + offset` in the tensor, for x and for y.
     scale: [f64; 2],
     offset: [f64; 2],
 }
 
 impl Placement {
+    /// Where these steps put a picture of size `own`.
+    pub fn of(steps: &[Step], own: Size) -> Result<Self> {
+        let mut placed = Self {
+            picture_size: own,
+            tensor_size: own,
+            content: [[0; 2], own],
+            scale: [1.0; 2],
+            offset: [0.0; 2],
+        };
+        for operation in operations(steps, own)? {
+            let [before, size] = [placed.tensor_size, operation.size()];
+            placed.tensor_size = size;
+            placed.content = [[0; 2], size];
+            for axis in [0, 1] {
+                match operation {
+                    Operation::Resize(_) => {
+                        let factor = size[axis] as f64 / before[axis] as f64;
+                        placed.scale[axis] *= factor;
+                        placed.offset[axis] *= factor;
+                    }
+                    Operation::Frame { offset, .. } => placed.offset[axis] += offset[axis] as f64,
+                }
+            }
+            if let Operation::Frame { offset, fill: Fill::Zero, .. } = operation {
+                placed.content = [offset.map(|start| start as usize), before];
+            }
+        }
+        Ok(placed)
+    }
+
     /// Takes a coordinate from the tensor's pixels to the picture's. Axis 0 is x.
     pub fn in_picture(&self, coordinate: f64, axis: usize) -> f64 {
         (coordinate - self.offset[axis]) / self.scale[axis]
     }
+
+    /// Whether a pixel of the tensor is [`Fill::Zero`].
+    pub fn is_zero_padding(&self, pixel: Size) -> bool {
+        let [corner, size] = self.content;
+        (0..2).any(|axis| !(corner[axis]..corner[axis] + size[axis]).contains(&pixel[axis]))
+    }
 }
 
-impl Fitting {
-    pub fn apply(&self, picture: &RgbImage, size: Size) -> Result<(RgbImage, Placement)> {
-        Dtype::Uint8.bytes_for(&[size[0], size[1], 3])?;
-        let own = [picture.width(), picture.height()].map(f64::from);
-        let wanted = size.map(|side| side as f64);
-        let scaled = self.geometry.scaled_size(own, wanted);
-        let placement = Placement {
-            tensor_size: size,
-            scale: [0, 1].map(|axis| scaled[axis] / own[axis]),
-            offset: [0, 1].map(|axis| self.geometry.offset(scaled[axis], wanted[axis])),
+fn operations(steps: &[Step], mut size: Size) -> Result<Vec<Operation>> {
+    let mut operations = Vec::new();
+    for step in steps {
+        let operation = step.operation(size)?;
+        // Every step leaves a picture of its own size as it is.
+        if operation.size() != size {
+            operations.push(operation);
+        }
+        size = operation.size();
+    }
+    Ok(operations)
+}
+
+pub fn apply(steps: &[Step], filter: Filter, picture: &RgbImage) -> Result<RgbImage> {
+    let operations = operations(steps, size_of(picture))?;
+    let mut picture = Cow::Borrowed(picture);
+    let mut rest = &operations[..];
+    loop {
+        let (next, used) = match *rest {
+            [] => return Ok(picture.into_owned()),
+            // Only the part that stays is resized, so that a very long picture costs no more.
+            [Operation::Resize(scaled), Operation::Frame { size, offset, .. }, ..]
+                if size[0] <= scaled[0] && size[1] <= scaled[1] =>
+            {
+                (filter.resize(&picture, scaled, offset.map(|start| -start as usize), size)?, 2)
+            }
+            [Operation::Resize(size), ..] => (filter.resize(&picture, size, [0; 2], size)?, 1),
+            [Operation::Frame { size, offset, fill }, ..] => {
+                (framed(&picture, size, offset, fill)?, 1)
+            }
         };
-        if self.geometry == Geometry::Letterbox {
-            let inner = self.resize(picture, [0.0; 2], own, scaled.map(|side| side as usize))?;
-            let mut canvas = RgbImage::from_pixel(size[0] as u32, size[1] as u32, LETTERBOX_GREY);
-            let [left, top] = placement.offset.map(|offset| offset as i64);
-            imageops::replace(&mut canvas, &inner, left, top);
-            return Ok((canvas, placement));
-        }
-        // Only the part that stays is resized, so that a very long picture costs no more.
-        let start = [0, 1].map(|axis| placement.in_picture(0.0, axis).max(0.0));
-        let extent = [0, 1].map(|axis| {
-            let room = own[axis] - start[axis];
-            if scaled[axis] == wanted[axis] {
-                room
-            } else {
-                room.min(wanted[axis] / placement.scale[axis])
-            }
-        });
-        Ok((self.resize(picture, start, extent, size)?, placement))
-    }
-
-    /// Resizes the part of a picture that has this corner and this extent.
-    fn resize(
-        &self,
-        picture: &RgbImage,
-        [left, top]: [f64; 2],
-        [width, height]: [f64; 2],
-        size: Size,
-    ) -> Result<RgbImage> {
-        let options = ResizeOptions::new().resize_alg(self.algorithm()?);
-        if self.interpolation != Interpolation::Bicubic {
-            return resize_with(picture, size, options.crop(left, top, width, height));
-        }
-        // A bicubic filter overshoots, and each pass clips that. Pillow goes across first.
-        let rows = picture.height();
-        let across = options.crop(left, 0.0, width, rows.into());
-        let narrowed = resize_finely(picture, [size[0], rows as usize], across)?;
-        resize_with(&narrowed, size, options.crop(0.0, top, size[0] as f64, height))
-    }
-
-    fn algorithm(&self) -> Result<ResizeAlg> {
-        Ok(match (self.interpolation, self.antialias) {
-            (Interpolation::Nearest, _) => ResizeAlg::Nearest,
-            (Interpolation::Bilinear, true) => ResizeAlg::Convolution(FilterType::Bilinear),
-            (Interpolation::Bilinear, false) => ResizeAlg::Interpolation(FilterType::Bilinear),
-            (Interpolation::Bicubic, true) => ResizeAlg::Convolution(FilterType::CatmullRom),
-            (Interpolation::Bicubic, false) => {
-                let filter = Filter::new("sharp cubic", sharp_cubic, 2.0)?;
-                ResizeAlg::Interpolation(FilterType::Custom(filter))
-            }
-        })
+        picture = Cow::Owned(next);
+        rest = &rest[used..];
     }
 }
 
-impl Geometry {
-    /// The size of the whole picture, before it is cropped or padded.
-    fn scaled_size(self, own: [f64; 2], wanted: [f64; 2]) -> [f64; 2] {
-        match self {
-            Self::Stretch => wanted,
-            Self::Letterbox => {
-                let scale = (wanted[0] / own[0]).min(wanted[1] / own[1]);
-                own.map(|side| (side * scale).round_ties_even().max(1.0))
-            }
-            Self::Crop { fraction, keeps_aspect, .. } => {
-                // A fraction such as 224 ÷ 232 must give 232 back, whichever way it was rounded.
-                let least = wanted.map(|side| (side / fraction + 1e-9).floor());
-                if !keeps_aspect {
-                    return least;
-                }
-                let tight = usize::from(least[1] * own[0] > least[0] * own[1]);
-                own.map(|side| (least[tight] * side / own[tight]).floor())
-            }
+fn framed(picture: &RgbImage, size: Size, [left, top]: [i64; 2], fill: Fill) -> Result<RgbImage> {
+    Dtype::Uint8.bytes_for(&[size[0], size[1], 3])?;
+    let [width, height]: [u32; 2] = [size[0].try_into()?, size[1].try_into()?];
+    let colour = match fill {
+        Fill::Colour(colour) => colour,
+        Fill::Zero => [0; 3],
+        Fill::Mirror => {
+            let mirrored = |at: u32, start: i64, side: u32| {
+                let at = (i64::from(at) - start).rem_euclid(2 * i64::from(side)) as u32;
+                at.min(2 * side - 1 - at)
+            };
+            return Ok(RgbImage::from_fn(width, height, |x, y| {
+                picture[(mirrored(x, left, picture.width()), mirrored(y, top, picture.height()))]
+            }));
         }
-    }
-
-    /// Where the scaled picture starts in the tensor, along one axis.
-    fn offset(self, scaled: f64, wanted: f64) -> f64 {
-        let margin = (scaled - wanted).abs() / 2.0;
-        match self {
-            Self::Stretch | Self::Letterbox => margin.floor(),
-            Self::Crop { margin: Margin::RoundsToEven, .. } => -margin.round_ties_even(),
-            Self::Crop { margin: Margin::RoundsDown, .. } => -margin.floor(),
-        }
-    }
-}
-
-fn resize_with(picture: &RgbImage, size: Size, options: ResizeOptions) -> Result<RgbImage> {
-    // The untyped call would compile the kernels of every kind of pixel.
-    let source = TypedImageRef::<U8x3>::from_buffer(picture.width(), picture.height(), picture)?;
-    let mut resized = RgbImage::new(size[0].try_into()?, size[1].try_into()?);
-    let (width, height) = resized.dimensions();
-    let mut target = TypedImage::<U8x3>::from_buffer(width, height, &mut resized)?;
-    Resizer::new().resize_typed(&source, &mut target, &options)?;
-    Ok(resized)
-}
-
-/// Works in 16 bits. In 8, the weights are coarser than Pillow's, and a second bicubic pass could
-/// double the one level by which that is off.
-fn resize_finely(picture: &RgbImage, size: Size, options: ResizeOptions) -> Result<RgbImage> {
-    let widen = |pixel: &Rgb<u8>| U16x3::new(pixel.0.map(|level| u16::from(level) << 8));
-    let pixels = picture.pixels().map(widen).collect();
-    let source = TypedImage::from_pixels(picture.width(), picture.height(), pixels)?;
-    let mut target = TypedImage::<U16x3>::new(size[0].try_into()?, size[1].try_into()?);
-    Resizer::new().resize_typed(&source, &mut target, &options)?;
-    let levels = target.pixels().iter().flat_map(|pixel| pixel.0);
-    let bytes = levels.map(|level| (level.saturating_add(128) >> 8) as u8).collect();
-    RgbImage::from_raw(size[0] as u32, size[1] as u32, bytes).context(WRONG_SIZE)
-}
-
-/// Keys's cubic kernel with a = −0.75, which OpenCV and PyTorch use when they do not antialias.
-fn sharp_cubic(distance: f64) -> f64 {
-    const A: f64 = -0.75;
-    match distance.abs() {
-        x @ ..1.0 => ((A + 2.0) * x - (A + 3.0)) * x * x + 1.0,
-        x @ ..2.0 => A * (((x - 5.0) * x + 8.0) * x - 4.0),
-        _ => 0.0,
-    }
+    };
+    let mut canvas = RgbImage::from_pixel(width, height, Rgb(colour));
+    imageops::replace(&mut canvas, picture, left, top);
+    Ok(canvas)
 }

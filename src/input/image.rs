@@ -7,6 +7,8 @@ use anyhow::{Context, Result, anyhow, bail};
 use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 
+use super::sizing::Size;
+
 pub const ENDINGS: &[&str] =
     &[".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"];
 
@@ -23,6 +25,19 @@ pub fn read(path: &Path) -> Result<RgbImage> {
         );
         super::foreign::explain(path, error)
     })
+}
+
+/// The size of a picture as it is stored, and how [`read`] turns it. This decodes no pixel.
+pub fn stored_form(path: &Path) -> Result<(Size, Orientation)> {
+    let form = super::guarded("it is damaged", || {
+        let mut reader = ImageReader::open(path)?.with_guessed_format()?;
+        reader.no_limits();
+        let mut decoder = reader.into_decoder()?;
+        let (width, height) = decoder.dimensions();
+        let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+        Ok(([width as usize, height as usize], orientation))
+    });
+    form.with_context(|| format!("{} is not a usable picture", path.display()))
 }
 
 fn decode(bytes: &[u8]) -> Result<RgbImage> {

@@ -22,6 +22,8 @@ pub type Names = BTreeMap<usize, String>;
 pub struct Labels {
     /// Each way in which the file can be read, the likeliest first.
     readings: Vec<Names>,
+    /// The WordNet id of each class, where the file has that apart from its name.
+    ids: Names,
 }
 
 impl Labels {
@@ -29,20 +31,36 @@ impl Labels {
         let text = files::read_text(path, MAX_BYTES)?.replace("\r\n", "\n").replace('\r', "\n");
         let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
         let mut readings = Vec::new();
+        let mut ids = Names::new();
         match ending.as_str() {
-            "json" => readings
-                .push(from_json(&files::parse_json(path, &text)?).with_context(|| {
-                format!(
-                    "{} holds no labels\nhelp: give a list of names, or a table of them by index",
-                    path.display()
-                )
-            })?),
+            "json" => {
+                let json = files::parse_json(path, &text)?;
+                readings.push(from_json(&json, <[Value]>::last).with_context(|| {
+                    format!(
+                        "{} holds no labels\nhelp: give a list of names, or a table of them by index",
+                        path.display()
+                    )
+                })?);
+                ids = from_json(&json, <[Value]>::first).unwrap_or_default();
+            }
             "csv" | "tsv" => {
                 readings.extend(from_table(&text).with_context(|| path.display().to_string())?)
             }
             _ => readings.extend(from_lines(&text)),
         }
-        Ok(Self { readings })
+        Ok(Self { readings, ids })
+    }
+
+    /// The labels in a model's own settings, unless they are only `transformers`' placeholders.
+    pub fn of_model(json: &Value) -> Option<Self> {
+        let names = from_json(json, <[Value]>::last)?;
+        let are_placeholders = names.iter().all(|(index, name)| *name == format!("LABEL_{index}"));
+        (!are_placeholders).then(|| Self { readings: vec![names], ids: Names::new() })
+    }
+
+    /// Finds the classes of one of its readings by name.
+    pub fn index(&self, names: &Names) -> LabelIndex {
+        LabelIndex::new(names, &self.ids)
     }
 
     /// The names by index, where the number of classes is not known.
@@ -67,19 +85,19 @@ pub struct LabelIndex {
 }
 
 impl LabelIndex {
-    pub fn new(names: &Names) -> Self {
-        let mut parts = Vec::new();
+    fn new(names: &Names, ids: &Names) -> Self {
+        let mut parts = ids.iter().map(|(&index, id)| (loosely(id), index)).collect_vec();
         for (&index, name) in names {
             let (id, synonyms) = match name.split_once(' ') {
                 Some((id, rest)) if is_wordnet_id(id) => (Some(id), rest),
                 _ => (None, name.as_str()),
             };
-            parts.extend(synonyms.split(',').chain(id).map(|part| (loosely(part), index)).unique());
+            parts.extend(synonyms.split(',').chain(id).map(|part| (loosely(part), index)));
         }
         let whole_names = names.iter().map(|(&index, name)| (loosely(name), index));
         Self {
             by_whole_name: whole_names.into_group_map(),
-            by_part: parts.into_iter().into_group_map(),
+            by_part: parts.into_iter().unique().into_group_map(),
         }
     }
 
@@ -94,7 +112,7 @@ fn loosely(name: &str) -> String {
     name.trim().to_lowercase().replace('_', " ")
 }
 
-fn is_wordnet_id(word: &str) -> bool {
+pub fn is_wordnet_id(word: &str) -> bool {
     word.len() == 9 && word.strip_prefix('n').is_some_and(|digits| digits.parse::<u32>().is_ok())
 }
 
@@ -209,20 +227,20 @@ fn index(field: &str) -> Option<usize> {
 }
 
 /// JSON has a list of names, or a table from index to name or back. A `config.json` has `id2label`.
-fn from_json(json: &Value) -> Option<Names> {
+///
+/// Keras lists each class as its WordNet id and then its name, of which `part` takes one.
+fn from_json(json: &Value, part: fn(&[Value]) -> Option<&Value>) -> Option<Names> {
+    let name = |value| json_name(value, part);
     match json.get("id2label").unwrap_or(json) {
-        Value::Array(list) => {
-            Some(in_order(list.iter().map(json_name).collect::<Option<Vec<_>>>()?))
-        }
+        Value::Array(list) => Some(in_order(list.iter().map(name).collect::<Option<Vec<_>>>()?)),
         Value::Object(table) => by_index(table.iter().map(|(key, value)| match value.as_u64() {
             Some(index) => Some((index as usize, key.as_str())),
-            None => Some((key.parse().ok()?, json_name(value)?)),
+            None => Some((key.parse().ok()?, name(value)?)),
         })),
         _ => None,
     }
 }
 
-/// Keras lists each class as its WordNet id and then its name.
-fn json_name(value: &Value) -> Option<&str> {
-    value.as_array().and_then(|parts| parts.last()).unwrap_or(value).as_str()
+fn json_name(value: &Value, part: fn(&[Value]) -> Option<&Value>) -> Option<&str> {
+    value.as_array().and_then(|parts| part(parts)).unwrap_or(value).as_str()
 }

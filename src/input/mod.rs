@@ -1,14 +1,16 @@
 //! Decodes users' input files.
 
 pub mod audio;
+pub mod conventions;
 pub mod corpus;
 pub mod encoder;
 pub mod fitting;
 pub mod foreign;
 pub mod image;
 pub mod labels;
-pub mod preset;
 pub mod python_json;
+pub mod resize;
+pub mod sizing;
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};

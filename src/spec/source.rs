@@ -75,6 +75,11 @@ impl Want {
     pub fn new(keys: &Keys, path: &[&str], source: Source, form: Form) -> Self {
         Self { name: path.join("."), key: keys.key(path), source, form, sample: None }
     }
+
+    /// Asks, under another name, for the files that lie beside this one.
+    pub fn beside(&self, name: &str, files: &'static [&'static str]) -> Self {
+        Self { name: name.into(), form: Form::Beside(files), ..self.clone() }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -90,6 +95,8 @@ pub enum Form {
     Bundle(fn(&[String]) -> Result<Vec<String>>),
     /// A bundle that may be large, or the first part of a file that was split.
     Model(&'static ModelForm),
+    /// Those of these files that lie beside a file, or in a folder. There may be none.
+    Beside(&'static [&'static str]),
 }
 
 #[derive(Debug)]

@@ -63,6 +63,7 @@ pub trait AnyTask {
 
 /// A [`Case`] of any task.
 pub trait AnyCase {
+    fn files_beside_model(&self) -> &'static [&'static str];
     fn idle_settings(&self) -> Vec<&'static str>;
     fn callers(&self) -> usize;
     fn has_truth(&self) -> bool;
@@ -206,6 +207,10 @@ impl<T: Task> AnyTask for T {
 }
 
 impl<T: Task> AnyCase for Case<T> {
+    fn files_beside_model(&self) -> &'static [&'static str] {
+        T::files_beside_model(self)
+    }
+
     fn idle_settings(&self) -> Vec<&'static str> {
         T::idle_settings(self)
     }

@@ -48,6 +48,9 @@ pub const ALL: &[&dyn AnyTask] = &[
     &speech::SpeechTokens,
 ];
 
+/// Among a cell's [`Sources`], the name of [`Task::files_beside_model`].
+pub const BESIDE_MODEL: &str = "beside the model";
+
 /// The task that specs and reports call `name`.
 pub fn find(name: &str) -> Option<&'static dyn AnyTask> {
     ALL.iter().copied().find(|task| task.info().name == name)
@@ -106,6 +109,12 @@ pub trait Task: Sized + 'static {
 
     /// Validates a cell's keys, and lists the files that they name. It opens nothing.
     fn wants(case: &Case<Self>, keys: &Keys) -> Result<Vec<Want>, Problem>;
+
+    /// The files that a cell with these keys reads if they lie beside its model. They are found
+    /// under the name [`BESIDE_MODEL`].
+    fn files_beside_model(_: &Case<Self>) -> &'static [&'static str] {
+        &[]
+    }
 
     /// Turns the input into what workers are given.
     fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Self::Payload>;
@@ -271,6 +280,8 @@ pub struct Preparation<'a> {
     pub seed: u64,
     /// For `runner explain`, which needs an output with NaN in it to find where that began.
     pub keeps_nan: bool,
+    /// For `--save-outputs`, which needs every output whole.
+    pub saves_outputs: bool,
     /// An empty folder for the payload's files.
     pub folder: &'a Path,
     /// The task may leave here what it will need of the input later.
@@ -281,6 +292,7 @@ pub struct Preparation<'a> {
 /// The cell whose input a candidate's must match.
 #[derive(Clone, Copy)]
 pub struct Reference<'a> {
+    pub sources: &'a Sources,
     pub signature: &'a Signature,
     /// Its input's keys and its settings, with each file as its absolute path.
     pub keys: &'a crate::value::Table,

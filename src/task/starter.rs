@@ -14,12 +14,15 @@ pub struct Starter {
     pub template: &'static str,
     /// The ending and the content of a sample input, whose path the template gets as `sample`.
     pub sample: Option<(&'static str, &'static str)>,
-    /// Works out what the template gets as `advice`.
+    /// Works out what the template gets as `advice`. Its `notes` are also said to the user.
     pub advise: fn(&[StarterModel], Option<&StarterData>) -> Value,
     /// The names of files to look for beside each model. `{stem}` stands for the model's own.
     pub companions: &'static [&'static [&'static str]],
     /// The endings of each kind of data that `--data` may name.
     pub data_endings: &'static [&'static [&'static str]],
+    /// Whether it takes `--truth`, and a pair of columns.
+    pub scores: bool,
+    pub takes_prompts: bool,
 }
 
 impl Starter {
@@ -31,6 +34,8 @@ impl Starter {
             advise: |_, _| Value::Null,
             companions: &[],
             data_endings: &[],
+            scores: false,
+            takes_prompts: false,
         }
     }
 }
@@ -77,8 +82,10 @@ pub struct StarterData {
     pub path: String,
     /// How many items it has at least.
     pub count: usize,
-    /// The column of a corpus, where that is not the default.
-    pub column: Option<&'static str>,
+    /// The column of a corpus, or the two of a pair. Plain text has none.
+    pub columns: Vec<String>,
+    pub truth: Option<String>,
+    pub are_prompts: bool,
     #[serde(skip)]
     pub files: Vec<FoundFile>,
 }

@@ -41,10 +41,6 @@ pub enum DoubtName {
     ConstantOutput,
     UnstableQuality,
     UncomparedOutput,
-    PartialData,
-    UnfedInput,
-    SuspectPreprocessing,
-    MisreadInput,
     LostAudio,
     WrongUnderLoad,
 }
@@ -82,14 +78,9 @@ impl DoubtName {
             Self::Guessing
             | Self::ConstantOutput
             | Self::UnstableQuality
-            | Self::UncomparedOutput
-            | Self::PartialData
-            | Self::UnfedInput
-            | Self::SuspectPreprocessing => &[Aspect::Answers],
+            | Self::UncomparedOutput => &[Aspect::Answers],
             // What was timed is not the work that was meant.
-            Self::MisreadInput | Self::LostAudio | Self::WrongUnderLoad => {
-                &[Aspect::Answers, Aspect::Speed]
-            }
+            Self::LostAudio | Self::WrongUnderLoad => &[Aspect::Answers, Aspect::Speed],
             // What ran may not be the model that was meant, so none of its figures is safe.
             Self::SameFile | Self::StaleFile | Self::WorkerWarning => {
                 &[Aspect::Answers, Aspect::Speed, Aspect::Memory]

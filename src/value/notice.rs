@@ -79,13 +79,15 @@ pub enum Remark {
     UntimedRequestsFailed { count: usize },
 
     // Of inputs.
-    // A wrong guess gives the two models other data, and so cannot make a parity pass.
+    // A wrong guess gives the two models other data, so their parity may pass, but never fails.
     #[error("inputs were paired with the reference's by position: {pairs}")]
     InputsPairedByPosition { pairs: String },
     #[error("of this model and its reference, only one has the input `{inputs}`")]
     InputsUnpaired { inputs: String },
-    #[error("{cut} of {all} texts were cut to {tokens} tokens")]
-    TextsCut { cut: usize, all: usize, tokens: usize },
+    #[error("{cut} of {all} texts were cut to {tokens} tokens, as {setter} says")]
+    TextsCut { cut: usize, all: usize, tokens: usize, setter: String },
+    #[error("{count} of {all} items have no truth, and are not scored")]
+    Unlabelled { count: usize, all: usize },
     #[error("{rows} {} with no text had to be left out", if *rows == 1 { "row" } else { "rows" })]
     EmptyRows { rows: usize },
     #[error("`samples` is {wanted}, but the corpus has only {found} documents")]

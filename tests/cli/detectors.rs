@@ -135,7 +135,6 @@ fn corals_traffic_model_agrees_with_itself_reordered_and_not_with_a_box_moved() 
     let Some(coral) = public_data("coral") else { return };
     let project = Project::new(&format!(
         "task = 'infer'
-accept = ['unfed-input']
 [models.ours]
 backend = 'tflite'
 path = '{0}/traffic_model.tflite'

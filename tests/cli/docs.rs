@@ -166,3 +166,33 @@ fn imports_follow_the_table_of_modules() {
     }
     assert_eq!(above.len() + 2, fs::read_dir(root("src")).unwrap().count());
 }
+
+#[test]
+fn no_file_of_the_task_infer_imports_itself_by_way_of_others() {
+    let top = root("src/task/infer");
+    let import = Regex::new(r"\b(super|crate::task::infer)::([\w:]+|\{[^}]*\})").unwrap();
+    let files = walkdir::WalkDir::new(&top).into_iter().flatten().map(walkdir::DirEntry::into_path);
+    let mut left = Vec::new();
+    for file in files.filter(|path| path.is_file() && !path.ends_with("mod.rs")) {
+        let mut used = Vec::new();
+        for found in import.captures_iter(&fs::read_to_string(&file).unwrap()) {
+            let start = if &found[1] == "super" { file.parent().unwrap() } else { &top };
+            for path in found[2].trim_matches(['{', '}']).split(", ") {
+                // The path's first part that is no folder must be a file, and so no `mod.rs`.
+                let mut place = start.to_owned();
+                let mut parts = path.split("::");
+                while place.is_dir() {
+                    place.push(parts.next().unwrap());
+                }
+                assert!(place.set_extension("rs") && place.is_file(), "{file:?} uses {path}");
+                used.push(place);
+            }
+        }
+        left.push((file, used));
+    }
+    while !left.is_empty() {
+        let names: Vec<PathBuf> = left.iter().map(|(file, _)| file.clone()).collect();
+        left.retain(|(_, used)| used.iter().any(|other| names.contains(other)));
+        assert!(left.len() < names.len(), "there is a circle among {names:?}");
+    }
+}

@@ -126,8 +126,10 @@ fn an_array_goes_in_unchanged_however_numpy_saved_it() {
     project.python(&format!("a = {array}\nnp.save('own.npy', a.astype('f4'))\nnp.save('big.npy', a.astype('>f4'))\nnp.save('fortran.npy', np.asfortranarray(a, 'f4'))\nnp.save('double.npy', a)"));
 
     for file in ["own", "big", "fortran", "double"] {
-        assert_eq!(error(&project, &format!("npy={file}.npy mean=5"), array), 0.0, "{file}");
+        assert_eq!(error(&project, &format!("npy={file}.npy"), array), 0.0, "{file}");
     }
+    let normalised = project.run("--set inputs.x.npy=own.npy --set infer.mean=5", 1);
+    failed(&normalised, "m", &["`mean` and `std` have no effect"]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod assets;
 mod compatibility;
+mod conventions;
 mod corpora;
 mod detectors;
 mod docs;

@@ -1,23 +1,7 @@
-//! A model's own preprocessing, against timm, `transformers` and Pillow.
+//! The settings for pictures, against Pillow and NumPy.
 
 use crate::inputs::{error, receiving};
-use crate::support::{Project, ROOT, has, text};
-
-#[test]
-fn a_models_own_config_gives_the_tensor_that_its_library_gives() {
-    let fixtures = format!("{ROOT}/tests/fixtures/preprocessing");
-    let project = receiving("dtype='float32', shape=['batch', 3, 'height', 'width']");
-    for (model, least_std) in [("timm", 0.224), ("resnet", 0.224), ("vit", 0.5), ("detr", 0.224)] {
-        for picture in ["wide", "tall", "small"] {
-            let keys = format!("image={fixtures}/{picture}.png preprocess={fixtures}/{model}");
-            let expected = format!("np.load('{fixtures}/expected.npz')['{model}-{picture}']");
-
-            let levels = error(&project, &keys, &expected) * least_std * 255.0;
-
-            assert!(levels < 1.001, "{model} on {picture} is {levels} levels off");
-        }
-    }
-}
+use crate::support::{Project, failed};
 
 #[test]
 fn each_key_changes_the_picture_as_pillow_or_numpy_would() {
@@ -57,19 +41,18 @@ Image.fromarray(np.random.default_rng(0).integers(60, 200, (80, 160, 3), 'uint8'
 }
 
 #[test]
-fn a_mean_on_the_scale_of_0_to_1_gets_a_warning() {
+fn a_mean_on_the_scale_of_0_to_1_is_refused_with_the_right_values() {
     let project = receiving("dtype='float32', shape=[1, 3, 8, 8]");
-    let picture = "--set inputs.x.image=${ROOT}/specs/assets/triangle.png";
+    let run = "spec.toml --set inputs.x.image=${ROOT}/specs/assets/triangle.png";
 
-    let slipped = project.run(&format!("{picture} --set infer.mean=0.5 --set infer.std=0.5"), 0);
-    let sound = project.run(&format!("{picture} --set infer.mean=127.5 --set infer.std=127.5"), 0);
+    let slipped = project.runner(&format!("{run} --set infer.mean=0.485 --set infer.std=0.229"));
 
-    has(&text(&slipped["warnings"]), &["`mean`", "255"]);
-    assert!(!text(&sound["warnings"]).contains("`mean`"));
+    slipped.code(2).complains(&["mean = [123.675] and std = [58.395]"]);
+    project.runner(&format!("{run} --set infer.mean=123.675 --set infer.std=58.395")).code(0);
 }
 
 #[test]
-fn a_picture_feeds_one_tensor_and_the_others_get_files_or_zeros() {
+fn a_picture_feeds_one_tensor_and_the_others_get_files_or_values() {
     let project = Project::new(
         "task = 'infer'
 [models.m]
@@ -91,9 +74,10 @@ Image.new('RGB', (2, 2), (1, 2, 3)).save('a.png')
 np.save('gain.npy', np.float32([10]))"#,
     );
 
-    project.run("--verify --save-outputs saved", 0);
+    failed(&project.run("--verify", 1), "m", &["nothing feeds the input `offset`", "values ="]);
+    project.run("--verify --save-outputs saved --set infer.values.offset=4", 0);
 
     let code =
         "import glob\nprint(np.load(*glob.glob('saved/**/y.npy', recursive=True))[0, :, 0, 0])";
-    assert_eq!(project.python(code), "[10. 20. 30.]");
+    assert_eq!(project.python(code), "[14. 24. 34.]");
 }

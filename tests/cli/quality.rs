@@ -126,7 +126,10 @@ fn a_truth_that_does_not_fit_is_an_error_and_items_without_one_are_counted() {
     let project = classifiers(&["sound"], "");
     let run = |rows: &str, code| {
         project.write("truth.csv", format!("file,label\nant/000.png,ant\n{rows}"));
-        project.run("--set inputs.pictures.truth=truth.csv", code)
+        project.run(
+            "--set inputs.pictures.truth=truth.csv --set inputs.pictures.skip_unlabelled=true",
+            code,
+        )
     };
 
     failed(&run("ant/1.png,ant", 1), "sound", &["truth.csv", "row 2", "ant/1.png", "help"]);

@@ -1,6 +1,6 @@
 //! Two small ONNX models that differ in one respect, and what parity, quality and `explain` say.
 
-use crate::support::{Project, has, list, text};
+use crate::support::{Project, has, list};
 
 /// The graphs are in ONNX's text syntax, and `files` is Python that writes the input.
 fn twins(graphs: [&str; 2], input: &str, files: &str) -> Project {
@@ -53,20 +53,19 @@ fn an_item_that_is_empty_on_both_sides_agrees_unless_all_are() {
 }
 
 #[test]
-fn numbered_folders_are_in_doubt_where_the_model_does_better_in_the_order_of_text() {
+fn numbered_folders_are_refused_until_labels_give_their_order() {
     let graph = "g (float[1, 11] x) => (float[1, 11] y) { y = Identity(x) }";
-    // In the order of text, only the folders 0 and 1 keep their places.
-    for (order, right, is_in_doubt) in [("int", 11.0, false), ("str", 2.0, true)] {
+    for order in ["int", "str"] {
         let files = format!(
-            "for at, name in enumerate(sorted(range(11), key={order})): \
-             save(f'x/{{name}}/a', np.eye(11)[[at]])"
+            "names = sorted(map(str, range(11)), key={order})\n\
+             print(*names, sep='\\n', file=open('labels.txt', 'w'))\n\
+             for at, name in enumerate(names): save(f'x/{{name}}/a', np.eye(11)[[at]])"
         );
         let project = twins([graph; 2], "npy = 'x'\ntruth = 'folders'", &files);
-        project.runner("spec.toml");
-        let report = project.report("spec");
 
-        assert_eq!(report["cells"][0]["quality"]["top1"]["value"], right / 11.0);
-        assert_eq!(text(&report["warnings"]).contains("ImageFolder"), is_in_doubt);
+        project.runner("spec.toml").code(1).complains(&["ImageFolder", "set `labels`"]);
+        let report = project.run("--set infer.labels=labels.txt", 0);
+        assert_eq!(report["cells"][0]["quality"]["top1"]["value"], 1.0);
     }
 }
 

@@ -270,9 +270,9 @@ fn no_check_on_answers_passes_on_a_part_of_the_data() {
     project.write("items/README.md", "notes").write("items/labels.txt", "a").run("--verify", 0);
 
     let whole = project.read("truth.csv");
-    let cut = project.write("truth.csv", whole.replace("039.npy,9\n", "")).run("--verify", 3);
-    has(&text(&cut["doubts"]), &["partial-data", "1 of 40 items"]);
-    project.run("--verify --set accept=['partial-data']", 0);
+    project.write("truth.csv", whole.replace("039.npy,9\n", ""));
+    project.runner("spec.toml --verify").code(1).complains(&["1 of 40 items", "039.npy"]);
+    project.run("--verify --set inputs.x.skip_unlabelled=true", 0);
 
     project.write("truth.csv", whole).write("items/040.pt", "");
     project.runner("spec.toml --verify").code(1).complains(&["040.pt", "items/*.npy"]);

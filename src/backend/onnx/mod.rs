@@ -141,5 +141,12 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
     let keeps_float32 = provider != "cpu" && !options.is_on(USE_TF32);
     let env: &[_] = if keeps_float32 { &[("NVIDIA_TF32_OVERRIDE", "0")] } else { &[] };
     let options = super::options(&options);
-    Ok(Needs { wants, library: Some(&ONNX_RUNTIME), options, env, ..Needs::default() })
+    Ok(Needs {
+        wants,
+        model: Some("path"),
+        library: Some(&ONNX_RUNTIME),
+        options,
+        env,
+        ..Needs::default()
+    })
 }

@@ -93,6 +93,7 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
     wants.extend(library.map(|source| Want::new(keys, &["library"], source, Form::File)));
     Ok(Needs {
         wants,
+        model: Some("path"),
         library: Some(&LITERT),
         options: super::options(&options),
         crash_help: crash_help(keys.table().get("delegate")),

@@ -23,7 +23,7 @@ use crate::value::Signature;
 use crate::{backend, console, files};
 
 pub fn init(args: &InitArgs) -> Result<Verdict> {
-    let InitArgs { data, name, offline, .. } = args;
+    let InitArgs { name, offline, .. } = args;
     signals::install()?;
     let stem = files::file_name(name.strip_suffix(".toml").unwrap_or(name));
     let path = format!("{stem}.toml");
@@ -40,8 +40,8 @@ pub fn init(args: &InitArgs) -> Result<Verdict> {
     for model in &mut models {
         model.companions = surroundings::companions(model, &starter, &mut store);
     }
-    let data = data.as_ref().map(|path| surroundings::data(path, &starter, &mut store));
-    let data = data.transpose().map_err(|cause| Invalid::new(format!("{cause:#}")))?;
+    let data = surroundings::data(args, &starter, &mut store)
+        .map_err(|cause| Invalid::new(format!("{cause:#}")))?;
     let sample =
         starter.sample.filter(|_| data.is_none()).map(|(ending, _)| format!("{stem}.{ending}"));
     let mut draft = Draft { path, sample, starter, models, data: None };
@@ -58,6 +58,9 @@ pub fn init(args: &InitArgs) -> Result<Verdict> {
     }
     let path = &draft.path;
     create(path, &draft.render()?)?;
+    for note in draft.advice()["notes"].as_array().into_iter().flatten() {
+        console::say(&format!("note: {}", note.as_str().unwrap_or_default()));
+    }
     console::say(&format!("wrote {path}; run it with: runner {}", shlex::try_quote(path)?));
     Ok(Verdict::Pass)
 }
@@ -151,6 +154,10 @@ impl Draft {
         described.find(|(job, _)| job.cell.label.model == self.models[at].name)?.1.ok()
     }
 
+    fn advice(&self) -> serde_json::Value {
+        (self.starter.advise)(&self.models, self.data.as_ref())
+    }
+
     fn plan(&self) -> Result<Plan> {
         Ok(Plan::parse(Path::new(&self.path), self.render()?)?)
     }
@@ -170,7 +177,7 @@ impl Draft {
             sample => self.sample.as_deref(),
             task => self.models[0].task,
             models => Value::from(Serde(&self.models)),
-            advice => Value::from(Serde((self.starter.advise)(&self.models, self.data.as_ref()))),
+            advice => Value::from(Serde(self.advice())),
             data => Value::from(Serde(&self.data)),
         };
         Ok(environment.render_str(self.starter.template, variables)?)

@@ -20,7 +20,6 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use crate::files;
-use crate::value::Notice;
 pub use chat::{Entry, Message};
 pub use csv::Table;
 
@@ -173,17 +172,12 @@ fn ending(path: &Path) -> String {
 }
 
 /// One entry for each row of a file.
-pub fn read_all(path: &Path, options: Options, notices: &mut Vec<Notice>) -> Result<Vec<String>> {
-    read_first(path, options, usize::MAX, notices)
+pub fn read_all(path: &Path, options: Options) -> Result<Vec<String>> {
+    read_first(path, options, usize::MAX)
 }
 
 /// Like [`read_all`], but it stops after `most` rows.
-pub fn read_first(
-    path: &Path,
-    options: Options,
-    most: usize,
-    _notices: &mut Vec<Notice>,
-) -> Result<Vec<String>> {
+pub fn read_first(path: &Path, options: Options, most: usize) -> Result<Vec<String>> {
     let mut entries = Vec::new();
     read(path, options, &mut |entry| {
         entries.push(entry.to_owned());

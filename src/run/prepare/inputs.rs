@@ -37,6 +37,24 @@ pub struct Input {
     pub notices: Vec<Notice>,
 }
 
+/// All that a model and its keys decide of its input.
+struct Consumer {
+    signature: Rc<Signature>,
+    keys: Table,
+    sources: Sources,
+    /// The name and sha256 of each file beside its model.
+    beside: Vec<(String, String)>,
+}
+
+impl Consumer {
+    /// Two that have the same text get the same input.
+    fn text(&self) -> String {
+        let Signature { inputs, outputs, metadata } = &*self.signature;
+        let outputs = outputs.iter().map(|output| (&output.name, output.shape.len()));
+        format!("{:?}", (inputs, outputs.collect::<Vec<_>>(), metadata, &self.keys, &self.beside))
+    }
+}
+
 pub struct Preparer<'a> {
     setting: &'a Setting<'a>,
     /// The names of an input's keys and of the task's settings.
@@ -65,7 +83,8 @@ impl<'a> Preparer<'a> {
             None => failure,
         })?;
         let files = self.files(index)?;
-        let of_input = self.files(job.input_from)?.sources.values();
+        let donor = self.files(job.input_from)?;
+        let of_input = donor.sources.values().chain(donor.beside.values());
         let assets = files.model.values().chain(files.sources.values()).chain(of_input);
         let mut notices: Vec<Notice> = assets.flat_map(|asset| asset.notices.clone()).collect();
         notices.extend(debug_build(job).map(Notice::from));
@@ -122,50 +141,61 @@ impl<'a> Preparer<'a> {
     }
 
     fn input(&mut self, index: usize) -> Result<Rc<Input>, Failure> {
-        let needs_signature = self.setting.plan.task.info().needs_signature;
-        let signature = if needs_signature { self.signature(index)? } else { Rc::default() };
-        let reference = if needs_signature { self.reference(index) } else { None };
-        let cell = &self.job(index).cell;
-        let keys = self.input_keys(index)?;
+        let own = self.consumer(index)?;
         // A reference that takes the same tensors under the same keys changes nothing.
-        let reference = reference
-            .as_ref()
-            .filter(|(its_signature, its_keys)| {
-                its_signature.inputs != signature.inputs || *its_keys != keys
-            })
-            .map(|(signature, keys)| Reference { signature, keys });
-        let matched = reference.map(|reference| (&reference.signature.inputs, reference.keys));
-        let is_served = self.job(index).needs.server.is_some();
-        let key = format!(
-            "{:?}",
-            (&cell.label.input, &keys, &signature.inputs, cell.run.seed, matched, is_served)
-        );
+        let reference = self.reference(index).filter(|reference| reference.text() != own.text());
+        let Job { cell, needs, .. } = self.job(index);
+        let texts = (own.text(), reference.as_ref().map(Consumer::text));
+        let key =
+            format!("{:?}", (&cell.label.input, texts, cell.run.seed, needs.server.is_some()));
         if !self.inputs.contains_key(&key) {
-            self.inputs.insert(key.clone(), self.build_input(index, &signature, reference));
+            let reference =
+                reference.as_ref().map(|Consumer { signature, keys, sources, .. }| Reference {
+                    sources,
+                    signature,
+                    keys,
+                });
+            self.inputs.insert(key.clone(), self.build_input(index, &own, reference));
         }
         self.inputs[&key].clone()
     }
 
-    /// The signature and keys of the job's reference. One that fails is reported as itself.
-    fn reference(&mut self, index: usize) -> Option<(Rc<Signature>, Table)> {
+    fn consumer(&mut self, index: usize) -> Result<Consumer, Failure> {
+        let needs_signature = self.setting.plan.task.info().needs_signature;
+        let files = self.files(index)?;
+        let beside = files.beside.values().flat_map(|asset| &asset.files);
+        Ok(Consumer {
+            signature: if needs_signature { self.signature(index)? } else { Rc::default() },
+            keys: self.input_keys(index)?,
+            sources: files.task_sources(),
+            beside: beside.map(|file| (file.name.clone(), file.sha256.clone())).collect(),
+        })
+    }
+
+    /// The job's reference, if its input must match that one's. One that fails is reported as itself.
+    fn reference(&mut self, index: usize) -> Option<Consumer> {
+        if !self.setting.plan.task.info().needs_signature {
+            return None;
+        }
         let reference = self.job(self.job(index).reference?).input_from;
         self.setting.resolved.jobs.get(&reference)?;
-        Some((self.signature(reference).ok()?, self.input_keys(reference).ok()?))
+        self.consumer(reference).ok()
     }
 
     fn build_input(
         &self,
         index: usize,
-        signature: &Signature,
+        own: &Consumer,
         reference: Option<Reference>,
     ) -> Result<Rc<Input>, Failure> {
         let job = self.job(index);
         let mut preparation = Preparation {
-            sources: &self.files(index)?.task_sources(),
-            signature,
+            sources: &own.sources,
+            signature: &own.signature,
             reference,
             seed: job.cell.run.seed,
             keeps_nan: self.setting.options.keeps_nan,
+            saves_outputs: self.setting.options.save_outputs.is_some(),
             folder: &self.setting.scratch.empty_folder(&format!("input-{}", self.inputs.len()))?,
             dataset: Dataset::default(),
             notices: Vec::new(),

@@ -251,9 +251,9 @@ impl Job {
                 cell,
                 document: Rc::clone(document),
                 backend,
+                sources: sources.into_iter().chain(beside_model(&needs, &*case)).collect(),
                 needs,
                 case,
-                sources,
                 golden_rule,
                 input_from: 0,
                 reference: None,
@@ -264,6 +264,12 @@ impl Job {
             }
         }
     }
+}
+
+fn beside_model(needs: &Needs, case: &dyn AnyCase) -> Option<Want> {
+    let model = needs.wants.iter().find(|want| Some(want.name.as_str()) == needs.model)?;
+    let files = case.files_beside_model();
+    (!files.is_empty()).then(|| model.beside(task::BESIDE_MODEL, files))
 }
 
 /// A server's counts are of requests, and so have defaults of their own.

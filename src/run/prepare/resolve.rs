@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::plan::{Job, Plan};
 use crate::assets::{self, Asset, Store};
 use crate::backend::Loader;
-use crate::spec::{Key, Sample, Source, Want};
+use crate::spec::{Form, Key, Sample, Source, Want};
 use crate::task::{Found, FoundFile, Sources};
 use crate::{files, report};
 
@@ -20,6 +20,8 @@ use crate::{files, report};
 pub struct Files {
     pub model: IndexMap<String, Rc<Asset>>,
     pub sources: IndexMap<String, Rc<Asset>>,
+    /// What lies beside the model and the sources, which no key of the spec names.
+    pub beside: IndexMap<String, Rc<Asset>>,
     /// The native runtime, where the model names none.
     pub library: Option<PathBuf>,
     /// That runtime's package and version, if it is the pinned one.
@@ -46,7 +48,7 @@ impl Files {
     /// The input's files, as its task sees them.
     pub fn task_sources(&self) -> Sources {
         let mut sources = Sources::default();
-        for (name, asset) in &self.sources {
+        for (name, asset) in self.sources.iter().chain(&self.beside) {
             let files = asset.files.iter();
             let files =
                 files.map(|file| FoundFile { name: file.name.clone(), path: file.path.clone() });
@@ -103,7 +105,7 @@ struct Lack {
 }
 
 /// All that decides what is found: the folder that paths start from, and what was wanted.
-type Search = (PathBuf, Key, Source, Option<Sample>);
+type Search = (PathBuf, Key, Source, Option<Sample>, &'static [&'static str]);
 
 struct Finder<'a> {
     store: &'a mut Store,
@@ -125,11 +127,15 @@ impl Finder<'_> {
         }
         let mut lacks = Vec::new();
         let model = self.find_all(job, &job.needs.wants, &mut lacks);
-        let sources = self.find_all(job, &job.sources, &mut lacks);
+        let (beside, named): (Vec<_>, Vec<_>) =
+            job.sources.iter().cloned().partition(|want| matches!(want.form, Form::Beside(_)));
+        let sources = self.find_all(job, &named, &mut lacks);
+        // Beside a file that is missing, the same lack would only be named again.
+        let beside = self.find_all(job, if lacks.is_empty() { &beside } else { &[] }, &mut lacks);
         if !lacks.is_empty() {
             return Err(lacks.join("\n"));
         }
-        Ok(Files { model, sources, ..Files::default() })
+        Ok(Files { model, sources, beside, ..Files::default() })
     }
 
     fn find_all(
@@ -192,14 +198,15 @@ impl Finder<'_> {
 
     fn find(&mut self, job: &Job, want: &Want) -> Result<Rc<Asset>, Lack> {
         let base = job.document.base(&want.key);
-        let key = (base.into(), want.key.clone(), want.source.clone(), want.sample.clone());
+        let beside = if let Form::Beside(files) = want.form { files } else { &[] };
+        let key = (base.into(), want.key.clone(), want.source.clone(), want.sample.clone(), beside);
         let found = self.found.entry(key).or_insert_with(|| {
             let asset = self.store.find(&want.source, want.form, want.sample.as_ref(), base);
             let asset = asset.map_err(|error| Lack {
                 reason: format!("{error:#}"),
                 is_absent: !error.is::<assets::WrongFile>(),
             })?;
-            for mut record in records(&want.source, &asset) {
+            for mut record in records(want, &asset) {
                 if job.cell.label.base_of.is_some() {
                     record.path += "@base";
                 }
@@ -217,11 +224,8 @@ fn is_models(key: &Key) -> bool {
 }
 
 /// Each file under the name that the spec gives it.
-fn records(source: &Source, asset: &Asset) -> Vec<report::Asset> {
-    let written = match source {
-        Source::Path(path) => path,
-        Source::Download(download) => &download.url,
-    };
+fn records(want: &Want, asset: &Asset) -> Vec<report::Asset> {
+    let written = want.source.written();
     let folder = match written.find(['*', '?', '[']) {
         None if asset.many => format!("{}/", written.trim_end_matches('/')),
         glob_start => {
@@ -231,9 +235,8 @@ fn records(source: &Source, asset: &Asset) -> Vec<report::Asset> {
     };
     let mut records = Vec::new();
     for (index, file) in asset.files.iter().enumerate() {
-        let is_the_named_file = index == 0 && !asset.many;
-        let path =
-            if is_the_named_file { written.clone() } else { format!("{folder}{}", file.name) };
+        let is_the_named_file = index == 0 && !asset.many && !matches!(want.form, Form::Beside(_));
+        let path = if is_the_named_file { written.into() } else { file.written_from(&folder) };
         records.push(report::Asset { path, size: file.size, sha256: file.sha256.clone() });
     }
     records

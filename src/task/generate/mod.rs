@@ -220,7 +220,11 @@ impl Task for Generate {
     }
 
     fn starter() -> Option<Starter> {
-        Some(Starter::plain(include_str!("../../../templates/init/generate.toml.j2")))
+        Some(Starter {
+            data_endings: &[crate::input::corpus::ENDINGS],
+            takes_prompts: true,
+            ..Starter::plain(include_str!("../../../templates/init/generate.toml.j2"))
+        })
     }
 }
 

@@ -1,56 +1,25 @@
 //! The part of `infer` in `runner explain`: which items are traced, and the worker's answers.
 
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde::Deserialize;
 
-use super::Model;
-use super::compare::Rules;
-use super::feed::LastPicture;
-use super::items::{InputItem, InputItems, Items};
-use super::output::Inference;
+use super::compare::rules::Rules;
+use super::input::feed::LastPicture;
+use super::input::items::Items;
+use super::model::{GraphModel, Instrumented};
+use super::output::inference::Inference;
+use super::payload::{InputItem, InputItems};
 use crate::explain::graph::Graph;
 use crate::explain::layers::Item;
-use crate::explain::questions::{Network, OperatorTime, Probe, ProcessProfile, repeat};
+use crate::explain::questions::{Network, Probe, ProcessProfile, repeat};
 use crate::task::Dataset;
 use crate::value::{Payload, RawTensor, Tensor};
 
 /// Every tensor of each is kept on disk.
 const TRACED_ITEMS: usize = 3;
-
-/// What a backend provides whose models are graphs. It never changes the model's own file.
-pub trait GraphModel {
-    fn graph(&self) -> Result<Graph>;
-
-    /// A copy whose inputs are the model's own and then `cuts`, and whose outputs have the names
-    /// of `exposed`. It may keep files in `folder`.
-    fn instrumented(
-        &self,
-        cuts: &[&RawTensor],
-        exposed: &[&str],
-        folder: &Path,
-    ) -> Result<Instrumented>;
-
-    fn profiled(&self, folder: &Path) -> Result<Box<dyn Profiled>>;
-}
-
-pub struct Instrumented {
-    pub model: Box<dyn Model>,
-    /// Which exposed tensor each of its outputs is.
-    pub names: Vec<String>,
-}
-
-/// A model whose runtime records each operator.
-pub trait Profiled {
-    /// Makes one call, and returns how long it took.
-    fn call(&mut self, inputs: &[Tensor]) -> Result<Duration>;
-
-    /// The operators of each call so far.
-    fn calls(&mut self) -> Result<Vec<Vec<OperatorTime>>>;
-}
 
 /// The items on which two outputs differ most, as each side's tensors.
 pub fn worst_items(
@@ -68,7 +37,7 @@ pub fn worst_items(
                 .context("the two have other items")?;
             let built = feed.build(index, &mut LastPicture::default())?;
             let stem = folder.join(format!("{side}-{}", items.len()));
-            anyhow::Ok(serde_json::to_value(InputItem::write(feed, index, &built.tensors, &stem)?)?)
+            anyhow::Ok(serde_json::to_value(feed.write(index, &built.tensors, &stem)?)?)
         };
         let inputs = [input(0)?, input(1)?];
         items.push(Item { name, inputs });

@@ -1,29 +1,18 @@
 //! The task `infer`: tensors in, tensors out.
 
-mod chunks;
 mod compare;
-mod convert;
-mod detection;
 mod explain;
-mod feed;
-mod golden;
-mod items;
+mod input;
 mod keys;
 mod layout;
+mod metrics;
+mod model;
 mod output;
-mod pairing;
-mod partners;
 mod pass;
-mod picture;
-mod pooling;
+mod payload;
 mod quality;
-mod reader;
-mod sentences;
-mod slots;
 mod starter;
 mod tables;
-mod tolerance;
-mod top;
 mod workload;
 
 use anyhow::Result;
@@ -40,17 +29,20 @@ use crate::report::{Finding, Report};
 use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::{Table, overall};
 use crate::value::{Blobs, Metric};
-use compare::Rules;
-pub use explain::{GraphModel, Instrumented, Profiled};
-use feed::LastPicture;
-use items::{InputItems, Items};
-use output::{Inference, RawInference};
-use tolerance::Tolerance;
-pub use workload::{Model, engine};
+use compare::golden::StoredInference;
+use compare::rules::Rules;
+use compare::tolerance::Tolerance;
+use input::feed::LastPicture;
+use input::items::Items;
+use keys::settings::{InputKeys, Settings};
+use keys::wants;
+use metrics::FPS;
+pub use model::{GraphModel, Instrumented, Model, Profiled};
+use output::inference::Inference;
+use payload::{InputItems, RawInference};
+pub use workload::engine;
 
 pub const NAME: &str = "infer";
-
-const FPS: Metric = Metric::rate("fps", "fps");
 
 pub struct Infer;
 
@@ -59,7 +51,7 @@ impl Task for Infer {
         name: NAME,
         throughput: FPS,
         other_metrics: &[],
-        quality_metrics: quality::METRICS,
+        quality_metrics: metrics::OF_QUALITY,
         served_metrics: &[],
         curves: &[],
         default_counts: Counts::MANY,
@@ -67,16 +59,20 @@ impl Task for Infer {
         has_layers: true,
     };
 
-    type InputKeys = keys::InputKeys;
-    type Settings = keys::Settings;
+    type InputKeys = InputKeys;
+    type Settings = Settings;
     type Tolerance = Tolerance;
     type Payload = InputItems;
     type RawOutput = RawInference;
     type Output = Inference;
-    type Golden = golden::StoredInference;
+    type Golden = StoredInference;
 
     fn wants(case: &Case<Self>, keys: &Keys) -> Result<Vec<Want>, Problem> {
-        keys::wants(&case.input, &case.settings, keys)
+        wants::wants(&case.input, &case.settings, keys)
+    }
+
+    fn files_beside_model(case: &Case<Self>) -> &'static [&'static str] {
+        wants::files_beside_model(&case.input, &case.settings)
     }
 
     fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<InputItems> {
@@ -86,7 +82,7 @@ impl Task for Infer {
     }
 
     fn digest(_: &InputItems, raw: RawInference, context: &mut Digestion) -> Result<Inference> {
-        Inference::digest(raw, context)
+        pass::digest(raw, context)
     }
 
     fn has_truth(case: &Case<Self>) -> bool {
@@ -101,16 +97,13 @@ impl Task for Infer {
         vec![(FPS, 1.0 / timing.call)]
     }
 
-    /// A golden makes no allowance for renamed outputs or stray items.
     fn same_output(
         reference: &Inference,
         candidate: &Inference,
         tolerances: &[Tolerance],
         blobs: &Blobs,
     ) -> Finding {
-        let rules =
-            Rules { tolerances, blobs, renamed: None, min_pass_rate: 1.0, layouts: [None; 2] };
-        rules.compare(reference, candidate)
+        Rules::of_golden(tolerances, blobs).compare(reference, candidate)
     }
 
     fn parity(pair: &Pair<Inference>, tolerances: &[Tolerance]) -> Finding {
@@ -122,7 +115,15 @@ impl Task for Infer {
                 min_pass_rate: pair.keys.min_pass_rate.unwrap_or(1.0),
                 layouts: [reference.layout, candidate.layout],
             };
-            rules.compare(reference, candidate)
+            let finding = rules.compare(reference, candidate);
+            match &candidate.guessed_pairs {
+                // The two may have been given other data, which is no fault of the model.
+                Some(pairs) if !finding.passed() => Finding::inconclusive(format!(
+                    "the outputs differ, but only their position paired the inputs: {pairs}\n\
+                     help: pair them on the candidate, as in same_inputs = {{ its_name = \"the reference's\" }}"
+                )),
+                _ => finding,
+            }
         })
     }
 
@@ -143,6 +144,7 @@ impl Task for Infer {
             overall::summary(report, |table| table),
             overall::pinned(report),
             tables::outputs(report),
+            tables::conventions(report),
             tables::objects(report),
         ]
     }
@@ -152,7 +154,7 @@ impl Task for Infer {
     }
 
     fn idle_settings(case: &Case<Self>) -> Vec<&'static str> {
-        keys::idle_settings(&case.input)
+        wants::idle_settings(&case.input, &case.settings)
     }
 
     /// Sizes are sorted, so that the order of inputs and of channels makes no difference.
@@ -181,7 +183,9 @@ impl Task for Infer {
     fn bulk(output: &Inference) -> Vec<&str> {
         let of_items = output.items.iter().flat_map(|item| &item.tensors);
         let tensors = output.tensors.iter().chain(of_items);
-        tensors.map(|tensor| tensor.sha256.as_str()).collect()
+        let lists = output.items.iter().map(|item| &item.all_detections);
+        let lists = lists.chain([&output.all_detections]).flatten();
+        tensors.map(|tensor| &tensor.sha256).chain(lists).map(String::as_str).collect()
     }
 
     fn output_names(output: &Inference) -> Vec<&str> {
@@ -213,6 +217,6 @@ impl Task for Infer {
     }
 
     fn starter() -> Option<Starter> {
-        Some(starter::starter())
+        Some(starter::advice::starter())
     }
 }

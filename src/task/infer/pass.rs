@@ -11,13 +11,15 @@ use std::thread;
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
 
-use super::chunks::{self, Call, Stream};
-use super::items::{InputItem, InputItems, Items};
-use super::output::{Inference, Item, RawInference};
-use super::quality::Scorer;
-use super::reader::{OutputTensor, Reader};
+use super::input::chunks::{self, Call, Stream};
+use super::input::items::Items;
+use super::output::inference::{Inference, Item};
+use super::output::reader::Reader;
+use super::output::tensor::OutputTensor;
+use super::payload::{InputItem, InputItems, RawInference};
+use super::quality::scorer::Scorer;
 use crate::quality::Scores;
-use crate::task::{Evaluation, Subject, Workers};
+use crate::task::{Digestion, Evaluation, Subject, Workers};
 use crate::text::short;
 use crate::value::{Doubt, DoubtName, Notice, Output, Payload};
 
@@ -28,6 +30,28 @@ const MOST_IN_A_CHUNK: usize = 2048;
 
 /// Kernels that round differently from call to call move a sample's quality by less than this.
 const QUALITY_ROUNDING: f64 = 0.005;
+
+/// Reads a timed process's outputs, which are of the input's sample.
+pub fn digest(raw: RawInference, context: &mut Digestion) -> Result<Inference> {
+    let items: &Items = context.dataset.get()?;
+    raw.check_count(items.sample.len())?;
+    if raw.has_no_numbers {
+        return Ok(Inference::default());
+    }
+    let reader = Reader::new(items, context.sources, context.blobs)?;
+    let mut read = Vec::new();
+    for (&member, outputs) in items.sample.iter().zip(raw.items) {
+        read.push(reader.item(member, OutputTensor::read_all(outputs)?, &mut context.notices)?);
+    }
+    // A truth that does not suit the model is refused now, and not after all the timing.
+    Scorer::new(&reader, &read[0])?;
+    Ok(Inference {
+        layout: items.feed.settings.layout,
+        conventions: reader.handling(),
+        guessed_pairs: items.feed.guessed_pairs.clone(),
+        ..Inference::of(read)
+    })
+}
 
 /// Gives a result for each subject. One model's failure does not stop the others.
 pub fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {

@@ -2,14 +2,17 @@
 
 use itertools::Itertools;
 
-use super::detection::Detection;
-use super::output::Inference;
-use super::{FPS, Infer};
-use crate::report::Report;
+use super::metrics::FPS;
+use super::output::detection::boxes::Detection;
+use super::output::inference::Inference;
+use crate::report::{MeasuredCell, Report};
 use crate::table::cells::{by_cell, by_label, by_output, with_distinct_outputs};
 use crate::table::{Role, Table};
-use crate::task::Task;
 use crate::text;
+
+fn inference(cell: &MeasuredCell) -> Option<&Inference> {
+    cell.output.get().ok()
+}
 
 pub fn latency(report: &Report) -> Option<Table> {
     by_cell("Latency", &report.measured())
@@ -26,11 +29,23 @@ pub fn latency(report: &Report) -> Option<Table> {
 
 pub fn outputs(report: &Report) -> Option<Table> {
     by_output("Outputs", Role::Outputs, &with_distinct_outputs(&report.measured()))
-        .count("Items", |cell| Some(Infer::output(cell)?.items.len()).filter(|&count| count > 0))
-        .text("First item", |cell| Some(Infer::output(cell)?.items.first()?.name.clone()))
-        .text("Tensors", |cell| Infer::output(cell).and_then(first_tensors))
-        .text("Top classes", |cell| Infer::output(cell).and_then(top_classes))
-        .text("Objects", |cell| Infer::output(cell)?.detections.as_deref().map(best_objects))
+        .count("Items", |cell| Some(inference(cell)?.items.len()).filter(|&count| count > 0))
+        .text("First item", |cell| Some(inference(cell)?.items.first()?.name.clone()))
+        .text("Tensors", |cell| inference(cell).and_then(first_tensors))
+        .text("Top classes", |cell| inference(cell).and_then(top_classes))
+        .text("Objects", |cell| inference(cell)?.detections.as_deref().map(best_objects))
+        .finish()
+}
+
+/// How each model's pictures or texts were prepared.
+pub fn conventions(report: &Report) -> Option<Table> {
+    let cells = report.measured();
+    let handled =
+        cells.iter().filter_map(|cell| Some((*cell, inference(cell)?.conventions.as_ref()?)));
+    let rows = handled.unique_by(|(cell, _)| cell.label.id_without_threads()).collect_vec();
+    by_label("Conventions", Role::Detail, &rows, |(cell, _)| &cell.label)
+        .text("Follows", |(_, own)| Some(own.source.clone().unwrap_or("only the spec".into())))
+        .text("Steps", |(_, own)| Some(own.steps.join("; ")))
         .finish()
 }
 
@@ -39,7 +54,7 @@ pub fn objects(report: &Report) -> Option<Table> {
     const LISTED: usize = 10;
     let mut rows = Vec::new();
     for cell in with_distinct_outputs(&report.measured()) {
-        let detections = Infer::output(cell).and_then(|output| output.detections.as_ref());
+        let detections = inference(cell).and_then(|output| output.detections.as_ref());
         rows.extend(detections.into_iter().flatten().take(LISTED).map(|one| (cell, one)));
     }
     by_label("Objects", Role::Detail, &rows, |(cell, _)| &cell.label)
@@ -48,7 +63,9 @@ pub fn objects(report: &Report) -> Option<Table> {
         .figure("Left, top, right, bottom", |(_, one)| {
             Some(one.corners().map(text::number).join(", "))
         })
-        .note("These are the ten best of the first item. The JSON report has all, of every item.")
+        .note(
+            "These are the ten best of the first item. The JSON report has the best of every item.",
+        )
         .finish()
 }
 

@@ -1,33 +1,16 @@
-//! The worker's side of `infer`: what a backend provides, and how it is cycled through items.
+//! The worker's side of `infer`: how a model is cycled through items.
 
 use std::path::Path;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::explain::GraphModel;
-use super::items::{InputItem, InputItems};
-use super::output::RawInference;
+use super::model::Model;
+use super::payload::{InputItem, InputItems, RawInference};
 use crate::explain::questions;
 use crate::protocol::Question;
 use crate::task::{Engine, Work, Workload};
 use crate::value::{Payload, RawTensor, Setup, Signature, Tensor};
-
-/// What a backend provides for `infer`.
-pub trait Model {
-    fn signature(&self) -> &Signature;
-
-    /// Copies the inputs in, and restores any state that a call changes. Not timed.
-    fn set_inputs(&mut self, inputs: &[Tensor]) -> Result<()>;
-
-    fn run(&mut self) -> Result<()>;
-
-    /// In the signature's order.
-    fn outputs(&mut self) -> Result<Vec<Tensor>>;
-
-    /// For `runner explain`.
-    fn as_graph(&self) -> &dyn GraphModel;
-}
 
 /// Makes a model ready for `runner worker`.
 pub fn engine(model: impl Model + 'static) -> Box<dyn Engine> {

@@ -1,4 +1,4 @@
-//! Sorts a config's keys: those that are followed or harmless, those refused, and the unknown.
+//! Refuses each key of a config that is neither followed nor known to be harmless.
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -18,10 +18,11 @@ const KNOWN: &str = "
 const KNOWN_FOR_GEMMA: &str =
     "layer_types query_pre_attn_scalar rope_local_base_freq sliding_window_pattern";
 
-/// Any value of these asks for something that is not implemented.
-const REFUSED: &str = "
-    attn_logit_softcapping final_logit_softcapping quantization_config rope_interleaved
-    use_bidirectional_attention use_sliding_window";
+/// Older versions of transformers write these into every config, for training or for other heads.
+const OF_ANY_MODEL: &str = "
+    auto_map chunk_size_feed_forward finetuning_task gradient_checkpointing id2label is_decoder
+    label2id max_sequence_length name_or_path problem_type return_dict sep_token_id
+    task_specific_params tie_encoder_decoder tokenizer_class torchscript unk_token_id";
 
 /// A setting that this backend cannot follow.
 #[derive(Debug, thiserror::Error)]
@@ -47,37 +48,26 @@ pub fn set_keys(config: &Value) -> impl Iterator<Item = (&String, &Value)> {
     config.as_object().into_iter().flatten().filter(|(_, value)| is_set(value))
 }
 
-/// Refuses what is not implemented, and returns a note on any keys that are not known.
-pub fn check(json: &Value, family: Family) -> Result<Option<String>> {
-    let mut unknown = Vec::new();
+pub fn check(json: &Value, family: Family) -> Result<()> {
     for (key, value) in set_keys(json) {
         let is_in = |list: &str| list.split_whitespace().contains(&key.as_str());
         let is_implemented = match key.as_str() {
-            _ if key.starts_with('_') || is_in(KNOWN) || is_generation_key(key) => true,
+            _ if key.starts_with('_') || is_in(KNOWN) || is_in(OF_ANY_MODEL) => true,
+            _ if is_generation_key(key) => true,
             _ if family == Family::Gemma3 && is_in(KNOWN_FOR_GEMMA) => true,
-            _ if is_in(REFUSED) => false,
             "hidden_act" | "hidden_activation" => {
                 family.activation_names().iter().any(|name| value == name)
             }
             "architectures" => all_strings(value, |name| name.ends_with("ForCausalLM")),
             "layer_types" => all_strings(value, |kind| kind == "full_attention"),
             "partial_rotary_factor" => value.as_f64() == Some(1.0),
-            _ => {
-                unknown.push(key);
-                true
-            }
+            _ => false,
         };
         if !is_implemented {
             return Err(not_implemented(key, value));
         }
     }
-    Ok((!unknown.is_empty()).then(|| {
-        format!(
-            "config.json sets `{}`, which is not known here and had no effect: \
-             check the model's parity with `builtin = \"transformers\"`",
-            unknown.iter().join("`, `")
-        )
-    }))
+    Ok(())
 }
 
 /// Whether every entry of a list is a string that `accepts` takes.

@@ -51,7 +51,7 @@ pub fn read_folder(folder: &Path, tokenizer: Option<&Path>) -> Result<Source> {
     let of_text = text_config(&json);
     let place = || config_path.display().to_string();
     let mut config = Config::new(&of_text).with_context(place)?;
-    let unknown_keys = config_keys::check(&of_text, config.family).with_context(place)?;
+    config_keys::check(&of_text, config.family).with_context(place)?;
     let mut weights = open_weights(folder)?;
     if json["text_config"].is_object() {
         weights.rename(text_tensor_name);
@@ -77,10 +77,9 @@ pub fn read_folder(folder: &Path, tokenizer: Option<&Path>) -> Result<Source> {
         special_tokens: token_texts(&special_tokens).chain(token_texts(&settings)).collect(),
         end_tokens: end_tokens(&json).chain(end_tokens(&generation)).collect(),
     };
-    let notes = Vec::from_iter(unknown_keys);
     let norm_offset = if config.family == Family::Gemma3 { 1.0 } else { 0.0 };
     let conventions = Conventions { is_interleaved: false, norm_offset };
-    Ok(Source { config, weights, text, decoding, conventions, notes })
+    Ok(Source { config, weights, text, decoding, conventions, notes: Vec::new() })
 }
 
 /// A model that takes pictures too has its language model's config inside its own.

@@ -5,26 +5,38 @@ use std::collections::HashMap;
 use anyhow::{Result, anyhow, bail};
 use itertools::Itertools;
 
-use super::truth::Answers;
-use super::{TOP1, TOP5};
-use crate::input::labels::{LabelIndex, Labels};
+use crate::input::labels::{LabelIndex, Labels, is_wordnet_id};
 use crate::quality::{Score, Scores};
-use crate::task::infer::output::Item;
-use crate::task::infer::top::ClassRow;
+use crate::task::infer::input::truth::answers::Answers;
+use crate::task::infer::metrics::{TOP1, TOP5};
+use crate::task::infer::output::inference::Item;
+use crate::task::infer::output::top::ClassRow;
 use crate::value::{DoubtName, Notice};
 
 pub struct Classes {
     /// The index of each item's true class.
     truths: Vec<Option<usize>>,
     count: usize,
-    /// Whether numbered folders were taken as indices, where `ImageFolder` would sort them as text.
-    has_two_numberings: bool,
+}
+
+/// One item that has a truth.
+pub struct Row<'a> {
+    pub name: &'a str,
+    pub truth: usize,
+    /// The model's best classes, the best first.
+    pub answers: Vec<usize>,
 }
 
 impl Classes {
-    /// An answer is a name from the labels, or else an index.
-    pub fn new(answers: &Answers, row: ClassRow, labels: Option<&Labels>) -> Result<Self> {
-        if let Some(labels) = labels.filter(|_| row.names.is_none()) {
+    /// An answer is a name from the labels, or else an index. Labels that the spec does not name
+    /// came with the model, and the truth may call its classes otherwise.
+    pub fn new(
+        answers: &Answers,
+        row: ClassRow,
+        labels: Option<&Labels>,
+        has_named_labels: bool,
+    ) -> Result<Self> {
+        if let Some(labels) = labels.filter(|_| has_named_labels && row.names.is_none()) {
             bail!(
                 "the model has {} classes and its labels file {} labels, so a truth cannot be trusted\n\
                  help: give the model's own labels, with any background class",
@@ -32,21 +44,26 @@ impl Classes {
                 labels.likeliest().len()
             );
         }
-        let names = row.names.map(LabelIndex::new);
-        let distinct = answers.answers.iter().flatten().unique().sorted().collect_vec();
+        let names = labels.zip(row.names).map(|(labels, names)| labels.index(names));
+        let distinct = answers.distinct();
+        // Where the classes are called 1, 3 and 5, a 2 is none of them.
+        let takes_indices =
+            row.names.is_none_or(|names| names.values().any(|name| as_index(name).is_none()));
+        let are_numbers = distinct.iter().all(|answer| as_index(answer).is_some());
+        if answers.are_folders && are_numbers && names.is_none() {
+            refuse_two_numberings(&distinct, row.classes)?;
+        }
         // This is how torchvision's `ImageFolder` numbers classes, and so how most models learnt them.
-        let could_be_in_order =
-            answers.are_folders && names.is_none() && distinct.len() == row.classes;
-        let are_indices =
-            distinct.iter().all(|answer| as_index(answer).is_some_and(|at| at < row.classes));
-        let are_in_order = could_be_in_order && !are_indices;
-        let has_two_numberings = could_be_in_order
-            && are_indices
-            && !distinct.is_sorted_by_key(|answer| as_index(answer));
+        let are_in_order = answers.are_folders
+            && distinct.len() == row.classes
+            && (names.is_none() || (!has_named_labels && are_wordnet_ids(&distinct)));
         let mut indices = HashMap::new();
         for (rank, &answer) in distinct.iter().enumerate() {
-            let index =
-                if are_in_order { Ok(rank) } else { index_of(answer, row.classes, names.as_ref()) };
+            let index = if are_in_order {
+                Ok(rank)
+            } else {
+                index_of(answer, row.classes, names.as_ref(), takes_indices)
+            };
             let index = index.map_err(|cause| {
                 let item = answers.answers.iter().position(|own| own.as_ref() == Some(answer));
                 let place = &answers.places[item.unwrap_or(0)];
@@ -55,77 +72,94 @@ impl Classes {
             indices.insert(answer, index);
         }
         let truths = answers.answers.iter().map(|answer| Some(indices[answer.as_ref()?]));
-        Ok(Self { truths: truths.collect(), count: row.classes, has_two_numberings })
+        Ok(Self { truths: truths.collect(), count: row.classes })
     }
 
     pub fn score(&self, items: &[Item], notices: &mut Vec<Notice>) -> Scores {
-        let scored =
-            items.iter().zip(&self.truths).filter_map(|(item, truth)| Some((item, (*truth)?)));
-        let scored = scored.collect_vec();
-        let rank = |&(item, truth): &(&Item, usize)| {
-            item.top.iter().position(|class| class.index == truth)
-        };
-        let ranks = scored.iter().map(rank).collect_vec();
-        let right = ranks.iter().filter(|&&rank| rank == Some(0)).count();
-        // With two bad models, a limit on the change would pass.
-        if right as f64 <= self.most_right_by_guessing(&scored) {
-            let message = "its top-1 is about what guessing gives: \
-                           check the preprocessing, `labels` and `truth`";
-            notices.push(DoubtName::Guessing.because(message).into());
-        }
-        if self.count_right_in_text_order(&scored).is_some_and(|other| other > right) {
-            let message = "the folders' names were taken as indices, but the model does better in \
-                           the order of torchvision's `ImageFolder`, which is 0, 1, 10, …: \
-                           if it learnt that order, list it in `labels`";
-            notices.push(DoubtName::MisreadInput.because(message).into());
-        }
-        let mut metrics =
-            vec![(TOP1, Score::Hits(ranks.iter().map(|&rank| rank == Some(0)).collect()))];
-        if self.count > 5 {
-            metrics.push((TOP5, Score::Hits(ranks.iter().map(Option::is_some).collect())));
-        }
-        Scores {
-            items: scored.iter().map(|(item, _)| item.name.clone()).collect(),
-            fingerprint: 0,
-            merits: ranks.iter().map(|rank| -(rank.unwrap_or(5) as f64)).collect(),
-            metrics,
-        }
-    }
-
-    /// How many items a model may get right that gives these answers, but ignores its input.
-    ///
-    /// As in Cohen's kappa, that takes in a model which always names the commonest class.
-    fn most_right_by_guessing(&self, scored: &[(&Item, usize)]) -> f64 {
-        let items = scored.len() as f64;
-        let truths = scored.iter().counts_by(|(_, truth)| *truth);
-        let expected = if truths.len() == 1 {
-            // Where all items are of one class, a sound model too always names it.
-            items / self.count as f64
-        } else {
-            let answers = scored.iter().filter_map(|(item, _)| item.top.first());
-            answers.filter_map(|best| truths.get(&best.index)).sum::<usize>() as f64 / items
-        };
-        let luck = 3.0 * (expected * (1.0 - expected / items)).sqrt();
-        // On few items luck could explain anything, which the interval shows.
-        expected + luck.min((items - expected) / 5.0)
-    }
-
-    /// How many items would be right under the other numbering, if there are two.
-    fn count_right_in_text_order(&self, scored: &[(&Item, usize)]) -> Option<usize> {
-        if !self.has_two_numberings {
-            return None;
-        }
-        let folders = (0..self.count).sorted_by_key(usize::to_string).collect_vec();
-        let right = scored.iter().filter(|(item, truth)| {
-            item.top.first().is_some_and(|best| folders[best.index] == *truth)
+        let rows = items.iter().zip(&self.truths).filter_map(|(item, truth)| {
+            let answers = item.top.iter().map(|class| class.index).collect();
+            Some(Row { name: &item.name, truth: (*truth)?, answers })
         });
-        Some(right.count())
+        score(&rows.collect_vec(), self.count, notices)
     }
 }
 
+/// ImageNet's classes are in the order of these, whatever names a model has for them.
+fn are_wordnet_ids(folders: &[&String]) -> bool {
+    folders.iter().all(|folder| is_wordnet_id(folder))
+}
+
+/// A model that learnt from folders 0 to 11 has them as 0, 1, 10, 11, 2, …, and any other by value.
+fn refuse_two_numberings(folders: &[&String], classes: usize) -> Result<()> {
+    let sort_by_value = folders.is_sorted_by_key(|folder| as_index(folder));
+    let are_padded = folders.iter().all(|folder| folder.len() >= (classes - 1).to_string().len());
+    let is_complete = folders.len() == classes;
+    if !sort_by_value || (!is_complete && classes > 10 && !are_padded) {
+        bail!(
+            "the folders have numbers for names, which a model may have learnt by value (0, 1, 2, …) \
+             or sorted as text (0, 1, 10, …), as torchvision's `ImageFolder` does\n\
+             help: set `labels` to a file that lists them in the model's order, one a line"
+        );
+    }
+    Ok(())
+}
+
+/// The scores of a model that has so many classes.
+pub fn score(rows: &[Row], classes: usize, notices: &mut Vec<Notice>) -> Scores {
+    let rank = |row: &Row| row.answers.iter().position(|&answer| answer == row.truth);
+    let ranks = rows.iter().map(rank).collect_vec();
+    let right = ranks.iter().filter(|&&rank| rank == Some(0)).count();
+    // With two bad models, a limit on the change would pass.
+    if right as f64 <= most_right_by_guessing(rows, classes) {
+        let message = "its top-1 is about what guessing gives: \
+                       check the preprocessing, `labels` and `truth`";
+        notices.push(DoubtName::Guessing.because(message).into());
+    }
+    let mut metrics =
+        vec![(TOP1, Score::Hits(ranks.iter().map(|&rank| rank == Some(0)).collect()))];
+    if classes > 5 {
+        metrics.push((TOP5, Score::Hits(ranks.iter().map(Option::is_some).collect())));
+    }
+    Scores {
+        items: rows.iter().map(|row| row.name.into()).collect(),
+        fingerprint: 0,
+        merits: ranks.iter().map(|rank| -(rank.unwrap_or(5) as f64)).collect(),
+        metrics,
+    }
+}
+
+/// How many items a model may get right that gives these answers, but ignores its input.
+///
+/// As in Cohen's kappa, that takes in a model which always names the commonest class.
+fn most_right_by_guessing(rows: &[Row], classes: usize) -> f64 {
+    let items = rows.len() as f64;
+    let truths = rows.iter().counts_by(|row| row.truth);
+    let expected = if truths.len() == 1 {
+        // Where all items are of one class, a sound model too always names it.
+        items / classes as f64
+    } else {
+        let answers = rows.iter().filter_map(|row| row.answers.first());
+        answers.filter_map(|best| truths.get(best)).sum::<usize>() as f64 / items
+    };
+    let luck = 3.0 * (expected * (1.0 - expected / items)).sqrt();
+    // On few items luck could explain anything, which the interval shows.
+    expected + luck.min((items - expected) / 5.0)
+}
+
 /// The error ends a sentence that names the answer.
-fn index_of(answer: &str, classes: usize, names: Option<&LabelIndex>) -> Result<usize, String> {
-    match (names.map_or(&[][..], |names| names.find(answer)), as_index(answer)) {
+fn index_of(
+    answer: &str,
+    classes: usize,
+    names: Option<&LabelIndex>,
+    takes_indices: bool,
+) -> Result<usize, String> {
+    // A model's classes may be named by numbers, and pandas writes those with a `.0`.
+    let named = names.map_or(&[][..], |names| match names.find(answer) {
+        [] => names.find(answer.strip_suffix(".0").unwrap_or(answer)),
+        found => found,
+    });
+    let index = if takes_indices { as_index(answer) } else { None };
+    match (named, index) {
         (&[index], _) => Ok(index),
         (&[one, other, ..], _) => {
             Err(format!("which names both class {one} and class {other}\nhelp: give its index"))
@@ -135,10 +169,10 @@ fn index_of(answer: &str, classes: usize, names: Option<&LabelIndex>) -> Result<
             "but the model's classes run from 0 to {}\nhelp: count classes from 0",
             classes - 1
         )),
-        _ if names.is_some() => {
-            Err("which is not among the labels\nhelp: give a name from `labels`, or an index"
-                .into())
-        }
+        _ if names.is_some() => Err("which is not among the labels\n\
+             help: give a name from the model's `labels`, or an index; \
+             or set `labels` to a file that has the truth's names"
+            .into()),
         _ => Err("which is no index\nhelp: set `labels` to the model's class names".into()),
     }
 }

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::Result;
 use itertools::Itertools;
 
-use super::coco::{Categories, Coco, Object};
-use super::{MAP, MAP50};
+use super::categories::Numbering;
 use crate::quality::{Score, Scores};
 use crate::stats::mean;
-use crate::task::infer::detection::{Corners, Detection, area, intersection, iou};
-use crate::task::infer::output::Item;
-use crate::value::{DoubtName, Notice};
+use crate::task::infer::input::truth::coco::{Coco, Object};
+use crate::task::infer::metrics::{MAP, MAP50};
+use crate::task::infer::output::detection::boxes::{Corners, Detection, area, intersection, iou};
+use crate::task::infer::output::inference::Item;
+use crate::value::{Blobs, DoubtName, Notice};
 
 const THRESHOLDS: usize = 10;
 const RECALL_STEPS: usize = 100;
@@ -34,21 +36,28 @@ struct Judged {
 
 /// All that there is of one category.
 #[derive(Default)]
-struct Category {
+struct Tally {
     /// The picture of each object that is to be found.
     objects: Vec<usize>,
     detections: Vec<Judged>,
 }
 
-pub fn score(coco: &Coco, ids: &Categories, items: &[Item], notices: &mut Vec<Notice>) -> Scores {
-    let mut categories: BTreeMap<u64, Category> = BTreeMap::new();
+pub fn score(
+    coco: &Coco,
+    numbering: &Numbering,
+    items: &[Item],
+    blobs: &Blobs,
+    notices: &mut Vec<Notice>,
+) -> Result<Scores> {
+    let mut categories: BTreeMap<usize, Tally> = BTreeMap::new();
     let mut merits = vec![0.0; coco.pictures.len()];
     for (picture, own) in coco.pictures.iter().enumerate() {
         for object in own.objects.iter().filter(|object| !object.is_crowd) {
             categories.entry(object.category).or_default().objects.push(picture);
         }
-        let detections = items[own.item].detections.iter().flatten();
-        let by_category = detections.filter_map(|one| Some((*ids.get(&one.index)?, one)));
+        let detections = items[own.item].boxes(blobs)?.unwrap_or_default();
+        let by_category =
+            detections.iter().filter_map(|one| Some((*numbering.categories.get(&one.index)?, one)));
         for (id, detections) in
             by_category.into_group_map().into_iter().sorted_by_key(|(id, _)| *id)
         {
@@ -71,12 +80,12 @@ pub fn score(coco: &Coco, ids: &Categories, items: &[Item], notices: &mut Vec<No
                        check the preprocessing, `labels` and `detection`";
         notices.push(DoubtName::Guessing.because(message).into());
     }
-    Scores {
+    Ok(Scores {
         items: coco.pictures.iter().map(|picture| items[picture.item].name.clone()).collect(),
         fingerprint: 0,
         merits,
         metrics: vec![(MAP, map), (MAP50, map50)],
-    }
+    })
 }
 
 /// A detection adds its score for each threshold at which it is right, and loses it where wrong.
@@ -120,7 +129,7 @@ fn overlap(detected: Corners, object: &Object) -> f64 {
     iou(detected, object.corners)
 }
 
-impl Category {
+impl Tally {
     /// The average precision at each threshold, when each picture counts so many times. A category
     /// with nothing to find has none.
     fn precisions(&self, counts: &[u32]) -> Option<[f64; THRESHOLDS]> {

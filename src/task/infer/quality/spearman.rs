@@ -3,8 +3,8 @@
 use anyhow::{Result, bail};
 use itertools::Itertools;
 
-use super::SPEARMAN;
 use crate::quality::{Score, Scores};
+use crate::task::infer::metrics::SPEARMAN;
 use crate::value::{DoubtName, Notice};
 
 pub struct Row {
@@ -13,7 +13,7 @@ pub struct Row {
     pub predicted: f64,
 }
 
-pub fn score(rows: Vec<Row>, notices: &mut Vec<Notice>) -> Result<Scores> {
+pub fn score(rows: &[Row], notices: &mut Vec<Notice>) -> Result<Scores> {
     let truths = Ordering::of(rows.iter().map(|row| row.truth).collect());
     let predictions = Ordering::of(rows.iter().map(|row| row.predicted).collect());
     for (ordering, what) in [(&truths, "truth"), (&predictions, "score from the model")] {
@@ -35,7 +35,7 @@ pub fn score(rows: Vec<Row>, notices: &mut Vec<Notice>) -> Result<Scores> {
     Ok(Scores {
         fingerprint: 0,
         merits: ranks.map(|(truth, predicted)| -(truth - predicted).abs()).collect(),
-        items: rows.into_iter().map(|row| row.name).collect(),
+        items: rows.iter().map(|row| row.name.clone()).collect(),
         metrics: vec![(SPEARMAN, score)],
     })
 }

@@ -1,0 +1,7 @@
+//! Whether two outputs agree, for parity and goldens. Start at [`rules::Rules`].
+
+mod boxes;
+pub mod golden;
+mod output_pairs;
+pub mod rules;
+pub mod tolerance;

@@ -1,0 +1,96 @@
+//! A class or a number for each item. Start at [`Answers`].
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+
+use super::finder::ItemFinder;
+use crate::input::corpus;
+use crate::task::{Found, FoundFile};
+
+/// The headings under which a table may have its files and its labels, the likeliest first.
+const FILE_COLUMNS: [&str; 5] = ["file", "file_name", "filename", "path", "image"];
+const LABEL_COLUMNS: [&str; 3] = ["label", "class", "target"];
+
+/// A class or a number for each item, as it was written.
+pub struct Answers {
+    /// What messages call the place that they came from.
+    pub source: String,
+    /// For a corpus, there is one for each row.
+    pub answers: Vec<Option<String>>,
+    /// What messages call each item.
+    pub places: Vec<String>,
+    pub are_folders: bool,
+}
+
+impl Answers {
+    /// Each file's class is the folder that holds it.
+    pub fn of_folders(items: &Found) -> Self {
+        let class = |file: &FoundFile| file.name.rsplit('/').nth(1).map(String::from);
+        Self {
+            source: "the folders".into(),
+            answers: items.files.iter().map(class).collect(),
+            places: items.files.iter().map(|file| file.name.clone()).collect(),
+            are_folders: true,
+        }
+    }
+
+    pub fn of_table(path: &Path, finder: &mut ItemFinder, quoting: Option<bool>) -> Result<Self> {
+        let source = path.display().to_string();
+        let read = |headings: &[&'static str]| {
+            let column = corpus::first_column(path, headings)?.with_context(|| {
+                format!(
+                    "{source} has no column `{}`\n\
+                     help: a truth is CSV or JSON lines with `file` and `label`, or COCO's JSON",
+                    headings[0]
+                )
+            })?;
+            let options = corpus::Options {
+                takes_numbers: true,
+                ..corpus::Options::of(column).with_keys(None, quoting)
+            };
+            corpus::read_all(path, options)
+        };
+        let rows = read(&FILE_COLUMNS)?.into_iter().zip(read(&LABEL_COLUMNS)?);
+        let mut answers = vec![None; finder.files.len()];
+        for ((file, label), number) in rows.zip(1..) {
+            let Some(label) = non_empty(&label) else { continue };
+            let item = finder.find(&file).with_context(|| format!("{source}: row {number}"))?;
+            if let Some(other) =
+                answers[item].replace(label.clone()).filter(|other| *other != label)
+            {
+                bail!("{source}: row {number}: {file} is both {other} and {label}\nhelp: keep one");
+            }
+        }
+        let places = finder.files.iter().map(|file| file.name.clone()).collect();
+        Ok(Self { source, answers, places, are_folders: false })
+    }
+
+    /// Each answer once, in sorted order.
+    pub fn distinct(&self) -> Vec<&String> {
+        self.answers.iter().flatten().unique().sorted().collect()
+    }
+
+    /// Each answer as a number.
+    pub fn numbers(&self) -> Result<Vec<Option<f64>>> {
+        let mut numbers = Vec::new();
+        for (answer, place) in self.answers.iter().zip(&self.places) {
+            let number = answer.as_ref().map(|answer| {
+                answer.parse().ok().filter(|number: &f64| number.is_finite()).with_context(|| {
+                    format!(
+                        "{}: the truth of {place} is {answer:?}, which is no number\n\
+                         help: a model that gives one score is ranked against numbers, such as 3.5",
+                        self.source
+                    )
+                })
+            });
+            numbers.push(number.transpose()?);
+        }
+        Ok(numbers)
+    }
+}
+
+pub fn non_empty(text: &str) -> Option<String> {
+    Some(text.trim().to_owned()).filter(|text| !text.is_empty())
+}

@@ -1,0 +1,7 @@
+//! The right answers of an input's items. Start at [`read::Truth`].
+
+pub mod answers;
+pub mod coco;
+mod finder;
+mod frames;
+pub mod read;

@@ -1,0 +1,8 @@
+//! From a worker's tensors to what reports hold. Start at [`reader::Reader`].
+
+pub mod detection;
+pub mod inference;
+mod pooling;
+pub mod reader;
+pub mod tensor;
+pub mod top;

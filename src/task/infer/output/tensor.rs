@@ -1,0 +1,49 @@
+//! One output of a model, with its bytes.
+
+use anyhow::{Result, bail};
+use itertools::Itertools;
+
+use crate::value::{Blobs, Quantization, RawTensor, Tensor, TensorDigest};
+
+pub struct OutputTensor {
+    pub name: String,
+    pub tensor: Tensor,
+    pub quantization: Option<Quantization>,
+}
+
+impl OutputTensor {
+    /// Reads all that a worker gave for one call.
+    pub fn read_all(raw: Vec<RawTensor>) -> Result<Vec<Self>> {
+        if raw.is_empty() {
+            bail!(
+                "the worker gave no output tensor\n\
+                 help: return the model's outputs from the timed call"
+            );
+        }
+        if let Some(doubled) = raw.iter().map(|raw| &raw.name).duplicates().next() {
+            bail!("the worker gave two outputs named `{doubled}`");
+        }
+        let mut outputs = Vec::new();
+        for raw in raw {
+            let tensor = raw.read()?;
+            outputs.push(Self { name: raw.name, tensor, quantization: raw.quantization });
+        }
+        Ok(outputs)
+    }
+
+    /// The tensor that a digest stands for.
+    pub fn of(digest: &TensorDigest, blobs: &Blobs) -> Result<Self> {
+        let tensor = blobs.tensor(digest)?;
+        Ok(Self { name: digest.name.clone(), tensor, quantization: digest.quantization })
+    }
+
+    /// The real value at a row-major position.
+    pub fn real(&self, index: usize) -> f64 {
+        let stored = self.tensor.value(index);
+        self.quantization.map_or(stored, |quantization| quantization.real(stored))
+    }
+
+    pub fn reals(&self) -> impl Iterator<Item = f64> {
+        (0..self.tensor.count()).map(|index| self.real(index))
+    }
+}

@@ -1,0 +1,42 @@
+//! What passes between the parent and an `infer` worker.
+
+use anyhow::{Result, bail};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::layout::Layout;
+use crate::value::RawTensor;
+
+/// Timed calls cycle through the items.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct InputItems {
+    pub items: Vec<InputItem>,
+    /// The model's `layout`, where the spec gives one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layout: Option<Layout>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct InputItem {
+    /// The file's name within a folder or glob, or a quotation; empty for a lone input.
+    pub name: String,
+    pub tensors: Vec<RawTensor>,
+}
+
+/// A worker's output: the output tensors of each item, in the items' order.
+#[derive(Serialize, Deserialize)]
+pub struct RawInference {
+    pub items: Vec<Vec<RawTensor>>,
+    /// Whether the model has only outputs that are no numeric tensors, such as strings.
+    #[serde(default)]
+    pub has_no_numbers: bool,
+}
+
+impl RawInference {
+    pub fn check_count(&self, count: usize) -> Result<()> {
+        if self.items.len() != count {
+            bail!("the worker gave outputs for {} items, not {count}", self.items.len());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! How alike the two texts of a pair are, by their vectors. Start at [`of_pair`].
+
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
+
+use crate::input::conventions::{Similarity, TextRules};
+use crate::task::infer::output::inference::Item;
+use crate::task::infer::output::tensor::OutputTensor;
+use crate::value::{Blobs, TensorDigest};
+
+pub fn of_pair(items: [&Item; 2], rules: &TextRules, blobs: &Blobs) -> Result<f64> {
+    let [one, other] = items.map(|item| vector(item, rules, blobs));
+    let [one, other] = [one?, other?];
+    let differences = one.iter().zip(&other).map(|(a, b)| a - b).collect_vec();
+    Ok(match rules.similarity {
+        Similarity::Cosine => dot(&one, &other) / (dot(&one, &one) * dot(&other, &other)).sqrt(),
+        Similarity::Dot => dot(&one, &other),
+        Similarity::Euclidean => -dot(&differences, &differences).sqrt(),
+        Similarity::Manhattan => -differences.iter().map(|own| own.abs()).sum::<f64>(),
+    })
+}
+
+fn dot(one: &[f64], other: &[f64]) -> f64 {
+    one.iter().zip(other).map(|(a, b)| a * b).sum()
+}
+
+/// The first row of an item's embedding.
+fn vector(item: &Item, rules: &TextRules, blobs: &Blobs) -> Result<Vec<f64>> {
+    let digest = embedding(&item.tensors)?;
+    let width = digest.shape.last().copied().unwrap_or(1);
+    if digest.shape.len() > 2 || digest.shape.contains(&0) || width == 1 {
+        bail!(
+            "`{}` has the shape {:?}, which is not one vector\n\
+             help: for a model that takes both texts at once, set `pooling = false`",
+            digest.name,
+            digest.shape
+        );
+    }
+    let mut vector = OutputTensor::of(digest, blobs)?.reals().take(width).collect_vec();
+    if rules.normalises {
+        let length = dot(&vector, &vector).sqrt();
+        vector.iter_mut().for_each(|value| *value /= length);
+    }
+    vector.truncate(rules.dimensions.unwrap_or(width));
+    Ok(vector)
+}
+
+/// A model's own `sentence_embedding`, or else the output that was pooled, or else the first.
+fn embedding(tensors: &[TensorDigest]) -> Result<&TensorDigest> {
+    let named = |name: &str| tensors.iter().find(|tensor| tensor.name == name);
+    if let Some(known) = named("sentence_embedding").or(named("last_hidden_state")) {
+        return Ok(known);
+    }
+    match tensors.iter().filter(|tensor| tensor.pooled).at_most_one() {
+        Ok(pooled) => pooled.or(tensors.first()).context("it has no output"),
+        Err(several) => bail!(
+            "each of `{}` could be the embedding\nhelp: name that output `last_hidden_state`",
+            several.map(|tensor| &tensor.name).join("`, `")
+        ),
+    }
+}
