@@ -39,13 +39,12 @@ open('model/model.safetensors', 'wb').write(len(header).to_bytes(8, 'little') + 
 }
 
 #[test]
-fn a_key_that_changes_the_answer_is_refused_and_an_unknown_one_is_noted() {
+fn a_key_that_changes_the_answer_or_is_unknown_is_refused() {
+    let unknown = project(&tiny("llama"), "");
+    edit(&unknown, "model/config.json", "residual_multiplier", json!(0.2));
+    refused(&unknown, "", &["residual_multiplier"]);
+
     let project = project(&tiny("llama"), "");
-    assert!(!text(&cell(&project.run("", 0), "m")["notes"]).contains("config.json"));
-
-    edit(&project, "model/config.json", "residual_multiplier", json!(0.2));
-    has(&text(&cell(&project.run("", 0), "m")["notes"]), &["`residual_multiplier`", "no effect"]);
-
     edit(&project, "model/config.json", "final_logit_softcapping", json!(30.0));
     refused(
         &project,
