@@ -332,6 +332,9 @@ impl TensorInfo {
     }
 }
 
+/// A key of [`Signature::metadata`]: the model's string labels are given as indices into `names`.
+pub const INDEXED_LABELS: &str = "indexed_labels";
+
 /// A model's inputs and outputs, in its own order.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Signature {

@@ -364,3 +364,42 @@ for name, winner, size in ('float', 20, 9000), ('int8', 19, 1):
     );
     project.runner("plan runner.toml").code(0);
 }
+
+#[test]
+fn a_golden_fails_once_the_same_numbers_mean_other_classes() {
+    let project = echo(2, "[golden]\ncheck = ['outputs']", "save('a', [0, 1])");
+    project.write("config.json", r#"{"id2label": {"0": "cat", "1": "dog"}}"#);
+    project.run("--verify --bless", 0);
+    project.write("config.json", r#"{"label2id": {"cat": 0, "hound": 1}}"#).run("--verify", 0);
+
+    project.write("config.json", r#"{"id2label": {"0": "dog", "1": "cat"}}"#);
+
+    project.runner("spec.toml --verify").code(1).says(&["in another order"]);
+}
+
+#[test]
+fn a_switch_that_is_null_is_off_as_it_is_in_python() {
+    let project = means("");
+    project.write("a/preprocessor_config.json", HALVES.replace('}', r#", "do_rescale": null}"#));
+
+    assert_eq!(mean_of(&project.run("--verify", 0), "a"), (255.0 - 0.5) / 0.5);
+}
+
+#[test]
+fn settings_that_contradict_their_tokenizer_are_refused() {
+    let project = Project::new(
+        "task = 'infer'\ninputs.x = { text = 'pairs.csv', column = 'first' }\n\
+         models.m = { backend = 'onnx', path = 'open.onnx', tokenizer = 'tokenizer.json' }",
+    );
+    project.python(
+        "import encoder\nencoder.write()\nsteps = json.load(open('tokenizer.json'))
+steps['normalizer'] = dict(type='BertNormalizer', clean_text=True, handle_chinese_chars=True, lowercase=True)
+json.dump(steps, open('tokenizer.json', 'w'))",
+    );
+    project.write("tokenizer_config.json", r#"{"do_lower_case": true}"#).run("--verify", 0);
+
+    for key in ["do_lower_case", "strip_accents", "tokenize_chinese_chars"] {
+        project.write("tokenizer_config.json", json!({ key: false }).to_string());
+        failed(&project.run("--verify", 1), "m", &[key, "help:"]);
+    }
+}

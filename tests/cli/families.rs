@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::generate::{
     agrees, edit, fixture, output, output_on_candles_kernels, project, refused, tiny,
 };
-use crate::support::{Project, cell, has, text};
+use crate::support::{Project, has};
 
 #[test]
 fn each_family_gives_transformers_tokens_on_our_kernels_and_on_candles() {

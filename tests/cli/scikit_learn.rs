@@ -81,3 +81,31 @@ fn no_tolerance_and_no_golden_passes_other_classes() {
     std::fs::rename(project.path("b.onnx"), project.path("a.onnx")).unwrap();
     project.runner("spec.toml --verify").code(1).says(&["class_keys"]);
 }
+
+#[test]
+fn top1_is_that_of_the_stated_label_and_not_of_the_best_score() {
+    // As with an SVM, the best score is that of another class. Two labels of three are right.
+    for (classes, truths) in
+        [("[1, 2, 3]", "1 2 2"), ("[-1, 1, 1]", "-1 1.0 -1"), ("[0, 1, 1]", "False True False")]
+    {
+        let project = Project::new(
+            "task = 'infer'\ninputs.x = { npy = 'x', truth = 'truth.csv' }\n\
+             models.m = { backend = 'onnx', path = 'm.onnx' }",
+        );
+        project.python(&format!(
+            "import models
+models.save('m.onnx', '''g (float[1, 3] x) => (int64[1] label, float[1, 3] scores) {{
+    best = ArgMax <axis = 1, keepdims = 0> (x)
+    label = Gather(classes, best)
+    scores = Neg(x) }}''', dict(classes=np.array({classes})))
+os.mkdir('x')
+for at in range(3): np.save(f'x/{{at}}.npy', np.eye(3, dtype='f4')[at][None])
+rows = [f'{{at}}.npy,{{truth}}' for at, truth in enumerate('{truths}'.split())]
+open('truth.csv', 'w').write('\\n'.join(['file,label', *rows]))"
+        ));
+
+        let report = project.run("--verify", 0);
+
+        assert_eq!(cell(&report, "m")["quality"]["top1"]["value"], 2.0 / 3.0, "{classes}");
+    }
+}

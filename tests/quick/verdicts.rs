@@ -54,8 +54,7 @@ fn a_failure_never_advises_a_tolerance_that_would_pass_anything() {
 #[test]
 fn a_key_or_pattern_with_no_effect_is_refused_by_every_command() {
     let project = pair("tolerance = { throughput.slower = 0.1, logprobs = 1 }", "", "");
-    let flags =
-        "--set models.b.tolerance.atol=1 --set inputs.x.mean=1 --set matrix.exclude=[{threads=7}]";
+    let flags = "--set models.b.tolerance.atol=1 --set inputs.x.mean=128 --set matrix.exclude=[{threads=7}]";
     let idle = ["tolerance.throughput", "logprobs", "models.b.tolerance.atol", "mean", "exclude.0"];
 
     for command in ["spec.toml", "plan spec.toml"] {

@@ -101,6 +101,11 @@ impl Classes {
         self.0.iter().map(|output| &output.keys[..]).all_equal_value().ok()
     }
 
+    /// Whether a string label is given as its index among [`Self::names`].
+    pub fn has_indexed_labels(&self) -> bool {
+        self.0.iter().any(|output| output.form == Form::Labels)
+    }
+
     /// There is none for the classes 0, 1, 2, …, which any row of scores has.
     pub fn fingerprint(&self) -> Result<Option<(TensorInfo, Tensor)>> {
         let are_indices = |output: &ClassOutput| {

@@ -24,7 +24,8 @@ use crate::spec::Text;
 use crate::task::infer::{self, GraphModel, Model};
 use crate::task::speech;
 use crate::value::{
-    Dim, DoubtName, Dtype, Notice, Runtime, Setup, Signature, Tensor, TensorInfo, Unavailable,
+    Dim, DoubtName, Dtype, INDEXED_LABELS, Notice, Runtime, Setup, Signature, Tensor, TensorInfo,
+    Unavailable,
 };
 
 const ELEMENTS: [(Element, Dtype); 13] = [
@@ -126,6 +127,9 @@ impl Onnx {
         // The columns are in this order, whatever else the file says.
         if let Some(names) = classes.names() {
             metadata.insert("names".into(), serde_json::to_string(names)?);
+        }
+        if classes.has_indexed_labels() {
+            metadata.insert(INDEXED_LABELS.into(), "true".into());
         }
 
         let signature = Signature {

@@ -10,6 +10,7 @@ mod processor;
 mod recipe;
 mod sentences;
 mod timm;
+mod tokenizer;
 mod ultralytics;
 
 use std::path::Path;
@@ -23,6 +24,7 @@ pub use detector::{Activation, DetrHead};
 pub use home::{Home, nearby_folders};
 pub use recipe::Recipe;
 pub use sentences::{Pooling, Similarity, TextRules};
+pub use tokenizer::refuse_contradiction;
 pub use ultralytics::Ultralytics;
 
 /// The files that may say how pictures are prepared. Of two that do, the earlier wins.
@@ -77,7 +79,8 @@ impl Conventions {
                 return Ok(ultralytics::parse(names).ok().and_then(|json| Labels::of_model(&json)));
             }
             let config = home.json("config.json")?.unwrap_or_default();
-            let mut tables = ["id2label", "label_names"].iter().filter_map(|key| config.get(key));
+            let mut tables =
+                ["id2label", "label_names", "label2id"].iter().filter_map(|key| config.get(key));
             Ok(tables.find_map(Labels::of_model))
         })
     }

@@ -30,6 +30,9 @@ const HARMLESS: &[&str] = &[
 const ONLY_IF_OFF: [&str; 5] =
     ["crop_to_patches", "do_align_long_axis", "do_grayscale", "do_pan_and_scan", "use_square_size"];
 
+/// These are on by default in some class.
+const SWITCHES: [&str; 4] = ["do_center_crop", "do_normalize", "do_rescale", "do_resize"];
+
 const BLACK: Fill = Fill::Colour([0; 3]);
 
 pub fn recipe(
@@ -37,7 +40,14 @@ pub fn recipe(
     model_type: Option<&str>,
     file: &str,
 ) -> Result<Recipe> {
-    let mut keys = FileKeys::new(settings);
+    // `transformers` keeps a switch that is null, and Python takes that for false.
+    let mut settings = settings.clone();
+    for (key, value) in &mut settings {
+        if SWITCHES.contains(&key.as_str()) && value.is_null() {
+            *value = false.into();
+        }
+    }
+    let mut keys = FileKeys::new(&settings);
     let class = class(&mut keys, model_type)?;
     keys.pass_over(HARMLESS);
     keys.pass_over_if("data_format", "channels_first");

@@ -84,6 +84,8 @@ pub struct TextRules {
     pub prompt: String,
     /// Every prompt that the model has, by name.
     pub prompts: IndexMap<String, String>,
+    /// All of `tokenizer_config.json`.
+    pub tokenizer_settings: Value,
 }
 
 #[derive(Deserialize)]
@@ -201,8 +203,9 @@ impl TextRules {
         Ok(())
     }
 
-    /// The rest of a tokenizer's settings are repeated in its `tokenizer.json`.
+    /// The rest of a tokenizer's settings should be repeated in its `tokenizer.json`.
     fn read_tokenizer(&mut self, tokenizer: &Value, model: &Value) {
+        self.tokenizer_settings = tokenizer.clone();
         self.cuts_start = tokenizer["truncation_side"] == "left";
         self.pads_start = tokenizer["padding_side"] == "left";
         let limits = [

@@ -235,6 +235,10 @@ fn naming_penalties(finding: Finding, reference: &Generation, candidate: &Genera
         return finding;
     }
     match penalty::describe_difference(reference.penalty.as_ref(), candidate.penalty.as_ref()) {
+        // A penalty on one side excuses its forks, so that a pass would say little.
+        Some(difference) if finding.passed() => {
+            Finding::inconclusive(format!("the texts differ{difference}"))
+        }
         Some(difference) => finding.suffixed(&difference),
         None => finding,
     }

@@ -14,6 +14,7 @@ use itertools::Itertools;
 use super::input::chunks::{self, Call, Stream};
 use super::input::items::Items;
 use super::output::inference::{Inference, Item};
+use super::output::meaning::Meaning;
 use super::output::reader::Reader;
 use super::output::tensor::OutputTensor;
 use super::payload::{InputItem, InputItems, RawInference};
@@ -48,6 +49,7 @@ pub fn digest(raw: RawInference, context: &mut Digestion) -> Result<Inference> {
     Ok(Inference {
         layout: items.feed.settings.layout,
         conventions: reader.handling(),
+        meaning: Meaning::new(reader.labels.as_ref(), items.feed.sentences().map(|own| &own.rules)),
         guessed_pairs: items.feed.guessed_pairs.clone(),
         ..Inference::of(read)
     })

@@ -16,6 +16,7 @@ use super::text::Text;
 use crate::backend::candle::archive::Archive;
 use crate::backend::candle::model_files::{SHARD_INDEX, WHOLE_WEIGHTS};
 use crate::files;
+use crate::input::conventions::refuse_contradiction;
 
 /// What either format of model comes down to.
 pub struct Source {
@@ -77,6 +78,9 @@ pub fn read_folder(folder: &Path, tokenizer: Option<&Path>) -> Result<Source> {
         special_tokens: token_texts(&special_tokens).chain(token_texts(&settings)).collect(),
         end_tokens: end_tokens(&json).chain(end_tokens(&generation)).collect(),
     };
+    if tokenizer.is_none() {
+        refuse_contradiction(&folder.join("tokenizer.json"), &settings)?;
+    }
     let norm_offset = if config.family == Family::Gemma3 { 1.0 } else { 0.0 };
     let conventions = Conventions { is_interleaved: false, norm_offset };
     Ok(Source { config, weights, text, decoding, conventions, notes: Vec::new() })

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::task::infer::output::detection::boxes::Detected;
 use crate::task::infer::output::inference::{Inference, Item};
+use crate::task::infer::output::meaning::Meaning;
 use crate::task::{Attachments, GoldenForm};
 use crate::value::{Blobs, Dtype, Quantization, Real, Tensor, TensorDigest};
 
@@ -20,11 +21,15 @@ pub enum StoredInference {
         tensors: Vec<StoredTensor>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         detected: Option<Detected>,
+        #[serde(default, skip_serializing_if = "Meaning::is_empty")]
+        meaning: Meaning,
     },
     Items {
         items: IndexMap<String, Vec<StoredTensor>>,
         #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
         detected: IndexMap<String, Detected>,
+        #[serde(default, skip_serializing_if = "Meaning::is_empty")]
+        meaning: Meaning,
     },
 }
 
@@ -45,10 +50,11 @@ pub struct StoredTensor {
 
 impl GoldenForm<Inference> for StoredInference {
     fn store(output: &Inference, blobs: &Blobs, attachments: &Attachments) -> Result<Self> {
+        let meaning = output.meaning.clone();
         if output.items.is_empty() {
             let item = &output.all_items()[0];
             let tensors = store_all(item, blobs, attachments)?;
-            return Ok(Self::Tensors { tensors, detected: detected_in(item, blobs)? });
+            return Ok(Self::Tensors { tensors, detected: detected_in(item, blobs)?, meaning });
         }
         let mut items = IndexMap::new();
         let mut detected = IndexMap::new();
@@ -56,28 +62,30 @@ impl GoldenForm<Inference> for StoredInference {
             items.insert(item.name.clone(), store_all(item, blobs, attachments)?);
             detected.extend(detected_in(item, blobs)?.map(|objects| (item.name.clone(), objects)));
         }
-        Ok(Self::Items { items, detected })
+        Ok(Self::Items { items, detected, meaning })
     }
 
     fn restore(self, blobs: &Blobs, attachments: &Attachments) -> Result<Inference> {
         let mut restored = Vec::new();
-        match self {
-            Self::Tensors { tensors, detected } => {
+        let meaning = match self {
+            Self::Tensors { tensors, detected, meaning } => {
                 restored.push(item(
                     String::new(),
                     restore_all(tensors, blobs, attachments)?,
                     detected,
                 ));
+                meaning
             }
-            Self::Items { items, mut detected } => {
+            Self::Items { items, mut detected, meaning } => {
                 for (name, stored) in items {
                     let tensors = restore_all(stored, blobs, attachments).context(name.clone())?;
                     let objects = detected.swap_remove(&name);
                     restored.push(item(name, tensors, objects));
                 }
+                meaning
             }
-        }
-        Ok(Inference::of(restored))
+        };
+        Ok(Inference { meaning, ..Inference::of(restored) })
     }
 
     fn attachments(&self) -> Vec<String> {

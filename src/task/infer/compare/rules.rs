@@ -44,10 +44,19 @@ impl<'a> Rules<'a> {
     }
 
     pub fn compare(&self, reference: &Inference, candidate: &Inference) -> Finding {
-        match self.rank(reference, candidate).as_deref() {
+        let finding = match self.rank(reference, candidate).as_deref() {
             Ok([(name, only)]) if name.is_empty() => only.finding.clone(),
             Ok(worst_first) => self.judge_items(worst_first),
             Err(finding) => Finding::clone(finding),
+        };
+        let mut change = candidate.meaning.reordered_classes(&reference.meaning);
+        // A parity's candidate may be meant to have shorter vectors; a golden's model is the same.
+        if self.renamed.is_none() {
+            change = change.or(candidate.meaning.changed_vectors(&reference.meaning));
+        }
+        match change {
+            Some(change) if finding.passed() => Finding::fail(change),
+            _ => finding,
         }
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use itertools::Itertools;
 
 use super::homes::Homes;
-use crate::input::conventions::{Similarity, TextRules};
+use crate::input::conventions::{Similarity, TextRules, refuse_contradiction};
 use crate::input::corpus;
 use crate::input::encoder::{Encoder, Encoding};
 use crate::spec::Source;
@@ -77,6 +77,7 @@ impl Sentences {
         let tokenizer = context.sources.file("tokenizer").context("there is no tokenizer")?;
         let max_length = rules.max_length.as_ref().map(|(length, _)| *length);
         let encoder = Encoder::read(tokenizer, max_length, rules.cuts_start)?;
+        refuse_contradiction(tokenizer, &rules.tokenizer_settings)?;
         if max_length.is_none() && encoder.states_length {
             rules.max_length = Some((encoder.max_length, "tokenizer.json".into()));
         }

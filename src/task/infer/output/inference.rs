@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::detection::boxes::Detection;
+use super::meaning::Meaning;
 use crate::files;
 use crate::report::difference::Facts;
 use crate::task::infer::layout::Layout;
@@ -37,6 +38,8 @@ pub struct Inference {
     /// How its pictures or texts were prepared, and its outputs read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conventions: Option<Handling>,
+    #[serde(default, skip_serializing_if = "Meaning::is_empty")]
+    pub meaning: Meaning,
     /// Which inputs only their position paired with those of its parity's reference.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guessed_pairs: Option<String>,

@@ -2,6 +2,7 @@
 
 pub mod detection;
 pub mod inference;
+pub mod meaning;
 mod pooling;
 pub mod reader;
 pub mod tensor;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use crate::input::labels::{LabelIndex, Labels, is_wordnet_id};
@@ -53,6 +53,14 @@ impl Classes {
         if answers.are_folders && are_numbers && names.is_none() {
             refuse_two_numberings(&distinct, row.classes)?;
         }
+        if let (Some(labels), None, true) = (labels, &names, answers.are_folders && !are_numbers) {
+            bail!(
+                "the model has {} classes and its own files {} labels, so nothing says which folder \
+                 is which class\nhelp: set `labels` to a file that lists them in the model's order",
+                row.classes,
+                labels.likeliest().len()
+            );
+        }
         // This is how torchvision's `ImageFolder` numbers classes, and so how most models learnt them.
         let are_in_order = answers.are_folders
             && distinct.len() == row.classes
@@ -64,12 +72,7 @@ impl Classes {
             } else {
                 index_of(answer, row.classes, names.as_ref(), takes_indices)
             };
-            let index = index.map_err(|cause| {
-                let item = answers.answers.iter().position(|own| own.as_ref() == Some(answer));
-                let place = &answers.places[item.unwrap_or(0)];
-                anyhow!("{}: the class of {place} is {answer:?}, {cause}", answers.source)
-            })?;
-            indices.insert(answer, index);
+            indices.insert(answer, index.map_err(|cause| answers.refusal(answer, &cause))?);
         }
         let truths = answers.answers.iter().map(|answer| Some(indices[answer.as_ref()?]));
         Ok(Self { truths: truths.collect(), count: row.classes })
@@ -117,7 +120,7 @@ pub fn score(rows: &[Row], classes: usize, notices: &mut Vec<Notice>) -> Scores 
     }
     let mut metrics =
         vec![(TOP1, Score::Hits(ranks.iter().map(|&rank| rank == Some(0)).collect()))];
-    if classes > 5 {
+    if classes > 5 && rows.iter().all(|row| row.answers.len() > 1) {
         metrics.push((TOP5, Score::Hits(ranks.iter().map(Option::is_some).collect())));
     }
     Scores {
@@ -147,7 +150,7 @@ fn most_right_by_guessing(rows: &[Row], classes: usize) -> f64 {
 }
 
 /// The error ends a sentence that names the answer.
-fn index_of(
+pub fn index_of(
     answer: &str,
     classes: usize,
     names: Option<&LabelIndex>,
@@ -169,10 +172,11 @@ fn index_of(
             "but the model's classes run from 0 to {}\nhelp: count classes from 0",
             classes - 1
         )),
-        _ if names.is_some() => Err("which is not among the labels\n\
-             help: give a name from the model's `labels`, or an index; \
-             or set `labels` to a file that has the truth's names"
-            .into()),
+        _ if names.is_some() => Err(format!(
+            "which is not among the labels\nhelp: give a name from the model's `labels`{}; \
+             or set `labels` to a file that has the truth's names",
+            if takes_indices { ", or an index" } else { "" }
+        )),
         _ => Err("which is no index\nhelp: set `labels` to the model's class names".into()),
     }
 }

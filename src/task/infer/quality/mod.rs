@@ -7,3 +7,4 @@ mod precision;
 pub mod scorer;
 mod similarity;
 mod spearman;
+mod stated;

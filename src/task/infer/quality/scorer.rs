@@ -5,6 +5,7 @@ use itertools::Itertools;
 
 use super::categories::Numbering;
 use super::classes::{self, Classes};
+use super::stated::Stated;
 use super::{binary, precision, similarity, spearman};
 use crate::quality::{Score, Scores};
 use crate::task::infer::input::truth::answers::Answers;
@@ -25,6 +26,8 @@ pub struct Scorer<'a> {
 
 enum Method<'a> {
     Classes(Classes),
+    /// With the classes of its scores, if those can be read too.
+    Stated(Stated, Option<Classes>),
     /// Each item's class, of two.
     Binary(Vec<Option<usize>>),
     Boxes(&'a Coco, Numbering),
@@ -62,6 +65,14 @@ impl<'a> Scorer<'a> {
     pub fn score(&self, items: &[Item], notices: &mut Vec<Notice>) -> Result<Scores> {
         match &self.method {
             Method::Classes(classes) => Ok(classes.score(items, notices)),
+            Method::Stated(stated, classes) => {
+                let by_label = stated.score(items, self.reader.blobs, notices)?;
+                // Scores that are right exactly where the label is also give a top-5.
+                let by_scores = classes.as_ref().map(|own| own.score(items, &mut Vec::new()));
+                let hits =
+                    |scores: &Scores| scores.merits.iter().map(|&own| own == 0.0).collect_vec();
+                Ok(by_scores.filter(|own| hits(own) == hits(&by_label)).unwrap_or(by_label))
+            }
             Method::Binary(truths) => self.score_binary(items, truths, notices),
             Method::Boxes(coco, numbering) => {
                 numbering.check(coco, items, notices)?;
@@ -135,6 +146,9 @@ impl Method<'_> {
         if reader.items.feed.has_split_pairs() {
             return Ok(Self::Ranks(answers.numbers()?));
         }
+        if let Some(stated) = Stated::new(answers, reader, first)? {
+            return Ok(Self::Stated(stated, classes_of_row(answers, reader, first).ok()));
+        }
         let labels = reader.labels.as_ref();
         if matches!(&first.tensors[..], [only] if only.shape.iter().all(|&size| size == 1)) {
             let labels =
@@ -145,19 +159,24 @@ impl Method<'_> {
                 Err(_) => binary::truths(answers, labels).map(Self::Binary),
             };
         }
-        let row = ClassRow::find(&first.tensors, labels).filter(|_| !first.top.is_empty());
-        let row = row.context(
-            "there is a `truth`, but no output is one row of class scores\n\
+        classes_of_row(answers, reader, first).map(Self::Classes)
+    }
+}
+
+fn classes_of_row(answers: &Answers, reader: &Reader, first: &Item) -> Result<Classes> {
+    let labels = reader.labels.as_ref();
+    let row = ClassRow::find(&first.tensors, labels).filter(|_| !first.top.is_empty());
+    let row = row.context(
+        "there is a `truth`, but no output is one row of class scores\n\
              help: for a classifier, use a batch of one; \
              for embeddings, give `column` a pair and set `pooling`",
-        )?;
-        let rows = ClassRow::all(&first.tensors, labels);
-        if row.names.is_none() && !rows.iter().map(|row| row.classes).all_equal() {
-            let names = rows.iter().map(|row| &first.tensors[row.position].name).join("`, `");
-            bail!(
-                "each of `{names}` could hold the class scores\nhelp: set `labels`, whose count tells"
-            );
-        }
-        Ok(Self::Classes(Classes::new(answers, row, labels, reader.has_named_labels)?))
+    )?;
+    let rows = ClassRow::all(&first.tensors, labels);
+    if row.names.is_none() && !rows.iter().map(|row| row.classes).all_equal() {
+        let names = rows.iter().map(|row| &first.tensors[row.position].name).join("`, `");
+        bail!(
+            "each of `{names}` could hold the class scores\nhelp: set `labels`, whose count tells"
+        );
     }
+    Classes::new(answers, row, labels, reader.has_named_labels)
 }

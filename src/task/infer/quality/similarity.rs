@@ -31,7 +31,7 @@ fn vector(item: &Item, rules: &TextRules, blobs: &Blobs) -> Result<Vec<f64>> {
     if digest.shape.len() > 2 || digest.shape.contains(&0) || width == 1 {
         bail!(
             "`{}` has the shape {:?}, which is not one vector\n\
-             help: for a model that takes both texts at once, set `pooling = false`",
+             help: set `pooling`; or, for a model that takes both texts at once, `pooling = false`",
             digest.name,
             digest.shape
         );

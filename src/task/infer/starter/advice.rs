@@ -102,9 +102,14 @@ impl<'a> Known<'a> {
                 "the spec will be refused until it says how pictures are prepared: {error:#}"
             )),
         }
-        // Naming the file serves a twin that has none beside it.
         let source = recipe.ok().flatten().map(|recipe| recipe.source).unwrap_or_default();
-        let file = self.companions.iter().find(|file| source.starts_with(file.pattern));
+        let gives_recipe = |file: &Companion| source.starts_with(file.pattern);
+        // A run finds a model's own file by itself, and one that was named would outlive a change.
+        let file = if self.model.companions.iter().any(gives_recipe) {
+            None
+        } else {
+            self.companions.iter().find(|file| gives_recipe(file))
+        };
         json!({
             "has_recipe": has_recipe && file.is_none() && !source.is_empty(),
             "is_refused": has_recipe && source.is_empty(),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Error, Result, anyhow, bail};
 use itertools::Itertools;
 
 use super::finder::ItemFinder;
@@ -70,6 +70,13 @@ impl Answers {
     /// Each answer once, in sorted order.
     pub fn distinct(&self) -> Vec<&String> {
         self.answers.iter().flatten().unique().sorted().collect()
+    }
+
+    /// The error for an answer that names no class. `cause` ends the sentence.
+    pub fn refusal(&self, answer: &str, cause: &str) -> Error {
+        let item = self.answers.iter().position(|own| own.as_deref() == Some(answer));
+        let place = &self.places[item.unwrap_or(0)];
+        anyhow!("{}: the class of {place} is {answer:?}, {cause}", self.source)
     }
 
     /// Each answer as a number.
