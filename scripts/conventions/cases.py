@@ -42,10 +42,8 @@ class Case:
 
 
 def sample(tensor: Array, count: int) -> Array:
-    """So many of a tensor's elements, the same ones for any tensor of its shape."""
+    """So many of a tensor's elements. A smaller sample is the start of a larger one."""
     flat = tensor.reshape(-1)
-    if len(flat) <= count:
-        return flat
     # Multiples of the golden ratio spread evenly, and meet no row's length.
     picked: Array = flat[(np.arange(count) * 0.6180339887498949 % 1 * len(flat)).astype(int)]
     return picked

@@ -118,7 +118,7 @@ pub fn files_beside_model(input: &InputKeys, settings: &Settings) -> &'static [&
         PICTURE_FILES
     } else if input.text.is_some() {
         TEXT_FILES
-    } else if input.truth.is_some() || settings.detection.is_some() {
+    } else if input.npy.is_some() || settings.detection.is_some() {
         OUTPUT_FILES
     } else {
         &[]
