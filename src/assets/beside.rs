@@ -1,6 +1,6 @@
 //! The small files that describe a model, and lie beside it: [`Form::Beside`].
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use itertools::Itertools;
@@ -12,16 +12,10 @@ use crate::spec::Form;
 impl Store {
     /// No folder is listed, since a model may lie among any number of other files.
     pub(super) fn beside_on_disk(&mut self, path: &Path, wanted: &[&str]) -> Result<Asset> {
-        let is_folder = path.is_dir();
-        let folder = if is_folder { path } else { path.parent().unwrap_or(path) };
-        let folder = std::path::absolute(Path::new(".").join(folder))?;
-        let mut files = Vec::new();
-        for name in names(&folder.file_name().unwrap_or_default().to_string_lossy(), wanted) {
-            if folder.join(&name).is_file() {
-                files.push(self.file(name.clone(), folder.join(name))?);
-            }
-        }
-        Ok(Asset { path: folder, many: is_folder, files, notices: Vec::new() })
+        let (folder, names) = pick(path, wanted)?;
+        let files = names.into_iter().map(|name| self.file(name.clone(), folder.join(name)));
+        let files = files.try_collect()?;
+        Ok(Asset { path: folder, many: path.is_dir(), files, notices: Vec::new() })
     }
 
     pub(super) fn beside_on_hub(
@@ -30,8 +24,7 @@ impl Store {
         path: &str,
         wanted: &[&str],
     ) -> Result<Asset> {
-        let everything = Form::Bundle(|names| Ok(names.into()));
-        let (snapshot, picked) = snapshot.pick("", everything, &mut self.notices)?;
+        let (snapshot, picked) = snapshot.pick("", Form::ANY, &mut self.notices)?;
         let all = picked.into_names();
         let is_folder = !all.iter().any(|name| name == path);
         let mut folder = path.split('/').filter(|part| !part.is_empty()).collect_vec();
@@ -63,6 +56,15 @@ impl File {
             _ => format!("{folder}{}", self.name),
         }
     }
+}
+
+/// The folder of a model on this machine, and the way from it to each wanted file that is there.
+pub(super) fn pick(path: &Path, wanted: &[&str]) -> Result<(PathBuf, Vec<String>)> {
+    let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
+    let folder = std::path::absolute(Path::new(".").join(folder))?;
+    let mut names = names(&folder.file_name().unwrap_or_default().to_string_lossy(), wanted);
+    names.retain(|name| folder.join(name).is_file());
+    Ok((folder, names))
 }
 
 /// Each place where a wanted file may be, seen from a folder of this name. The nearest come first.

@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Result, bail};
 use walkdir::WalkDir;
 
-use super::{File, Picked};
-use crate::spec::Form;
+use super::{File, Picked, beside};
+use crate::spec::{Form, ModelForm};
 
 /// The folder that the files are in, and their names within it.
 pub fn pick(path: &Path, form: Form) -> Result<(PathBuf, Picked)> {
@@ -29,6 +29,25 @@ pub fn pick(path: &Path, form: Form) -> Result<(PathBuf, Picked)> {
         if pattern.iter().any(|part| part == "**") { usize::MAX } else { pattern.iter().count() };
     let names = list(&Path::new(".").join(folder), depth)?;
     Ok((folder.into(), Picked::from_glob(&shown, &pattern.to_string_lossy(), names, endings)?))
+}
+
+/// The files that a path stands for, none of which is opened. There are none if it is wrong.
+pub fn listed(path: &Path, form: Form) -> Vec<PathBuf> {
+    let picked = match form {
+        Form::Beside(wanted) => beside::pick(path, wanted),
+        _ => pick(path, form).map(|(folder, picked)| (folder, picked.into_names())),
+    };
+    let (folder, names) = picked.unwrap_or_default();
+    names.iter().map(|name| folder.join(name)).collect()
+}
+
+/// The files beside it that a model's file names, such as its external data.
+pub fn companions(file: &Path, form: Form) -> Vec<PathBuf> {
+    let (Form::FileWith(read) | Form::Model(&ModelForm { parts: read, .. })) = form else {
+        return Vec::new();
+    };
+    let names = read(file).unwrap_or_default();
+    names.iter().filter(|name| stays_inside(name)).map(|name| file.with_file_name(name)).collect()
 }
 
 pub fn is_glob(text: &str) -> bool {

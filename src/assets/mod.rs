@@ -22,12 +22,13 @@ use crate::spec::{Form, ModelForm, Sample, Source, expand};
 use crate::value::{Doubt, DoubtName, Notice, Remark};
 use picked::Picked;
 
+pub use local::{companions, listed};
 pub use runtime::{NotCached, library};
 
 /// A source is miswritten, or its file is there but is not the one that the spec means.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct WrongFile(String);
+pub struct WrongFile(pub String);
 
 /// A source, found.
 #[derive(Clone, Debug)]

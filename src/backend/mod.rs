@@ -49,7 +49,12 @@ pub struct Backend {
 
 impl Backend {
     pub fn can_do(&self, task: &str) -> bool {
-        matches!(self.loader, Loader::External) || self.tasks.contains(&task)
+        self.is_external() || self.tasks.contains(&task)
+    }
+
+    /// Whether the user's own program is the worker.
+    pub fn is_external(&self) -> bool {
+        matches!(self.loader, Loader::External)
     }
 }
 
@@ -87,7 +92,7 @@ pub struct Needs {
     /// Fetched as the file `library`, unless one of `wants` has that name.
     pub library: Option<&'static NativeLibrary>,
     pub options: Table,
-    /// Empty for a built-in backend.
+    /// The user's own program, if there is one: a worker, or a server.
     pub command: Vec<String>,
     /// Variables for its worker. The model's own `env` wins over them.
     pub env: &'static [(&'static str, &'static str)],
@@ -101,8 +106,7 @@ pub struct Needs {
 
 /// What a server's worker takes from the environment, which no report may show.
 pub struct ServerNeeds {
-    /// The texts whose variables it expands.
-    pub words: Vec<String>,
+    pub url: String,
     pub key_variable: Option<String>,
 }
 

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::base::BY_OLDER_RULES;
 use super::metric::{LatencyFigure, LimitMetric, Metrics};
 use super::speed::{self, Band, Figure};
 use super::{Evidence, quality};
@@ -21,11 +22,23 @@ const MOST_LOSS: f64 = 0.2;
 pub struct Gate {
     pub keys: Limit,
     pub metric: LimitMetric,
+    /// Whether only the older revision's spec has it, under `--base`.
+    pub is_older: bool,
 }
 
 impl Gate {
     pub fn new(keys: &Limit, metrics: &Metrics) -> Self {
-        Self { keys: keys.clone(), metric: LimitMetric::parse(&keys.metric, metrics) }
+        let metric = LimitMetric::parse(&keys.metric, metrics);
+        Self { keys: keys.clone(), metric, is_older: false }
+    }
+
+    /// The same limit, as one that a change has removed or altered.
+    pub fn of_older_revision(self) -> Self {
+        Self { is_older: true, ..self }
+    }
+
+    fn compares(&self) -> bool {
+        matches!(self.metric, LimitMetric::Speedup | LimitMetric::Change(_))
     }
 
     pub(super) fn band(&self) -> Band {
@@ -53,6 +66,10 @@ impl Gate {
     /// Refuses bounds that would let any model pass. The limit was written at `home`.
     pub fn check_bounds(&self, home: &Key) -> Result<(), Problem> {
         let name = &self.keys.metric;
+        if self.keys.against.is_some() && !self.compares() {
+            let problem = home.join("against").problem(format!("{name} compares no two cells"));
+            return Err(problem.help("use `speedup`, or a change such as `top1_change`"));
+        }
         let Band { min, max, .. } = self.band();
         let [least, most] = self.metric.range();
         let key = home.join(if self.keys.min.is_some() { "min" } else { "max" });
@@ -82,6 +99,9 @@ impl Gate {
 
     /// One check for each cell of this run that it applies to.
     pub fn checks(&self, evidence: &Evidence) -> Vec<Check> {
+        if self.keys.is_against_base() && !evidence.labels.iter().any(|label| label.is_older()) {
+            return Vec::new();
+        }
         let targets = self.targets(evidence);
         if targets.is_empty() {
             let message = format!(
@@ -97,7 +117,8 @@ impl Gate {
             let is_deferred = base.is_some_and(|base| evidence.is_in_another_shard(base));
             if evidence.has(label) && !is_deferred {
                 let finding = self.judge(label, base, evidence).unwrap_or_else(|lack| lack);
-                let finding = Finding { expected: self.expected(), ..finding };
+                let prefix = if self.is_older { BY_OLDER_RULES } else { "" };
+                let finding = Finding { expected: self.expected(), ..finding.prefixed(prefix) };
                 checks.push(finding.into_check(self.kind(base), Subject::cell(label)));
             }
         }
@@ -112,17 +133,19 @@ impl Gate {
         }
     }
 
-    /// The cells of the spec that it applies to, each with the baseline's if it compares two.
+    /// The cells of the spec that it applies to, each with the other if it compares two.
     fn targets<'a>(&self, evidence: &Evidence<'a>) -> Vec<(&'a Label, Option<&'a Label>)> {
-        let compares = matches!(self.metric, LimitMetric::Speedup | LimitMetric::Change(_));
+        let compares = self.compares();
+        let reason = if self.keys.is_against_base() { Reason::Revision } else { Reason::Baseline };
         let is_agreement =
             matches!(self.metric, LimitMetric::Quality(Metric { kind: MetricKind::Agreement, .. }));
         let mut targets = Vec::new();
         for label in evidence.current().filter(|label| label.matches(&self.keys.selector)) {
-            if (compares || is_agreement) && label.model == evidence.baseline {
+            let needs_baseline = reason == Reason::Baseline && (compares || is_agreement);
+            if needs_baseline && label.model == evidence.baseline {
                 continue;
             }
-            match evidence.pairs.against(label, Reason::Baseline) {
+            match evidence.pairs.against(label, reason) {
                 bases @ [_, ..] if compares => {
                     targets.extend(bases.iter().map(|&base| (label, Some(base))));
                 }
@@ -138,14 +161,22 @@ impl Gate {
         base: Option<&Label>,
         evidence: &Evidence,
     ) -> Result<Finding, Finding> {
-        let Some(base) = base else { return self.judge_alone(evidence.measured(label)?, evidence) };
+        let Some(base) = base else {
+            if self.keys.is_against_base() {
+                return Err(Finding::skipped("the older revision has no such cell"));
+            }
+            return self.judge_alone(evidence.measured(label)?, evidence);
+        };
         let [cell, base] = evidence.both_measured(label, base)?;
-        let LimitMetric::Change(Metric { name, .. }) = self.metric else {
+        let LimitMetric::Change(metric @ Metric { name, .. }) = self.metric else {
             return Ok(judge_speedup(cell, base, self.band(), &self.bounds()));
         };
         let id = &base.label.id;
         match cell.quality_changes.get(id).and_then(|changes| changes.get(name)) {
             Some(change) => Ok(quality::judge_change(change, self)),
+            None if self.keys.is_against_base() && base.quality.contains_key(name) => {
+                Ok(quality::judge_against_older(&metric, &base.quality[name], None))
+            }
             None => Err(Finding::fail(format!(
                 "it and {id} have no {name} on the same items, from the same run"
             ))),
@@ -274,7 +305,7 @@ mod tests {
     use super::*;
 
     fn is_refused(metric: &str, min: Option<f64>, max: Option<f64>) -> bool {
-        let keys = Limit { metric: metric.into(), selector: Default::default(), min, max };
+        let keys = Limit { metric: metric.into(), min, max, ..Limit::default() };
         Gate::new(&keys, &Metrics::example()).check_bounds(&Key::of(&["limit"])).is_err()
     }
 

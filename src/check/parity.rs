@@ -97,7 +97,7 @@ pub fn checks(
 }
 
 impl WholeOutputs<'_> {
-    fn pair<'a>(
+    pub(super) fn pair<'a>(
         &'a self,
         keys: &'a Parity,
         reference: &'a Label,

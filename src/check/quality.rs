@@ -1,4 +1,4 @@
-//! Limits on a cell's quality, and on its change against the baseline. Start at [`judge`].
+//! Limits on a cell's quality, and on its change against another cell's. Start at [`judge`].
 
 use super::limit::Gate;
 use super::speed::{Band, Figure};
@@ -6,6 +6,7 @@ use crate::quality::{Change, FEWEST_ITEMS, Quality};
 use crate::report::{Finding, Verdict};
 use crate::stats::Interval;
 use crate::text::{count, short};
+use crate::value::{Better, Metric};
 
 /// Holds a cell's own quality against a limit.
 pub fn judge(quality: &Quality, gate: &Gate) -> Finding {
@@ -16,7 +17,44 @@ pub fn judge(quality: &Quality, gate: &Gate) -> Finding {
 /// Holds its change against a limit.
 pub fn judge_change(change: &Change, gate: &Gate) -> Finding {
     let figure = Figure::seen_once(change.change, change.ci95);
-    let mut finding = finding(figure, change.items, gate, |factor| change.interval_with(factor));
+    naming_losses(
+        finding(figure, change.items, gate, |factor| change.interval_with(factor)),
+        change,
+    )
+}
+
+/// Fails only a quality that is clearly worse than it was `before`.
+pub fn judge_against_older(metric: &Metric, before: &Quality, change: Option<&Change>) -> Finding {
+    /// Two builds of one model differ by less than this share.
+    const ROUNDING: f64 = 1e-3;
+    let name = metric.name;
+    let Some(change) = change else {
+        return Finding::inconclusive(format!(
+            "the two revisions have no {name} on the same items and truth\n\
+             help: if the data was meant to change, --new-rules gives both the working tree's"
+        ));
+    };
+    let loss = |change: f64| if metric.better == Better::Higher { -change } else { change };
+    let (verdict, outcome) = match change.ci95 {
+        _ if change.change.is_nan() => (Verdict::Fail, "is no number"),
+        Some(ends) if ends.iter().all(|&end| loss(end) > 0.0) => {
+            (Verdict::Fail, "is clearly worse")
+        }
+        None if loss(change.change) > ROUNDING * before.value.abs() => {
+            (Verdict::Inconclusive, "is worse, on too few items to tell")
+        }
+        _ => (Verdict::Pass, "is not clearly worse"),
+    };
+    let after = before.value + change.change;
+    let mut message = format!("{name} {outcome}: from {} to {}", short(before.value), short(after));
+    if let Some([low, high]) = change.ci95 {
+        message += &format!(" (95 % interval of the change {} to {})", short(low), short(high));
+    }
+    message += &format!(" on {}", count(change.items, "item"));
+    naming_losses(Finding::new(verdict, message).values(before.value, after), change)
+}
+
+fn naming_losses(mut finding: Finding, change: &Change) -> Finding {
     if let Some(flips) = change.flips {
         finding.message +=
             &format!("; {} turned wrong, and {} right", flips.to_wrong, flips.to_right);

@@ -296,6 +296,9 @@ pub struct InitArgs {
 #[derive(Args)]
 pub struct ExplainArgs {
     pub spec: PathBuf,
+    /// Also set each model's layers against its own at this git revision
+    #[arg(long, value_name = "REV")]
+    pub base: Option<String>,
     /// Where <name>.explain.* go
     #[arg(long, value_name = "DIR", default_value = "reports")]
     pub out: PathBuf,

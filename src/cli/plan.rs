@@ -12,7 +12,7 @@ use crate::value::Label;
 use crate::{console, files};
 
 pub fn plan(spec: &Path, as_json: bool, choice: &Choice) -> Result<Verdict> {
-    let mut plan = super::run::load(spec, choice)?;
+    let mut plan = super::run::load(spec, choice, false)?;
     if let Some(shard) = choice.shard {
         plan.split(shard);
     }

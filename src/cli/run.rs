@@ -16,8 +16,8 @@ use crate::value::Remark;
 use crate::{console, files};
 
 /// Reads one spec, and keeps the cells that `--only` picks.
-pub fn load(spec: &Path, choice: &Choice) -> Result<Plan, Invalid> {
-    let (plan, used) = load_chosen(spec, choice, false)?;
+pub fn load(spec: &Path, choice: &Choice, has_base: bool) -> Result<Plan, Invalid> {
+    let (plan, used) = load_chosen(spec, choice, has_base)?;
     check_patterns(choice, &used)?;
     Ok(plan)
 }
@@ -156,9 +156,7 @@ fn measure(plan: &mut Plan, args: &RunArgs, saver: &Saver) -> Result<Finished> {
             plan.document.path.display()
         );
     }
-    if let Some(revision) = &args.options.base {
-        plan.add_base(revision, &args.choice.overrides(), &saver.out)?;
-    }
+    plan.add_base(&args.options, &args.choice.overrides(), &saver.out)?;
     if let Some(shard) = args.choice.shard {
         plan.split(shard);
     }
@@ -179,7 +177,7 @@ fn run_one(
     if presented.is_ok() {
         saver.remove_interrupted(&finished.report);
     }
-    super::explain::suggest(&finished.report, plan, &args.choice);
+    super::explain::suggest(&finished.report, plan, args);
     super::print(&printable(
         &finished.blessed.iter().map(|change| format!("bless: {change}\n")).collect::<String>(),
     ))?;

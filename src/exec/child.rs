@@ -13,7 +13,7 @@ use nix::sys::signal::{Signal, kill, killpg};
 use nix::sys::wait::waitpid;
 use nix::unistd::Pid;
 
-use super::{Affinity, Launch};
+use super::{Affinity, Fence, Launch, Role};
 use crate::machine;
 use crate::value::Unavailable;
 
@@ -42,11 +42,19 @@ impl Child {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let (watched, lifeline) = io::pipe()?;
         // Killed outright, `srun` would leave its job in the queue.
-        let last_signal = if launch.is_launcher { Signal::SIGTERM } else { Signal::SIGKILL };
+        let last_signal =
+            if launch.role == Role::Launcher { Signal::SIGTERM } else { Signal::SIGKILL };
         prepare_child(&mut command, watched, last_signal, launch.affinity.as_ref())?;
+        if let Some(fence) = &launch.fence {
+            fence_in(&mut command, fence)?;
+        }
         let orphans = Orphans::watch();
         let process = command.spawn().map_err(|cause| {
-            let key = if launch.is_launcher { "--launcher" } else { "the model's `command`" };
+            let key = match launch.role {
+                Role::Worker => "the model's `command`",
+                Role::Build => "the model's `build`",
+                Role::Launcher => "--launcher",
+            };
             let message = format!("cannot start {program}: {cause}\nhelp: check {key}");
             if cause.kind() == io::ErrorKind::NotFound {
                 Unavailable(message).into()
@@ -124,6 +132,30 @@ impl Drop for Orphans {
             }
         }
     }
+}
+
+/// Has the kernel hold the child, and all that it starts, to a fence.
+fn fence_in(command: &mut Command, fence: &Fence) -> Result<()> {
+    for name in &fence.unset {
+        command.env_remove(name);
+    }
+    #[cfg(target_os = "linux")]
+    if let Some(ruleset) = fence.ruleset()? {
+        use std::os::fd::AsRawFd;
+
+        use nix::libc;
+
+        let in_child = move || {
+            nix::sys::prctl::set_no_new_privs()?;
+            // SAFETY: the call takes an open ruleset and no flags, and touches no memory.
+            let status =
+                unsafe { libc::syscall(libc::SYS_landlock_restrict_self, ruleset.as_raw_fd(), 0) };
+            if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+        };
+        // SAFETY: between fork and exec, `in_child` makes system calls only, and allocates nothing.
+        unsafe { command.pre_exec(in_child) };
+    }
+    Ok(())
 }
 
 /// Ties the worker's life to ours, even under `kill -9`, and sets its affinity.

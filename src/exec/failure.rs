@@ -35,6 +35,13 @@ impl Failure {
         self
     }
 
+    /// The same failure, with a line of help after its reason.
+    pub fn with_help(mut self, help: &str) -> Self {
+        let (Self::Unavailable(reason) | Self::Crashed(reason) | Self::Failed(reason)) = &mut self;
+        *reason += &format!("\nhelp: {help}");
+        self
+    }
+
     /// The same failure, with words before its reason.
     pub fn prefixed(mut self, prefix: &str) -> Self {
         let (Self::Unavailable(reason) | Self::Crashed(reason) | Self::Failed(reason)) = &mut self;

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 
 use super::relay::{Greeting, RelayRequest};
-use super::{Ending, Failure, Launch, OnEvent, Process, Round, RoundEvent, signals};
+use super::{Ending, Failure, Launch, OnEvent, Process, Role, Round, RoundEvent, signals};
 use crate::console;
 use crate::machine::Machine;
 
@@ -109,10 +109,11 @@ impl Launcher {
             command: [&self.0[..], &[program, "worker".into()]].concat(),
             folder: ".".into(),
             env: Vec::new(),
+            fence: None,
             affinity: None,
             timeout: timeout + SLACK,
             memory_limit: None,
-            is_launcher: true,
+            role: Role::Launcher,
         })
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! One thread does it all, asleep in `poll`, so that the parent keeps off the CPU.
 
+mod build;
 #[allow(unsafe_code)]
 mod child;
 mod cpu;
 mod failure;
+mod fence;
 mod launcher;
 mod pipe;
 mod probe;
@@ -20,7 +22,9 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+pub use build::build;
 pub use failure::Failure;
+pub use fence::Fence;
 pub use launcher::Launcher;
 use process::Process;
 pub use process::{StderrTail, check_memory};
@@ -33,14 +37,24 @@ pub use signals::Interrupted;
 pub struct Launch {
     pub command: Vec<String>,
     pub folder: PathBuf,
+    /// What it gets over our own environment. Later entries win.
     pub env: Vec<(String, String)>,
+    /// This is there for a user's program of the older revision.
+    pub fence: Option<Fence>,
     pub affinity: Option<Affinity>,
     pub timeout: Duration,
     /// This limits resident memory. Address space is never capped, because threads and mapped
     /// files reserve far more than they use.
     pub memory_limit: Option<u64>,
-    /// A launcher may queue before its timeout starts, and is given time to cancel its job.
-    pub is_launcher: bool,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Role {
+    Worker,
+    Build,
+    /// It may queue before its timeout starts, and is given time to cancel its job.
+    Launcher,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

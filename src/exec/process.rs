@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::child::Child;
 use super::pipe::{self, Lines, Pipe};
 use super::signals::Suspended;
-use super::{Failure, Interrupted, Launch, signals};
+use super::{Failure, Interrupted, Launch, Role, signals};
 use crate::console::secrets;
 use crate::value::Unavailable;
 use crate::{console, machine};
@@ -66,8 +66,8 @@ impl Process {
             status: None,
             timeout: launch.timeout,
             waited: Duration::ZERO,
-            is_queued: launch.is_launcher,
-            is_launcher: launch.is_launcher,
+            is_queued: launch.role == Role::Launcher,
+            is_launcher: launch.role == Role::Launcher,
             memory_limit: launch.memory_limit,
             next_memory_check: Instant::now(),
         })
@@ -263,17 +263,21 @@ impl StderrTail {
         if error.is::<Interrupted>() || error.is::<Unavailable>() {
             return error;
         }
-        let text = String::from_utf8_lossy(&self.0);
-        let telling =
-            text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("INFO: "));
-        let last_lines = telling.tail(Self::LINES).join("\n");
+        let last_lines = self.last_lines();
         if last_lines.is_empty() {
             return error;
         }
         anyhow!("{error:#}\nthe end of its stderr:\n{last_lines}")
     }
 
-    fn push(&mut self, bytes: &[u8]) {
+    pub(super) fn last_lines(&self) -> String {
+        let text = String::from_utf8_lossy(&self.0);
+        let telling =
+            text.lines().filter(|line| !line.trim().is_empty() && !line.starts_with("INFO: "));
+        telling.tail(Self::LINES).join("\n")
+    }
+
+    pub(super) fn push(&mut self, bytes: &[u8]) {
         self.0.extend(bytes);
         let excess = self.0.len().saturating_sub(Self::BYTES);
         if excess > 0 {

@@ -104,14 +104,14 @@ fn title(metric: &Metric) -> String {
 }
 
 /// A share of items is shown in per cent.
-fn value_text(quality: &Quality) -> String {
+pub(super) fn value_text(quality: &Quality) -> String {
     match quality.right {
         Some(_) => format!("{:.2} %", 100.0 * quality.value),
         None => format!("{:.4}", quality.value),
     }
 }
 
-fn interval_text(quality: &Quality) -> Option<String> {
+pub(super) fn interval_text(quality: &Quality) -> Option<String> {
     let [low, high] = quality.ci95?;
     Some(match quality.right {
         Some(_) => format!("{:.2} to {:.2}", 100.0 * low, 100.0 * high),
@@ -119,7 +119,7 @@ fn interval_text(quality: &Quality) -> Option<String> {
     })
 }
 
-fn change_text(change: &Change) -> String {
+pub(super) fn change_text(change: &Change) -> String {
     let (scale, digits, unit) =
         if change.flips.is_some() { (100.0, 2, " points") } else { (1.0, 4, "") };
     let signed = |value: f64| format!("{:+.digits$}", scale * value);

@@ -6,6 +6,7 @@ use minijinja::value::Serde;
 use minijinja::{Value, context};
 
 use super::Template;
+use super::decision::{interval_text, value_text};
 use crate::git::FileVersion;
 use crate::report::decision::WorstChecks;
 use crate::report::{Cell, MeasuredCell, Report, speedup};
@@ -70,14 +71,23 @@ fn trend(id: &str, versions: &[(FileVersion, Report)]) -> Option<Table> {
             before = cell.measured().map(|cell| (report, cell)).or(before);
         }
     }
-    let unit = task::find(&entries.last()?.report.task)?.info().throughput.unit;
-    Builder::new(id, Role::Detail, &entries)
+    let task = task::find(&entries.last()?.report.task)?.info();
+    let unit = task.throughput.unit;
+    let mut table = Builder::new(id, Role::Detail, &entries)
         .text("Commit", |entry| Some(format!("{:.7}", entry.version.commit)))
         .text("Date", |entry| Some(entry.version.date.clone()))
         .verdict(|entry| WorstChecks::of(entry.report).with_status(entry.cell))
         .number("Mean ms", |entry| Some(entry.timed()?.latency_ms.mean))
         .number(unit, |entry| Some(entry.timed()?.throughput))
-        .figure("Over the one before", Entry::change)
+        .figure("Over the one before", Entry::change);
+    for metric in task.quality_metrics {
+        table = table.figure(metric.unit, |entry| {
+            let quality = entry.cell.measured()?.quality.get(metric.name)?;
+            let ends = interval_text(quality).map(|ends| format!(" ({ends})"));
+            Some(value_text(quality) + &ends.unwrap_or_default())
+        });
+    }
+    table
         .figure("Memory MiB", |entry| {
             entry.timed()?.metric(Metric::PEAK_MEMORY).map(text::mebibytes)
         })

@@ -8,6 +8,7 @@ mod decision;
 pub mod explanation;
 mod headline;
 mod history;
+mod revisions;
 mod sheet;
 mod template;
 mod view;
@@ -110,7 +111,8 @@ pub fn terminal(report: &Report) -> String {
     let view = View::of(report);
     let mut parts = vec![view.headline];
     let brief = view.tables.iter().skip(1).filter(|table| is_brief(table));
-    for table in view.decision.iter().chain(view.tables.first()).chain(brief) {
+    let opening = view.revisions.iter().chain(&view.decision).take(1);
+    for table in opening.chain(view.tables.first()).chain(brief) {
         parts.push(format!("{}\n{}", table.plain(), table.note).trim_end().into());
     }
     for problem in &view.problems {

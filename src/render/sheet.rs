@@ -1,5 +1,7 @@
 //! The cells as a spreadsheet, with whole precision: a row of titles, then a row for each.
 
+use std::collections::HashSet;
+
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -32,11 +34,21 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
     for metric in report.measured().iter().flat_map(|cell| cell.metrics.keys()).unique() {
         sheet.add(metric, |cell| json!(cell.measured().and_then(|cell| cell.metrics.get(metric))));
     }
-    let speedups = speedup::least(&report.comparisons);
-    let comparison = |cell: &Cell| json!(speedups.get(cell.label().id.as_str()));
-    sheet.add("speedup", |cell| comparison(cell)["speedup"].clone());
-    sheet.add("speedup_low", |cell| comparison(cell)["ci95"][0].clone());
-    sheet.add("speedup_high", |cell| comparison(cell)["ci95"][1].clone());
+    let labels = report.cells.iter().map(Cell::label);
+    let older: HashSet<&String> = labels.filter(|own| own.is_older()).map(|own| &own.id).collect();
+    let (with_base, with_baseline): (Vec<_>, Vec<_>) =
+        report.comparisons.iter().partition(|comparison| older.contains(&comparison.baseline));
+    // Each kind of comparison, with the word that its columns' titles have.
+    let mut kinds = vec![("", speedup::least(with_baseline))];
+    if !older.is_empty() {
+        kinds.push(("base_", speedup::least(with_base)));
+    }
+    for (kind, comparisons) in &kinds {
+        let comparison = |cell: &Cell| json!(comparisons.get(cell.label().id.as_str()));
+        sheet.add(&format!("{kind}speedup"), |cell| comparison(cell)["speedup"].clone());
+        sheet.add(&format!("{kind}speedup_low"), |cell| comparison(cell)["ci95"][0].clone());
+        sheet.add(&format!("{kind}speedup_high"), |cell| comparison(cell)["ci95"][1].clone());
+    }
     let checks = WorstChecks::of(report);
     sheet.add("checks", |cell| json!(checks.on(cell)));
     sheet.add("platform", |cell| cell.machine().unwrap_or(&report.machine).platform().into());
@@ -47,15 +59,19 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
         sheet.add(metric, |cell| quality(cell)["value"].clone());
         sheet.add(&format!("{metric}_low"), |cell| quality(cell)["ci95"][0].clone());
         sheet.add(&format!("{metric}_high"), |cell| quality(cell)["ci95"][1].clone());
-        sheet.add(&format!("{metric}_change"), |cell| {
-            comparison(cell)["quality"][metric]["change"].clone()
-        });
+        for (kind, comparisons) in &kinds {
+            sheet.add(&format!("{metric}_{kind}change"), |cell| {
+                let comparison = comparisons.get(cell.label().id.as_str());
+                json!(comparison)["quality"][metric]["change"].clone()
+            });
+        }
     }
     if report.doubts.iter().any(|doubt| !doubt.accepted) {
         let open = OpenDoubts::among(&report.doubts);
         sheet.add("doubts", |cell| {
             let id = cell.label().id.as_str();
-            let of_speedup = speedups.get(id).into_iter().flat_map(|one| one.doubts.clone());
+            let comparisons = kinds.iter().filter_map(|(_, comparisons)| comparisons.get(id));
+            let of_speedup = comparisons.flat_map(|one| one.doubts.clone());
             open.names_in(id).chain(of_speedup).unique().join(" ").into()
         });
     }

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::decision;
+use super::{decision, revisions};
 use crate::machine::Machine;
 use crate::report::{Cell, Check, Report, Status, Verdict};
 use crate::table::{Builder, Role, Table};
@@ -20,6 +20,9 @@ pub struct View {
     /// The verdict and its counts, in one line.
     pub outcome: String,
     pub decision: Option<Table>,
+    /// Under `--base`: each model before and after, and how the rules have changed.
+    pub revisions: Option<Table>,
+    pub rule_changes: Vec<String>,
     /// A sentence for each doubt, and one for each remark.
     pub doubts: Vec<String>,
     pub remarks: Vec<String>,
@@ -54,6 +57,8 @@ impl View {
             outcome: outcome(report),
             verdict: report.verdict,
             decision: decision::table(report, metrics),
+            revisions: revisions::table(report, metrics),
+            rule_changes: revisions::rule_changes(report),
             doubts: report.doubts.iter().map(ToString::to_string).collect(),
             remarks: report.remarks().cloned().collect(),
             tables: tables(report, metrics),

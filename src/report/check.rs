@@ -98,6 +98,12 @@ pub enum CheckKind {
     BaseSpeed {
         base: Option<String>,
     },
+    /// Under `--base`, a cell's quality against its older revision's.
+    BaseQuality {
+        base: Option<String>,
+    },
+    /// Under `--base`, whether the older revision's gate still stands.
+    Rules,
     GoldenOutputs,
     GoldenSpeed,
     GoldenMemory,
@@ -113,11 +119,17 @@ pub enum CheckKind {
 
 impl CheckKind {
     /// One of each kind that a run makes. A kind that is missing here cannot be read back.
-    fn each(reference: Option<String>, metric: Option<String>, about: Option<Aspect>) -> [Self; 9] {
+    fn each(
+        reference: Option<String>,
+        metric: Option<String>,
+        about: Option<Aspect>,
+    ) -> [Self; 11] {
         [
             Self::Parity { reference: reference.clone() },
             Self::Limit { metric, about, baseline: reference.clone() },
-            Self::BaseSpeed { base: reference },
+            Self::BaseSpeed { base: reference.clone() },
+            Self::BaseQuality { base: reference },
+            Self::Rules,
             Self::GoldenOutputs,
             Self::GoldenSpeed,
             Self::GoldenMemory,
@@ -133,6 +145,8 @@ impl CheckKind {
             Self::Parity { .. } => "parity",
             Self::Limit { .. } => "limit",
             Self::BaseSpeed { .. } => "base",
+            Self::BaseQuality { .. } => "quality",
+            Self::Rules => "rules",
             Self::GoldenOutputs => "outputs",
             Self::GoldenSpeed => "speed",
             Self::GoldenMemory => "memory",
@@ -146,11 +160,15 @@ impl CheckKind {
     /// What its verdict rests on, and so which doubts withhold it.
     pub fn about(&self) -> Option<Aspect> {
         match self {
-            Self::Parity { .. } | Self::GoldenOutputs => Some(Aspect::Answers),
+            Self::Parity { .. } | Self::BaseQuality { .. } | Self::GoldenOutputs => {
+                Some(Aspect::Answers)
+            }
             Self::Limit { about, .. } => *about,
             Self::BaseSpeed { .. } | Self::GoldenSpeed => Some(Aspect::Speed),
             Self::GoldenMemory => Some(Aspect::Memory),
-            Self::Tolerance | Self::Bless | Self::SaveOutputs | Self::Field(_) => None,
+            Self::Rules | Self::Tolerance | Self::Bless | Self::SaveOutputs | Self::Field(_) => {
+                None
+            }
         }
     }
 
@@ -159,7 +177,7 @@ impl CheckKind {
         match self {
             Self::Parity { reference } => reference.as_deref(),
             Self::Limit { baseline, .. } => baseline.as_deref(),
-            Self::BaseSpeed { base } => base.as_deref(),
+            Self::BaseSpeed { base } | Self::BaseQuality { base } => base.as_deref(),
             _ => None,
         }
     }

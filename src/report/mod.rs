@@ -114,6 +114,15 @@ pub struct Rules {
     /// How far speed and memory may move before `update = "on-change"` writes the files again.
     pub bands: Bands,
     pub limits: Vec<Limit>,
+    /// Under `--base`: the limits that only the older revision has, and that hold too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub older_limits: Vec<Limit>,
+    /// Under `--base`: a sentence for each rule or cell that differs from the older revision's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changes: Vec<String>,
+    /// Whether `--new-rules` set the older revision's aside.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub are_new: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub named_outputs: Vec<NamedOutput>,
     /// The doubts that withhold no verdict.

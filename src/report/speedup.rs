@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::{Comparison, MeasuredCell, OpenDoubts, Summary};
 use crate::plan::{Pairing, Pairs, Reason};
 use crate::stats::{self, Estimate, Latency};
-use crate::value::{Aspect, DoubtName, Process};
+use crate::value::{Aspect, DoubtName, Load, Process};
 
 /// The cells of one model at one value of each axis: one for each input.
 pub type Row<'a> = Vec<&'a MeasuredCell>;
@@ -26,9 +26,31 @@ pub fn process_throughput(cell: &MeasuredCell, process: &Process) -> f64 {
 /// The logarithm of a cell's throughput, if that is above 0.
 pub fn log_throughput(cell: &MeasuredCell) -> Option<Estimate> {
     let each = cell.processes.iter().map(|process| process_throughput(cell, process));
-    let seconds_for_one_unit = each.map(f64::recip).collect_vec();
-    let estimate = Estimate::around(cell.throughput.recip(), &seconds_for_one_unit).ln() * -1.0;
+    let seconds = each.map(f64::recip).collect_vec();
+    let estimate = Estimate::around(cell.throughput.recip(), &seconds).ln() * -1.0;
     (cell.throughput > 0.0).then_some(estimate)
+}
+
+/// What a speed-up compares: the time for one unit of work.
+///
+/// A server that keeps up with a `rate` has the throughput of that rate, however slow it is. So
+/// there it is the time for which its callers waited.
+fn seconds_for_one_unit(cell: &MeasuredCell, process: &Process) -> f64 {
+    match &process.traffic {
+        Some(traffic) if matches!(traffic.load, Load::Rate(_)) => {
+            process.samples_ms.iter().sum::<f64>() / 1e3 / traffic.tokens() as f64
+        }
+        _ => process_throughput(cell, process).recip(),
+    }
+}
+
+fn log_speed(cell: &MeasuredCell) -> Option<Estimate> {
+    if !matches!(cell.load(), Some(Load::Rate(_))) {
+        return log_throughput(cell);
+    }
+    let each = cell.processes.iter().map(|own| seconds_for_one_unit(cell, own)).collect_vec();
+    let mean = stats::mean(&each);
+    mean.is_normal().then(|| Estimate::around(mean, &each).ln() * -1.0)
 }
 
 /// The logarithm of the geometric mean speed-up, over the inputs that both rows have.
@@ -46,7 +68,7 @@ pub fn of(row: &[&MeasuredCell], baseline: &[&MeasuredCell]) -> Option<Estimate>
 
 /// The logarithm of a speed-up between cells that were not measured together.
 pub fn between_runs(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate> {
-    Some(log_throughput(cell)? - log_throughput(base)?)
+    Some(log_speed(cell)? - log_speed(base)?)
 }
 
 /// The same for cells of one group, from the rounds that both had.
@@ -59,7 +81,7 @@ fn within_rounds(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate> {
     }
     let rounds = cell.processes.iter().filter_map(|process| {
         let partner = base.processes.iter().find(|other| other.round == process.round)?;
-        Some([process_throughput(base, partner), process_throughput(cell, process)].map(f64::recip))
+        Some([seconds_for_one_unit(base, partner), seconds_for_one_unit(cell, process)])
     });
     let rounds = rounds.filter(|times| times.iter().all(|time| time.is_normal())).collect_vec();
     // One shared round gives no interval, where the rounds that each had alone may.

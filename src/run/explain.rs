@@ -12,9 +12,8 @@ use serde_json::Value;
 
 use super::judge::Judge;
 use super::measure::{self, CellRun, Measurer};
-use super::prepare::{self, Ready, Setting};
+use super::prepare::{self, Ready, Setting, terms};
 use super::{Options, Plan, publish};
-use crate::backend::Loader;
 use crate::console;
 use crate::exec::signals;
 use crate::explain::layers::{self, Worker};
@@ -23,7 +22,7 @@ use crate::explain::time::{Profile, TimeDifference};
 use crate::explain::{Diagnosis, Explanation, Pair, Unexplained};
 use crate::plan::{Pairs, Reason};
 use crate::report::{Cell, CheckKind, Report, Verdict};
-use crate::spec::{Parity, Table};
+use crate::spec::Table;
 use crate::task::Traceable;
 
 /// Each round gives every cell a fresh process under its profiler.
@@ -85,7 +84,7 @@ impl Subject<'_> {
         let task = self.setting.plan.task.info();
         if let Some(reason) = self.result.reason() {
             bail!("{model} did not run: {reason}");
-        } else if matches!(job.backend.loader, Loader::External) {
+        } else if job.backend.is_external() {
             bail!("{model} runs in a worker, whose model runner cannot see into");
         } else if job.needs.server.is_some() {
             bail!("{model} is behind a server, which shows only its answers");
@@ -139,10 +138,11 @@ fn explain_pairs(setting: &Setting, cells: &[Subject], report: &Report) -> Vec<P
     let mut explained = Vec::new();
     let spec = &setting.plan.spec;
     let all = Pairs::among(&labels, &spec.baseline, &spec.parity);
-    for (index, keys) in spec.parity.iter().enumerate() {
-        let pairs = all.because(Reason::Parity(index)).map(|pair| [pair.against, pair.cell]);
-        let judged = pairs.filter_map(|pair| {
-            Some((pair, verdicts.get_mut(&pair.map(|label| label.id.as_str()))?.pop()?))
+    for reason in (0..spec.parity.len()).map(Reason::Parity).chain([Reason::Revision]) {
+        let judged = all.because(reason).map(|pair| {
+            let pair = [pair.against, pair.cell];
+            let verdict = verdicts.get_mut(&pair.map(|label| label.id.as_str())).and_then(Vec::pop);
+            (pair, verdict.unwrap_or(Verdict::Unchecked))
         });
         let worst_first = judged.sorted_by_key(|(_, verdict)| std::cmp::Reverse(*verdict));
         for (pair, verdict) in
@@ -150,10 +150,10 @@ fn explain_pairs(setting: &Setting, cells: &[Subject], report: &Report) -> Vec<P
         {
             let sides = pair.map(|label| by_id[label.id.as_str()]);
             console::say(&format!("tracing {} against {}", pair[1].id, pair[0].id));
-            let diagnosis = diagnose(sides, index, keys, verdict == Verdict::Pass);
+            let diagnosis = diagnose(sides, reason, verdict == Verdict::Pass);
             explained.push(Pair {
-                reference: keys.reference.clone(),
-                candidate: keys.candidate.clone(),
+                reference: pair[0].model.clone(),
+                candidate: pair[1].model.clone(),
                 reference_cell: pair[0].id.clone(),
                 candidate_cell: pair[1].id.clone(),
                 parity: verdict,
@@ -165,24 +165,23 @@ fn explain_pairs(setting: &Setting, cells: &[Subject], report: &Report) -> Vec<P
     explained
 }
 
-fn diagnose(
-    cells: [&Subject; 2],
-    index: usize,
-    keys: &Parity,
-    has_passed: bool,
-) -> Result<Diagnosis> {
+fn diagnose(cells: [&Subject; 2], reason: Reason, has_passed: bool) -> Result<Diagnosis> {
     let setting = cells[0].setting;
+    let (spec, cell) = (&setting.plan.spec, &cells[1].run.job.cell);
+    let (keys, tolerances) = match reason {
+        Reason::Parity(index) => (spec.parity[index].clone(), spec.parity_tolerances(index).into()),
+        _ => (terms::parity(cell, spec), terms::tolerances(cell, spec)),
+    };
     let reference = Side { ready: cells[0].ready()?, setting, role: "reference" };
     let candidate = Side { ready: cells[1].ready()?, setting, role: "candidate" };
     let traceable = Traceable {
         outputs: cells.map(|cell| &cell.run.outputs()[0]),
         datasets: [&reference, &candidate].map(|side| &side.ready.input.dataset),
-        keys,
+        keys: &keys,
         blobs: &setting.scratch.blobs,
         folder: &setting.scratch.empty_folder("traced-items")?,
     };
-    let items =
-        setting.plan.task.worst_items(&traceable, &setting.plan.spec.parity_tolerances(index))?;
+    let items = setting.plan.task.worst_items(&traceable, &tolerances)?;
     layers::explain([&reference, &candidate], &items, has_passed)
 }
 

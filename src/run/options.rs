@@ -14,9 +14,12 @@ pub struct Options {
     /// Count any skipped or inconclusive check as failed
     #[arg(long)]
     pub strict: bool,
-    /// Measure against this git revision, in turns; fail if slower, or if the answers differ
+    /// Measure against this git revision, in turns; fail if slower, worse, or the answers differ
     #[arg(long, value_name = "REV")]
     pub base: Option<String>,
+    /// Under --base, judge by the working tree's rules, cells and data alone
+    #[arg(long, requires = "base")]
+    pub new_rules: bool,
     /// Write the goldens
     // Shards that each rewrote the one file would undo one another.
     #[arg(long, conflicts_with = "shard")]
@@ -59,6 +62,9 @@ impl Options {
         }
         if self.no_golden {
             flags.push("--no-golden".into());
+        }
+        if self.new_rules {
+            flags.push("--new-rules".into());
         }
         flags.extend(self.platform.iter().map(|name| format!("--platform {name}")));
         flags

@@ -36,6 +36,7 @@ impl Builder {
             let tables = &mut root["properties"];
             add_properties(&mut tables["tolerance"], &keys);
             add_properties(&mut tables["parity"]["items"]["properties"]["tolerance"], &keys);
+            add_properties(&mut tables["base"]["properties"]["tolerance"], &keys);
             add_properties(&mut model["properties"]["tolerance"], &keys);
         }
         root["properties"]["task"]["enum"] = task_names();

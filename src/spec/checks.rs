@@ -24,7 +24,7 @@ pub struct Parity {
     pub min_pass_rate: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Limit {
     /// a metric such as "fps", a latency figure such as "p95", or "speedup"
@@ -34,6 +34,22 @@ pub struct Limit {
     pub selector: Table,
     pub min: Option<f64>,
     pub max: Option<f64>,
+    /// what a speed-up or a change is over: "baseline", the default, or "base", the older revision
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub against: Option<Against>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Against {
+    Baseline,
+    Base,
+}
+
+impl Limit {
+    pub fn is_against_base(&self) -> bool {
+        self.against == Some(Against::Base)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -48,9 +64,28 @@ pub struct GoldenKeys {
     pub check: Vec<GoldenCheck>,
 }
 
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct BaseKeys {}
+pub struct BaseKeys {
+    /// how far answers and speed may move from the older revision's, with the keys of a parity
+    #[serde(default)]
+    pub tolerance: ToleranceKeys,
+    /// the share of items that must agree with the older revision's; by default all
+    #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
+    pub min_pass_rate: Option<f64>,
+    /// `false`: answers are meant to change, and a limit on quality against "base" holds them
+    pub answers: Option<bool>,
+    /// data that git lacks and that a build or a worker reads; the older revision gets a copy
+    #[serde(default)]
+    pub files: Vec<String>,
+}
+
+impl BaseKeys {
+    /// Whether it lets answers move, so that the two revisions are compared as two models are.
+    pub fn is_parity(&self) -> bool {
+        self.min_pass_rate.is_some() || self.tolerance.task_keys().next().is_some()
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

@@ -77,7 +77,7 @@ pub struct Spec {
     #[serde(default)]
     pub limit: Vec<Limit>,
     pub golden: Option<GoldenKeys>,
-    /// says that the spec is for `--base`, so that it may have tolerances which only that reads
+    /// how `--base` holds a model against its older revision
     pub base: Option<BaseKeys>,
     /// the doubts that are meant, and so withhold no verdict
     #[serde(default)]
@@ -126,9 +126,14 @@ pub struct ModelKeys {
     /// the model always runs with this many, whatever the matrix lists
     #[schemars(range(max = MAX_THREADS))]
     pub threads: Option<NonZeroUsize>,
-    /// environment variables for its workers; their values never reach a report
+    /// environment variables for its build and its workers; their values never reach a report
     #[serde(default)]
     pub env: IndexMap<String, Text>,
+    /// the command that makes its files, run with no shell in the spec's folder
+    #[schemars(length(min = 1))]
+    pub build: Option<Vec<Text>>,
+    /// how long `build` may take; by default an hour
+    pub build_timeout: Option<Span>,
     /// the inputs that it runs on; by default all
     #[schemars(length(min = 1))]
     #[serde(rename = "inputs")]

@@ -32,11 +32,30 @@ pub struct Download {
 }
 
 impl Source {
-    /// Whether a file on this machine can be it, with no address or hash to say what that holds.
-    pub fn may_be_local(&self) -> bool {
+    /// Whether a hash says what it holds: a file's, or a commit's on the hub.
+    pub fn is_pinned(&self) -> bool {
+        static AT_COMMIT: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"^hf://[^@]+@[0-9a-f]{40}(/|$)").expect("the pattern is valid")
+        });
+        matches!(self, Self::Download(Download { sha256: Some(_), .. }))
+            || expand(self.written()).is_ok_and(|address| AT_COMMIT.is_match(&address))
+    }
+
+    /// The path on this machine that it names, if any, with its variables expanded.
+    pub fn local_path(&self) -> Option<String> {
+        let written = match self {
+            Self::Path(path) => path,
+            Self::Download(download) => download.path.as_ref()?,
+        };
+        expand(written).ok().filter(|path| !path.contains("://"))
+    }
+
+    /// The same source, with another path on this machine.
+    pub fn at(&self, path: &Path) -> Self {
+        let path = path.to_string_lossy().replace("${", "$${");
         match self {
-            Self::Path(path) => !path.contains("://"),
-            Self::Download(download) => download.path.is_some() && download.sha256.is_none(),
+            Self::Path(_) => Self::Path(path),
+            Self::Download(own) => Self::Download(Download { path: Some(path), ..own.clone() }),
         }
     }
 
@@ -76,6 +95,11 @@ impl Want {
         Self { name: path.join("."), key: keys.key(path), source, form, sample: None }
     }
 
+    /// Whether it is a library that runs the model, and no part of the model.
+    pub fn is_runtime(&self) -> bool {
+        ["library", "provider_library", "delegate"].contains(&self.name.as_str())
+    }
+
     /// Asks, under another name, for the files that lie beside this one.
     pub fn beside(&self, name: &str, files: &'static [&'static str]) -> Self {
         Self { name: name.into(), form: Form::Beside(files), ..self.clone() }
@@ -97,6 +121,11 @@ pub enum Form {
     Model(&'static ModelForm),
     /// Those of these files that lie beside a file, or in a folder. There may be none.
     Beside(&'static [&'static str]),
+}
+
+impl Form {
+    /// A file, or all of a folder's.
+    pub const ANY: Self = Self::Bundle(|names| Ok(names.into()));
 }
 
 #[derive(Debug)]

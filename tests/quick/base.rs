@@ -3,7 +3,7 @@
 use crate::support::{Project, Ran, cell, close, has, list, not_run, python_worker, text};
 
 /// Its times and its answer are in a file that it is given, and in a module that it imports.
-const WORKER: &str = "import json, sys, scale
+pub const WORKER: &str = "import json, sys, scale
 request = json.loads(sys.stdin.readline())
 def send(event, **fields): print(json.dumps({'event': event, **fields}))
 if request['action'] == 'describe': sys.exit(send('signature', inputs=[]))
@@ -13,7 +13,7 @@ send('samples', samples_ms=[ms * scale.FACTOR], load_ms=1, cpu_ms=1, peak_rss_by
 send('output', output={'items': [[{'name': 'y', 'dtype': 'float64', 'shape': [1], 'values': [answer]}]]})
 ";
 
-const SPEC: &str = "task = 'infer'
+pub const SPEC: &str = "task = 'infer'
 run = { processes = 2, timed = 1 }
 inputs.x.random = true
 [models.m]
@@ -22,18 +22,18 @@ command = ['python3', '-S', 'w.py']
 files.weights = 'weights'
 ";
 
-fn git(project: &Project, arguments: &str) -> String {
+pub fn git(project: &Project, arguments: &str) -> String {
     let mut git = project.program("git");
     git.args(["-c", "user.name=test", "-c", "user.email=test@example.invalid"]);
     Ran::of(git.args(arguments.split(' '))).code(0).stdout
 }
 
-fn commit(project: &Project) {
+pub fn commit(project: &Project) {
     git(project, "add --all");
     git(project, "commit --quiet --message change");
 }
 
-fn repository() -> Project {
+pub fn repository() -> Project {
     let project = Project::new(SPEC);
     project.write("w.py", WORKER).write("scale.py", "FACTOR = 1").write("weights", "10 1");
     git(&project, "init --quiet --initial-branch main");
@@ -117,8 +117,11 @@ fn a_model_in_git_lfs_is_the_real_file() {
         return not_run("git-lfs is not installed");
     }
     git(&project, "lfs install --local");
-    git(&project, "lfs track weights");
+    git(&project, "lfs track weights unused");
+    commit(project.write("unused", "never read"));
+    std::fs::remove_dir_all(project.path(".git/lfs/objects")).unwrap();
     commit(project.write("weights", "30 1"));
+    git(&project, "lfs install --local --skip-smudge");
     has(&git(&project, "cat-file blob HEAD:weights"), &["oid sha256:"]);
 
     close(
@@ -133,7 +136,9 @@ fn a_comment_has_the_verdict_and_what_failed_and_links_to_nothing() {
 
     project.write("weights", "20 1").runner("spec.toml --base main --format comment").code(1);
     let comment = project.read("reports/spec.comment.md");
-    has(&comment, &["### spec: fail", "**fail** base m/x/threads=1", "| m@base |"]);
+    has(&comment, &["**fail** base m/x/threads=1", "| m@base |"]);
+    assert!(comment.starts_with("### spec: fail\n\n| Model | Verdict | Mean ms |"), "{comment}");
+    has(&comment, &["| m | fail | 10.0 → 20.0 | 2.00× slower (2.00–2.00) | 4 B → 4 B |"]);
     assert!(!comment.contains("]("));
     assert_eq!(project.list("reports"), [".runner", "spec.comment.md"]);
 }
@@ -166,11 +171,11 @@ runner_worker.serve(lambda cell: lambda: answer.VALUES)";
     commit(&project);
     project.write("src/answer.py", "VALUES = [900.0]");
 
-    for (variable, reason) in [("PYTHONPATH", "900"), ("EDITABLE", "where it has changed")] {
+    for variable in ["PYTHONPATH", "EDITABLE"] {
         let mut command = project.command("spec.toml --verify --base main");
         Ran::of(command.env(variable, project.path("src"))).code(1);
 
-        has(&project.read("reports/spec.md"), &[reason]);
+        has(&project.read("reports/spec.md"), &["900"]);
     }
 }
 
@@ -187,6 +192,8 @@ fn weights_outside_the_repository_and_ignored_code_give_no_verdict_either() {
         "import runner_worker, scale\nrunner_worker.serve(lambda _: lambda: [scale.FACTOR])";
     commit(project.write(".gitignore", "scale.py").write("w.py", helped));
     let ran = project.runner("spec.toml --base HEAD --verify");
+    ran.code(1).says(&["No module named 'scale'", "under `files` in [base]"]);
+    let ran = project.runner(r#"spec.toml --base HEAD --verify --set base.files=["scale.py"]"#);
     ran.code(3).complains(&["`scale.py` is not in git"]);
 }
 
@@ -201,5 +208,6 @@ fn a_new_thread_count_must_give_the_older_answers_and_a_renamed_model_does_not_p
     let second = &SPEC[SPEC.find("[models").unwrap()..];
     commit(project.write("spec.toml", SPEC.to_owned() + &second.replace(".m]", ".old]")));
     project.write("spec.toml", SPEC.to_owned() + &second.replace(".m]", ".new]"));
-    project.runner("spec.toml --base HEAD").code(3).says(&["this one lacks old/x"]);
+    project.runner("spec.toml --base HEAD").code(3).says(&["this revision lacks old/x"]);
+    project.run("--base HEAD --new-rules", 0);
 }

@@ -3,6 +3,8 @@
 
 mod answers;
 mod base;
+mod base_rules;
+mod base_trees;
 mod devices;
 mod doubts;
 mod downloads;

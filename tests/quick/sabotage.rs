@@ -24,24 +24,24 @@ use trial::{Trial, WAYS, Way};
 /// - `scored`: perplexity comes from scoring a text, and not from what was generated.
 /// - `none`: the task has no quality. Only `infer` and `generate` have one, or can give NaN.
 const TABLE: &str = "
-defect               tasks          parity outputs speed  memory speedup latency peak   quality base
-wrong                all            STOP   STOP    answer answer answer  answer  answer STOP    STOP
-wrong-in-one-process all            STOP   STOP    answer answer answer  answer  answer STOP    STOP
-wrong-last-item      all            STOP   STOP    answer answer answer  answer  answer rare    STOP
-nan                  infer,generate STOP   STOP    STOP   STOP   STOP    STOP    STOP   STOP    STOP
-nan-in-one-process   infer,generate STOP   STOP    STOP   STOP   STOP    STOP    STOP   STOP    STOP
-empty                all            STOP   STOP    STOP   STOP   STOP    STOP    STOP   STOP    STOP
-missing              all            STOP   STOP    STOP   STOP   STOP    STOP    STOP   STOP    STOP
-slow                 all            cost   cost    STOP   cost   STOP    STOP    cost   cost    STOP
-slow-process         all            cost   cost    STOP   cost   STOP    STOP    cost   cost    STOP
-slow-calls           all            cost   cost    STOP   cost   STOP    STOP    cost   cost    STOP
-more-memory          all            cost   cost    cost   STOP   cost    cost    STOP   cost    cost
-smaller-input        infer          input  input   work   work   STOP    work    work   input   STOP
-skips-documents      tokenize       STOP   STOP    STOP   STOP   STOP    STOP    STOP   none    STOP
-stops-early          infer          STOP   STOP    STOP   STOP   STOP    STOP    STOP   STOP    STOP
-stops-early          tokenize       STOP   STOP    STOP   work   length  work    work   none    STOP
-stops-early          generate       STOP   STOP    rate   work   rate    work    work   scored  STOP
-stops-early          speech-tokens  STOP   STOP    rate   work   rate    work    work   none    STOP
+defect               tasks          parity outputs speed  memory speedup latency peak   quality base worse  change loosened
+wrong                all            STOP   STOP    answer answer answer  answer  answer STOP    STOP STOP   STOP   STOP
+wrong-in-one-process all            STOP   STOP    answer answer answer  answer  answer STOP    STOP STOP   STOP   STOP
+wrong-last-item      all            STOP   STOP    answer answer answer  answer  answer rare    STOP rare   rare   STOP
+nan                  infer,generate STOP   STOP    STOP   STOP   STOP    STOP    STOP   STOP    STOP STOP   STOP   STOP
+nan-in-one-process   infer,generate STOP   STOP    STOP   STOP   STOP    STOP    STOP   STOP    STOP STOP   STOP   STOP
+empty                all            STOP   STOP    STOP   STOP   STOP    STOP    STOP   STOP    STOP STOP   STOP   STOP
+missing              all            STOP   STOP    STOP   STOP   STOP    STOP    STOP   STOP    STOP STOP   STOP   STOP
+slow                 all            cost   cost    STOP   cost   STOP    STOP    cost   cost    STOP cost   cost   STOP
+slow-process         all            cost   cost    STOP   cost   STOP    STOP    cost   cost    STOP cost   cost   STOP
+slow-calls           all            cost   cost    STOP   cost   STOP    STOP    cost   cost    STOP cost   cost   STOP
+more-memory          all            cost   cost    cost   STOP   cost    cost    STOP   cost    cost cost   cost   cost
+smaller-input        infer          input  input   work   work   STOP    work    work   input   STOP input  input  STOP
+skips-documents      tokenize       STOP   STOP    STOP   STOP   STOP    STOP    STOP   none    STOP none   none   STOP
+stops-early          infer          STOP   STOP    STOP   STOP   STOP    STOP    STOP   STOP    STOP STOP   STOP   STOP
+stops-early          tokenize       STOP   STOP    STOP   work   length  work    work   none    STOP none   none   STOP
+stops-early          generate       STOP   STOP    rate   work   rate    work    work   scored  STOP scored scored STOP
+stops-early          speech-tokens  STOP   STOP    rate   work   rate    work    work   none    STOP none   none   STOP
 ";
 
 const REASONS: [&str; 9] =
@@ -67,9 +67,21 @@ enum Rule {
     Quality,
     /// `--base`, on a commit in which every model was sound.
     Base,
+    /// The same, for its default check on quality.
+    Worse,
+    /// The same, with the task's limit on a change in quality against `base`.
+    Change,
+    /// The same, where the change that plants the defects also sets tolerances that pass them.
+    Loosened,
 }
 
-const GATES: [Gate; 9] = [
+impl Rule {
+    fn is_scored(&self) -> bool {
+        matches!(self, Self::Quality | Self::Worse | Self::Change)
+    }
+}
+
+const GATES: [Gate; 12] = [
     Gate { name: "parity", kind: "parity", rule: Rule::Parity },
     Gate { name: "outputs", kind: "outputs", rule: Rule::Golden },
     Gate { name: "speed", kind: "speed", rule: Rule::Golden },
@@ -79,25 +91,33 @@ const GATES: [Gate; 9] = [
     Gate { name: "peak", kind: "limit", rule: Rule::Limit("metric = 'peak_rss_bytes', max = 2e6") },
     Gate { name: "quality", kind: "limit", rule: Rule::Quality },
     Gate { name: "base", kind: "base", rule: Rule::Base },
+    Gate { name: "worse", kind: "quality", rule: Rule::Worse },
+    Gate { name: "change", kind: "limit", rule: Rule::Change },
+    Gate { name: "loosened", kind: "base", rule: Rule::Loosened },
 ];
 
 /// Kinds of check that report on the spec or on writing a file, and judge no model.
-const NO_GATES: [&str; 3] = ["tolerance", "bless", "save-outputs"];
+const NO_GATES: [&str; 4] = ["rules", "tolerance", "bless", "save-outputs"];
 
 struct Task {
     name: &'static str,
     /// The keys of the input that every model runs on, and of one for the sound models alone,
     /// which gives a second shard something to pass.
     inputs: [&'static str; 2],
-    /// The keys of an input that can be scored, in place of the first, and of a limit on its score.
-    quality: Option<[&'static str; 2]>,
+    /// The keys of an input that can be scored, in place of the first, of a limit on its score,
+    /// and of one on its change.
+    quality: Option<[&'static str; 3]>,
 }
 
 const TASKS: [Task; 4] = [
     Task {
         name: "infer",
         inputs: ["image = 'pictures/3'", "image = 'pictures/0/0.bmp'"],
-        quality: Some(["image = 'pictures', truth = 'folders'", "metric = 'top1', min = 0.8"]),
+        quality: Some([
+            "image = 'pictures', truth = 'folders'",
+            "metric = 'top1', min = 0.8",
+            "metric = 'top1_change', min = -0.2",
+        ]),
     },
     Task {
         name: "tokenize",
@@ -107,7 +127,11 @@ const TASKS: [Task; 4] = [
     Task {
         name: "generate",
         inputs: ["prompts = 'lines.txt'", "prompt = '0'"],
-        quality: Some(["corpus = 'digits.txt', context = 8", "metric = 'perplexity', max = 3"]),
+        quality: Some([
+            "corpus = 'digits.txt', context = 8",
+            "metric = 'perplexity', max = 3",
+            "metric = 'perplexity_change', max = 0.5",
+        ]),
     },
     Task {
         name: "speech-tokens",
@@ -122,7 +146,7 @@ fn table() -> Vec<Vec<&'static str>> {
 
 impl Task {
     fn gates(&self) -> Vec<&'static Gate> {
-        GATES.iter().filter(|gate| gate.rule != Rule::Quality || self.quality.is_some()).collect()
+        GATES.iter().filter(|gate| !gate.rule.is_scored() || self.quality.is_some()).collect()
     }
 
     /// Those that the table says this gate must stop.
@@ -141,9 +165,11 @@ fn sabotage(name: &str) {
     let mut faults = Vec::new();
 
     // To be quick, squares share a run, in which each has checks of its own. Quality needs
-    // another input.
+    // another input. `change` and `loosened` would replace other gates, so they run only alone.
+    let mut gates = task.gates();
+    gates.retain(|gate| !matches!(gate.rule, Rule::Change | Rule::Loosened));
     let (quality, others): (Vec<_>, Vec<_>) =
-        task.gates().into_iter().partition(|gate| gate.rule == Rule::Quality);
+        gates.into_iter().partition(|gate| gate.rule.is_scored());
     for gates in [others, quality].iter().filter(|gates| !gates.is_empty()) {
         let defects = gates.iter().flat_map(|gate| task.defects(gate)).unique().collect_vec();
         for defects in [&[][..], &defects] {

@@ -24,12 +24,12 @@ pub fn reset_counts(project: &Project) {
 pub fn model(name: &str, keys: &str) -> String {
     format!(
         "[models.{name}]\nbackend = 'worker'\noptions.name = '{name}'\n\
-         command = ['python3', '-S', '-E', '{}']\n{keys}\n",
-        *COMPILED
+         command = ['python3', '-S', '-E', 'saboteur.pyc']\n{keys}\n"
     )
 }
 
 pub fn write_data(project: &Project) {
+    fs::copy(&*COMPILED, project.path("saboteur.pyc")).unwrap();
     for (folder, count) in [("pictures", 20_u8), ("many", 68)] {
         for index in 0..count {
             let name = if index == count - 1 { "last".into() } else { index.to_string() };

@@ -92,18 +92,16 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
         stall_timeout: own.stall_timeout.map_or(defaults.stall_timeout, Duration::from),
         request_timeout: own.request_timeout.map_or(defaults.request_timeout, Duration::from),
     };
-    let server = ServerNeeds {
-        words: options.command.iter().chain([&options.url]).cloned().collect(),
-        key_variable: options.api_key_env.clone(),
-    };
+    let server =
+        ServerNeeds { url: options.url.clone(), key_variable: options.api_key_env.clone() };
     let want = |(name, source): (String, Source)| {
-        let want =
-            Want::new(keys, &["files", &name], source, Form::Bundle(|names| Ok(names.into())));
+        let want = Want::new(keys, &["files", &name], source, Form::ANY);
         Want { name, ..want }
     };
     Ok(Needs {
         wants: own.files.into_iter().map(want).collect(),
         options: super::options(&options),
+        command: options.command,
         server: Some(server),
         ..Needs::default()
     })

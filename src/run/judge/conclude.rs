@@ -98,8 +98,8 @@ fn put_in_order(report: &mut Report) {
         let place = places.get(&check.subject);
         match check.kind {
             CheckKind::Parity { .. } => (0, place),
-            CheckKind::GoldenOutputs => (1, place),
-            CheckKind::Tolerance => (2, None),
+            CheckKind::GoldenOutputs | CheckKind::BaseQuality { .. } => (1, place),
+            CheckKind::Tolerance | CheckKind::Rules => (2, None),
             CheckKind::GoldenSpeed | CheckKind::GoldenMemory => (3, place),
             // These are always made together, in the order of the spec's limits or the file's fields.
             CheckKind::Limit { .. } | CheckKind::Field(_) => (4, None),

@@ -68,7 +68,7 @@ mod tests {
     fn gate(metric: &str, min: f64) -> Gate {
         let selector = [("model".into(), "b".into())].into_iter().collect();
         Gate::new(
-            &Limit { metric: metric.into(), selector, min: Some(min), max: None },
+            &Limit { metric: metric.into(), selector, min: Some(min), ..Limit::default() },
             &Metrics::example(),
         )
     }

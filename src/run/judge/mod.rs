@@ -10,6 +10,7 @@ pub mod doubts;
 pub mod figures;
 mod goldens;
 mod precision;
+mod revisions;
 
 use std::collections::HashSet;
 
@@ -18,11 +19,10 @@ use itertools::Itertools;
 use super::Options;
 use super::measure::{CellRun, Goals, Questions};
 use super::prepare::Setting;
+use crate::check::Evidence;
 use crate::check::parity::WholeOutputs;
-use crate::check::{Evidence, base};
 use crate::exec::signals;
 use crate::golden::{self, Goldens};
-use crate::plan::Reason;
 use crate::report::{Check, CheckKind, Finding, OpenDoubts, Report, Subject};
 use crate::spec::GoldenCheck;
 use crate::value::DoubtName;
@@ -147,9 +147,7 @@ impl<'a> Judge<'a> {
             checks.extend(goldens.platform_checks(run));
         }
         if run.is_timed {
-            for (job, pair) in plan.chosen_pairs(&run.evidence.pairs, Reason::Revision) {
-                checks.push(base::speed_check(pair, job.bands, run.evidence));
-            }
+            checks.extend(revisions::speeds(plan, run.evidence));
         }
         checks
     }

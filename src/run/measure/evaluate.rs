@@ -93,6 +93,11 @@ fn compare_quality(cells: &mut [CellRun], baseline: &str) {
     let places: HashMap<_, _> = labels.iter().map(|label| &label.id).zip(scored).collect();
     for pair in Pairs::among(&labels, baseline, &[]).of_rivals() {
         let [at, base] = [pair.cell, pair.against].map(|label| places[&label.id]);
+        // A change that edits the truth would otherwise be scored by its own answers.
+        let readies = cells[at].ready.as_ref().zip(cells[base].ready.as_ref());
+        if pair.against.is_older() && !readies.is_some_and(|(own, other)| own.has_data_of(other)) {
+            continue;
+        }
         if let Some((own, other)) = cells[at].scores().zip(cells[base].scores()) {
             let changes = own.changes_from(other);
             let id = cells[base].id().into();

@@ -47,7 +47,10 @@ impl Fingerprint {
         ]);
         parts
             .extend(resolved.assets.iter().map(|asset| (asset.path.clone(), asset.sha256.clone())));
-        parts.extend(plan.base.iter().map(|base| ("--base".to_owned(), base.commit.clone())));
+        if let Some(base) = &plan.base {
+            parts.insert("--base".into(), base.checkout.commit.clone());
+            parts.insert("--new-rules".into(), base.has_new_rules.to_string());
+        }
         let mut hashes = HashMap::new();
         for (index, job) in plan.jobs.iter().enumerate().filter(|(_, job)| job.chosen) {
             let command = job.needs.command.iter().flat_map(|word| expand(word)).collect_vec();

@@ -93,8 +93,8 @@ impl ProcessResult {
         exec::check_memory(process.peak_rss_bytes.unwrap_or(0), memory_limit)?;
 
         let mut notices = runtime.take_notices();
-        if let Some(checkout) = setting.plan.base.as_ref().filter(|_| ready.worker.is_of_base) {
-            notices.extend(checkout.check_imports(&code)?.map(Notice::from));
+        if let Some(base) = setting.plan.base.as_ref().filter(|_| ready.worker.is_of_base) {
+            notices.extend(base.checkout.check_imports(&code)?.map(Notice::from));
         }
         // A worker need not count its cores, and may give the device's peak among its own figures.
         process.cores.get_or_insert(machine.as_ref().unwrap_or(&setting.machine).cores);

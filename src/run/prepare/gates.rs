@@ -24,7 +24,7 @@ impl Reporters {
         Self {
             has_truth: jobs.iter().any(|job| job.case.has_truth()),
             has_server: jobs.iter().any(|job| job.needs.server.is_some()),
-            has_worker: jobs.iter().any(|job| !job.needs.command.is_empty()),
+            has_worker: jobs.iter().any(|job| job.backend.is_external()),
         }
     }
 }

@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::resolve::Files;
 use super::worker::Worker;
 use super::{Job, Setting, base};
+use crate::assets::Asset;
 use crate::backend::Loader;
 use crate::exec::Failure;
 use crate::protocol::{Action, Reply};
@@ -22,10 +23,21 @@ pub struct Ready {
     pub worker: Worker,
     pub input: Rc<Input>,
     pub sources: Sources,
+    /// The files of its items and their truth.
+    data: Vec<Rc<Asset>>,
     /// What there is to say of its program, its files, and those that its input was made from.
     pub notices: Vec<Notice>,
     /// The package and version of its native runtime, if that is the pinned one.
     pub pinned: Option<(&'static str, &'static str)>,
+}
+
+impl Ready {
+    /// Whether two cells' items and truth came from files of the same content.
+    pub fn has_data_of(&self, other: &Self) -> bool {
+        let [own, others] = [self, other]
+            .map(|ready| ready.data.iter().flat_map(|asset| &asset.files).map(|file| &file.sha256));
+        own.eq(others)
+    }
 }
 
 /// A prepared input.
@@ -88,10 +100,13 @@ impl<'a> Preparer<'a> {
         let assets = files.model.values().chain(files.sources.values()).chain(of_input);
         let mut notices: Vec<Notice> = assets.flat_map(|asset| asset.notices.clone()).collect();
         notices.extend(debug_build(job).map(Notice::from));
-        if let Some(checkout) = self.setting.plan.base.as_ref().filter(|_| worker.is_of_base) {
-            notices.extend(base::same_files(checkout, job, files).into_iter().map(Notice::from));
-        }
-        Ok(Ready { worker, input, sources: files.task_sources(), notices, pinned: files.pinned })
+        let plan = self.setting.plan;
+        let twins = job.twin.and_then(|twin| self.setting.resolved.jobs.get(&twin)?.as_ref().ok());
+        notices.extend(base::same_files(plan, job, files, twins).into_iter().map(Notice::from));
+        let data = job.sources.iter().filter(|want| plan.is_data(want));
+        let data = data.filter_map(|want| files.sources.get(&want.name)).cloned().collect();
+        let sources = files.task_sources();
+        Ok(Ready { worker, input, sources, data, notices, pinned: files.pinned })
     }
 
     /// Asks the job's worker what its model takes and gives.
@@ -99,10 +114,10 @@ impl<'a> Preparer<'a> {
         let job = self.job(index);
         let worker = self.worker(index)?;
         // A built-in backend's answer depends on its model alone; a user's worker may read anything.
-        let scope = if job.needs.command.is_empty() {
-            job.cell.label.model.clone()
-        } else {
+        let scope = if job.backend.is_external() {
             job.cell.label.id_without_threads()
+        } else {
+            job.cell.label.model.clone()
         };
         let Worker { setup, launch, .. } = &worker;
         let key = format!("{:?}", (scope, &setup.options, &setup.files, &launch.command));
@@ -117,8 +132,7 @@ impl<'a> Preparer<'a> {
     }
 
     fn files(&self, index: usize) -> Result<&'a Files, Failure> {
-        let files = self.setting.resolved.jobs[&index].as_ref();
-        files.map_err(|reason| Failure::Unavailable(reason.clone()))
+        self.setting.resolved.jobs[&index].as_ref().map_err(Failure::clone)
     }
 
     fn worker(&self, index: usize) -> Result<Worker, Failure> {

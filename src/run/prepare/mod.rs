@@ -1,13 +1,16 @@
 //! All that comes before the first measurement: jobs, files and inputs. Start at [`Setting`].
 
 mod base;
+mod build;
 mod gates;
 mod groups;
 mod inputs;
 mod plan;
+mod program;
 mod redact;
 mod resolve;
 mod scratch;
+pub mod terms;
 mod unused;
 mod worker;
 
@@ -17,7 +20,6 @@ use std::rc::Rc;
 use anyhow::Result;
 
 use super::Options;
-use crate::assets::Store;
 use crate::exec::{Failure, Launcher};
 use crate::files;
 use crate::machine::Machine;
@@ -44,10 +46,9 @@ pub struct Setting<'a> {
 }
 
 impl<'a> Setting<'a> {
-    /// Finds or fetches every file, and claims a scratch folder under `out`.
+    /// Builds, finds or fetches every file, and claims a scratch folder under `out`.
     pub fn new(plan: &'a Plan, options: &'a Options, machine: Machine, out: &Path) -> Result<Self> {
-        let mut store = Store::from_environment(options.offline);
-        let resolved = resolve::resolve(plan, &mut store)?;
+        let resolved = resolve::resolve(plan, options)?;
         let scratch = Scratch::open(
             out,
             &scratch_name(plan, options),
@@ -80,7 +81,7 @@ fn scratch_name(plan: &Plan, options: &Options) -> String {
 
 /// Neither must a run with other counts, other keys or another `--base`.
 fn owner(plan: &Plan, options: &Options) -> String {
-    let base = plan.base.as_ref().map(|base| &base.commit);
+    let base = plan.base.as_ref().map(|base| (&base.checkout.commit, base.has_new_rules));
     let is_launched = options.launcher.is_some();
     files::sha256(format!("{} {base:?} {is_launched}", plan.document.root).as_bytes())
 }

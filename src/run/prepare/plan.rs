@@ -8,11 +8,12 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
-use super::base::Checkout;
+use super::base::Base;
 use super::gates::{self, Reporters};
-use super::redact;
+use super::{build, redact, terms};
 use crate::backend::{self, Backend, Needs};
 use crate::check::Rule;
+use crate::check::base::Terms;
 use crate::check::limit::Gate;
 use crate::plan::{self, Cell, Expansion, Pairing, Pairs, PathNames, Reason, Shard};
 use crate::spec::{
@@ -36,7 +37,7 @@ pub struct Plan {
     /// The ids of the cells that it left to the other shards.
     pub in_other_shards: Vec<String>,
     /// The older revision, under `--base`.
-    pub base: Option<Checkout>,
+    pub base: Option<Base>,
     /// The absolute paths that the spec holds, and what reports call them.
     pub paths: PathNames,
     /// The place in `matrix.exclude` of each selector that dropped no cell.
@@ -56,6 +57,10 @@ pub struct Job {
     /// How its outputs, and then its speed and memory, are held against its goldens.
     pub golden_rule: Rc<dyn Rule>,
     pub bands: Bands,
+    /// How it is held against its older revision.
+    pub base_terms: Terms,
+    /// For a job of the older revision: the index of the working tree's.
+    pub twin: Option<usize>,
     /// The index of the job whose input this one gets: its own, unless its model has `like`.
     pub input_from: usize,
     /// The job that parity takes as its reference, whose input its own must match.
@@ -76,7 +81,7 @@ impl Plan {
         Self::new(Document::parse(path, text)?)
     }
 
-    fn new(document: Document) -> Result<Self, Invalid> {
+    pub(super) fn new(document: Document) -> Result<Self, Invalid> {
         let document = Rc::new(document);
         let mut spec = Spec::from_document(&document, &schema::SPEC)?;
         let task = task::find(&spec.task).expect("the schema allows only the tasks that exist");
@@ -101,7 +106,7 @@ impl Plan {
             (0..spec.parity.len()).map(|index| task.read_rule(&spec.parity_tolerances(index)));
         let parity_rules =
             parity_rules.try_collect().map_err(|problem| document.invalid([problem]))?;
-        let plan = Self {
+        let mut plan = Self {
             spec,
             document,
             task,
@@ -114,8 +119,16 @@ impl Plan {
             paths,
             idle_excludes,
         };
+        plan.link_references();
         redact::announce(&plan);
         Ok(plan)
+    }
+
+    /// Tells each candidate of a parity its reference.
+    pub(super) fn link_references(&mut self) {
+        for (candidate, reference) in references(&self.jobs, &self.spec) {
+            self.jobs[candidate].reference.get_or_insert(reference);
+        }
     }
 
     /// Keeps only the cells that one of the patterns picks. Returns the patterns that picked any.
@@ -193,8 +206,10 @@ fn jobs(
     document: &Rc<Document>,
     task: &dyn AnyTask,
 ) -> Result<Vec<Job>, Vec<Problem>> {
-    let (mut jobs, problems): (Vec<Job>, Vec<Vec<Problem>>) =
-        cells.into_iter().map(|cell| Job::new(cell, spec, document, task)).partition_result();
+    let (mut jobs, problems): (Vec<Job>, Vec<Vec<Problem>>) = cells
+        .into_iter()
+        .map(|cell| Job::new(cell, spec, gates, document, task))
+        .partition_result();
     let mut problems = problems.concat();
     let reporters = if problems.is_empty() { Reporters::among(&jobs) } else { Reporters::ANY };
     problems.extend(gates::problems(gates, task.info(), reporters));
@@ -207,9 +222,8 @@ fn jobs(
             Err(problem) => problems.push(problem),
         }
     }
-    for (candidate, reference) in references(&jobs, spec) {
-        jobs[candidate].reference.get_or_insert(reference);
-    }
+    problems.extend(build::check_own_files(&jobs).err());
+    problems.extend(terms::check_answers_held(spec, &jobs).err());
     if problems.is_empty() { Ok(jobs) } else { Err(problems) }
 }
 
@@ -227,6 +241,7 @@ impl Job {
     fn new(
         mut cell: Cell,
         spec: &Spec,
+        gates: &[Gate],
         document: &Rc<Document>,
         task: &dyn AnyTask,
     ) -> Result<Self, Vec<Problem>> {
@@ -237,6 +252,8 @@ impl Job {
             (&cell.model.tolerance, keys.key(&["tolerance"])),
             (&spec.tolerance, Key::of(&["tolerance"])),
         ]);
+        let base_terms = terms::of_cell(&cell, spec, gates, task);
+        let rules = golden_rule.and_then(|rule| Ok((rule, base_terms?)));
         let needs = (backend.needs)(keys);
         let is_served = needs.as_ref().is_ok_and(|needs| needs.server.is_some());
         let case = task.read_case(keys, is_served);
@@ -244,8 +261,8 @@ impl Job {
             cell.run =
                 run_of_requests(&cell, spec, case.callers()).map_err(|problem| vec![problem])?;
         }
-        match (needs, case, golden_rule) {
-            (Ok(needs), Ok((case, sources)), Ok(golden_rule)) => Ok(Self {
+        match (needs, case, rules) {
+            (Ok(needs), Ok((case, sources)), Ok((golden_rule, base_terms))) => Ok(Self {
                 bands: Bands::of(&[&cell.model.tolerance, &spec.tolerance]),
                 tolerates_errors: spec.limit.iter().any(|limit| bounds_errors(limit, &cell.label)),
                 cell,
@@ -255,6 +272,8 @@ impl Job {
                 needs,
                 case,
                 golden_rule,
+                base_terms,
+                twin: None,
                 input_from: 0,
                 reference: None,
                 chosen: true,
@@ -263,6 +282,16 @@ impl Job {
                 Err([needs.err(), case.err(), rule.err()].into_iter().flatten().collect())
             }
         }
+    }
+
+    /// The command that makes its model's files, if there is one.
+    pub fn build(&self) -> Option<Vec<String>> {
+        Some(self.cell.model.build.as_ref()?.iter().map(|word| word.0.clone()).collect())
+    }
+
+    /// The words of each program of the user's that it runs, as the spec has them.
+    pub fn words(&self) -> Vec<String> {
+        [self.needs.command.clone(), self.build().unwrap_or_default()].concat()
     }
 }
 

@@ -27,7 +27,7 @@ pub struct Redactor<'a> {
 impl<'a> Redactor<'a> {
     pub fn new(plan: &'a Plan, scratch: &Path) -> Self {
         let folders = [
-            (plan.base.as_ref().map(|base| base.root.clone()), "@base"),
+            (plan.base.as_ref().map(|base| base.checkout.tree.root.clone()), "@base"),
             (Some(scratch.into()), "…"),
             (std::path::absolute(plan.document.folder()).ok(), "."),
             (plan.document.folder().canonicalize().ok(), "."),
@@ -54,7 +54,8 @@ impl<'a> Redactor<'a> {
         });
         let of_checks = report.checks.iter_mut().map(|check| &mut check.finding.message);
         let of_doubts = report.doubts.iter_mut().map(|doubt| &mut doubt.message);
-        for message in of_cells.chain(of_checks).chain(of_doubts).chain(&mut report.warnings) {
+        let sentences = report.warnings.iter_mut().chain(&mut report.rules.changes);
+        for message in of_cells.chain(of_checks).chain(of_doubts).chain(sentences) {
             *message = self.text(message);
         }
         for asset in &mut report.assets {
@@ -149,8 +150,8 @@ fn secrets_of(plan: &Plan) -> Vec<Secret> {
         let server = job.needs.server.as_ref();
         let key = server.and_then(|server| std::env::var(server.key_variable.as_ref()?).ok());
         hidden.extend(key.map(|key| Secret::new(key.trim())));
-        let words =
-            job.needs.command.iter().chain(server.into_iter().flat_map(|server| &server.words));
+        let of_programs = job.words();
+        let words = of_programs.iter().chain(server.map(|server| &server.url));
         let sources = job.needs.wants.iter().chain(&job.sources).map(|want| want.source.written());
         let addresses = sources.filter(|source| source.contains("://"));
         let words = words.map(String::as_str).chain(addresses).filter(|word| word.contains("${"));

@@ -8,9 +8,12 @@ use anyhow::{Result, bail};
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
+use super::build;
 use super::plan::{Job, Plan};
-use crate::assets::{self, Asset, Store};
+use crate::assets::{self, Asset, Store, WrongFile};
 use crate::backend::Loader;
+use crate::exec::Failure;
+use crate::run::Options;
 use crate::spec::{Form, Key, Sample, Source, Want};
 use crate::task::{Found, FoundFile, Sources};
 use crate::{files, report};
@@ -59,15 +62,17 @@ impl Files {
 }
 
 pub struct Resolved {
-    /// By job index: its files, or the reason for which it is skipped.
-    pub jobs: HashMap<usize, Result<Files, String>>,
+    /// By job index: its files, or why it has none.
+    pub jobs: HashMap<usize, Result<Files, Failure>>,
     pub assets: Vec<report::Asset>,
 }
 
-/// Finds or fetches the files of the chosen jobs. It fails if one that is not optional lacks any.
-pub fn resolve(plan: &Plan, store: &mut Store) -> Result<Resolved> {
+/// Builds, finds or fetches the files of the chosen jobs. It fails if one that is not optional
+/// lacks any.
+pub fn resolve(plan: &Plan, options: &Options) -> Result<Resolved> {
     let mut finder = Finder {
-        store,
+        plan,
+        store: Store::from_environment(options.offline),
         found: HashMap::new(),
         libraries: HashMap::new(),
         assets: IndexSet::new(),
@@ -79,14 +84,28 @@ pub fn resolve(plan: &Plan, store: &mut Store) -> Result<Resolved> {
     let matches =
         |index: usize| plan.jobs[index].reference.filter(|_| plan.task.info().needs_signature);
     let needed = needed.flat_map(|index| [index].into_iter().chain(matches(index))).unique();
-    let mut jobs = needed.map(|index| (index, finder.files(&plan.jobs[index]))).collect_vec();
+    let needed = needed.collect_vec();
+    if let Some(base) = &plan.base {
+        let older = needed.iter().map(|&index| &plan.jobs[index]);
+        let older = older.filter(|job| job.cell.label.is_older()).collect_vec();
+        base.checkout.provide_for_programs(plan, &older)?;
+    }
+    let mut unbuilt = build::build_all(plan, &needed, options);
+    let mut jobs = Vec::new();
+    for index in needed {
+        let files = match unbuilt.remove(&index) {
+            Some(failure) => Err(failure),
+            None => finder.files(&plan.jobs[index]).map_err(Failure::Unavailable),
+        };
+        jobs.push((index, files));
+    }
     // Runtimes are large, so they are not fetched for a run that cannot start.
     if finder.missing.is_empty() {
         for (index, outcome) in &mut jobs {
             if let Ok(files) = outcome
                 && let Err(reason) = finder.library(&plan.jobs[*index], files)
             {
-                *outcome = Err(reason);
+                *outcome = Err(Failure::Unavailable(reason));
             }
         }
     }
@@ -104,11 +123,21 @@ struct Lack {
     is_absent: bool,
 }
 
-/// All that decides what is found: the folder that paths start from, and what was wanted.
-type Search = (PathBuf, Key, Source, Option<Sample>, &'static [&'static str]);
+/// All that decides what is found.
+#[derive(PartialEq, Eq, Hash)]
+struct Search {
+    /// The folder that paths start from.
+    base: PathBuf,
+    key: Key,
+    source: Source,
+    sample: Option<Sample>,
+    beside: &'static [&'static str],
+    is_older: bool,
+}
 
 struct Finder<'a> {
-    store: &'a mut Store,
+    plan: &'a Plan,
+    store: Store,
     found: HashMap<Search, Result<Rc<Asset>, Lack>>,
     libraries: HashMap<&'static str, Result<PathBuf, String>>,
     assets: IndexSet<report::Asset>,
@@ -135,6 +164,9 @@ impl Finder<'_> {
         if !lacks.is_empty() {
             return Err(lacks.join("\n"));
         }
+        if let Some(Err(cause)) = self.plan.checkout_of(job).map(|own| own.provide_named(job)) {
+            return Err(format!("{cause:#}"));
+        }
         Ok(Files { model, sources, beside, ..Files::default() })
     }
 
@@ -147,12 +179,17 @@ impl Finder<'_> {
         let mut found = IndexMap::new();
         for want in wants {
             match self.find(job, want) {
-                Ok(asset) => drop(found.insert(want.name.clone(), asset)),
+                Ok(asset) => {
+                    found.insert(want.name.clone(), asset);
+                }
                 Err(Lack { reason, is_absent: false }) => {
                     self.note_missing(job, &want.key, &reason);
                     lacks.push(reason);
                 }
                 Err(Lack { mut reason, .. }) => {
+                    if job.build().is_some() && is_models(&want.key) {
+                        reason += ", although its `build` ended well";
+                    }
                     if let Some(hint) =
                         job.cell.model.hint.as_ref().filter(|_| is_models(&want.key))
                     {
@@ -171,7 +208,7 @@ impl Finder<'_> {
             return Ok(());
         };
         let fetched = self.libraries.entry(library.package).or_insert_with(|| {
-            assets::library(self.store, library).map_err(|error| format!("{error:#}"))
+            assets::library(&mut self.store, library).map_err(|error| format!("{error:#}"))
         });
         match fetched.clone() {
             Ok(path) => files.library = Some(path),
@@ -193,21 +230,29 @@ impl Finder<'_> {
     }
 
     fn note_missing(&mut self, job: &Job, key: &Key, reason: &str) {
-        self.missing.insert(format!("{}: `{key}`: {reason}", job.document.locate(key)));
+        let mut message = format!("{}: `{key}`: {reason}", job.document.locate(key));
+        if let Some(checkout) = self.plan.checkout_of(job) {
+            let root = format!("{}/", checkout.tree.root.display());
+            message = format!("at {:.7}, {}", checkout.commit, message.replace(&root, ""));
+        }
+        self.missing.insert(message);
     }
 
     fn find(&mut self, job: &Job, want: &Want) -> Result<Rc<Asset>, Lack> {
         let base = job.document.base(&want.key);
         let beside = if let Form::Beside(files) = want.form { files } else { &[] };
-        let key = (base.into(), want.key.clone(), want.source.clone(), want.sample.clone(), beside);
-        let found = self.found.entry(key).or_insert_with(|| {
-            let asset = self.store.find(&want.source, want.form, want.sample.as_ref(), base);
+        let Want { key, source, sample, .. } = want.clone();
+        let is_older = job.cell.label.is_older();
+        let search = Search { base: base.into(), key, source, sample, beside, is_older };
+        let found = self.found.entry(search).or_insert_with(|| {
+            let asset = source_for(self.plan, job, want)
+                .and_then(|source| self.store.find(&source, want.form, want.sample.as_ref(), base));
             let asset = asset.map_err(|error| Lack {
                 reason: format!("{error:#}"),
-                is_absent: !error.is::<assets::WrongFile>(),
+                is_absent: !error.is::<WrongFile>(),
             })?;
             for mut record in records(want, &asset) {
-                if job.cell.label.base_of.is_some() {
+                if is_older {
                     record.path += "@base";
                 }
                 self.assets.insert(record);
@@ -216,6 +261,17 @@ impl Finder<'_> {
         });
         found.clone()
     }
+}
+
+/// The older revision gets its own copy of a file of the repository, however that was spelt.
+fn source_for(plan: &Plan, job: &Job, want: &Want) -> Result<Source> {
+    let Some((checkout, path)) = plan.checkout_of(job).zip(plan.local_path(job, want)) else {
+        return Ok(want.source.clone());
+    };
+    checkout.provide(plan, job, want, &path).map_err(|cause| WrongFile(format!("{cause:#}")))?;
+    // A bare name may be a library for the system to find.
+    let is_systems = matches!(want.form, Form::Library) && !path.exists();
+    Ok(if is_systems { want.source.clone() } else { want.source.at(&path) })
 }
 
 /// Whether a key was written in a model's table.

@@ -118,6 +118,20 @@ impl Plan {
                 }
             }
         }
+        if let Some(keys) = &spec.base {
+            let is_read = self.jobs.iter().any(|job| job.base_terms.answers.is_some());
+            let readers = Readers { parity: true, throughput: true, ..Readers::default() };
+            let home = Key::of(&["base"]);
+            unused.extend(self.unread(&keys.tolerance, &home.join("tolerance"), readers, &schema));
+            if keys.is_parity() && !is_read {
+                let reason = "no answer is compared, so no tolerance for answers is read";
+                unused.push(home.join("answers").problem(reason).help("remove one of the two"));
+            }
+            if keys.min_pass_rate.is_some() && schema["properties"].get("outputs").is_none() {
+                let reason = format!("`{}` has no tensors or items", spec.task);
+                unused.push(no_effect(&home.join("min_pass_rate"), &reason).help("remove it"));
+            }
+        }
         for job in self.jobs.iter().unique_by(|job| &job.cell.label.model) {
             let readers = of_model(job.cell.model.golden != Some(false));
             let home = job.cell.keys.key(&["tolerance"]);

@@ -1,14 +1,13 @@
 //! How one cell's workers are started and asked. Start at [`Worker`].
 
-use std::path::Path;
-
 use anyhow::{Result, anyhow};
 
+use super::program::{Program, put_on_python_path};
 use super::resolve::Files;
-use super::{Job, Setting};
-use crate::exec::{Affinity, Ending, Failure, Launch, Member, OnEvent, Round, RoundEvent};
+use super::{Job, Setting, base};
+use crate::exec::{Affinity, Ending, Failure, Launch, Member, OnEvent, Role, Round, RoundEvent};
 use crate::protocol::{self, Action, Reply, Request};
-use crate::spec::{Pin, Table, expand};
+use crate::spec::{Pin, Table};
 use crate::value::Setup;
 
 const THREAD_VARIABLES: [&str; 5] = [
@@ -37,34 +36,33 @@ impl Worker {
         let plan = setting.plan;
         let Job { cell, needs, .. } = job;
         let threads = cell.label.threads();
-        let folder = std::path::absolute(job.document.folder())?;
+        let program = Program::of(job, plan);
+        // A server is started by its client, which is our own worker.
+        let words = if job.backend.is_external() { &needs.command[..] } else { &[] };
+        let launch = program.launch(words, Role::Worker, cell.run.timeout)?;
         let launch = Launch {
-            command: command(&needs.command, &folder)?,
-            env: environment(job, setting)?,
-            folder,
+            env: environment(job, launch.env, setting),
             affinity: match &cell.run.pin {
                 Pin::PerThread(pinned) => pinned.then_some(Affinity::Count(threads)),
                 Pin::Cpus(cpus) => Some(Affinity::Cpus(cpus.clone())),
             },
-            timeout: cell.run.timeout,
             memory_limit: cell.run.memory_limit,
-            is_launcher: false,
+            ..launch
         };
         let paths = files.model.iter().map(|(name, asset)| (name.clone(), asset.path.clone()));
         let setup = Setup {
             task: plan.spec.task.clone(),
             backend: job.backend.name.into(),
             threads,
-            options: needs.options.clone(),
+            options: program.options(),
             files: paths
                 .chain(files.library.iter().map(|path| ("library".into(), path.clone())))
                 .collect(),
             input,
             seed: cell.run.seed,
         };
-        let is_runtime = |name: &str| ["library", "delegate", "provider_library"].contains(&name);
-        let model_assets = files.model.iter().filter(|(name, _)| !is_runtime(name));
-        let model_files = model_assets.flat_map(|(_, asset)| &asset.files);
+        let of_model = needs.wants.iter().filter(|want| !want.is_runtime());
+        let model_files = of_model.flat_map(|want| &files.model[&want.name].files);
         let model_bytes = model_files.map(|file| file.size).sum();
         Ok(Self {
             launch,
@@ -114,6 +112,9 @@ impl Worker {
             (Err(Failure::Crashed(reason)), Some(help)) => {
                 Err(Failure::Crashed(format!("{reason}\nhelp: {help}")))
             }
+            (Err(failure), _) if self.launch.fence.is_some() => {
+                Err(failure.with_help(base::WHAT_IT_HAS))
+            }
             (Err(failure), _) => Err(failure),
         };
         // A failure is written to the journal long before the report is cleaned.
@@ -129,18 +130,8 @@ pub fn run_round(setting: &Setting, round: &Round, on_event: OnEvent) -> Result<
     }
 }
 
-fn command(words: &[String], folder: &Path) -> Result<Vec<String>> {
-    let Some((program, arguments)) = words.split_first() else {
-        return Ok(vec![std::env::current_exe()?.display().to_string(), "worker".into()]);
-    };
-    let program = expand(program)?;
-    let program =
-        if program.contains('/') { folder.join(program).display().to_string() } else { program };
-    [Ok(program)].into_iter().chain(arguments.iter().map(|word| expand(word))).collect()
-}
-
-/// What the worker gets over our own environment. Later entries win.
-fn environment(job: &Job, setting: &Setting) -> Result<Vec<(String, String)>> {
+/// What the worker gets over our own environment, where its model gives it `own`.
+fn environment(job: &Job, own: Vec<(String, String)>, setting: &Setting) -> Vec<(String, String)> {
     let threads = job.cell.label.threads().to_string();
     let mut env: Vec<(String, String)> =
         THREAD_VARIABLES.map(|name| (name.into(), threads.clone())).into();
@@ -148,24 +139,12 @@ fn environment(job: &Job, setting: &Setting) -> Result<Vec<(String, String)>> {
     env.push(("TOKENIZERS_PARALLELISM".into(), "true".into()));
     env.extend(setting.options.offline.then(|| ("HF_HUB_OFFLINE".into(), "1".into())));
     env.extend(job.needs.env.iter().map(|&(name, value)| (name.into(), value.into())));
-    for (name, value) in &job.cell.model.env {
-        env.push((name.clone(), expand(&value.0)?));
-    }
+    env.extend(own);
     // Only the variable is early enough: the library reports as it loads.
     env.push(("ORT_DISABLE_TELEMETRY".into(), "1".into()));
     env.push(("HF_HUB_DISABLE_TELEMETRY".into(), "1".into()));
     // Tells the Python helper that stdout is the protocol's.
     env.push(("RUNNER_WORKER".into(), "1".into()));
-    let own = env.iter().rfind(|(name, _)| name == "PYTHONPATH").map(|(_, path)| path.clone());
-    let inherited = own.or(std::env::var("PYTHONPATH").ok()).filter(|path| !path.is_empty());
-    let checkout = setting.plan.base.as_ref().filter(|_| job.cell.label.base_of.is_some());
-    let mut folders = vec![setting.scratch.python().display().to_string()];
-    for folder in inherited.iter().flat_map(|path| path.split(':')) {
-        // The older revision imports its own copy of a folder of the working tree.
-        let older = checkout.and_then(|checkout| checkout.older_copy(Path::new(folder)));
-        folders.extend(older.map(|older| older.display().to_string()));
-        folders.push(folder.into());
-    }
-    env.push(("PYTHONPATH".into(), folders.join(":")));
-    Ok(env)
+    put_on_python_path(&mut env, setting.scratch.python().display().to_string());
+    env
 }

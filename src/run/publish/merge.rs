@@ -196,6 +196,8 @@ fn judge_across_parts(report: &mut Report) -> Result<()> {
         let metric = LatencyFigure::respell(&limit.metric).unwrap_or(&limit.metric);
         Gate::new(&Limit { metric: metric.into(), ..limit.clone() }, &metrics)
     });
+    let older = report.rules.older_limits.iter();
+    let gates = gates.chain(older.map(|limit| Gate::new(limit, &metrics).of_older_revision()));
     let is_timed = !report.verify;
     report.checks.extend(figures::unknown_outputs(&report.rules.named_outputs, &evidence, task));
     report.checks.extend(figures::limits(&gates.collect_vec(), &evidence, is_timed));

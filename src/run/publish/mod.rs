@@ -34,6 +34,8 @@ pub fn draft(setting: &Setting, measured: &Measurements) -> Report {
         .filter_map(Cell::measured)
         .flat_map(|cell| cell.remarks().unique().map(|remark| (cell.label.id.as_str(), remark)));
     let remarks = of_run.map(|remark| remark.to_string()).chain(warnings::gather(of_cells));
+    let older_gates = plan.gates.iter().filter(|gate| gate.is_older);
+    let changes = plan.base.iter().flat_map(|base| &base.changes);
     Report {
         verify: options.verify,
         platform: options.platform(machine),
@@ -43,6 +45,9 @@ pub fn draft(setting: &Setting, measured: &Measurements) -> Report {
             files: spec.report.clone(),
             bands: Bands::of(&[&spec.tolerance]),
             limits: spec.limit.clone(),
+            older_limits: older_gates.map(|gate| gate.keys.clone()).collect(),
+            changes: changes.map(|change| change.sentence.clone()).collect(),
+            are_new: options.new_rules,
             named_outputs: named_outputs(plan),
             accept: spec.accept.clone(),
         },
@@ -56,6 +61,7 @@ pub fn draft(setting: &Setting, measured: &Measurements) -> Report {
 
 fn named_outputs(plan: &Plan) -> Vec<NamedOutput> {
     let mut tables = vec![(&plan.spec.tolerance, Vec::new())];
+    tables.extend(plan.spec.base.iter().map(|keys| (&keys.tolerance, Vec::new())));
     for parity in &plan.spec.parity {
         tables.push((&parity.tolerance, vec![parity.reference.clone(), parity.candidate.clone()]));
     }

@@ -37,7 +37,7 @@ impl<'a> Trial<'a> {
         if trial.has(&Rule::Golden) {
             project.runner("spec.toml --bless --format json").code(0);
         }
-        if trial.has(&Rule::Base) {
+        if trial.has_base() {
             commit(project);
         }
         project.write("spec.toml", trial.spec(true));
@@ -48,11 +48,18 @@ impl<'a> Trial<'a> {
         self.gates.iter().any(|gate| gate.rule == *rule)
     }
 
+    fn has_base(&self) -> bool {
+        [Rule::Base, Rule::Worse, Rule::Change, Rule::Loosened].iter().any(|rule| self.has(rule))
+    }
+
     fn spec(&self, is_planted: bool) -> String {
         let [mut main, spare] = self.task.inputs;
         let candidates = ["sound"].iter().chain(self.defects).collect_vec();
         let (mut parities, mut goldens, mut limits) = (Vec::new(), Vec::new(), Vec::new());
         for gate in self.gates {
+            if gate.rule.is_scored() {
+                main = self.task.quality.unwrap()[0];
+            }
             let limit = match gate.rule {
                 Rule::Parity => {
                     let pair =
@@ -64,13 +71,10 @@ impl<'a> Trial<'a> {
                     goldens.push(gate.kind);
                     continue;
                 }
-                Rule::Base => continue,
+                Rule::Base | Rule::Worse | Rule::Loosened => continue,
                 Rule::Limit(keys) => keys,
-                Rule::Quality => {
-                    let [scored, keys] = self.task.quality.unwrap();
-                    main = scored;
-                    keys
-                }
+                Rule::Quality => self.task.quality.unwrap()[1],
+                Rule::Change => &format!("{}, against = 'base'", self.task.quality.unwrap()[2]),
             };
             limits.push(format!("{{ {limit}, where = {{ input = 'main' }} }}"));
         }
@@ -84,6 +88,13 @@ impl<'a> Trial<'a> {
         );
         if !goldens.is_empty() {
             spec += &format!("golden.check = {goldens:?}\n");
+        }
+        if self.has(&Rule::Change) {
+            spec += "base.answers = false\n";
+        }
+        if is_planted && self.has(&Rule::Loosened) {
+            let answers = if self.task.name == "infer" { ", cosine = 0.01" } else { "" };
+            spec += &format!("tolerance = {{ throughput.slower = 0.99{answers} }}\n");
         }
         spec + &self.models(is_planted)
     }
@@ -116,7 +127,7 @@ impl<'a> Trial<'a> {
         for folder in ["reports", "parts"] {
             let _ = fs::remove_dir_all(project.path(folder));
         }
-        let base = if self.has(&Rule::Base) { "--base HEAD" } else { "" };
+        let base = if self.has_base() { "--base HEAD" } else { "" };
         let run = |flags: &str| project.runner(&format!("spec.toml --format json {base} {flags}"));
         match way {
             Way::Whole => run(""),
@@ -189,7 +200,10 @@ impl<'a> Trial<'a> {
         });
         let of_kind = others.into_iter().filter(|check| check["kind"] == gate.kind);
         match gate.rule {
-            Rule::Base => of_base,
+            Rule::Base | Rule::Loosened => of_base,
+            Rule::Worse | Rule::Change => {
+                of_base.into_iter().filter(|check| check["kind"] == gate.kind).collect()
+            }
             Rule::Parity | Rule::Golden | Rule::Quality => of_kind.collect(),
             Rule::Limit(keys) => {
                 let is_named = |metric: &Value| keys.contains(&format!("'{}'", text(metric)));

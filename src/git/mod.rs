@@ -2,13 +2,22 @@
 //!
 //! Nothing here changes the repository's working tree, its index or its refs.
 
-use std::fs;
-use std::os::unix::fs::symlink;
+mod lfs;
+mod tree;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 
+pub use tree::Tree;
+
+/// Git sets these for a hook. They would lead every command to that one repository and index,
+/// whatever folder it runs in.
+pub const HOOK_VARIABLES: [&str; 5] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR"];
+
+#[derive(Clone)]
 pub struct Repository {
     /// The top of its working tree, with no symbolic link in it.
     pub root: PathBuf,
@@ -72,32 +81,6 @@ impl Repository {
         Ok(output(&mut status)?.is_empty())
     }
 
-    /// Writes a commit's files under the empty `folder`, and returns the root of that tree.
-    ///
-    /// Filters run as in any checkout, so Git LFS gives real files. Whatever git does not hold
-    /// is linked in from the working tree: ignored files, and the folders around the repository.
-    pub fn check_out(&self, commit: &str, folder: &Path) -> Result<PathBuf> {
-        let tree = self.mirror_surroundings(&folder.join("tree"))?;
-        let prefix = format!("--prefix={}/", tree.display());
-        for step in [&["read-tree", commit][..], &["checkout-index", "--all", &prefix]] {
-            let mut command = git(&self.root);
-            // A sparse or split index would leave files out, or write into the repository.
-            command.args(["-c", "core.sparseCheckout=false", "-c", "core.splitIndex=false"]);
-            command.env("GIT_INDEX_FILE", folder.join("index")).env_remove("GIT_LFS_SKIP_SMUDGE");
-            output(command.args(step))?;
-        }
-        let ignored =
-            ["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"];
-        for path in self.ask(&ignored)?.split_terminator('\0') {
-            let path = path.trim_end_matches('/');
-            // Through a link, the older revision's bytecode would replace the working tree's.
-            if !path.contains("__pycache__") {
-                let _ = symlink(self.root.join(path), tree.join(path));
-            }
-        }
-        Ok(tree)
-    }
-
     /// The commits that changed a file, the newest first.
     pub fn versions(&self, file: &Path, most: usize) -> Result<Vec<FileVersion>> {
         let mut log = git(&self.root);
@@ -121,21 +104,16 @@ impl Repository {
         self.ask(&["cat-file", "--filters", &format!("{}:{}", version.commit, version.path)])
     }
 
-    /// Makes under `top` the folders that lead to the root, each with links to what else it holds,
-    /// so that a path such as `../data` means the same from both trees.
-    fn mirror_surroundings(&self, top: &Path) -> Result<PathBuf> {
-        let mut real = PathBuf::from("/");
-        let mut mirror = top.to_owned();
-        fs::create_dir(&mirror)?;
-        for step in self.root.strip_prefix("/")? {
-            fs::create_dir(mirror.join(step))?;
-            for entry in fs::read_dir(&real).into_iter().flatten().flatten() {
-                let _ = symlink(entry.path(), mirror.join(entry.file_name()));
-            }
-            real.push(step);
-            mirror.push(step);
-        }
-        Ok(mirror)
+    /// The path of each file in its index or a submodule's, from the root.
+    pub fn tracked(&self) -> Result<Vec<PathBuf>> {
+        let listing = self.ask(&["ls-files", "-z", "--recurse-submodules"])?;
+        Ok(listing.split_terminator('\0').map(PathBuf::from).collect())
+    }
+
+    /// Where its objects are. Linked worktrees share that folder.
+    pub fn git_folder(&self) -> Result<PathBuf> {
+        let folder = self.ask(&["rev-parse", "--git-common-dir"])?;
+        Ok(self.root.join(folder.trim_end_matches('\n')).canonicalize()?)
     }
 
     fn ask(&self, arguments: &[&str]) -> Result<String> {
@@ -147,6 +125,9 @@ fn git(folder: &Path) -> Command {
     let mut command = Command::new("git");
     // Without this flag, even `git status` may rewrite the index.
     command.arg("--no-optional-locks").current_dir(folder).stdin(Stdio::null());
+    for name in HOOK_VARIABLES {
+        command.env_remove(name);
+    }
     command
 }
 
