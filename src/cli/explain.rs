@@ -1,10 +1,12 @@
 //! `runner explain SPEC`.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use anyhow::Result;
 
 use super::args::{ExplainArgs, RunArgs};
+use crate::check::base::Answers;
 use crate::exec::signals;
 use crate::render::explanation;
 use crate::report::{Check, CheckKind, Report, Verdict};
@@ -23,6 +25,9 @@ pub fn explain(args: &ExplainArgs) -> Result<Verdict> {
     let mut plan = super::run::load(&args.spec, &args.choice, args.base.is_some())?;
     for job in &mut plan.jobs {
         job.cell.run = job.cell.run.clone().once();
+        // Answers that are meant to change are compared too, since that is what is asked about.
+        let as_golden = Answers { rule: Rc::clone(&job.golden_rule), parity: None };
+        job.base_terms.answers.get_or_insert(as_golden);
     }
     let options = Options {
         verify: true,

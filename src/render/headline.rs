@@ -42,12 +42,12 @@ pub fn trouble(report: &Report) -> Option<String> {
 }
 
 fn finding(report: &Report) -> String {
+    if report.is_empty_shard() {
+        return "No cell fell to this shard, because compared cells stay together.".into();
+    }
     if report.cells.is_empty() && !report.checks.is_empty() {
         let agrees = if report.verdict == Verdict::Pass { "agree" } else { "do not agree" };
         return format!("The current results {agrees} with the golden ones.");
-    }
-    if report.is_empty_shard() {
-        return "No cell fell to this shard, because compared cells stay together.".into();
     }
     let rows = decision::best_rows(report);
     let Some((model, best)) = rows.get_key_value(report.baseline.as_str()).or(rows.first()) else {

@@ -103,10 +103,15 @@ fn speedup(comparison: &Comparison) -> String {
 /// A sentence for each rule that has changed, after one that says which rules held.
 pub fn rule_changes(report: &Report) -> Vec<String> {
     let rules = &report.rules;
+    let lent = report.spec["base"]["files"]
+        .as_array()
+        .filter(|_| !report.comparisons_with_base().is_empty());
+    let lent = lent
+        .map(|files| format!("both revisions read the working tree's {}", files.iter().join(", ")));
     let opening = match (rules.are_new, rules.changes.is_empty()) {
         (true, _) => "--new-rules set the older revision's rules, cells and data aside",
         (false, false) => "the rules have changed, and the older revision's hold too",
-        (false, true) => return Vec::new(),
+        (false, true) => return Vec::from_iter(lent),
     };
-    [opening.to_owned()].into_iter().chain(rules.changes.iter().cloned()).collect()
+    [opening.to_owned()].into_iter().chain(rules.changes.iter().cloned()).chain(lent).collect()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Project, has, list, root, text};
+use crate::support::{Project, ROOT, has, in_shell, list, root, text};
 
 const PARITY: &str = "[[parity]]\nreference = 'a'\ncandidate = 'b'\n";
 const ONNX: &str = "backend = 'onnx'\npath = '${ROOT}/specs/assets/shapes.onnx'";
@@ -156,14 +156,29 @@ fn a_language_models_damaged_layer_is_blamed() {
 }
 
 #[test]
-fn a_failed_parity_prints_the_command_and_a_worker_gets_a_sentence() {
+fn a_model_is_explained_against_its_older_self_by_the_command_that_a_failure_prints() {
+    let project = classifiers(ONNX, "backend = 'onnx'\npath = 'faulty.onnx'");
+    project.write("spec.toml", project.read("spec.toml").replace(PARITY, ""));
+    plant(&project, "conv8", "negated");
+    let commit = "git init -q && git add . && git -c user.name=t -c user.email=t@example.invalid commit -qm old";
+    let model = format!("{ROOT}/specs/assets/shapes.onnx");
+    let script =
+        format!("mv faulty.onnx later; cp {model} faulty.onnx; {commit}; mv later faulty.onnx");
+    in_shell(&project, &script).code(0);
+
+    let ran = project.runner("spec.toml --verify --base HEAD --set models.b.env.TOKEN=FAKE'key");
+    let ran = ran.code(1).complains(&["runner explain spec.toml --base HEAD", "TOKEN=<hidden>"]);
+    assert!(!ran.stderr.contains("FAKE"));
+
+    project.runner("explain spec.toml --base HEAD --only b").code(0).says(&["b@base", "conv8"]);
+}
+
+#[test]
+fn a_worker_gets_a_sentence_and_no_suggestion() {
     let worker = "backend = 'worker'\nbuiltin = 'onnxruntime'\nfiles.model = 'faulty.onnx'";
     let project = classifiers(ONNX, worker);
     plant(&project, "conv8", "negated");
-    project
-        .runner("spec.toml --verify --set run.seed=3")
-        .code(1)
-        .complains(&["runner explain spec.toml --set 'run.seed=3'"]);
+    assert!(!project.runner("spec.toml --verify").code(1).stderr.contains("runner explain"));
 
     project
         .runner("explain spec.toml")

@@ -18,6 +18,7 @@ fn a_change_must_meet_the_older_rules_too_until_a_reviewer_accepts_the_new() {
         ("", "[base]\ntolerance.atol = 0.5", "10 1.1", 1, "`base` was not set"),
         ("", "tolerance.throughput.slower = 0.6", "20 1", 1, "`models.m.tolerance`"),
         ("", "[[limit]]\nmetric = 'speedup'\nagainst = 'base'\nmin = 0.4", "20 1", 1, "`limit`"),
+        ("", "[base]\nfiles = ['scale.py']", "10 1", 3, "`base.files`"),
         (limit, "", "11 1", 1, "and is not set"),
         ("[matrix]\nthreads = [1, 2]", "", "10 1", 3, "this revision lacks m/x/threads=2"),
     ] {

@@ -130,6 +130,26 @@ fn a_build_gets_the_data_that_the_spec_lists_and_an_untracked_model_is_a_doubt()
 }
 
 #[test]
+fn shared_data_cannot_stand_in_for_the_older_model() {
+    let listed = |file: &str| format!("--base HEAD --set base.files=[\"{file}\"]");
+    let project = built();
+    project.run("", 0);
+    has(&text(&project.write("spec.toml", SPEC).run("--base HEAD", 3)["doubts"]), &["`weights`"]);
+
+    let project = built();
+    git(&project, "rm --quiet --cached source build.sh");
+    commit(
+        project
+            .write(".gitignore", "source\nbuild.sh\nweights\nreports")
+            .write("source.dvc", "md5: 1"),
+    );
+    let both = listed("source\",\"build.sh");
+    has(&text(&project.run(&both, 3)["doubts"]), &["`build.sh` is not in git"]);
+    project.write("source.dvc", "md5: 2");
+    project.runner(&format!("spec.toml {both}")).code(1).complains(&["source.dvc has changed"]);
+}
+
+#[test]
 fn a_model_in_a_submodule_is_at_the_commit_that_the_older_revision_names() {
     let project = repository();
     project.write("models/weights", "10 1");

@@ -137,7 +137,10 @@ def get_encoding(name):
     return Encoding()
 class Encoding:
     def encode_ordinary_batch(self, documents, num_threads): return [[1] for _ in documents]";
-    let spec = format!("{}\nenv.HERE = {:?}", project.read("spec.toml"), project.path(""));
+    // The older revision cannot write in the working tree.
+    let outside = Project::new("");
+    std::os::unix::fs::symlink(outside.path("pids"), project.path("pids")).unwrap();
+    let spec = format!("{}\nenv.HERE = {:?}", project.read("spec.toml"), outside.path(""));
     project.write("spec.toml", spec).write("text.txt", "one").write("tiktoken.py", package);
     project.write("tiktoken-1.dist-info/METADATA", "Name: tiktoken\nVersion: 1");
     let commit = "git init -q && git add . && \
@@ -146,5 +149,5 @@ class Encoding:
     signal(start_until_hung(&project, "--base HEAD"), Signal::SIGTERM);
 
     project.runner("spec.toml --base HEAD --resume").complains(&["with 2 of the processes"]);
-    assert_eq!(project.read("log"), "xxxxx");
+    assert_eq!(outside.read("log"), "xxxxx");
 }

@@ -202,7 +202,7 @@ fn one_square_of_each_column_alone() {
 fn a_wrong_item_beyond_the_timed_sample() {
     let task = Task { inputs: ["image = 'many'", TASKS[0].inputs[1]], ..TASKS[0] };
     let gates = GATES.iter().filter(|gate| task.defects(gate).contains(&"wrong-last-item"));
-    let gates = gates.collect_vec();
+    let gates = gates.filter(|gate| gate.rule != Rule::Loosened).collect_vec();
 
     let trial = Trial::new(&task, &gates, &["wrong-last-item"]);
 

@@ -42,16 +42,6 @@ options.act = 'exit'"#;
 }
 
 #[test]
-fn a_hint_does_not_repeat_a_secret_of_the_command_line() {
-    let parity = "run.processes = 1\n[[parity]]\nreference = 'a'\ncandidate = 'b'";
-    let project = Project::scripted(parity, &[("a", ""), ("b", "options.values = [9, 9]")]);
-
-    let ran = project.runner("spec.toml --set models.b.options.token=FAKE'key").code(1);
-    has(&ran.stderr, &["runner explain", "models.b.options.token=<hidden>"]);
-    assert_no_leak(&project, &ran);
-}
-
-#[test]
 fn an_error_does_not_quote_a_secret_however_long_or_miswritten() {
     let long = "FAKE".repeat(60);
     for keys in [

@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Component, Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 
 use super::Checkout;
 use crate::run::prepare::{Job, Plan};
@@ -34,6 +34,7 @@ impl Checkout {
             let place = || format!("{}: `{key}`: {written}", plan.document.locate(&key));
             let path = std::path::absolute(plan.document.base(&key).join(expand(written)?))?;
             fs::metadata(&path).with_context(place)?;
+            self.refuse_changed_by_dvc(&path).with_context(place)?;
             self.complete(&self.older_path(&path), Form::ANY, Loan::Copy, true)
                 .with_context(place)?;
         }
@@ -43,6 +44,25 @@ impl Checkout {
                 if path.is_file() {
                     self.tree.fetch_large(&path, self.offline)?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// DVC commits a file beside what it keeps out of git, which shows when that has changed.
+    fn refuse_changed_by_dvc(&self, path: &Path) -> Result<()> {
+        let inside = self.in_working_tree(path).unwrap_or_default();
+        let above = inside.ancestors().map(|own| own.with_added_extension("dvc"));
+        let below = self.tracked.iter().filter(|own| own.starts_with(&inside)).cloned();
+        for pointer in above.chain(below).filter(|own| own.extension() == Some("dvc".as_ref())) {
+            let [now, before] = [&self.working_root, &self.tree.root]
+                .map(|root| fs::read(root.join(&pointer)).ok());
+            if before.is_some() && now != before {
+                bail!(
+                    "{} has changed, so the older revision would be built from the newer data\n\
+                     help: fetch it in `build`, with `dvc pull`, and take it out of `files`",
+                    pointer.display()
+                );
             }
         }
         Ok(())
@@ -164,7 +184,13 @@ impl Checkout {
         self.paths_in(job, job.needs.command.iter().map(String::as_str).chain(env).chain(options))
     }
 
-    /// The same, with those of its build.
+    /// Where its build's program or script may be: in the first word, or after an interpreter.
+    pub(super) fn paths_of_builder(&self, job: &Job) -> Vec<PathBuf> {
+        let build = job.build().unwrap_or_default();
+        self.paths_in(job, build.iter().take(2).map(String::as_str))
+    }
+
+    /// Those of its program, and of its build.
     fn paths_in_words(&self, job: &Job) -> Vec<PathBuf> {
         let build = job.build().unwrap_or_default();
         let env = job.cell.model.env.values().map(|value| value.0.as_str());

@@ -23,8 +23,8 @@ use rules::RuleChange;
 pub use same_file::same_files;
 
 /// The help under any failure of a user's program of the older revision.
-pub const WHAT_IT_HAS: &str = "the older revision has what git holds and the spec names, and cannot \
-    reach the working tree; list other data that it reads under `files` in [base]";
+pub const WHAT_IT_HAS: &str = "if it lacks a file: the older revision cannot reach the working tree, \
+    or make a file directly in a folder above that; list the data that it reads under `files` in [base]";
 
 pub struct Base {
     pub checkout: Checkout,

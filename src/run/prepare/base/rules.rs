@@ -11,9 +11,10 @@ use crate::report::warnings::name_some;
 use crate::run::prepare::Plan;
 use crate::spec::Key;
 
-/// The keys of a spec that make its gate, each with whether the older value is enforced too.
+/// The keys of a spec that make its gate, each with whether the run still holds a change to the
+/// older value.
 /// A `*` stands for each name in a table.
-const RULES: [(&[&str], bool); 13] = [
+const RULES: [(&[&str], bool); 15] = [
     (&["tolerance"], true),
     (&["parity"], true),
     (&["limit"], true),
@@ -21,6 +22,8 @@ const RULES: [(&[&str], bool); 13] = [
     (&["accept"], true),
     (&["models", "*", "tolerance"], true),
     (&["models", "*", "optional"], true),
+    (&["models", "*", "build"], true),
+    (&["base", "files"], false),
     (&["baseline"], false),
     (&["golden"], false),
     (&["models", "*", "golden"], false),

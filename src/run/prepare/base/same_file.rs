@@ -21,7 +21,12 @@ pub fn same_files(plan: &Plan, job: &Job, files: &Files, twins: Option<&Files>) 
     let mut doubts = Vec::new();
     for want in job.needs.wants.iter().filter(|own| !own.is_runtime() && !own.source.is_pinned()) {
         let mut own = files.model.get(&want.name).into_iter().flat_map(|asset| &asset.files);
-        let shared = own.find(|file| of_twin.contains(&&file.sha256) && !checkout.owns(&file.path));
+        let shared = own.find(|file| {
+            // Without the build, what the working tree has there may be left from an earlier one.
+            let is_left_over =
+                job.build().is_some() && twin.build().is_none() && !checkout.is_tracked(&file.path);
+            of_twin.contains(&&file.sha256) && (is_left_over || !checkout.owns(&file.path))
+        });
         match shared {
             Some(file) if want.source.local_path().is_some() => {
                 doubts.push(checkout.doubt(&file.path))
@@ -36,8 +41,9 @@ pub fn same_files(plan: &Plan, job: &Job, files: &Files, twins: Option<&Files>) 
     }
     let data = job.sources.iter().filter_map(|want| plan.local_path(job, want));
     let data: Vec<PathBuf> = data.flat_map(|path| path.canonicalize()).collect();
-    let of_twin = checkout.paths_in_program(twin);
-    for path in checkout.paths_in_program(job) {
+    let [own, of_twin] = [job, twin]
+        .map(|job| [checkout.paths_in_program(job), checkout.paths_of_builder(job)].concat());
+    for path in own {
         if !path.canonicalize().is_ok_and(|real| !data.contains(&real)) {
             continue;
         }
@@ -82,6 +88,11 @@ fn is_installed(path: &Path) -> bool {
 }
 
 impl Checkout {
+    /// Whether the working tree's copy of a file of the older tree is in git.
+    fn is_tracked(&self, file: &Path) -> bool {
+        self.in_older_tree(file).is_some_and(|name| self.tracked.contains(&name))
+    }
+
     /// Whether a file came from the older revision's commit, or from its build.
     fn owns(&self, file: &Path) -> bool {
         let folder = file.parent().and_then(|folder| folder.canonicalize().ok());
@@ -89,10 +100,8 @@ impl Checkout {
             return false;
         }
         // A build may link to a store of files that are named by their hashes, as git-annex does.
-        let is_committed =
-            self.in_older_tree(file).is_some_and(|name| self.tracked.contains(&name));
         let real = file.canonicalize().unwrap_or_default();
-        !is_committed
+        !self.is_tracked(file)
             || real.starts_with(&self.tree.root)
             || real.iter().any(|part| part == "annex")
     }
