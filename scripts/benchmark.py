@@ -19,7 +19,7 @@ from explain_benchmark import explain_cost, explain_planted, explain_quantised
 from gguf_benchmark import gguf
 from harness import OUT, ROOT, RUNNER, Report, light_peers, python, run, torch_peers
 from many_pictures import many_boxes, many_pictures
-from served_benchmark import served_client, served_peer, served_truth
+from served_benchmark import served_chunks, served_client, served_peer, served_truth
 
 
 def median_ratios(report: Report) -> None:
@@ -186,6 +186,7 @@ BENCHMARKS: list[Callable[[], None]] = [
     llm,
     gguf,
     served_truth,
+    served_chunks,
     served_peer,
     served_client,
     explain_planted,

@@ -41,18 +41,18 @@ def serving(*command: str) -> Iterator[str]:
         server.wait()
 
 
-def write_spec(folder: str, address: str, requests: int, settings: str) -> Path:
+def write_spec(folder: str, address: str, requests: int, settings: str, keys: str = "") -> Path:
     spec = Path(folder, "served.toml")
     spec.write_text(
         f"task = 'generate'\n[run]\nprocesses = 1\nwarmup = 0\ntimed = {requests}\n"
-        f"[models.m]\nbackend = 'openai'\nurl = '{address}/v1'\n[inputs.x]\n{settings}"
+        f"[models.m]\nbackend = 'openai'\nurl = '{address}/v1'\n{keys}\n[inputs.x]\n{settings}"
     )
     return spec
 
 
-def measure(address: str, requests: int, settings: str) -> Report:
+def measure(address: str, requests: int, settings: str, keys: str = "") -> Report:
     with tempfile.TemporaryDirectory() as folder:
-        report = run(write_spec(folder, address, requests, settings), {}, show=False)
+        report = run(write_spec(folder, address, requests, settings, keys), {}, show=False)
     cell: Report = report["cells"][0]
     return cell
 
@@ -67,7 +67,7 @@ def served_truth() -> None:
             flags = ["--ttft=100", "--tpot=10", "--slots=4", f"--log={log.name}"]
             with serving(*STAND_IN, *flags) as address:
                 settings = "prompt = 'Hello'\nchat = true\nmax_new_tokens = 31\n"
-                settings += f"objective.ttft_ms = 1000\n{load}"
+                settings += f"objective = {{ ttft_ms = 1000, attainment = 0.001 }}\n{load}"
                 metrics = measure(address, 120, settings)["metrics"]
             lines = [json.loads(line) for line in log]
         arrivals = [line["at"] for line in lines if "logprobs" not in line["body"]]
@@ -77,6 +77,25 @@ def served_truth() -> None:
         errors = {name: metrics[name] / value - 1 for name, value in truth.items()}
         worst = max(errors, key=lambda name: abs(errors[name]))
         print(f"{load}: the worst of {len(errors)} figures is {worst}, at {errors[worst]:+.1%}")
+
+
+def served_chunks() -> None:
+    """The stand-in makes a token every 10 ms, and sends them in each way that real servers do."""
+    running = "extra_body.stream_options = { include_usage = true, continuous_usage_stats = true }"
+    ways = {
+        "one a chunk": ("", ""),
+        "8 words, and then special tokens": ("--special-after=8", ""),
+        "32 hidden tokens of reasoning first": ("--hidden=32", ""),
+        "8 a chunk": ("--per-chunk=8", ""),
+        "8 a chunk, each with its count": ("--per-chunk=8", running),
+        "through a buffer of 20 chunks": ("--buffer-chunks=20", ""),
+        "all at the end": ("--buffer", ""),
+    }
+    settings = "prompt = 'Hello'\nchat = true\nmax_new_tokens = 64\nignore_eos = true"
+    for way, (flags, keys) in ways.items():
+        with serving(*STAND_IN, "--ttft=50", "--tpot=10", *flags.split()) as address:
+            per_token = measure(address, 5, settings, keys)["metrics"].get("tpot_ms")
+        print(f"{way}: tpot_ms is {'absent' if per_token is None else f'{per_token:.2f}'}")
 
 
 def queue_figures(load: str, arrivals: list[float]) -> dict[str, float]:

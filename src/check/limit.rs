@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::base::BY_OLDER_RULES;
 use super::metric::{LatencyFigure, LimitMetric, Metrics};
 use super::speed::{self, Band, Figure};
-use super::{Evidence, quality};
+use super::{Evidence, quality, requests};
 use crate::plan::Reason;
 use crate::report::{Check, CheckKind, Finding, MeasuredCell, Subject, speedup};
 use crate::spec::{Key, Limit, Problem};
@@ -195,6 +195,9 @@ impl Gate {
             return Err(Finding { wants_rounds: true, ..Finding::inconclusive(message) });
         }
         let bounds = self.bounds();
+        if let Some(share) = cell.share(name) {
+            return Ok(requests::judge_share(name, &share, cell.looks, self.band(), &bounds));
+        }
         match self.read(cell, evidence) {
             Some(Reading::Noisy(figure)) => {
                 Ok(speed::finding(name, figure, self.band(), &bounds, cell.processes.len()))

@@ -12,6 +12,7 @@ pub mod limit;
 pub mod metric;
 pub mod parity;
 mod quality;
+pub mod requests;
 pub mod speed;
 pub mod tensor;
 

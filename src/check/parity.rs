@@ -40,7 +40,17 @@ pub struct Side<'a, O> {
     pub outputs: Vec<&'a O>,
 }
 
-impl<O> Pair<'_, O> {
+impl<'a, O> Pair<'a, O> {
+    /// The same pair, if every output of both sides has what `part` takes.
+    pub fn narrowed<P>(&self, part: impl Fn(&'a O) -> Option<&'a P>) -> Option<Pair<'a, P>> {
+        let [reference, candidate] = [&self.reference, &self.candidate].map(|side| {
+            let outputs = side.outputs.iter().map(|output| part(output)).collect::<Option<_>>()?;
+            Some(Side { label: side.label, outputs })
+        });
+        let Self { keys, blobs, workers, .. } = *self;
+        Some(Pair { reference: reference?, candidate: candidate?, keys, blobs, workers })
+    }
+
     /// Compares the outputs as reference and candidate. Where a side is not deterministic, each
     /// of its outputs is held against the other side's first.
     pub fn compare_each(&self, compare: impl Fn(&O, &O) -> Finding) -> Finding {

@@ -10,20 +10,20 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::signal::{Signal, kill, killpg};
-use nix::sys::wait::waitpid;
+use nix::sys::wait::{WaitPidFlag, waitpid};
 use nix::unistd::Pid;
 
 use super::{Affinity, Fence, Launch, Role};
 use crate::machine;
 use crate::value::Unavailable;
 
-/// How long a launcher has to withdraw its job, once asked.
+/// How long a launcher has to withdraw its job, or a server to stop, once asked.
 const GRACE: Duration = Duration::from_secs(10);
 
 /// A running worker. Dropping it kills its whole family.
 pub struct Child {
     pub process: std::process::Child,
-    last_signal: Signal,
+    is_asked_first: bool,
     _lifeline: PipeWriter,
     _orphans: Rc<Orphans>,
 }
@@ -51,7 +51,7 @@ impl Child {
         let orphans = Orphans::watch();
         let process = command.spawn().map_err(|cause| {
             let key = match launch.role {
-                Role::Worker => "the model's `command`",
+                Role::Worker | Role::ServersClient => "the model's `command`",
                 Role::Build => "the model's `build`",
                 Role::Launcher => "--launcher",
             };
@@ -62,7 +62,8 @@ impl Child {
                 anyhow::anyhow!(message)
             }
         })?;
-        Ok(Self { process, last_signal, _lifeline: lifeline, _orphans: orphans })
+        let is_asked_first = matches!(launch.role, Role::Launcher | Role::ServersClient);
+        Ok(Self { process, is_asked_first, _lifeline: lifeline, _orphans: orphans })
     }
 
     pub fn id(&self) -> u32 {
@@ -74,8 +75,15 @@ impl Child {
         self.process.try_wait()
     }
 
+    /// Whether anything in its process group is still running.
     fn is_running(&mut self) -> bool {
-        matches!(self.exit_status(), Ok(None))
+        if matches!(self.exit_status(), Ok(None)) {
+            return true;
+        }
+        // What it left has become our child, and stays in the group until it is reaped.
+        let group = self.id() as i32;
+        let _ = waitpid(Pid::from_raw(-group), Some(WaitPidFlag::WNOHANG));
+        killpg(Pid::from_raw(group), None).is_ok()
     }
 
     /// Signals it and what it started, but for what has left its process group.
@@ -86,8 +94,10 @@ impl Child {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if self.last_signal != Signal::SIGKILL && self.is_running() {
-            self.signal_group(self.last_signal);
+        if self.is_asked_first && self.is_running() {
+            self.signal_group(Signal::SIGTERM);
+            // It may be waiting for its turn.
+            self.signal_group(Signal::SIGCONT);
             let asked = Instant::now();
             while self.is_running() && asked.elapsed() < GRACE {
                 std::thread::sleep(Duration::from_millis(10));

@@ -52,6 +52,8 @@ pub struct Launch {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Role {
     Worker,
+    /// A worker that starts a server. That is asked to stop first, so that `docker run` stops its container.
+    ServersClient,
     Build,
     /// It may queue before its timeout starts, and is given time to cancel its job.
     Launcher,

@@ -10,7 +10,7 @@ use crate::check::speed::{Band, Figure};
 use crate::report::speedup::{log_throughput, process_throughput};
 use crate::report::{MeasuredCell, Verdict};
 use crate::stats::{self, Estimate};
-use crate::value::{Metric, Probes};
+use crate::value::{Load, Metric, Probes};
 
 /// Probes within this share of each other read alike.
 const ALIKE: f64 = 0.03;
@@ -73,7 +73,10 @@ impl Ratio {
             Allowance::default()
         };
         ratio.verdict = band.judge(ratio.figure.widened(allowance.share));
-        if ratio.verdict == Verdict::Inconclusive {
+        if ratio.verdict == Verdict::Pass && matches!(cell.load(), Some(Load::Rate(_))) {
+            ratio.verdict = Verdict::Inconclusive;
+            ratio.remark += ": that is only the `rate`; put a limit on its times, or use --base";
+        } else if ratio.verdict == Verdict::Inconclusive {
             let advice = if allowance.machine_change > 0.0 {
                 format!(
                     "the machine's own speed has changed by {:.0} % since blessing, \

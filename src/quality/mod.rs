@@ -2,7 +2,7 @@
 //!
 //! Intervals here are over items, and say how the figure would move on other data of the same kind.
 
-mod proportion;
+pub mod proportion;
 mod resample;
 
 use indexmap::IndexMap;

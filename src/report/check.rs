@@ -94,6 +94,8 @@ pub enum CheckKind {
         about: Option<Aspect>,
         baseline: Option<String>,
     },
+    /// Whether a server meets its `objective` at any load.
+    Objective,
     /// Under `--base`, a cell's speed against its older revision's.
     BaseSpeed {
         base: Option<String>,
@@ -123,13 +125,14 @@ impl CheckKind {
         reference: Option<String>,
         metric: Option<String>,
         about: Option<Aspect>,
-    ) -> [Self; 11] {
+    ) -> [Self; 12] {
         [
             Self::Parity { reference: reference.clone() },
             Self::Limit { metric, about, baseline: reference.clone() },
             Self::BaseSpeed { base: reference.clone() },
             Self::BaseQuality { base: reference },
             Self::Rules,
+            Self::Objective,
             Self::GoldenOutputs,
             Self::GoldenSpeed,
             Self::GoldenMemory,
@@ -147,6 +150,7 @@ impl CheckKind {
             Self::BaseSpeed { .. } => "base",
             Self::BaseQuality { .. } => "quality",
             Self::Rules => "rules",
+            Self::Objective => "objective",
             Self::GoldenOutputs => "outputs",
             Self::GoldenSpeed => "speed",
             Self::GoldenMemory => "memory",
@@ -164,7 +168,7 @@ impl CheckKind {
                 Some(Aspect::Answers)
             }
             Self::Limit { about, .. } => *about,
-            Self::BaseSpeed { .. } | Self::GoldenSpeed => Some(Aspect::Speed),
+            Self::BaseSpeed { .. } | Self::GoldenSpeed | Self::Objective => Some(Aspect::Speed),
             Self::GoldenMemory => Some(Aspect::Memory),
             Self::Rules | Self::Tolerance | Self::Bless | Self::SaveOutputs | Self::Field(_) => {
                 None

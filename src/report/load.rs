@@ -2,10 +2,12 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::MeasuredCell;
-use crate::stats::{mean, supports_percentile};
-use crate::value::{Doubt, DoubtName, FaultCount, Load, Notice, Process, Remark, Traffic};
+use crate::quality::proportion::wilson;
+use crate::stats::{Estimate, Interval, NORMAL_QUANTILE, mean, supports_percentile};
+use crate::value::{Doubt, DoubtName, FaultCount, Load, Metric, Notice, Process, Remark, Traffic};
 
 /// With fewer requests for each caller, the start and the drain are much of the figure.
 const REQUESTS_A_CALLER: usize = 4;
@@ -32,6 +34,20 @@ impl MeasuredCell {
         answered.zip(percent).is_some_and(|(count, percent)| !supports_percentile(count, percent))
     }
 
+    /// The share of its requests that has this name, if it has one.
+    pub fn share(&self, name: &str) -> Option<Share> {
+        let counts = self.processes.iter().map(|process| {
+            let traffic = process.traffic.as_deref()?;
+            let count = match name {
+                Metric::ERROR_RATE => traffic.failed(),
+                Metric::ATTAINMENT => process.good_requests()?,
+                _ => return None,
+            };
+            Some([count, traffic.sent()].map(|count| count as f64))
+        });
+        counts.collect::<Option<_>>().map(Share)
+    }
+
     /// The faults of its timed requests, by kind.
     pub fn errors(&self) -> Vec<FaultCount> {
         let mut all = Vec::new();
@@ -39,6 +55,32 @@ impl MeasuredCell {
             FaultCount::add(&mut all, kind.first.clone(), kind.count);
         }
         all
+    }
+}
+
+/// For each process: how many of its requests were of some kind, and how many it sent.
+pub struct Share(Vec<[f64; 2]>);
+
+impl Share {
+    pub fn requests(&self) -> f64 {
+        self.0.iter().map(|[_, sent]| sent).sum()
+    }
+
+    pub fn value(&self) -> f64 {
+        self.0.iter().map(|[count, _]| count).sum::<f64>() / self.requests()
+    }
+
+    /// Wilson's interval, for one of so many looks. Requests that wait in one queue fare alike, so
+    /// it is widened to what the processes' own shares allow.
+    pub fn interval_after(&self, looks: usize) -> Interval {
+        let quantile = Normal::standard().inverse_cdf(1.0 - 0.025 / looks as f64);
+        // A greater quantile does to Wilson's interval just what fewer requests do.
+        let [low, high] =
+            wilson(self.value(), self.requests() * (NORMAL_QUANTILE / quantile).powi(2));
+        let each = self.0.iter().map(|[count, sent]| count / sent).collect_vec();
+        let between = Estimate::around(self.value(), &each).interval_after(looks);
+        let [least, most] = between.unwrap_or([low, high]);
+        [low.min(least).max(0.0), high.max(most).min(1.0)]
     }
 }
 
@@ -95,10 +137,10 @@ fn doubts(cell: &MeasuredCell) -> Vec<Doubt> {
     }
     if cell.total(|traffic| traffic.uncounted) > 0 {
         doubts.push(DoubtName::UncountedTokens.because(
-            "the server gave no `usage`, so chunks were counted, each of which may hold several tokens",
+            "the server gave no `usage`, so nothing tells how many tokens its answers had",
         ));
     }
-    if 2 * cell.total(count_in_one_piece) > cell.total(Traffic::answered) {
+    if 2 * cell.total(|traffic| traffic.in_one_piece) > cell.total(Traffic::answered) {
         doubts.push(DoubtName::NotStreamed.because(
             "most answers came in one piece, as through a proxy that buffers, \
              so the time to the first token is that of the whole answer",
@@ -117,19 +159,21 @@ fn doubts(cell: &MeasuredCell) -> Vec<Doubt> {
         ));
     }
     // A chat template is cached for new prompts too, and can be half of a short one.
-    let cached = cell.total(|traffic| traffic.cached_tokens);
-    if 5 * cached > 4 * cell.total(|traffic| traffic.prompt_tokens) {
-        doubts.push(DoubtName::CachedPrompts.because(
-            "the server had most of each prompt in its cache, \
-             so new prompts will wait longer for their first token",
-        ));
-    }
+    let cached: Option<usize> = cell.traffic().map(|traffic| traffic.cached_tokens).sum();
+    let cause = match cached {
+        Some(cached) if 5 * cached > 4 * cell.total(|traffic| traffic.prompt_tokens) => {
+            Some("the server had most of each prompt in its cache")
+        }
+        None if 2 * cell.total(|traffic| traffic.repeated) > cell.total(Traffic::answered) => {
+            Some("most prompts had been sent before, and the server does not say what it cached")
+        }
+        _ => None,
+    };
+    doubts.extend(cause.map(|cause| {
+        let message = format!("{cause}, so new prompts may wait longer for their first token");
+        DoubtName::CachedPrompts.because(message)
+    }));
     doubts
-}
-
-fn count_in_one_piece(traffic: &Traffic) -> usize {
-    let answers = traffic.new_tokens.iter().zip(&traffic.tpot_ms);
-    answers.filter(|(tokens, tpot_ms)| **tokens > 2 && tpot_ms.is_none()).count()
 }
 
 fn is_short_of_requests(traffic: &Traffic) -> bool {

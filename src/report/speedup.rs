@@ -16,7 +16,7 @@ pub type Row<'a> = Vec<&'a MeasuredCell>;
 /// One process's own throughput.
 pub fn process_throughput(cell: &MeasuredCell, process: &Process) -> f64 {
     if let Some(traffic) = &process.traffic {
-        return 1e3 * traffic.tokens() as f64 / traffic.wall_ms;
+        return 1e3 * traffic.counted_tokens() / traffic.wall_ms;
     }
     let of_time = cell.latency_ms.mean / stats::mean(&process.samples_ms);
     let of_work = process.work_per_call.zip(Process::mean_work(&cell.processes));
@@ -38,7 +38,7 @@ pub fn log_throughput(cell: &MeasuredCell) -> Option<Estimate> {
 fn seconds_for_one_unit(cell: &MeasuredCell, process: &Process) -> f64 {
     match &process.traffic {
         Some(traffic) if matches!(traffic.load, Load::Rate(_)) => {
-            process.samples_ms.iter().sum::<f64>() / 1e3 / traffic.tokens() as f64
+            process.samples_ms.iter().sum::<f64>() / 1e3 / traffic.counted_tokens()
         }
         _ => process_throughput(cell, process).recip(),
     }

@@ -26,7 +26,7 @@ pub trait Service: Sync {
     /// The server's memory, if it runs under this worker.
     fn peak_rss_bytes(&self) -> Option<u64>;
 
-    /// Holds some answers under load against answers alone, and returns the output.
+    /// Returns the output. It fails if load has changed the answers.
     fn finish(&mut self, traffic: &mut Traffic) -> Result<Value>;
 }
 
@@ -34,13 +34,18 @@ pub trait Service: Sync {
 #[derive(Clone, Copy)]
 pub struct Answer {
     pub first_token: Instant,
-    pub last_token: Instant,
+    /// There is none unless it is known how many tokens came between two moments.
+    pub per_token_ms: Option<f64>,
+    /// Whether its tokens all came at once.
+    pub is_in_one_piece: bool,
     pub end: Instant,
     /// How many chunks held text.
     pub chunks: usize,
     pub usage: Option<Usage>,
     /// Whether it stopped at an end token that it was told to ignore.
     pub ended_early: bool,
+    /// Whether the server has had the very same prompt already.
+    pub was_sent_before: bool,
 }
 
 /// The server's own counts of tokens.
@@ -48,7 +53,9 @@ pub struct Answer {
 pub struct Usage {
     pub new: usize,
     pub prompt: usize,
-    pub cached: usize,
+    pub cached: Option<usize>,
+    /// Those of the new ones that were reasoning.
+    pub reasoning: usize,
 }
 
 impl Answer {

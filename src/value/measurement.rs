@@ -1,6 +1,7 @@
 //! What one worker process reports about its runtime and its timed calls.
 
 use indexmap::IndexMap;
+use itertools::izip;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -108,6 +109,27 @@ pub struct Process {
 }
 
 impl Process {
+    /// How many of its requests were whole and met its objective, if it has one.
+    pub fn good_requests(&self) -> Option<usize> {
+        let traffic = self.traffic.as_deref()?;
+        let objective = traffic.objective?;
+        let answers = izip!(
+            0..,
+            &self.first_token_ms,
+            &traffic.tpot_ms,
+            &self.samples_ms,
+            &traffic.new_tokens
+        );
+        let good = answers.filter(|&(place, &first, &per_token, &whole, &tokens)| {
+            // Tokens that could not be timed can only be known to have taken no longer than this.
+            let at_most = whole / tokens.saturating_sub(1).max(1) as f64;
+            let is_lone = tokens == 1 && traffic.uncounted == 0;
+            objective.is_met(first, per_token.or((!is_lone).then_some(at_most)), whole)
+                && traffic.early_answers.binary_search(&place).is_err()
+        });
+        Some(good.count())
+    }
+
     /// The mean work of a timed call over all of `processes`, where each has counted it.
     pub fn mean_work(processes: &[Self]) -> Option<f64> {
         let mut work = 0.0;

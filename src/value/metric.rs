@@ -40,6 +40,9 @@ impl Metric {
     /// The name of the share of requests that failed. Only a limit on it lets any fail.
     pub const ERROR_RATE: &str = "error_rate";
 
+    /// The name of the share of requests that met their objective.
+    pub const ATTAINMENT: &str = "attainment";
+
     /// The metrics that every task has.
     pub const COMMON: [Self; 3] = [Self::LOAD, Self::PEAK_MEMORY, Self::PEAK_DEVICE_MEMORY];
 

@@ -16,16 +16,25 @@ pub struct Traffic {
     /// From the start of the load to the end of its last request, without the waits between turns.
     pub wall_ms: f64,
     pub new_tokens: Vec<usize>,
-    /// The time per token after the first; null for an answer that came in one piece.
+    /// The time per token after the first; null where an answer's chunks do not tell it.
     pub tpot_ms: Vec<Option<f64>>,
     /// The sum over the answered requests, as far as the server told.
     pub prompt_tokens: usize,
-    /// How many of those the server said that it had cached.
-    pub cached_tokens: usize,
-    /// The answers that came with no `usage`, whose chunks were counted as tokens.
+    /// How many of those the server had cached; null if it does not tell.
+    pub cached_tokens: Option<usize>,
+    /// The answers to a prompt that the server had been sent before.
+    #[serde(default)]
+    pub repeated: usize,
+    /// The answers whose tokens all came at once.
+    #[serde(default)]
+    pub in_one_piece: usize,
+    /// The answers that came with no `usage`. For those, `new_tokens` counts chunks.
     pub uncounted: usize,
     /// The answers that ended early, although the server was told to ignore end tokens.
     pub ended_early: usize,
+    /// The place of each of those in the lists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub early_answers: Vec<usize>,
     /// The chunks of text that the client took in.
     pub chunks: usize,
     /// The mean time by which a request was sent after it was due.
@@ -96,6 +105,14 @@ pub enum FaultKind {
     Empty,
     #[error("an unreadable answer")]
     Unreadable,
+    #[error("a filtered answer")]
+    Filtered,
+    #[error("an answer cut short")]
+    Short,
+    #[error("an impossible count of tokens")]
+    Miscounted,
+    #[error("an answer that breaks its `response_format`")]
+    Malformed,
 }
 
 /// The faults of one kind, with the detail of the first.
@@ -122,6 +139,11 @@ impl Traffic {
     /// The new tokens of all callers together.
     pub fn tokens(&self) -> usize {
         self.new_tokens.iter().sum()
+    }
+
+    /// The same, or NaN if the server did not count them.
+    pub fn counted_tokens(&self) -> f64 {
+        if self.uncounted == 0 { self.tokens() as f64 } else { f64::NAN }
     }
 
     /// A sentence that counts and names its errors, if it had any.

@@ -3,7 +3,7 @@
 //! Each request in flight has a thread, which sleeps in a read until the server writes.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
@@ -17,15 +17,12 @@ use serde_json::Value;
 use super::timer::{cpu_time, milliseconds};
 use crate::protocol::{Measure, Waiting};
 use crate::task::{Answer, Service};
-use crate::value::{Fault, FaultCount, Load, Process, Traffic};
+use crate::value::{Fault, FaultCount, FaultKind, Load, Process, Traffic};
 use crate::{machine, stats};
 
 /// A turn of several callers starts on an idle server and ends by draining it. With so many
 /// requests for each caller, that moves the throughput by about 1 %.
 const REQUESTS_A_CALLER_IN_A_TURN: usize = 50;
-
-/// No model makes its tokens closer together. A proxy that has held them back does.
-const QUICKEST_TOKEN_MS: f64 = 0.02;
 
 const STACK_BYTES: usize = 256 << 10;
 
@@ -34,6 +31,14 @@ struct Exchange {
     due: Instant,
     sent: Instant,
     outcome: Result<Answer, Fault>,
+}
+
+impl Exchange {
+    /// A timeout has already failed the cell, and each further request could wait as long.
+    fn ends_the_load(&self, asked: &Measure) -> bool {
+        let kind = self.outcome.as_ref().err().map(|fault| fault.kind);
+        !asked.tolerates_errors && matches!(kind, Some(FaultKind::Stalled | FaultKind::Endless))
+    }
 }
 
 /// Puts a service under its load, all at once or a turn at a time.
@@ -58,7 +63,11 @@ impl<'a> LoadTimer<'a> {
             Load::Concurrency(callers) => callers,
             Load::Rate(_) => 1,
         };
-        let warm_up = Burst::new(service, 0, false).closed_loop(callers, asked.warmup, None)?;
+        let warm_up =
+            Burst::new(service, asked, 0, false).closed_loop(callers, asked.warmup, None)?;
+        if warm_up.iter().any(|one| one.ends_the_load(asked)) {
+            bail!("some untimed requests failed: {}", count_faults(&warm_up).iter().join("; "));
+        }
         Ok(Self {
             service,
             asked,
@@ -84,7 +93,8 @@ impl<'a> LoadTimer<'a> {
         if self.done >= until {
             return Ok(());
         }
-        let burst = Burst::new(self.service, self.warm_up.len() + self.timed.len(), true);
+        let burst =
+            Burst::new(self.service, self.asked, self.warm_up.len() + self.timed.len(), true);
         let cpu_at_start = cpu_time()?;
         let start = Instant::now();
         let exchanges = match self.service.load() {
@@ -97,8 +107,10 @@ impl<'a> LoadTimer<'a> {
         };
         self.wall += start.elapsed();
         self.cpu += cpu_time()? - cpu_at_start;
+        let is_over = exchanges.iter().any(|one| one.ends_the_load(self.asked));
         self.timed.extend(exchanges);
         self.done = match (self.service.load(), self.asked.duration_ms) {
+            _ if is_over => 1.0,
             (Load::Rate(_), _) => 1.0,
             (_, Some(ms)) if self.timed.len() < self.asked.timed => {
                 (milliseconds(self.wall) / ms).min(1.0)
@@ -143,6 +155,9 @@ impl<'a> LoadTimer<'a> {
         if traffic.answered() == 0 {
             bail!("{errors}");
         }
+        if self.timed.iter().any(|one| one.ends_the_load(self.asked)) {
+            bail!("{errors}\nhelp: if the server is only slow, raise that timeout");
+        }
         let peak_rss_bytes = self.service.peak_rss_bytes();
         let output = self.service.finish(&mut traffic)?;
         let process = Process {
@@ -179,11 +194,14 @@ impl<'a> LoadTimer<'a> {
             objective: self.service.objective(),
             wall_ms: milliseconds(self.wall),
             new_tokens: answers.iter().map(|answer| answer.new_tokens()).collect(),
-            tpot_ms: answers.iter().map(|answer| time_per_token(answer)).collect(),
+            tpot_ms: answers.iter().map(|answer| answer.per_token_ms).collect(),
             prompt_tokens: usages.iter().map(|usage| usage.prompt).sum(),
-            cached_tokens: usages.iter().map(|usage| usage.cached).sum(),
+            cached_tokens: answers.iter().map(|answer| answer.usage?.cached).sum(),
+            repeated: answers.iter().filter(|answer| answer.was_sent_before).count(),
+            in_one_piece: answers.iter().filter(|answer| answer.is_in_one_piece).count(),
             uncounted: answers.len() - usages.len(),
             ended_early: answers.iter().filter(|answer| answer.ended_early).count(),
+            early_answers: answers.iter().positions(|answer| answer.ended_early).collect(),
             chunks: answers.iter().map(|answer| answer.chunks).sum(),
             late_ms: stats::mean(&delays),
             errors: count_faults(&self.timed),
@@ -192,13 +210,6 @@ impl<'a> LoadTimer<'a> {
             differed: 0,
         }
     }
-}
-
-/// An answer that came in one piece has none, even if that piece held many events.
-fn time_per_token(answer: &Answer) -> Option<f64> {
-    let later_tokens = answer.new_tokens().checked_sub(1).filter(|&count| count > 0)?;
-    let each_ms = milliseconds(answer.last_token - answer.first_token) / later_tokens as f64;
-    (answer.chunks > 1 && each_ms >= QUICKEST_TOKEN_MS).then_some(each_ms)
 }
 
 fn count_faults(exchanges: &[Exchange]) -> Vec<FaultCount> {
@@ -223,14 +234,28 @@ fn poisson_times(count: usize, rate: f64, seed: u64) -> Vec<Duration> {
 /// Some requests that are sent with no pause.
 struct Burst<'a> {
     service: &'a dyn Service,
+    asked: &'a Measure,
     first_number: usize,
     is_timed: bool,
+    is_over: AtomicBool,
     exchanges: Mutex<Vec<Exchange>>,
 }
 
 impl<'a> Burst<'a> {
-    fn new(service: &'a dyn Service, first_number: usize, is_timed: bool) -> Self {
-        Self { service, first_number, is_timed, exchanges: Mutex::default() }
+    fn new(
+        service: &'a dyn Service,
+        asked: &'a Measure,
+        first_number: usize,
+        is_timed: bool,
+    ) -> Self {
+        Self {
+            service,
+            asked,
+            first_number,
+            is_timed,
+            is_over: false.into(),
+            exchanges: Mutex::default(),
+        }
     }
 
     /// Each caller sends one request after another, until `count` are sent or `span` is over.
@@ -246,7 +271,7 @@ impl<'a> Burst<'a> {
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);
                 let is_over = index >= callers && span.is_some_and(|span| start.elapsed() >= span);
-                if index >= count || is_over {
+                if index >= count || is_over || self.is_over.load(Ordering::Relaxed) {
                     return;
                 }
                 self.send(index, Instant::now());
@@ -261,7 +286,8 @@ impl<'a> Burst<'a> {
         let start = Instant::now();
         let burst = &self;
         thread::scope(|scope| {
-            arrivals.iter().enumerate().try_for_each(|(index, &arrival)| {
+            let wanted = arrivals.iter().take_while(|_| !burst.is_over.load(Ordering::Relaxed));
+            wanted.enumerate().try_for_each(|(index, &arrival)| {
                 thread::sleep(arrival.saturating_sub(start.elapsed()));
                 spawn(scope, move || burst.send(index, start + arrival))
             })
@@ -272,7 +298,9 @@ impl<'a> Burst<'a> {
     fn send(&self, index: usize, due: Instant) {
         let sent = Instant::now();
         let outcome = self.service.request(self.first_number + index, self.is_timed);
-        self.exchanges.lock().expect("no caller panics").push(Exchange { due, sent, outcome });
+        let exchange = Exchange { due, sent, outcome };
+        self.is_over.fetch_or(exchange.ends_the_load(self.asked), Ordering::Relaxed);
+        self.exchanges.lock().expect("no caller panics").push(exchange);
     }
 
     fn into_exchanges(self) -> Vec<Exchange> {

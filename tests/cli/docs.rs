@@ -168,9 +168,15 @@ fn imports_follow_the_table_of_modules() {
 }
 
 #[test]
-fn no_file_of_the_task_infer_imports_itself_by_way_of_others() {
-    let top = root("src/task/infer");
-    let import = Regex::new(r"\b(super|crate::task::infer)::([\w:]+|\{[^}]*\})").unwrap();
+fn no_file_of_the_larger_tasks_imports_itself_by_way_of_others() {
+    assert_no_circle("infer");
+    assert_no_circle("generate");
+}
+
+fn assert_no_circle(task: &str) {
+    let top = root(&format!("src/task/{task}"));
+    let import =
+        Regex::new(&format!(r"\b(super|crate::task::{task})::([\w:]+|\{{[^}}]*\}})")).unwrap();
     let files = walkdir::WalkDir::new(&top).into_iter().flatten().map(walkdir::DirEntry::into_path);
     let mut left = Vec::new();
     for file in files.filter(|path| path.is_file() && !path.ends_with("mod.rs")) {

@@ -158,7 +158,7 @@ fn a_language_models_damaged_layer_is_blamed() {
 #[test]
 fn a_model_is_explained_against_its_older_self_by_the_command_that_a_failure_prints() {
     let project = classifiers(ONNX, "backend = 'onnx'\npath = 'faulty.onnx'");
-    project.write("spec.toml", project.read("spec.toml").replace(PARITY, ""));
+    project.write("spec.toml", project.read("spec.toml").replace(PARITY, "[base]\n"));
     plant(&project, "conv8", "negated");
     let commit = "git init -q && git add . && git -c user.name=t -c user.email=t@example.invalid commit -qm old";
     let model = format!("{ROOT}/specs/assets/shapes.onnx");

@@ -16,13 +16,13 @@ pub fn logged(project: &Project) -> Vec<Value> {
 
 /// Starts a run, and waits until a worker has written its family's ids.
 pub fn start_until_hung(project: &Project, flags: &str) -> Child {
+    spawn_until_hung(project.command(&format!("spec.toml {flags}")), project)
+}
+
+/// The same, for a run whose worker writes them into `project`.
+pub fn spawn_until_hung(mut run: std::process::Command, project: &Project) -> Child {
     let _ = std::fs::remove_file(project.path("pids"));
-    let child = project
-        .command(&format!("spec.toml {flags}"))
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()
-        .unwrap();
+    let child = run.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
     eventually("the worker hangs", || {
         project.path("pids").exists() && project.read("pids").ends_with('\n')
     });

@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::processes::{family_is_gone, signal, start_until_hung};
+use crate::processes::{family_is_gone, signal, spawn_until_hung, start_until_hung};
 use crate::support::{Project, Ran, cell, failed, list, python_worker};
 
 /// Stopped during the third of four processes of `a`, whose times say which turn they had.
@@ -139,14 +139,13 @@ class Encoding:
     def encode_ordinary_batch(self, documents, num_threads): return [[1] for _ in documents]";
     // The older revision cannot write in the working tree.
     let outside = Project::new("");
-    std::os::unix::fs::symlink(outside.path("pids"), project.path("pids")).unwrap();
     let spec = format!("{}\nenv.HERE = {:?}", project.read("spec.toml"), outside.path(""));
     project.write("spec.toml", spec).write("text.txt", "one").write("tiktoken.py", package);
     project.write("tiktoken-1.dist-info/METADATA", "Name: tiktoken\nVersion: 1");
     let commit = "git init -q && git add . && \
                   git -c user.name=t -c user.email=t@example.invalid commit -qm old";
     Ran::of(project.program("sh").args(["-c", commit])).code(0);
-    signal(start_until_hung(&project, "--base HEAD"), Signal::SIGTERM);
+    signal(spawn_until_hung(project.command("spec.toml --base HEAD"), &outside), Signal::SIGTERM);
 
     project.runner("spec.toml --base HEAD --resume").complains(&["with 2 of the processes"]);
     assert_eq!(outside.read("log"), "xxxxx");

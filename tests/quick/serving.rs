@@ -93,7 +93,7 @@ fn a_seeded_prompt_keeps_its_length_and_extra_fields_reach_the_server() {
 }
 
 #[test]
-fn tokens_are_counted_from_usage_in_every_dialect_and_chunks_only_with_a_warning() {
+fn tokens_are_counted_from_usage_in_every_dialect_and_without_it_there_is_no_token_rate() {
     let dialects = ["llama", "vllm", "ollama", "bare"];
     let models = dialects.map(|name| started(name, &format!("--dialect {name} --per-chunk 4")));
     for settings in ["chat = true", "chat = false"] {
@@ -102,6 +102,9 @@ fn tokens_are_counted_from_usage_in_every_dialect_and_chunks_only_with_a_warning
         let counts = dialects
             .map(|name| cell(&report, name)["processes"][0]["traffic"]["new_tokens"][0].clone());
         assert_eq!(counts, [24, 24, 24, 6]);
+        assert!(cell(&report, "bare")["metrics"]["tokens_per_s"].is_null());
+        assert_eq!(list(&report["comparisons"]).len(), 2);
+        assert!(cell(&report, "ollama")["processes"][0]["traffic"]["cached_tokens"].is_null());
         has(&text(&report["warnings"]), &["bare/x/threads=1: the server gave no `usage`"]);
     }
 }
@@ -114,9 +117,76 @@ fn the_first_token_is_not_the_role_and_may_be_reasoning_and_time_per_token_is_no
     let whole = metric(&report, "m", "latency_p50_ms");
 
     assert!(first >= 80.0 && first < whole / 2.0, "{first} of {whole}");
-    // The two are equal but for rounding when the last token and the end come in one read.
-    assert!(23.0 * metric(&report, "m", "tpot_ms") <= whole - first + 1e-6);
+    assert!(cell(&report, "m")["metrics"]["tpot_ms"].is_null());
     assert!(text(&cell(&report, "m")["output"]["generated_text"]).split_whitespace().count() == 24);
+}
+
+/// A busy machine can only move the two moments a little, and the wrong figures are far off.
+#[test]
+fn the_time_per_token_is_near_the_truth_or_absent_however_tokens_are_chunked() {
+    let running =
+        "extra_body.stream_options = { include_usage = true, continuous_usage_stats = true }\n";
+    let ways = [
+        ("special", "--special-after 4", "", true),
+        ("silent", "--special-after 0", "", true),
+        ("hidden", "--hidden 12", "", true),
+        ("buffered", "--buffer-chunks 8", "", true),
+        ("parts", "--parts", "", true),
+        ("running", "--per-chunk 8", running, true),
+        ("bundled", "--per-chunk 8", "", false),
+    ];
+    let models =
+        ways.map(|(name, flags, keys, _)| started(name, &format!("--tpot 20 {flags}")) + keys);
+    let settings = "chat = true\nignore_eos = true";
+    let report = Project::new(&spec(settings, &models.concat())).run("--verify", 0);
+
+    for (name, .., is_known) in ways {
+        let per_token = cell(&report, name)["metrics"]["tpot_ms"].as_f64();
+        assert_eq!(per_token.is_some(), is_known, "{name}");
+        assert!(per_token.is_none_or(|ms| (15.0..27.0).contains(&ms)), "{name}: {per_token:?}");
+    }
+}
+
+#[test]
+fn a_share_needs_enough_requests_to_pass_and_an_objective_gates_by_itself() {
+    let limit = "[[limit]]\nmetric = 'error_rate'\nmax = 0.1";
+    let project = Project::new(&spec(
+        "objective = { latency_ms = 1e6, attainment = 0.9 }",
+        &(started("m", "") + limit),
+    ));
+    let verdicts =
+        |report: Value| list(&report["checks"]).iter().map(|own| text(&own["verdict"])).join(" ");
+
+    // With none of n bad, Wilson's interval ends at 3.84 ÷ (n + 3.84), which is a tenth at 34.6.
+    assert_eq!(verdicts(project.run("--timed 34", 3)), "inconclusive inconclusive");
+    assert_eq!(verdicts(project.run("--timed 35", 0)), "pass pass");
+    assert_eq!(
+        verdicts(project.run("--timed 35 --set inputs.x.objective.latency_ms=0.1", 1)),
+        "pass fail"
+    );
+    assert_eq!(project.run("--timed 2 --set limit.0.max=0", 3)["checks"][0]["verdict"], "pass");
+}
+
+#[test]
+fn every_server_gets_the_same_sampling_and_the_prompt_that_the_label_says() {
+    let models = started("m", "--log log")
+        + &started("cut", "--context 30")
+        + &started("wrapped", "--template 30");
+    let project = Project::new(
+        &spec("temperature = 0.5", &models)
+            .replace("prompt = 'Tell me of the sea'", "prompt_tokens = 50"),
+    );
+    let report = project.run("--verify", 1);
+
+    let body = &under_load(&project)[0]["body"];
+    let sent = ["repetition_penalty", "repeat_penalty", "top_p", "top_k", "min_p"]
+        .map(|name| body[name].as_f64());
+    assert_eq!(sent, [1.0, 1.0, 1.0, -1.0, 0.0].map(Some));
+    crate::support::failed(&report, "cut", &["counted 30 tokens in a prompt of 50"]);
+    has(
+        &text(&project.run("--only wrapped --timed 1", 0)["doubts"]),
+        &["unlike-work", "counted 80"],
+    );
 }
 
 #[test]
@@ -139,6 +209,8 @@ fn no_percentile_is_given_or_judged_that_the_count_cannot_support() {
         let per_token = list(&cell(&report, "m")["processes"][0]["traffic"]["tpot_ms"]);
         let streamed = per_token.iter().filter(|time| time.is_number()).count();
 
+        let streamed = if 4 * streamed < 3 * requests { 0 } else { streamed };
+
         for (figure, count) in [("ttft", requests), ("tpot", streamed), ("latency", requests)] {
             let given = [50, 95, 99]
                 .map(|at| cell(&report, "m")["metrics"][format!("{figure}_p{at}_ms")].is_number());
@@ -156,8 +228,9 @@ fn no_percentile_is_given_or_judged_that_the_count_cannot_support() {
 
 #[test]
 fn the_highest_load_within_the_objective_is_named() {
-    let settings = "concurrency = '{{ n }}'\nobjective = { ttft_ms = 550 }";
-    let tables = format!("[matrix]\nn = [1, 2, 8]\n{}", started("m", "--slots 2 --ttft 200"));
+    let settings = "concurrency = '{{ n }}'\nobjective = { ttft_ms = 550, attainment = 0.6 }";
+    let tables =
+        format!("[matrix]\nn = [1, 2, 8]\n{}", started("m", "--slots 2 --ttft 200 --tpot 1.5"));
     let project = Project::new(&spec(settings, &tables));
     let ran = project.runner("spec.toml --timed 8").code(0);
     let report = project.report("spec");

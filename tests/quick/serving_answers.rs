@@ -1,9 +1,10 @@
 //! Parity and goldens of servers, whose greedy texts may fork.
 
-use serde_json::Value;
+use itertools::Itertools;
+use serde_json::{Value, json};
 
-use crate::stand_in::{spec, started};
-use crate::support::{Project, cell, has, text};
+use crate::stand_in::{spec, started, under_load};
+use crate::support::{Project, cell, failed, has, text};
 
 fn parity(settings: &str, reference: &str, candidate: &str) -> Value {
     let models = started("a", reference) + &started("b", candidate);
@@ -50,21 +51,98 @@ fn sampled_answers_are_not_called_the_same() {
 }
 
 #[test]
-fn answers_that_change_under_load_are_counted_and_fail_parity_unless_at_a_near_tie() {
-    for (flags, verdict) in
-        [("--gap 0.01", "pass"), ("--gap 1.5", "fail"), ("--gap 1.5 --reasoning 8", "fail")]
-    {
-        let candidate = format!("{flags} --turn-under-load --ttft 100");
-        let report = parity("concurrency = 4\nchat = true", flags, &candidate);
-        let differed =
-            |id| cell(&report, id)["processes"][0]["traffic"]["differed"].as_u64().unwrap();
+fn answers_that_change_under_load_fail_the_cell_unless_at_a_near_tie() {
+    let run = |flags: &str| {
+        parity(
+            "concurrency = 4\nchat = true",
+            flags,
+            &format!("{flags} --turn-under-load --ttft 100"),
+        )
+    };
 
-        assert!(differed("a") == 0 && differed("b") > 0);
-        assert_eq!(report["checks"][0]["verdict"], verdict);
-        assert_eq!(
-            text(&report["warnings"]).contains("an answer under load was not"),
-            verdict == "fail"
-        );
+    let report = run("--gap 0.01");
+    let differed = |id| cell(&report, id)["processes"][0]["traffic"]["differed"].as_u64().unwrap();
+    assert!(differed("a") == 0 && differed("b") > 0);
+    assert_eq!(report["checks"][0]["verdict"], "pass");
+    for flags in ["--gap 1.5", "--gap 1.5 --reasoning 8"] {
+        failed(&run(flags), "b", &["an answer under load was not"]);
+    }
+    assert!(text(&run("--dialect bare")["checks"][0]["doubts"]).contains("wrong-under-load"));
+}
+
+fn replay(rows: &[Value], reference: &str, candidate: &str) -> Project {
+    let models = started("a", reference) + &started("b", candidate);
+    let project = Project::new(&format!(
+        "task = 'generate'\nrun = {{ processes = 1, warmup = 0, timed = 4 }}\n\
+         inputs.x.requests = 'r.jsonl'\n{models}[[parity]]\nreference = 'a'\ncandidate = 'b'"
+    ));
+    project.write("r.jsonl", rows.iter().map(|row| format!("{row}\n")).collect::<String>());
+    project
+}
+
+fn with_tools() -> Value {
+    json!({
+        "messages": [
+            { "role": "user", "content": [{ "type": "image_url", "image_url": { "url": "data:," } }] },
+            { "role": "tool", "tool_call_id": "1", "content": "rain" },
+        ],
+        "tools": [{ "type": "function", "function": { "name": "forecast" } }],
+        "max_tokens": 7,
+        "temperature": 0.6,
+    })
+}
+
+#[test]
+fn requests_are_sent_as_they_are_and_tool_calls_are_compared_once_parsed() {
+    let reference = r#"--log log --json {"a":1,"b":2}"#;
+    let batch_row = json!({ "url": "/v1/chat/completions", "body": with_tools() });
+    let project = replay(&[with_tools(), batch_row], reference, r#"--json {"b":2,"a":1}"#);
+
+    has(&text(&project.run("", 0)["checks"][0]["message"]), &["2 tool calls"]);
+    let sent = under_load(&project);
+    assert_eq!(sent.len(), 4);
+    for (line, (name, value)) in sent.iter().cartesian_product(with_tools().as_object().unwrap()) {
+        assert_eq!(&line["body"][name], value);
+    }
+    let other = replay(&[with_tools()], reference, r#"--json {"a":1,"b":3}"#);
+    other.runner("spec.toml").code(1).says(&[r#"it calls forecast({"a":1,"b":3})"#]);
+}
+
+#[test]
+fn an_answer_must_meet_its_response_format() {
+    let schema = json!({ "properties": { "a": { "type": "integer" } } });
+    let format = json!({ "type": "json_schema", "json_schema": { "schema": schema } });
+    let row =
+        [json!({ "messages": [{ "role": "user", "content": "a" }], "response_format": format })];
+
+    for wrong in [r#"{"a":"1"}"#, r#"{"a":1"#] {
+        let report = replay(&row, r#"--json {"a":1}"#, &format!("--json {wrong}")).run("", 1);
+        assert_eq!(cell(&report, "a")["status"], "ok");
+        failed(&report, "b", &["breaks its `response_format`"]);
+    }
+}
+
+#[test]
+fn a_row_that_would_be_sent_in_part_is_refused_by_its_place() {
+    let plain = json!({ "messages": [{ "role": "user", "content": "a" }] });
+    let with = |name: &str, value: Value| {
+        let mut row = plain.clone();
+        row[name] = value;
+        row
+    };
+    let messages = &with_tools()["messages"];
+    for (key, row, cause) in [
+        ("requests", json!({ "text": "a" }), "line 2: a request needs"),
+        ("requests", with("n", json!(2)), "line 2: `n` asks"),
+        ("prompts", json!({ "question": "a" }), "line 2: there is no column"),
+        ("prompts", with("tools", with_tools()["tools"].clone()), "row 2 has `tools`"),
+        ("prompts", with("messages", json!([messages[0]])), "row 2: its chat has a picture"),
+        ("prompts", with("messages", json!([messages[1]])), "row 2: its chat has a tool's"),
+    ] {
+        let project = replay(&[plain.clone(), row], "", "");
+        project.write("spec.toml", project.read("spec.toml").replace("requests", key));
+
+        failed(&project.run("", 1), "a", &["r.jsonl", cause]);
     }
 }
 

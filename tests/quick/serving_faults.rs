@@ -3,7 +3,7 @@
 use crate::stand_in::{Running, spec, started};
 use crate::support::{Project, Ran, cell, failed, has, is_alive, list, not_run, text};
 
-const FAULTS: [(&str, &str); 11] = [
+const FAULTS: [(&str, &str); 14] = [
     ("429", "HTTP 429 (slow down)"),
     ("error", "an error after HTTP 200 (out of memory)"),
     ("abort", "an error after HTTP 200"),
@@ -14,6 +14,9 @@ const FAULTS: [(&str, &str); 11] = [
     ("pings", "an endless stream (it had not ended within `request_timeout`)"),
     ("empty", "an empty answer"),
     ("mute", "an empty answer"),
+    ("filter", "a filtered answer"),
+    ("short", "an answer cut short (its `finish_reason` was \"length\" after 2 of 24 tokens)"),
+    ("miscount", "an impossible count of tokens"),
     ("garbage", "an unreadable answer"),
 ];
 
@@ -59,21 +62,64 @@ fn a_stream_that_stays_open_after_its_end_is_a_fault() {
 
 #[test]
 fn tokens_that_a_proxy_held_back_have_no_time_per_token_and_miss_the_objective() {
-    let model = started("m", "--buffer --tpot 2 --per-chunk 12");
-    let report = Project::new(&spec("objective.tpot_ms = 1", &model)).run("", 0);
-    let times = list(&cell(&report, "m")["processes"][0]["traffic"]["tpot_ms"]);
+    let model = started("m", "--buffer --tpot 10");
+    let report = Project::new(&spec("objective.tpot_ms = 5", &model)).run("--timed 4", 3);
 
-    // The client may wake between two events, and then they did come apart.
-    let in_one_piece = times.iter().filter(|time| time.is_null()).count();
-    assert!(in_one_piece > 0 && !times.contains(&0.0.into()), "{times:?}");
-    let attainment = cell(&report, "m")["metrics"]["attainment"].as_f64().unwrap();
-    assert!(attainment <= (12 - in_one_piece) as f64 / 12.0);
+    assert!(cell(&report, "m")["metrics"]["tpot_ms"].is_null());
+    assert_eq!(cell(&report, "m")["metrics"]["attainment"], 0.0);
+    assert_eq!(report["doubts"][0]["name"], "not-streamed");
+}
+
+#[test]
+fn a_stall_ends_the_load_at_once() {
+    let model = started("m", "--fault stall --every 2") + "stall_timeout = '1s'";
+
+    let report = Project::new(&spec("", &model)).run("--timed 1000", 1);
+
+    failed(&report, "m", &["1 of 2 requests failed: 1 with a stalled stream"]);
+}
+
+#[test]
+fn an_interrupt_lets_a_server_stop_by_itself() {
+    let model = "[models.m]\nbackend = 'openai'\ncommand = ['sh', 'serve.sh', '${PORT}']";
+    let project = Project::new(&spec("", model));
+    project.write(
+        "serve.sh",
+        "trap 'sleep 0.3; touch stopped; exit' TERM\ntouch started\nsleep 99 & wait",
+    );
+    let script = "\"$0\" spec.toml & until [ -e started ]; do sleep 0.05; done; kill $!; wait $!";
+
+    crate::support::in_shell(&project, script).code(130);
+
+    assert!(project.path("stopped").exists());
+}
+
+#[test]
+fn a_field_that_a_server_refuses_is_named_and_can_be_removed() {
+    let removal = "extra_body = { max_tokens = { remove = true }, max_completion_tokens = 5 }\n";
+    let models = started("named", "--refuse max_tokens")
+        + &started("removed", "--refuse max_tokens")
+        + removal
+        + &started("neutral", "--refuse repeat_penalty")
+        + &started("forbidden", "--refuse logprobs --status 403");
+    let report = Project::new(&spec("", &models)).run("--verify", 1);
+
+    failed(
+        &report,
+        "named",
+        &["extra_body.max_tokens = { remove = true }", "max_completion_tokens"],
+    );
+    assert_eq!(cell(&report, "removed")["output"]["served"]["new_tokens"], 5);
+    has(&text(&cell(&report, "neutral")["notes"]), &["own penalty"]);
+    has(&text(&cell(&report, "forbidden")["notes"]), &["refused to give log-probabilities"]);
 }
 
 #[test]
 fn a_limit_on_the_error_rate_tolerates_faults_and_none_is_a_fast_answer() {
-    let report = faulty("[[limit]]\nmetric = 'error_rate'\nmax = 0.34")
-        .run("--set inputs.x.objective.ttft_ms=1e6", 0);
+    let report = faulty("[[limit]]\nmetric = 'error_rate'\nmax = 0.7").run(
+        "--set inputs.x.objective={ttft_ms=1e6,attainment=0.3} --set accept=['few-requests']",
+        0,
+    );
 
     for cell in list(&report["cells"]) {
         let process = &cell["processes"][0];
@@ -90,7 +136,7 @@ fn a_limit_on_the_error_rate_tolerates_faults_and_none_is_a_fast_answer() {
 #[test]
 fn a_limit_tolerates_only_its_own_cells_and_only_up_to_its_bound() {
     let models = started("a", "--fault 500 --every 3") + &started("b", "--fault 500 --every 3");
-    let limit = "[[limit]]\nmetric = 'error_rate'\nwhere.model = 'a'\nmax = 0.3";
+    let limit = "[[limit]]\nmetric = 'error_rate'\nwhere.model = 'a'\nmax = 0.1";
     let report = Project::new(&spec("", &(models + limit))).run("", 1);
 
     assert_eq!([&cell(&report, "a")["status"], &report["checks"][0]["verdict"]], ["ok", "fail"]);

@@ -14,6 +14,9 @@ import time
 import zlib
 
 WORDS = ["red", "green", "blue", "stone", "river", "cloud", "paper", "glass", "north", "south"]
+# The faults after which a stream still ends in good order, each with its `finish_reason`.
+ENDINGS = dict.fromkeys([None, "empty", "open", "short", "miscount"], "length")
+ENDINGS |= {"mute": "stop", "early": "stop", "filter": "content_filter"}
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--port", type=int, default=0)
@@ -36,6 +39,16 @@ parser.add_argument("--prefix-tie", action="store_true", help="a token's own sta
 parser.add_argument("--emoji-at", type=int, help="the step whose text has an emoji's two tokens")
 parser.add_argument("--buffer", action="store_true", help="sends each answer when it is whole")
 parser.add_argument("--turn-under-load", action="store_true")
+parser.add_argument("--buffer-chunks", type=int, default=1, help="sends so many together")
+parser.add_argument("--special-after", type=int, help="later tokens have no text")
+parser.add_argument("--hidden", type=int, default=0, help="so many first tokens are never sent")
+parser.add_argument("--parts", action="store_true", help="content comes as a list")
+parser.add_argument("--garbage-after", type=int, help="later requests with an opening get !!!!")
+parser.add_argument("--stays-broken", action="store_true", help="and from then on, all do")
+parser.add_argument("--context", type=int, default=1 << 30, help="longer prompts are cut")
+parser.add_argument("--refuse", default="", help="a field, to which it answers with --status")
+parser.add_argument("--status", type=int, default=422)
+parser.add_argument("--json", default="{}", help="a tool's arguments, or a formatted answer")
 parser.add_argument("--loading", type=float, default=0, help="seconds of 503")
 parser.add_argument("--child-mib", type=int, default=0)
 parser.add_argument("--tls", nargs=2, metavar=("CERTIFICATE", "KEY"))
@@ -111,14 +124,40 @@ async def misbehave(writer, fault, chunk):
         await asyncio.sleep(0 if fault == "endless" else 0.05)
 
 
+def is_garbage(is_opened):
+    has_begun = options.garbage_after is not None and state["opened"] > options.garbage_after
+    return has_begun and (is_opened or options.stays_broken)
+
+
+def due_ms(last, count):
+    """When the chunk that ends with this token is sent."""
+    group = options.buffer_chunks * options.per_chunk
+    sent_with = count if options.buffer else min((last // group + 1) * group, count) - 1
+    return options.ttft + options.tpot * sent_with
+
+
+def in_pieces(body):
+    """The deltas of a tool's call or of a formatted answer, if the request asks for one."""
+    halves = [options.json[:3], options.json[3:]]
+    if "tools" in body:
+        functions = [body["tools"][0]["function"], *({"arguments": half} for half in halves)]
+        return [([{"index": 0, "function": own}], "tool_calls") for own in functions]
+    return [(half, "content") for half in halves] if "response_format" in body else []
+
+
 async def complete(writer, body, prompt, fault):
     is_chat = "messages" in body
-    count = body.get("max_tokens") or body["max_completion_tokens"]
-    prompt_tokens = len(prompt.split()) + options.template
+    count = body.get("max_tokens") or body.get("max_completion_tokens", 9)
+    count = 2 if fault in ("short", "early") else count
+    prompt_tokens = min(len(prompt.split()) + options.template, options.context)
     cached = prompt_tokens if prompt[:24] in seen else 0
     seen.add(prompt[:24])
+    has_garbage = is_garbage("\n\n" in prompt and not body.get("logprobs"))
+    pieces = in_pieces(body)
 
     def chunk(text, field="content", **more):
+        if options.parts and field == "content":
+            text = [{"type": "text", "text": text}]
         choice = {"delta": {field: text}} if is_chat else {"text": text}
         zeros = {"usage": {"completion_tokens": 0}} if options.dialect == "ollama" else {}
         kind = "chat.completion.chunk" if is_chat else "text_completion"
@@ -128,33 +167,43 @@ async def complete(writer, body, prompt, fault):
     writer.write(head + SERVER.encode() + b"\r\n")
     if is_chat and options.dialect != "ollama":
         send(writer, chunk("assistant", "role"))
+    for piece in pieces:
+        send(writer, chunk(*piece))
     async with slots:
         begun = time.monotonic()
-        for first in range(0, 0 if fault in ("empty", "mute") else count, options.per_chunk):
+        streamed = 0 if fault in ("empty", "mute") or pieces else count
+        for first in range(options.hidden, streamed, options.per_chunk):
             indexes = range(first, min(first + options.per_chunk, count))
-            due = begun + (options.ttft + options.tpot * indexes[-1] * (first > 0)) / 1e3
-            if options.buffer:
-                due = begun + (options.ttft + options.tpot * count) / 1e3
+            due = begun + due_ms(indexes[-1], count) / 1e3
             if due > time.monotonic():
                 await asyncio.sleep(due - time.monotonic())
             is_loaded = options.turn_under_load and state["active"] > 1
             turn_at = first if is_loaded else options.turn_at
             steps = [step(prompt, index, index == turn_at) for index in indexes]
+            if has_garbage:
+                steps = [("!", 0.0, {"!": 0.0})] * len(steps)
+            if options.special_after is not None and first >= options.special_after:
+                steps = [("", 0.0, {"": 0.0})] * len(steps)
             field = "reasoning" if first < options.reasoning else "content"
             more = {"logprobs": logprobs(steps, is_chat)} if body.get("logprobs") else {}
-            send(writer, chunk("".join(token for token, _, _ in steps), field, **more))
-            if fault and fault != "open":
+            event = chunk("".join(token for token, _, _ in steps), field, **more)
+            if body.get("stream_options", {}).get("continuous_usage_stats"):
+                event["usage"] = {"completion_tokens": indexes[-1] + 1}
+            send(writer, event)
+            if fault and fault not in ENDINGS:
                 await misbehave(writer, fault, chunk)
                 break
-    if fault in (None, "empty", "mute", "open"):
-        last = chunk("", finish_reason="stop" if fault == "mute" else "length")
-        count += options.emoji_at is not None
+    if fault in ENDINGS:
+        last = chunk("", finish_reason="stop" if pieces else ENDINGS[fault])
+        count += (options.emoji_at is not None) + 1000 * (fault == "miscount")
         usage = {
             "prompt_tokens": prompt_tokens,
-            "completion_tokens": 0 if fault == "empty" else count,
+            "completion_tokens": {"empty": 0, "mute": 1}.get(fault, count),
             "total_tokens": prompt_tokens + count,
-            "prompt_tokens_details": {"cached_tokens": cached},
+            "completion_tokens_details": {"reasoning_tokens": options.hidden},
         }
+        if options.dialect != "ollama":
+            usage["prompt_tokens_details"] = {"cached_tokens": cached}
         send(writer, {**last, "usage": usage} if options.dialect == "llama" else last)
         if options.dialect in ("vllm", "ollama"):
             send(writer, {**last, "choices": [], "usage": usage})
@@ -181,6 +230,8 @@ async def answer(writer, path, headers, body):
         return reply(writer, 404, {"error": {"message": f"no model {body['model']}"}})
     if body.get("logprobs") and options.dialect == "bare":
         return reply(writer, 400, {"error": {"message": "logprobs are not supported"}})
+    if options.refuse in body:
+        return reply(writer, options.status, {"detail": f"Unsupported field: '{options.refuse}'"})
     prompt = body.get("prompt") or str(body["messages"][0]["content"])
     is_opened = "\n\n" in prompt and not body.get("logprobs")
     state["opened"] += is_opened

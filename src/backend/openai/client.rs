@@ -4,16 +4,17 @@
 
 use std::io::{self, BufReader, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use serde_json::json;
 use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
+use ureq::typestate::WithBody;
 use ureq::{Agent, Body, RequestBuilder, Timeout};
 
 use super::{Options, stream, wire};
-use crate::spec::Table;
-use crate::task::generate::{Completion, OnePrompt, Request};
+use crate::task::generate::served::server::Completion;
 use crate::text::clipped;
 use crate::value::{Fault, FaultKind, Unavailable};
 
@@ -73,28 +74,21 @@ impl Client {
     /// Asks for one token.
     pub fn probe(&self, model: &str) -> Result<(), Fault> {
         let body = json!({ "model": model, "prompt": "Hello", "max_tokens": 1, "stream": true });
-        let mut response = self.post("completions", &body)?;
+        // Ollama gives up loading a model when its client hangs up. `run.timeout` ends the wait.
+        let patient = self.post("completions").config().timeout_per_read(None).timeout_global(None);
+        let mut response = self.accept(patient.build().send(body.to_string()))?;
         response.body_mut().read_to_vec().map(drop).map_err(to_fault)
     }
 
-    pub fn complete(
-        &self,
-        request: &Request,
-        model: &str,
-        extra: &Table,
-    ) -> Result<Completion, Fault> {
-        let path = match request.prompt {
-            OnePrompt::Text(_) => "completions",
-            OnePrompt::Chat(_) => "chat/completions",
-        };
-        let mut response = self.post(path, &wire::body(request, model, extra))?;
+    pub fn complete(&self, asked: &super::Body) -> Result<Completion, Fault> {
+        let sent = Instant::now();
+        let mut response = self.accept(self.post(asked.path()).send(asked.0.to_string()))?;
         if response.body().mime_type() == Some("application/json") {
             let text = beginning(response.body_mut());
             return Err(self.shown(wire::unstreamed_fault(&text)));
         }
         let mut body = BufReader::new(response.body_mut().as_reader());
-        let completion =
-            stream::read(&mut body, request.settings).map_err(|fault| self.shown(fault))?;
+        let completion = stream::read(&mut body, asked, sent).map_err(|fault| self.shown(fault))?;
         if self.keeps_connections.load(Ordering::Relaxed) {
             // Only a connection whose body was read to its end is used again.
             let drained = io::copy(&mut body.take(BUFFER_BYTES as u64), &mut io::sink());
@@ -108,9 +102,9 @@ impl Client {
         Ok(completion)
     }
 
-    fn post(&self, path: &str, body: &Value) -> Result<Response<Body>, Fault> {
+    fn post(&self, path: &str) -> RequestBuilder<WithBody> {
         let request = self.with_headers(self.agent.post(format!("{}/{path}", self.url)));
-        self.accept(request.content_type("application/json").send(body.to_string()))
+        request.content_type("application/json")
     }
 
     fn with_headers<B>(&self, mut request: RequestBuilder<B>) -> RequestBuilder<B> {

@@ -1,7 +1,9 @@
 //! The backend `openai`: a server that speaks OpenAI's completions, found at an address or started.
 
+mod body;
 mod client;
 mod launch;
+mod pace;
 mod stream;
 mod wire;
 
@@ -14,8 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Backend, Loaded, Loader, Needs, ServerNeeds};
 use crate::spec::{Form, Keys, Problem, Source, Span, Table, Text, Want, expand_with};
-use crate::task::generate::{self, Completion, Request, Server};
+use crate::task::generate::served::server::{Completion, Request, Server};
+use crate::task::generate::{self, served};
 use crate::value::{Fault, FaultKind, Runtime, Setup, Unavailable};
+use body::Body;
 use client::Client;
 use launch::Launched;
 
@@ -43,7 +47,7 @@ struct OpenAiKeys {
     model: Option<String>,
     /// the environment variable that holds the key
     api_key_env: Option<String>,
-    /// further fields for every request, which replace runner's own
+    /// further fields for every request, which replace runner's own; `{ remove = true }` removes one
     #[serde(default)]
     extra_body: Table,
     /// how long a server may be silent during a request; by default a minute
@@ -204,7 +208,7 @@ fn load(setup: &Setup) -> Result<Loaded> {
         }
         None => "runner did not start this server, so it has no figure for memory or loading",
     };
-    Ok((generate::served_engine(server), Runtime::default().with_note(note)))
+    Ok((served::model::engine(server), Runtime::default().with_note(note)))
 }
 
 impl OpenAi {
@@ -231,7 +235,7 @@ impl OpenAi {
         if let Some(model) = &self.options.model {
             return Ok(model.clone());
         }
-        match &self.client.list_models().map_err(|fault| self.explain(fault))?[..] {
+        match &self.client.list_models().map_err(|fault| self.explain(fault, None))?[..] {
             [only] => Ok(only.clone()),
             several => bail!(
                 "the server lists {} models: {}\nhelp: choose one with `model`",
@@ -249,16 +253,35 @@ impl OpenAi {
     }
 }
 
+fn describe_removal(field: &str) -> String {
+    let help =
+        format!("the server refuses `{field}`: set extra_body.{field} = {{ remove = true }}");
+    match field {
+        "max_tokens" => help + ", and give it extra_body.max_completion_tokens",
+        _ => help,
+    }
+}
+
 impl Server for OpenAi {
     fn complete(&self, request: &Request) -> Result<Completion, Fault> {
-        self.client.complete(request, &self.model, &self.options.extra_body)
+        self.client.complete(&Body::new(request, &self.model, &self.options.extra_body))
     }
 
-    fn explain(&mut self, fault: Fault) -> anyhow::Error {
+    fn explain(&mut self, fault: Fault, request: Option<&Request>) -> anyhow::Error {
         if let Err(death) = self.check_alive() {
             return anyhow!("{death:#}\na request failed with {fault}");
         }
+        let body = request.map(|own| Body::new(own, &self.model, &self.options.extra_body));
+        let refused = body.iter().flat_map(|body| body.fields_named_in(&fault.detail)).next();
         let help = match fault.kind {
+            FaultKind::Status(400 | 403 | 422) if refused.is_some() => {
+                describe_removal(refused.unwrap_or_default())
+            }
+            FaultKind::Empty => "set `chat = true` for a model that was tuned on chats".into(),
+            FaultKind::Short => "give the server a longer context, or ask for fewer tokens".into(),
+            FaultKind::Malformed => {
+                "check that the server follows it, and that `max_tokens` is enough".into()
+            }
             FaultKind::Refused | FaultKind::Unreachable => {
                 "check `url`, and that the server is running".into()
             }

@@ -1,59 +1,13 @@
-//! The JSON of requests and of chunks, in the dialects of llama-server, vLLM, SGLang and Ollama.
+//! The JSON that servers send, in the dialects of llama-server, vLLM, SGLang and Ollama.
 
 use indexmap::IndexMap;
 use itertools::izip;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::spec::Table;
 use crate::task::Usage;
-use crate::task::generate::{Alternative, OnePrompt, Request, Step};
+use crate::task::generate::served::reply::{Alternative, Step};
 use crate::value::{Fault, FaultKind, Real};
-
-/// The most that every server gives.
-const TOP_LOGPROBS: usize = 5;
-
-/// Fields that OpenAI's own API lacks are sent only where the spec asks for what they do.
-pub fn body(request: &Request, model: &str, extra: &Table) -> Value {
-    let settings = request.settings;
-    let mut body = json!({
-        "model": model,
-        "stream": true,
-        "stream_options": { "include_usage": true },
-        "max_tokens": settings.max_new_tokens,
-        "temperature": settings.temperature,
-    });
-    match request.prompt {
-        OnePrompt::Text(text) => body["prompt"] = json!(text),
-        OnePrompt::Chat(messages) => body["messages"] = json!(messages),
-    }
-    match request.prompt {
-        _ if !request.wants_logprobs => {}
-        OnePrompt::Text(_) => body["logprobs"] = json!(TOP_LOGPROBS),
-        OnePrompt::Chat(_) => {
-            body["logprobs"] = json!(true);
-            body["top_logprobs"] = json!(TOP_LOGPROBS);
-        }
-    }
-    if settings.temperature > 0.0 {
-        body["top_p"] = json!(settings.top_p);
-        body["seed"] = json!(request.seed);
-    }
-    if let Some(top_k) = settings.top_k {
-        body["top_k"] = json!(top_k);
-    }
-    if let Some(penalty) = settings.repetition_penalty {
-        body["repetition_penalty"] = json!(penalty);
-        body["repeat_penalty"] = json!(penalty);
-    }
-    if settings.ignore_eos {
-        body["ignore_eos"] = json!(true);
-    }
-    for (name, value) in extra {
-        body[name] = value.clone();
-    }
-    body
-}
 
 /// Returns `None` for anything but a list of models.
 pub fn model_names(text: &str) -> Option<Vec<String>> {
@@ -103,14 +57,42 @@ pub struct Choice {
 
 #[derive(Deserialize)]
 struct Delta {
-    content: Option<String>,
+    role: Option<String>,
+    content: Option<Content>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
     tool_calls: Option<Vec<Value>>,
 }
 
+/// Some hosts send a list of parts. A part is a text, or has `thinking`.
+#[derive(Deserialize)]
+struct Content(Value);
+
+impl Content {
+    fn add_to(&self, text: &mut String) {
+        text.extend(self.0.as_str());
+        text.extend(self.parts().filter_map(|part| part["text"].as_str()));
+    }
+
+    fn add_thinking_to(&self, text: &mut String) {
+        for part in self.parts() {
+            Self(part["thinking"].clone()).add_to(text);
+        }
+    }
+
+    fn parts(&self) -> impl Iterator<Item = &Value> {
+        self.0.as_array().into_iter().flatten()
+    }
+}
+
+#[derive(Deserialize)]
+struct CompletionDetails {
+    reasoning_tokens: Option<u32>,
+}
+
 #[derive(Deserialize)]
 struct WireUsage {
+    completion_tokens_details: Option<CompletionDetails>,
     prompt_tokens: Option<u32>,
     completion_tokens: Option<u32>,
     prompt_tokens_details: Option<PromptDetails>,
@@ -156,32 +138,41 @@ impl Chunk {
         let in_details =
             usage.prompt_tokens_details.as_ref().and_then(|details| details.cached_tokens);
         let in_timings = self.timings.as_ref().and_then(|timings| timings.cache_n?.try_into().ok());
+        let details = usage.completion_tokens_details.as_ref();
         Some(Usage {
             new: usage.completion_tokens.filter(|&count| count > 0)? as usize,
             prompt: usage.prompt_tokens.unwrap_or(0) as usize,
-            cached: in_details.or(in_timings).unwrap_or(0) as usize,
+            cached: in_details.or(in_timings).map(|count| count as usize),
+            reasoning: details.and_then(|own| own.reasoning_tokens).unwrap_or(0) as usize,
         })
     }
 }
 
 impl Choice {
-    /// Some servers send it under both names.
-    pub fn reasoning(&self) -> &str {
-        let names =
-            self.delta.iter().flat_map(|delta| [&delta.reasoning_content, &delta.reasoning]);
-        names.flatten().find(|text| !text.is_empty()).map_or("", String::as_str)
+    pub fn add_reasoning_to(&self, text: &mut String) {
+        let Some(delta) = &self.delta else { return };
+        // Some servers send it under both names.
+        let names = [&delta.reasoning_content, &delta.reasoning].into_iter().flatten();
+        text.extend(names.map(String::as_str).find(|own| !own.is_empty()));
+        if let Some(content) = &delta.content {
+            content.add_thinking_to(text);
+        }
     }
 
-    /// Adds its reasoning, its answer and any call of a tool to the text so far.
-    pub fn add_text_to(&self, text: &mut String) {
-        text.push_str(self.reasoning());
+    pub fn add_answer_to(&self, text: &mut String) {
         text.extend(self.text.as_deref());
-        let Some(delta) = &self.delta else { return };
-        text.extend(delta.content.as_deref());
-        for function in delta.tool_calls.iter().flatten().map(|call| &call["function"]) {
-            text.extend(function["name"].as_str());
-            text.extend(function["arguments"].as_str());
+        if let Some(content) = self.delta.as_ref().and_then(|delta| delta.content.as_ref()) {
+            content.add_to(text);
         }
+    }
+
+    /// Each has a part of one call, which its `index` tells from the others.
+    pub fn tool_calls(&self) -> &[Value] {
+        self.delta.as_ref().and_then(|delta| delta.tool_calls.as_deref()).unwrap_or_default()
+    }
+
+    pub fn names_role(&self) -> bool {
+        self.delta.as_ref().is_some_and(|delta| delta.role.is_some())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Chats in a corpus, in OpenAI's form or ShareGPT's. Start at [`text`], or at [`Entry`].
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -70,6 +70,7 @@ impl Entry {
     pub fn parse(value: Value) -> Result<Option<Self>> {
         const NEITHER: &str = "it is neither text nor a list of messages with `role` and `content`\n\
                                help: set `column` to one that is";
+        value.as_array().into_iter().flatten().try_for_each(refuse_more_than_text)?;
         let messages: Vec<WireMessage> = match value {
             Value::Null => return Ok(None),
             Value::String(text) => return Ok((!text.trim().is_empty()).then_some(Self::Text(text))),
@@ -79,6 +80,25 @@ impl Entry {
         let messages = messages.context(NEITHER)?;
         Ok((!messages.is_empty()).then_some(Self::Chat(messages)))
     }
+}
+
+/// The help for a row that a prompt cannot hold.
+pub const USE_REQUESTS: &str = "help: give a server such rows as `requests`, or leave them out";
+
+/// A prompt without its tools or pictures would be other work than the user's.
+fn refuse_more_than_text(message: &Value) -> Result<()> {
+    let is_filled = |key: &str| !message[key].is_null() && message[key] != Value::Array(Vec::new());
+    let role = message["role"].as_str().or(message["from"].as_str()).unwrap_or_default();
+    if ["tool_calls", "function_call", "tools"].into_iter().any(is_filled)
+        || ["tool", "function", "function_call", "observation"].contains(&role)
+    {
+        bail!("its chat has a tool's call or result, and a prompt holds only text\n{USE_REQUESTS}");
+    }
+    let mut parts = message["content"].as_array().into_iter().flatten();
+    if is_filled("images") || parts.any(|part| !part["text"].is_string()) {
+        bail!("its chat has a picture or another part that is no text\n{USE_REQUESTS}");
+    }
+    Ok(())
 }
 
 impl Message {

@@ -94,6 +94,9 @@ impl Records<'_> {
         })?;
         let names = record.keys().map(String::as_str).collect_vec();
         let Some(at) = find_column_or_chat(&names, self.options.column)? else {
+            if self.options.needs_column && !names.is_empty() {
+                return Err(no_column(&names, self.options.column).context(place()));
+            }
             let room = 100_usize.saturating_sub(self.other_names.len());
             self.other_names.extend(record.keys().take(room).cloned());
             return Ok(String::new());

@@ -15,7 +15,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -58,6 +58,8 @@ pub struct Options<'a> {
     pub takes_numbers: bool,
     /// Whether a JSON file's entries are handed on as the JSON that they are.
     pub keeps_json: bool,
+    /// Whether a JSON record that lacks the column is an error, and no empty row.
+    pub needs_column: bool,
     /// Whether the spec names the column, and so expects a table.
     pub has_column_key: bool,
     /// Whether the spec sets `quoting`. If not, a TSV that could be read either way is refused.
@@ -72,6 +74,7 @@ impl<'a> Options<'a> {
             quoting: true,
             takes_numbers: false,
             keeps_json: false,
+            needs_column: false,
             has_column_key: false,
             has_quoting_key: false,
         }
@@ -189,25 +192,67 @@ pub fn read_first(path: &Path, options: Options, most: usize) -> Result<Vec<Stri
 /// The first `most` texts or chats of a file that are not empty. A chat keeps its roles.
 pub fn read_entries(path: &Path, options: Options, most: usize) -> Result<Vec<Entry>> {
     let mut entries = Vec::new();
-    let mut row = 0;
-    let mut take = |value: Value| {
-        row += 1;
-        entries.extend(Entry::parse(value).with_context(|| format!("row {row}"))?);
+    let mut rows = 0;
+    read_values(path, Options { needs_column: true, ..options }, &mut |value| {
+        rows += 1;
+        entries.extend(Entry::parse(value).with_context(|| format!("row {rows}"))?);
         Ok(if entries.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-    };
+    })?;
+    if matches!(Kind::of(path), Kind::Json | Kind::Parquet) {
+        for column in ["tools", "images"] {
+            refuse_filled(path, column, rows)?;
+        }
+    }
+    Ok(entries)
+}
+
+/// Fails if one of the first `rows` has something in a column that a prompt cannot hold.
+fn refuse_filled(path: &Path, column: &str, rows: usize) -> Result<()> {
+    let mut row = 0;
+    let read = read_values(path, Options::of(column), &mut |value| {
+        row += 1;
+        let is_empty =
+            [Value::Null, "".into(), "[]".into(), Value::Array(Vec::new())].contains(&value);
+        if !is_empty {
+            bail!("row {row} has `{column}`, and a prompt holds only text\n{}", chat::USE_REQUESTS);
+        }
+        Ok(if row < rows { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+    });
+    read.or_else(|error| if error.is::<NoColumn>() { Ok(()) } else { Err(error) })
+}
+
+/// Hands each row's entry in one column to `sink`, as the JSON that it is.
+pub fn read_values(
+    path: &Path,
+    options: Options,
+    sink: &mut dyn FnMut(Value) -> Result<ControlFlow<()>>,
+) -> Result<()> {
     let options = Options { keeps_json: true, ..options };
     match Kind::of(path) {
         Kind::Parquet => File::open(path)
             .map_err(Into::into)
-            .and_then(|file| parquet::read_values(file, options, &mut take))
-            .with_context(|| path.display().to_string())?,
+            .and_then(|file| parquet::read_values(file, options, sink))
+            .with_context(|| path.display().to_string()),
         Kind::Json => read(path, options, &mut |json| match json {
-            "" => take(Value::Null),
-            json => take(serde_json::from_str(json)?),
-        })?,
-        Kind::Csv | Kind::Text => read(path, options, &mut |text| take(text.into()))?,
+            "" => sink(Value::Null),
+            json => sink(serde_json::from_str(json)?),
+        }),
+        Kind::Csv | Kind::Text => read(path, options, &mut |text| sink(text.into())),
     }
-    Ok(entries)
+}
+
+/// Hands each line of a file that is not blank to `sink`, as JSON.
+pub fn each_json_line(path: &Path, sink: &mut dyn FnMut(Value) -> Result<()>) -> Result<()> {
+    lines::each_line(decoded(File::open(path)?)?, |number, line| {
+        if !line.trim().is_empty() {
+            let json = serde_json::from_str(line).map_err(|cause| {
+                let cause = cause.to_string().replace("line 1 ", "");
+                anyhow!("it is no JSON: {cause}\nhelp: write one whole object a line")
+            });
+            json.and_then(&mut *sink).with_context(|| format!("line {number}"))?;
+        }
+        Ok(ControlFlow::Continue(()))
+    })
 }
 
 /// How many rows a file has, up to `most`.

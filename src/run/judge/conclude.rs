@@ -103,7 +103,7 @@ fn put_in_order(report: &mut Report) {
             CheckKind::GoldenSpeed | CheckKind::GoldenMemory => (3, place),
             // These are always made together, in the order of the spec's limits or the file's fields.
             CheckKind::Limit { .. } | CheckKind::Field(_) => (4, None),
-            CheckKind::BaseSpeed { .. } => (5, place),
+            CheckKind::BaseSpeed { .. } | CheckKind::Objective => (5, place),
             CheckKind::Bless => (6, place),
             CheckKind::SaveOutputs => (7, None),
         }

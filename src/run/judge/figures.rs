@@ -3,16 +3,24 @@
 
 use itertools::Itertools;
 
-use crate::check::Evidence;
 use crate::check::limit::Gate;
+use crate::check::{Evidence, requests};
 use crate::report::{Check, CheckKind, Finding, MeasuredCell, NamedOutput, Subject};
 use crate::task::{AnyTask, Timing};
 use crate::value::{Aspect, Metric, Process};
 
-/// A run that is not timed leaves out the limits on speed.
+/// The limits, and each server's `objective`. A run that is not timed leaves out those on speed
+/// and on errors.
 pub fn limits(gates: &[Gate], evidence: &Evidence, is_timed: bool) -> Vec<Check> {
-    let asked = gates.iter().filter(|gate| is_timed || gate.metric.about() != Aspect::Speed);
-    asked.flat_map(|gate| gate.checks(evidence)).collect()
+    let needs_load = |gate: &Gate| {
+        gate.metric.about() == Aspect::Speed || gate.keys.metric == Metric::ERROR_RATE
+    };
+    let asked = gates.iter().filter(|gate| is_timed || !needs_load(gate));
+    let mut checks = asked.flat_map(|gate| gate.checks(evidence)).collect_vec();
+    if is_timed {
+        checks.extend(requests::objectives(gates, evidence));
+    }
+    checks
 }
 
 /// A tolerance for an output that its models do not give is a typo, and would leave the real

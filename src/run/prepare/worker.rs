@@ -39,7 +39,9 @@ impl Worker {
         let program = Program::of(job, plan);
         // A server is started by its client, which is our own worker.
         let words = if job.backend.is_external() { &needs.command[..] } else { &[] };
-        let launch = program.launch(words, Role::Worker, cell.run.timeout)?;
+        let starts_server = needs.server.is_some() && !needs.command.is_empty();
+        let role = if starts_server { Role::ServersClient } else { Role::Worker };
+        let launch = program.launch(words, role, cell.run.timeout)?;
         let launch = Launch {
             env: environment(job, launch.env, setting),
             affinity: match &cell.run.pin {

@@ -171,8 +171,10 @@ fn kept_checks(parts: &[Saved]) -> Vec<Check> {
         // Every part makes the checks that are about no cell of its own.
         let known: HashSet<_> = kept.iter().map(identity).collect();
         let stored = report.checks.iter().filter(|check| {
-            !matches!(check.kind, CheckKind::Limit { .. } | CheckKind::Tolerance)
-                && !known.contains(&identity(check))
+            !matches!(
+                check.kind,
+                CheckKind::Limit { .. } | CheckKind::Objective | CheckKind::Tolerance
+            ) && !known.contains(&identity(check))
         });
         let new = stored.cloned().collect_vec();
         kept.extend(new);

@@ -41,8 +41,10 @@ fn from_json(value: Value) -> Result<Report> {
     for cell in &mut report.cells {
         let Cell::Measured(cell) = cell else { continue };
         let id = &cell.label.id;
+        let is_uncounted = cell.total(|traffic| traffic.uncounted) > 0;
         cell.throughput = cell
             .metric(throughput)
+            .or(is_uncounted.then_some(f64::NAN))
             .with_context(|| format!("the cell {id} is ok, but has no {}", throughput.name))?;
         cell.output = task
             .read_output(&cell.output)

@@ -5,7 +5,8 @@ use std::fmt::Display;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::output::Generation;
+use super::generation::Generation;
+use super::tolerance::Tolerance;
 use crate::report::Finding;
 use crate::text::short;
 use crate::value::{Real, Remark};
@@ -15,6 +16,22 @@ const LISTED: usize = 200;
 
 /// Rounding differs between machines by about this much, so a closer race may go either way.
 const NEAR_TIE: f64 = 1e-3;
+
+/// The rule for goldens.
+pub fn with_golden(
+    reference: &Generation,
+    candidate: &Generation,
+    tolerance: Tolerance,
+) -> Finding {
+    let has_logprobs = reference.all().all(|answer| !answer.logprobs.is_empty());
+    if tolerance.written_logprobs().is_some() && !has_logprobs {
+        return Finding::fail(
+            "the spec bounds the log-probabilities, and the golden has none\n\
+             help: have the worker give `logprobs` and bless again, or remove the tolerance",
+        );
+    }
+    compare(reference, candidate, tolerance.logprobs())
+}
 
 /// Compares the answers to each prompt.
 pub fn compare(reference: &Generation, candidate: &Generation, tolerance: f64) -> Finding {

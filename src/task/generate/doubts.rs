@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::output::Generation;
+use super::generation::Generation;
 use super::prompt::Prompt;
 use crate::value::{Doubt, DoubtName};
 
@@ -11,25 +11,24 @@ const ROUNDING: f64 = 0.25;
 
 /// The doubts that one call's answers raise.
 pub fn of_answers(prompt: &Prompt, generation: &Generation) -> Vec<Doubt> {
-    let mut doubts = Vec::new();
-    if let Some(fault) = generation.wrong_under_load() {
-        doubts.push(DoubtName::WrongUnderLoad.because(fault));
-    }
-    if !prompt.prompts.iter().all_equal() && generation.all().map(content).all_equal() {
-        doubts.push(DoubtName::ConstantOutput.because(format!(
-            "all {} prompts got the same answer: raise `max_new_tokens`, \
-             and check that the model reads its prompt",
-            prompt.prompts.len()
-        )));
-    }
-    // A server's timed answers are not these, and its traffic counts the short ones.
-    let is_local = generation.served.is_none();
-    if is_local && prompt.ignore_eos && generation.all().any(|answer| is_short(answer, prompt)) {
+    let mut doubts = Vec::from_iter(of_constant(prompt, generation.all().map(content).all_equal()));
+    if prompt.ignore_eos && generation.all().any(|answer| is_short(answer, prompt)) {
         doubts.push(DoubtName::EndedEarly.because(
             "it ended an answer early in spite of `ignore_eos`, so it did less work than was asked",
         ));
     }
     doubts
+}
+
+/// The doubt about answers that `are_all_equal`, if their prompts are not.
+pub fn of_constant(prompt: &Prompt, are_all_equal: bool) -> Option<Doubt> {
+    (are_all_equal && !prompt.prompts.iter().all_equal()).then(|| {
+        DoubtName::ConstantOutput.because(format!(
+            "all {} prompts got the same answer: raise `max_new_tokens`, \
+             and check that the model reads its prompt",
+            prompt.prompts.len()
+        ))
+    })
 }
 
 /// Perplexity is scored once, so it stands for every process only if they all ran the same model.
@@ -50,13 +49,13 @@ fn content(answer: &Generation) -> (&[u32], &str, Vec<f64>) {
 }
 
 fn is_short(answer: &Generation, prompt: &Prompt) -> bool {
-    let room = match (prompt.max_length, answer.prompt_length()) {
+    let room = match (prompt.max_length, answer.prompt_tokens.len()) {
         (None, _) => usize::MAX,
-        (Some(most), Some(given)) => most.saturating_sub(given),
         // With no count of the prompt's tokens, any length may be the one that was asked for.
-        (Some(_), None) => 0,
+        (Some(_), 0) => 0,
+        (Some(most), given) => most.saturating_sub(given),
     };
-    answer.new_tokens_alone() < prompt.max_new_tokens.min(room)
+    answer.generated_tokens.len() < prompt.max_new_tokens.min(room)
 }
 
 /// Greedy answers may fork at a near tie, where both tokens are about as likely.

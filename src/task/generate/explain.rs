@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::output::Generation;
+use super::generation::Generation;
 use super::workload::GenerateWorkload;
 use crate::explain::graph::{Graph, Node, Point};
 use crate::explain::layers::Item;
@@ -21,32 +21,6 @@ const TRACED_ANSWERS: usize = 2;
 const MOST_TOKENS: usize = 128;
 /// The logits are those of so many of the last tokens.
 const SCORED_TOKENS: usize = 16;
-
-/// One step of a language model's pass: the embedding, a layer, or the output.
-pub struct Stage {
-    pub name: String,
-    pub operator: &'static str,
-    pub device: &'static str,
-    pub is_quantised: bool,
-}
-
-/// What a backend provides whose language models can be opened up.
-pub trait Staged {
-    fn stages(&self) -> Vec<Stage>;
-
-    /// Runs tokens from the start. `visit` gets each stage's output in turn, and may change it.
-    /// The last stage gives the logits of the `last` tokens, less each row's mean.
-    fn walk(
-        &mut self,
-        tokens: &[u32],
-        last: usize,
-        visit: &mut dyn FnMut(&mut Vec<f32>) -> Result<()>,
-    ) -> Result<()>;
-
-    /// The time of each stage since this was last called, which the first time starts the clock.
-    /// Looking up the embedding counts towards the first layer, and has no entry.
-    fn take_times(&mut self) -> Vec<Duration>;
-}
 
 /// The reference's answers with their prompts, those that forked soonest first.
 pub fn worst_items([reference, candidate]: [&Generation; 2]) -> Result<Vec<Item>> {

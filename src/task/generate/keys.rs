@@ -5,12 +5,12 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Generate;
-use super::prompt::DEFAULT_SAMPLES;
 use crate::input::corpus;
 use crate::spec::{Form, Keys, Problem, Sample, Source, Want};
-use crate::task::Case;
 use crate::value::Objective;
+
+/// Each call answers every prompt, so for more than this the spec must say how many.
+pub const DEFAULT_SAMPLES: usize = 16;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct InputKeys {
@@ -24,6 +24,8 @@ pub struct InputKeys {
     pub prompt_tokens: Option<NonZeroUsize>,
     /// a corpus on which to measure perplexity
     pub corpus: Option<Source>,
+    /// for a server: JSON lines of request bodies, which are sent as they are
+    pub requests: Option<Source>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -57,7 +59,7 @@ pub struct Settings {
     pub column: Option<String>,
     /// whether quote marks in CSV enclose fields; by default true
     pub quoting: Option<bool>,
-    /// how many of `prompts` are used; by default all, which may be at most 16
+    /// how many of `prompts` are used; by default all, which may be at most 16. Of `requests`, how many answers are compared
     pub samples: Option<NonZeroUsize>,
     /// the tokens in each window of `corpus`; by default 512
     #[schemars(range(min = 4, max = 2_000_000))]
@@ -78,8 +80,16 @@ pub struct Settings {
 }
 
 /// Validates the keys that say how a server is loaded, and refuses those that none can follow.
-pub fn check_load(case: &Case<Generate>, keys: &Keys) -> Result<(), Problem> {
-    let Case { input, settings, is_served } = case;
+pub fn check_load(
+    input: &InputKeys,
+    settings: &Settings,
+    is_served: bool,
+    keys: &Keys,
+) -> Result<(), Problem> {
+    if input.requests.is_some() && !is_served {
+        let problem = keys.key(&["requests"]).problem("`requests` are for servers");
+        return Err(problem.help("give the other models `inputs` of their own"));
+    }
     if settings.concurrency.is_some() && settings.rate.is_some() {
         let problem =
             keys.key(&["rate"]).problem("`rate` and `concurrency` are two ways to send requests");
@@ -101,7 +111,7 @@ pub fn check_load(case: &Case<Generate>, keys: &Keys) -> Result<(), Problem> {
         ("truncate", settings.truncate.is_some(), "shorten the prompt itself"),
         ("max_length", settings.max_length.is_some(), "set `max_new_tokens`"),
     ];
-    match needing_tokens.into_iter().find(|&(_, is_set, _)| is_set && *is_served) {
+    match needing_tokens.into_iter().find(|&(_, is_set, _)| is_set && is_served) {
         Some((name, _, help)) => {
             let message =
                 format!("`{name}` needs the model's tokens, which a server does not give");
@@ -119,6 +129,7 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
         ("prompts", input.prompts.is_some()),
         ("prompt_tokens", input.prompt_tokens.is_some()),
         ("corpus", input.corpus.is_some()),
+        ("requests", input.requests.is_some()),
     ])?;
     if input.prompt.as_deref() == Some("") {
         let problem = keys.key(&["prompt"]).problem("the prompt is empty");
@@ -142,6 +153,7 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
     };
     let sources = [
         ("prompt_file", &input.prompt_file, Form::File, None),
+        ("requests", &input.requests, Form::File, None),
         ("prompts", &input.prompts, Form::Items(corpus::ENDINGS), Some(first_prompts)),
         ("corpus", &input.corpus, Form::Items(corpus::ENDINGS), None),
     ];
@@ -152,15 +164,29 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
 }
 
 /// The settings that a cell with these keys does not read.
-pub fn idle_settings(case: &Case<Generate>) -> Vec<&'static str> {
-    let Case { input, settings, is_served } = case;
-    let groups: [(bool, &[&str]); 6] = [
-        (*is_served, &["concurrency", "rate", "objective", "shared_prefix"]),
-        (settings.temperature > 0.0, &["top_p", "top_k"]),
-        (input.corpus.is_none() && input.prompt_tokens.is_none(), &["chat", "truncate"]),
+pub fn idle_settings(input: &InputKeys, settings: &Settings, is_served: bool) -> Vec<&'static str> {
+    let makes_requests = input.requests.is_none();
+    let groups: [(bool, &[&str]); 8] = [
+        (is_served, &["concurrency", "rate", "objective"]),
+        (is_served && makes_requests, &["shared_prefix"]),
+        (
+            makes_requests,
+            &[
+                "max_new_tokens",
+                "temperature",
+                "repetition_penalty",
+                "generation_config",
+                "ignore_eos",
+            ],
+        ),
+        (makes_requests && settings.temperature > 0.0, &["top_p", "top_k"]),
+        (
+            makes_requests && input.corpus.is_none() && input.prompt_tokens.is_none(),
+            &["chat", "truncate"],
+        ),
         (input.corpus.is_some() || input.prompts.is_some(), &["column", "quoting"]),
         (input.corpus.is_some(), &["context", "windows"]),
-        (input.prompts.is_some(), &["samples"]),
+        (input.prompts.is_some() || input.requests.is_some(), &["samples"]),
     ];
     let idle = groups.into_iter().filter(|(are_read, _)| !are_read);
     idle.flat_map(|(_, names)| names).copied().collect()

@@ -1,24 +1,29 @@
 //! The task `generate`: one call turns a prompt into text, from tokenising to detokenising.
 
 mod agreement;
+mod answers;
 mod compare;
 mod doubts;
 mod explain;
+mod generation;
 mod keys;
 pub mod megatron;
-mod output;
+mod metrics;
+mod model;
 mod parity;
 mod penalty;
 mod perplexity;
+mod prepare;
 mod prompt;
 mod questions;
 mod sampling;
-mod served;
+pub mod served;
 mod tables;
 mod tolerance;
 mod workload;
 
-use anyhow::Result;
+use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use super::{
@@ -31,22 +36,17 @@ use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
 use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::{Table, overall};
-use crate::value::{Blobs, Metric, Notice, Remark};
-pub use explain::{Stage, Staged};
-use output::Generation;
+use crate::value::{Blobs, Load, Metric, Notice, Remark};
+use answers::{Answers, Asked};
+use metrics::{DECODE, FIRST_TOKEN, PREFILL, TOKENS_PER_S, TOTAL_TOKENS_PER_S};
+pub use model::{LanguageModel, Prediction, Stage, Staged};
 pub use penalty::Penalty;
-pub use prompt::{OnePrompt, Prompt};
-pub use served::{Alternative, Completion, Request, Server, Step, engine as served_engine};
+pub use prompt::OnePrompt;
+use served::requests::Requests;
 use tolerance::Tolerance;
-pub use workload::{LanguageModel, Prediction, engine};
+pub use workload::engine;
 
 pub const NAME: &str = "generate";
-
-const TOKENS_PER_S: Metric = Metric::rate("tokens_per_s", "tokens/s");
-const TOTAL_TOKENS_PER_S: Metric = Metric::rate("total_tokens_per_s", "tokens/s");
-const FIRST_TOKEN: Metric = Metric::time("ttft_ms");
-const PREFILL: Metric = Metric::rate("prefill_tokens_per_s", "tokens/s");
-const DECODE: Metric = Metric::rate("decode_tokens_per_s", "tokens/s");
 
 pub struct Generate;
 
@@ -55,7 +55,7 @@ impl Task for Generate {
         name: NAME,
         throughput: TOKENS_PER_S,
         other_metrics: &[TOTAL_TOKENS_PER_S, FIRST_TOKEN, PREFILL, DECODE],
-        quality_metrics: perplexity::METRICS,
+        quality_metrics: perplexity::pass::METRICS,
         served_metrics: served::figures::METRICS,
         curves: &[("Prefill", PREFILL), ("Decoding", DECODE)],
         default_counts: Counts::FEW,
@@ -66,30 +66,35 @@ impl Task for Generate {
     type InputKeys = keys::InputKeys;
     type Settings = keys::Settings;
     type Tolerance = Tolerance;
-    type Payload = Prompt;
-    type RawOutput = Generation;
-    type Output = Generation;
-    type Golden = Whole<Generation>;
+    type Payload = Asked;
+    type RawOutput = Answers;
+    type Output = Answers;
+    type Golden = Whole<Answers>;
 
     fn wants(case: &Case<Self>, keys: &Keys) -> Result<Vec<Want>, Problem> {
-        keys::check_load(case, keys)?;
+        keys::check_load(&case.input, &case.settings, case.is_served, keys)?;
         keys::wants(&case.input, &case.settings, keys)
     }
 
-    fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Prompt> {
-        Prompt::new(case, context)
+    fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Asked> {
+        let prompt = prepare::prompt(&case.input, &case.settings, context)?;
+        if case.is_served {
+            return Requests::new(prompt, &case.settings, context).map(Asked::Served);
+        }
+        Ok(Asked::Local(prompt))
     }
 
-    fn digest(
-        prompt: &Prompt,
-        mut generation: Generation,
-        context: &mut Digestion,
-    ) -> Result<Generation> {
-        generation.accept(prompt)?;
-        context
-            .notices
-            .extend(doubts::of_answers(prompt, &generation).into_iter().map(Notice::from));
-        Ok(generation)
+    fn digest(asked: &Asked, mut answers: Answers, context: &mut Digestion) -> Result<Answers> {
+        let doubts = match (asked, &mut answers) {
+            (Asked::Local(prompt), Answers::Local(generation)) => {
+                generation.accept(prompt)?;
+                doubts::of_answers(prompt, generation)
+            }
+            (Asked::Served(requests), Answers::Served(replies)) => replies.accept(requests)?,
+            _ => bail!("only the backend `openai` gives `served`"),
+        };
+        context.notices.extend(doubts.into_iter().map(Notice::from));
+        Ok(answers)
     }
 
     fn callers(case: &Case<Self>) -> usize {
@@ -101,13 +106,11 @@ impl Task for Generate {
     }
 
     fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
-        perplexity::evaluate(subjects, workers)
+        perplexity::pass::evaluate(subjects, workers)
     }
 
-    fn rates(generation: &Generation, timing: Timing) -> Vec<(Metric, f64)> {
-        if generation.served.is_some() {
-            return served::figures::rates(timing);
-        }
+    fn rates(answers: &Answers, timing: Timing) -> Vec<(Metric, f64)> {
+        let Answers::Local(generation) = answers else { return served::figures::rates(timing) };
         let prompts = generation.all().count() as f64;
         let prompt_tokens = generation.given_tokens() as f64;
         let new_tokens = timing.work.unwrap_or(generation.new_tokens() as f64);
@@ -128,42 +131,36 @@ impl Task for Generate {
     }
 
     fn same_output(
-        reference: &Generation,
-        candidate: &Generation,
+        reference: &Answers,
+        candidate: &Answers,
         tolerances: &[Tolerance],
         _: &Blobs,
     ) -> Finding {
         let tolerance = Tolerance::merged(tolerances);
-        if served::compare::applies(reference, candidate) {
-            let finding = served::compare::compare(reference, candidate, tolerance.for_golden());
-            return naming_penalties(finding, reference, candidate);
-        }
-        let has_logprobs = reference.all().all(|answer| !answer.logprobs.is_empty());
-        if tolerance.written_logprobs().is_some() && !has_logprobs {
-            return Finding::fail(
-                "the spec bounds the log-probabilities, and the golden has none\n\
-                 help: have the worker give `logprobs` and bless again, or remove the tolerance",
-            );
-        }
-        let finding = compare::compare(reference, candidate, tolerance.logprobs());
-        naming_penalties(finding, reference, candidate)
-    }
-
-    fn parity(pair: &Pair<Generation>, tolerances: &[Tolerance]) -> Finding {
-        let tolerance = Tolerance::merged(tolerances);
-        let [reference, candidate] = [pair.reference.outputs[0], pair.candidate.outputs[0]];
-        let finding = if served::compare::applies(reference, candidate) {
-            pair.compare_each(|reference, candidate| {
-                served::compare::compare(reference, candidate, tolerance.for_parity())
-            })
-        } else {
-            parity::compare(pair, tolerance)
+        let finding = match (reference, candidate) {
+            (Answers::Local(reference), Answers::Local(candidate)) => {
+                compare::with_golden(reference, candidate, tolerance)
+            }
+            _ => compare_transcripts(reference, candidate, tolerance.for_golden()),
         };
         naming_penalties(finding, reference, candidate)
     }
 
-    fn worst_items(pair: &Traceable<Generation>, _: &[Tolerance]) -> Result<Vec<Item>> {
-        explain::worst_items(pair.outputs)
+    fn parity(pair: &Pair<Answers>, tolerances: &[Tolerance]) -> Finding {
+        let tolerance = Tolerance::merged(tolerances);
+        let finding = match pair.narrowed(Answers::local) {
+            Some(local) => parity::scored::compare(&local, tolerance),
+            None => pair.compare_each(|reference, candidate| {
+                compare_transcripts(reference, candidate, tolerance.for_parity())
+            }),
+        };
+        naming_penalties(finding, pair.reference.outputs[0], pair.candidate.outputs[0])
+    }
+
+    fn worst_items(pair: &Traceable<Answers>, _: &[Tolerance]) -> Result<Vec<Item>> {
+        let [reference, candidate] =
+            pair.outputs.map(|own| own.local().context("a server has no layers"));
+        explain::worst_items([reference?, candidate?])
     }
 
     fn question_schemas(generator: &mut SchemaGenerator) -> Vec<Schema> {
@@ -181,19 +178,25 @@ impl Task for Generate {
         all
     }
 
-    fn summarise(generation: &Generation) -> Facts {
-        generation.summarise()
+    fn summarise(answers: &Answers) -> Facts {
+        match answers {
+            Answers::Local(generation) => generation.summarise(),
+            Answers::Served(replies) => replies.summarise(),
+        }
     }
 
     fn idle_settings(case: &Case<Self>) -> Vec<&'static str> {
-        keys::idle_settings(case)
+        keys::idle_settings(&case.input, &case.settings, case.is_served)
     }
 
-    fn describe_work(prompt: &Prompt) -> Facts {
+    fn describe_work(asked: &Asked) -> Facts {
+        let (prompt, load, shares_prefix) = match asked {
+            Asked::Local(prompt) => (prompt, Load::Concurrency(1), false),
+            Asked::Served(requests) => (&requests.prompt, requests.load, requests.shared_prefix),
+        };
         let tokens = |limit: Option<usize>| limit.map_or("none".into(), |most| most.to_string());
         let prompts = prompt.all();
         let bytes: usize = prompts.iter().map(OnePrompt::bytes).sum();
-        let serving = prompt.serving.unwrap_or_default();
         Facts::from([
             ("the prompts' bytes".into(), bytes.to_string()),
             ("the number of prompts".into(), prompts.len().to_string()),
@@ -202,21 +205,21 @@ impl Task for Generate {
             ("`truncate`".into(), tokens(prompt.truncate)),
             ("`ignore_eos`".into(), prompt.ignore_eos.to_string()),
             ("`chat`".into(), prompt.chat.to_string()),
-            ("the load".into(), serving.load.to_string()),
-            ("`shared_prefix`".into(), serving.shared_prefix.to_string()),
+            ("the load".into(), load.to_string()),
+            ("`shared_prefix`".into(), shares_prefix.to_string()),
         ])
     }
 
-    fn work_done(generation: &Generation) -> Option<f64> {
-        Some(generation.new_tokens() as f64)
+    fn work_done(answers: &Answers) -> Option<f64> {
+        Some(answers.transcripts().iter().map(|own| own.new_tokens).sum::<usize>() as f64)
     }
 
-    fn calls_differ(generation: &Generation) -> bool {
-        generation.served.is_some()
+    fn calls_differ(answers: &Answers) -> bool {
+        matches!(answers, Answers::Served(_))
     }
 
-    fn blessing_warning(generation: &Generation) -> Option<Remark> {
-        compare::near_tie(generation)
+    fn blessing_warning(answers: &Answers) -> Option<Remark> {
+        compare::near_tie(answers.local()?)
     }
 
     fn starter() -> Option<Starter> {
@@ -228,13 +231,18 @@ impl Task for Generate {
     }
 }
 
+fn compare_transcripts(reference: &Answers, candidate: &Answers, tolerance: Tolerance) -> Finding {
+    served::compare::compare(&reference.transcripts(), &candidate.transcripts(), tolerance)
+}
+
 /// A penalty that only one side took from its model's files is the likeliest cause of a fork.
-fn naming_penalties(finding: Finding, reference: &Generation, candidate: &Generation) -> Finding {
-    let mut answers = reference.all().zip(candidate.all());
-    if answers.all(|(one, other)| one.generated_text == other.generated_text) {
+fn naming_penalties(finding: Finding, reference: &Answers, candidate: &Answers) -> Finding {
+    let texts =
+        [reference, candidate].map(|side| side.transcripts().into_iter().map(|own| own.text));
+    if texts.map(Itertools::collect_vec).iter().all_equal() {
         return finding;
     }
-    match penalty::describe_difference(reference.penalty.as_ref(), candidate.penalty.as_ref()) {
+    match penalty::describe_difference(reference.penalty(), candidate.penalty()) {
         // A penalty on one side excuses its forks, so that a pass would say little.
         Some(difference) if finding.passed() => {
             Finding::inconclusive(format!("the texts differ{difference}"))

@@ -1,8 +1,8 @@
 //! Picks the next token from a model's log-probabilities.
 
+use super::model::Prediction;
 use super::penalty::Penalty;
 use super::prompt::Prompt;
-use super::workload::Prediction;
 
 /// The token that comes next, with its lead over the next best if it was chosen greedily.
 ///

@@ -2,12 +2,13 @@
 
 use itertools::Itertools;
 
-use super::{DECODE, FIRST_TOKEN, Generate, PREFILL, TOKENS_PER_S};
+use super::answers::Answers;
+use super::metrics::{DECODE, FIRST_TOKEN, PREFILL, TOKENS_PER_S};
+use super::served::transcript::Transcript;
 use crate::report::{MeasuredCell, Report};
 use crate::table::cells::{by_cell, by_output, with_distinct_outputs};
 use crate::table::overall::{SummaryRow, SummaryTable};
 use crate::table::{Role, Table};
-use crate::task::Task;
 use crate::value::Metric;
 
 pub fn generation(report: &Report) -> Option<Table> {
@@ -53,19 +54,21 @@ pub fn add_summary_columns<'a, 'b>(table: SummaryTable<'a, 'b>) -> SummaryTable<
 
 pub fn texts(report: &Report) -> Option<Table> {
     by_output("Generated text", Role::Detail, &with_distinct_outputs(&report.measured()))
-        .count("Prompts", |cell| {
-            Some(Generate::output(cell)?.all().count()).filter(|&count| count > 1)
-        })
-        .count("Prompt tokens", |cell| Some(Generate::output(cell)?.given_tokens()))
+        .count("Prompts", |cell| Some(transcripts(cell).len()).filter(|&count| count > 1))
+        .count("Prompt tokens", |cell| transcripts(cell).iter().map(|own| own.prompt_tokens).sum())
         .text("Repetition penalty", |cell| {
-            Some(Generate::output(cell)?.penalty.as_ref()?.to_string())
+            Some(cell.output.get::<Answers>().ok()?.penalty()?.to_string())
         })
-        .text("Text", |cell| Some(beginning(&Generate::output(cell)?.generated_text)))
+        .text("Text", |cell| Some(beginning(&transcripts(cell).first()?.text_and_calls())))
         .finish()
 }
 
 fn new_tokens(cell: &MeasuredCell) -> Option<usize> {
-    Some(Generate::output(cell)?.new_tokens())
+    Some(transcripts(cell).iter().map(|own| own.new_tokens).sum())
+}
+
+fn transcripts(cell: &MeasuredCell) -> Vec<Transcript> {
+    cell.output.get().map(Answers::transcripts).unwrap_or_default()
 }
 
 fn all_new_tokens(row: &SummaryRow) -> Option<usize> {

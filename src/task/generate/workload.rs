@@ -1,4 +1,4 @@
-//! The worker's side of `generate`: what a backend provides, and the loop over new tokens.
+//! The worker's side of `generate`: the loop over new tokens.
 
 use std::path::Path;
 use std::time::{Duration, Instant};
@@ -9,56 +9,16 @@ use rand::{RngExt, SeedableRng};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::explain::Staged;
-use super::output::Generation;
+use super::generation::Generation;
+use super::model::{LanguageModel, Prediction};
 use super::penalty::Penalty;
 use super::prompt::{OnePrompt, Prompt};
 use super::questions::{Score, Scores, Sequence, Tokenize, Tokens};
 use super::sampling::choose;
 use crate::explain;
-use crate::input::corpus::Message;
 use crate::protocol::Question;
 use crate::task::{Engine, Work, Workload};
 use crate::value::{Dtype, Payload, RawTensor, Real, Setup, Tensor};
-
-/// What a backend provides for `generate`.
-pub trait LanguageModel {
-    /// A plain prompt gets the tokenizer's start token.
-    fn encode(&self, prompt: &str) -> Result<Vec<u32>>;
-
-    /// Like [`Self::encode`], but what looks like a special token is only text.
-    fn encode_literally(&mut self, text: &str) -> Result<Vec<u32>>;
-
-    fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>>;
-
-    fn decode(&self, tokens: &[u32]) -> Result<String>;
-
-    fn end_tokens(&self) -> &[u32];
-
-    /// The repetition penalty that its own files give. Fails if they ask for more than that.
-    fn own_penalty(&self) -> Result<Option<Penalty>>;
-
-    /// The most positions that it was made for.
-    fn context(&self) -> usize;
-
-    /// Forgets every token, and makes room for this many.
-    fn restart(&mut self, positions: usize) -> Result<()>;
-
-    /// Takes more tokens, and predicts what follows each of the `last` ones.
-    fn predict(&mut self, tokens: &[u32], last: usize) -> Result<Prediction>;
-
-    fn peak_device_bytes(&self) -> Option<u64>;
-
-    /// For `runner explain`.
-    fn as_stages(&mut self) -> &mut dyn Staged;
-}
-
-pub struct Prediction {
-    /// A row for each token, as long as the vocabulary.
-    pub logprobs: Vec<f32>,
-    /// Adding this to the last row gives its logits back.
-    pub normaliser: f32,
-}
 
 /// Makes a language model ready for `runner worker`.
 pub fn engine(model: impl LanguageModel + 'static) -> Box<dyn Engine> {

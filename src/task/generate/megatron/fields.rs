@@ -5,12 +5,11 @@ use itertools::Itertools;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::results::Request;
+use super::results::{ROUTING, Request};
 use crate::report::Finding;
 use crate::task::generate::compare as rules;
 use crate::value::Real;
 
-pub const ROUTING: &str = "routing_indices";
 const ROUTED_TOKENS: &str = "routing_indices_token_indices";
 
 /// For each token and layer, the experts that it was sent to.

@@ -14,15 +14,9 @@ use crate::text::short;
 use crate::value::{MetricKind, Notice, Remark};
 pub use config::gated_fields;
 pub use results::Results;
-use results::{Figure, Request};
+use results::{Figure, MEMORY, REQUEST_FIELDS, Request, THROUGHPUT};
 
-const THROUGHPUT: &str = "throughput";
-const MEMORY: &str = "mem-max-allocated-bytes";
 const PREFILL_COUNT: &str = "lifetime_prefill_token_count";
-
-/// These are gated wherever the golden has them, unless fields are named.
-const REQUEST_FIELDS: [&str; 4] =
-    ["generated_tokens", "logprobs", "generated_text", fields::ROUTING];
 
 /// These are gated only when they are named.
 const FURTHER_REQUEST_FIELDS: [&str; 5] = [

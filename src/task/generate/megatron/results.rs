@@ -7,10 +7,16 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{MEMORY, REQUEST_FIELDS, THROUGHPUT};
 use crate::input::python_json;
 use crate::value::{Real, Table, axis_text};
 use crate::{files, stats};
+
+pub const THROUGHPUT: &str = "throughput";
+pub const MEMORY: &str = "mem-max-allocated-bytes";
+pub const ROUTING: &str = "routing_indices";
+
+/// These are gated wherever the golden has them, unless fields are named.
+pub const REQUEST_FIELDS: [&str; 4] = ["generated_tokens", "logprobs", "generated_text", ROUTING];
 
 /// Fields that mark an object as a request, although they are not compared.
 const OTHER_REQUEST_FIELDS: [&str; 5] = ["input_prompt", "latency", "ttft", "tpot", "step_count"];

@@ -5,15 +5,16 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
-use super::ask_scores;
-use crate::check::parity::Pair;
+use crate::check::parity::{Pair, Side};
 use crate::task::generate::agreement::{read_scores, scores_of};
 use crate::task::generate::compare;
-use crate::task::generate::output::Generation;
+use crate::task::generate::generation::Generation;
+use crate::task::generate::questions::{Score, Sequence};
 use crate::text::short;
+use crate::value::RawTensor;
 use crate::value::Tensor;
 
 /// One pass and step-by-step decoding round differently, by less than this many nats.
@@ -131,4 +132,18 @@ fn check_text(reference: &str, candidate: &str) -> Result<()> {
         bail!("the same tokens gave another {}", compare::text(reference, candidate).message);
     }
     Ok(())
+}
+
+/// Has one side score each answer's tokens. Returns `None` from a worker that cannot.
+pub fn ask_scores(
+    pair: &Pair<Generation>,
+    side: &Side<Generation>,
+    answers: &[&Generation],
+) -> Result<Option<Vec<RawTensor>>> {
+    let sequences = answers.iter().map(|answer| Sequence {
+        prompt_tokens: answer.prompt_tokens.clone(),
+        tokens: answer.generated_tokens.clone(),
+    });
+    let ask = |action: &str, arguments| pair.workers.ask(side.label, action, arguments);
+    Score::ask(&sequences.collect_vec(), &ask).context(side.label.id.clone())
 }

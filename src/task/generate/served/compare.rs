@@ -5,12 +5,11 @@
 
 use itertools::Itertools;
 
-use super::fork::{Alignment, Fork, align, gap_to_plain_text, spelling};
-use super::output::WIDEST_GAP;
+use super::fork::{Alignment, Fork, align, spelling};
+use super::transcript::Transcript;
 use crate::report::{Finding, Verdict};
 use crate::task::generate::agreement::Agreement;
-use crate::task::generate::output::Generation;
-use crate::task::generate::parity::judge;
+use crate::task::generate::parity::scored::judge;
 use crate::task::generate::tolerance::Tolerance;
 use crate::text::{clipped, count, short};
 use crate::value::Real;
@@ -18,17 +17,16 @@ use crate::value::Real;
 /// With fewer shared tokens before a fork, another model could pass by chance.
 const FEWEST_STEPS: usize = 16;
 
-/// Whether either side came from a server.
-pub fn applies(reference: &Generation, candidate: &Generation) -> bool {
-    reference.served.is_some() || candidate.served.is_some()
-}
-
-pub fn compare(reference: &Generation, candidate: &Generation, tolerance: Tolerance) -> Finding {
+pub fn compare(
+    reference: &[Transcript],
+    candidate: &[Transcript],
+    tolerance: Tolerance,
+) -> Finding {
     if let Some(finding) = obstacle(reference, candidate) {
         return finding;
     }
     let mut evidence = Evidence::default();
-    for (number, (reference, candidate)) in (1..).zip(reference.all().zip(candidate.all())) {
+    for (number, (reference, candidate)) in (1..).zip(reference.iter().zip(candidate)) {
         if let Err(fault) = evidence.add(reference, candidate, tolerance.fork_gap()) {
             return Finding::fail(format!("in the answer to prompt {number}, {fault}"));
         }
@@ -37,18 +35,19 @@ pub fn compare(reference: &Generation, candidate: &Generation, tolerance: Tolera
 }
 
 /// What settles the matter before any token is looked at.
-fn obstacle(reference: &Generation, candidate: &Generation) -> Option<Finding> {
-    let [expected, actual] = [reference, candidate].map(|side| side.all().count());
-    let wrong_under_load =
-        [candidate, reference].into_iter().find_map(Generation::wrong_under_load);
+fn obstacle(reference: &[Transcript], candidate: &[Transcript]) -> Option<Finding> {
+    let (expected, actual) = (reference.len(), candidate.len());
+    let mut all = reference.iter().chain(candidate);
     let message = if expected != actual {
         format!("there are answers to {actual} prompts, not {expected}")
-    } else if reference.sampled || candidate.sampled {
-        "a server draws its own random numbers, so sampled answers cannot be compared: set `temperature` to 0".into()
-    } else if reference.has_nan() || candidate.has_nan() {
+    } else if all.clone().any(|own| own.is_sampled) {
+        "a server draws its own random numbers, so sampled answers cannot be compared: \
+         set `temperature` to 0"
+            .into()
+    } else if all.any(|own| own.logprobs.iter().any(|logprob| logprob.is_nan())) {
         "a generated token's log-probability is NaN".into()
     } else {
-        wrong_under_load?.into()
+        return None;
     };
     Some(Finding::fail(message))
 }
@@ -64,32 +63,41 @@ struct Evidence {
     answers: usize,
     /// Those of the answers that are the same on both sides.
     equal_characters: usize,
+    equal_calls: usize,
 }
 
 impl Evidence {
     /// Fails with what is wrong in this pair of answers.
     fn add(
         &mut self,
-        reference: &Generation,
-        candidate: &Generation,
+        reference: &Transcript,
+        candidate: &Transcript,
         widest_gap: f64,
     ) -> Result<(), String> {
-        if let (Some(expected), Some(actual)) =
-            (reference.prompt_length(), candidate.prompt_length())
+        if let (Some(expected), Some(actual)) = (reference.prompt_tokens, candidate.prompt_tokens)
             && expected != actual
         {
             return Err(describe_prompts(expected, actual));
         }
+        if reference.tool_calls != candidate.tool_calls {
+            let [expected, actual] =
+                [reference, candidate].map(|side| match &side.tool_calls[..] {
+                    [] => "no tool".into(),
+                    calls => clipped(&calls.iter().join(", "), 200),
+                });
+            return Err(format!("it calls {actual}, and the reference {expected}"));
+        }
+        self.equal_calls += reference.tool_calls.len();
         let Alignment { shared, fork } = align_both(reference, candidate);
-        let scores = reference.own_logprobs().zip(candidate.own_logprobs()).take(shared);
+        let scores = reference.logprobs.iter().zip(&candidate.logprobs).take(shared);
         self.agreement.differences.extend(scores.map(|(one, other)| (one - other).abs()));
         self.agreement.top1.extend(vec![1.0; shared]);
         self.answers += 1;
-        let has_only_text = |side: &Generation| side.own_logprobs().next().is_none();
+        let has_only_text = |side: &Transcript| side.logprobs.is_empty();
         match fork {
-            Fork::None => self.equal_characters += reference.generated_text.chars().count(),
+            Fork::None => self.equal_characters += reference.text.chars().count(),
             _ if has_only_text(reference) || has_only_text(candidate) || shared == 0 => {
-                let place = describe_parting(&reference.generated_text, &candidate.generated_text);
+                let place = describe_parting(&reference.text, &candidate.text);
                 return Err(format!(
                     "{place}, and with no log-probabilities from a side, the texts must be equal"
                 ));
@@ -101,7 +109,7 @@ impl Evidence {
                 self.agreement.top1.push(0.0);
             }
             Fork::Judged { gap } => {
-                let place = describe_parting(&reference.generated_text, &candidate.generated_text);
+                let place = describe_parting(&reference.text, &candidate.text);
                 return Err(format!(
                     "{place}, by {} (`fork_gap` allows {widest_gap})",
                     describe_gap(gap)
@@ -150,7 +158,7 @@ impl Evidence {
 
     /// All texts are equal, and a side has no log-probabilities.
     fn judge_text(&self, tolerance: Tolerance) -> Finding {
-        if self.equal_characters == 0 {
+        if self.equal_characters + self.equal_calls == 0 {
             return Finding::fail("the answers are empty, so there was nothing to compare");
         }
         let bounds =
@@ -160,9 +168,12 @@ impl Evidence {
                 "the spec bounds the log-probabilities, and a side gives only text",
             );
         }
+        let mut equal = count(self.equal_characters, "character");
+        if self.equal_calls > 0 {
+            equal += &format!(" and {}", count(self.equal_calls, "tool call"));
+        }
         let message = format!(
-            "a side gives only text, so all that was checked is that {} in {} are equal",
-            count(self.equal_characters, "character"),
+            "a side gives only text, so all that was checked is that {equal} in {} are equal",
             count(self.answers, "answer"),
         );
         Finding::pass(message)
@@ -189,8 +200,8 @@ impl Evidence {
 }
 
 /// A fork is as wide as the side that saw it widest.
-fn align_both(reference: &Generation, candidate: &Generation) -> Alignment {
-    let (first, second) = if reference.steps().len() >= candidate.steps().len() {
+fn align_both(reference: &Transcript, candidate: &Transcript) -> Alignment {
+    let (first, second) = if reference.steps.len() >= candidate.steps.len() {
         (reference, candidate)
     } else {
         (candidate, reference)
@@ -205,27 +216,18 @@ fn align_both(reference: &Generation, candidate: &Generation) -> Alignment {
     Alignment { shared, fork: Fork::Judged { gap: gap.max(other_gap) } }
 }
 
-/// What is wrong with an answer under load, if it left the answer alone far from a tie.
-pub fn describe_far_fork(alone: &Generation, under_load: &str) -> Option<String> {
-    let gap = gap_to_plain_text(alone, under_load).filter(|&gap| gap > WIDEST_GAP / 2.0)?;
-    Some(format!(
-        "an answer under load was not the same request's answer alone: {}, by {}",
-        describe_parting(&alone.generated_text, under_load),
-        describe_gap(gap)
-    ))
-}
-
 fn describe_prompts(expected: usize, actual: usize) -> String {
     let mut message = format!(
         "the prompt had {actual} tokens, not {expected}: the chat templates or the tokenizers differ"
     );
     if expected.abs_diff(actual) == 1 {
-        message += ", or a server put a start token before a prompt of `prompt_tokens`";
+        message +=
+            ", or only one side puts a start token first, as llama-server does before any prompt";
     }
     message
 }
 
-fn describe_parting(reference: &str, candidate: &str) -> String {
+pub fn describe_parting(reference: &str, candidate: &str) -> String {
     let same =
         reference.chars().zip(candidate.chars()).take_while(|(one, other)| one == other).count();
     let [expected, actual] =
@@ -233,7 +235,7 @@ fn describe_parting(reference: &str, candidate: &str) -> String {
     format!("the texts fork at character {same}, into {expected:?} and {actual:?}")
 }
 
-fn describe_gap(gap: f64) -> String {
+pub fn describe_gap(gap: f64) -> String {
     if gap.is_finite() {
         format!("a gap of {} nats", short(gap))
     } else {

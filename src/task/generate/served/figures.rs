@@ -1,10 +1,10 @@
 //! The metrics of a server under load. Start at [`rates`].
 
-use itertools::{Itertools, izip};
+use itertools::Itertools;
 
 use crate::stats::{self, supports_percentile};
 use crate::task::Timing;
-use crate::task::generate::{FIRST_TOKEN, TOKENS_PER_S, TOTAL_TOKENS_PER_S};
+use crate::task::generate::metrics::{FIRST_TOKEN, TOKENS_PER_S, TOTAL_TOKENS_PER_S};
 use crate::value::{Better, Metric, MetricKind, Process, Traffic};
 
 pub const REQUESTS_PER_S: Metric = Metric::rate("requests_per_s", "requests/s");
@@ -13,7 +13,7 @@ pub const ERROR_RATE: Metric =
     Metric { better: Better::Lower, ..Metric::quality(Metric::ERROR_RATE, "share") };
 pub const GOODPUT: Metric = Metric::rate("goodput", "requests/s");
 pub const ATTAINMENT: Metric =
-    Metric { kind: MetricKind::Speed, ..Metric::quality("attainment", "share") };
+    Metric { kind: MetricKind::Speed, ..Metric::quality(Metric::ATTAINMENT, "share") };
 
 pub const PERCENTS: [usize; 3] = [50, 95, 99];
 pub const FIRST_TOKEN_AT: [Metric; 3] =
@@ -40,24 +40,31 @@ pub fn rates(timing: Timing) -> Vec<(Metric, f64)> {
     let all = processes.iter().filter_map(|process| process.traffic.as_deref()).collect_vec();
     let total = |count: fn(&Traffic) -> usize| all.iter().copied().map(count).sum::<usize>() as f64;
     let seconds = all.iter().map(|traffic| traffic.wall_ms).sum::<f64>() / 1e3;
-    let mut rates = vec![
-        (TOKENS_PER_S, total(Traffic::tokens) / seconds),
-        (REQUESTS_PER_S, total(Traffic::answered) / seconds),
-        (ERROR_RATE, total(Traffic::failed) / total(Traffic::sent)),
-    ];
-    if total(|traffic| traffic.uncounted) == 0.0 {
+    let mut rates = Vec::new();
+    let are_counted = total(|traffic| traffic.uncounted) == 0.0;
+    if are_counted {
+        rates.push((TOKENS_PER_S, total(Traffic::tokens) / seconds));
+    }
+    rates.push((REQUESTS_PER_S, total(Traffic::answered) / seconds));
+    rates.push((ERROR_RATE, total(Traffic::failed) / total(Traffic::sent)));
+    if are_counted && all.iter().all(|traffic| traffic.prompt_tokens > 0) {
         let tokens = total(Traffic::tokens) + total(|traffic| traffic.prompt_tokens);
         rates.push((TOTAL_TOKENS_PER_S, tokens / seconds));
     }
-    if let Some(good) = processes.iter().map(count_good).sum::<Option<usize>>() {
+    if let Some(good) = processes.iter().map(Process::good_requests).sum::<Option<usize>>() {
         rates.push((GOODPUT, good as f64 / seconds));
         rates.push((ATTAINMENT, good as f64 / total(Traffic::sent)));
     }
 
     let first_tokens =
         processes.iter().flat_map(|process| &process.first_token_ms).copied().collect_vec();
-    let per_token =
+    let mut per_token =
         all.iter().flat_map(|traffic| &traffic.tpot_ms).flatten().copied().collect_vec();
+    // The answers that could be timed stand for the others only if they are most of them.
+    let long_enough = all.iter().flat_map(|own| &own.new_tokens).filter(|&&tokens| tokens > 2);
+    if 4 * per_token.len() < 3 * long_enough.count() {
+        per_token.clear();
+    }
     let latencies = processes.iter().flat_map(|process| &process.samples_ms).copied().collect_vec();
     for (times, mean, percentiles) in [
         (first_tokens, Some(FIRST_TOKEN), FIRST_TOKEN_AT),
@@ -75,18 +82,4 @@ pub fn rates(timing: Timing) -> Vec<(Metric, f64)> {
         }
     }
     rates
-}
-
-/// How many of a process's requests met its objective, if it has one.
-fn count_good(process: &Process) -> Option<usize> {
-    let traffic = process.traffic.as_deref()?;
-    let objective = traffic.objective?;
-    let answers =
-        izip!(&process.first_token_ms, &traffic.tpot_ms, &process.samples_ms, &traffic.new_tokens);
-    let good = answers.filter(|&(&first, &per_token, &whole, &tokens)| {
-        // Tokens that came in one piece can only be known to have taken no longer than this.
-        let at_most = (tokens > 1).then(|| whole / (tokens - 1) as f64);
-        objective.is_met(first, per_token.or(at_most), whole)
-    });
-    Some(good.count())
 }

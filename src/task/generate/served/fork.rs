@@ -2,8 +2,8 @@
 //!
 //! Servers give no ids, so the two are aligned by their text.
 
-use super::output::Step;
-use crate::task::generate::output::Generation;
+use super::reply::Step;
+use super::transcript::Transcript;
 
 /// Two greedy answers to one prompt, side by side.
 pub struct Alignment {
@@ -23,11 +23,11 @@ pub enum Fork {
 }
 
 /// Follows one answer's steps along another's text.
-pub fn align(own: &Generation, other_text: &str) -> Alignment {
-    let steps = own.steps();
+pub fn align(own: &Transcript, other_text: &str) -> Alignment {
+    let steps = &own.steps;
     // A sequence that is cut off inside a character ends in U+FFFD on some sides only.
     let whole = other_text.trim_end_matches('\u{FFFD}');
-    if own.generated_text.trim_end_matches('\u{FFFD}').trim() == whole.trim() {
+    if own.text.trim_end_matches('\u{FFFD}').trim() == whole.trim() {
         return Alignment { shared: steps.len(), fork: Fork::None };
     }
     let mut rests = vec![whole];
@@ -46,10 +46,10 @@ pub fn align(own: &Generation, other_text: &str) -> Alignment {
             _ => return fork_at(index, steps, &rests),
         }
     }
-    if own.has_reasoning() && rests[steps.len()].is_empty() {
+    if own.has_reasoning && rests[steps.len()].is_empty() {
         return Alignment { shared: steps.len(), fork: Fork::None };
     }
-    if steps.len() < own.new_tokens_alone() {
+    if steps.len() < own.new_tokens {
         return Alignment { shared: steps.len(), fork: Fork::Unseen };
     }
     // The last token may be the start of a longer one that the other side chose.
@@ -92,12 +92,11 @@ fn is_end_token(text: &str) -> bool {
 }
 
 /// An answer's text as its steps spell it, which keeps the marks around any reasoning.
-pub fn spelling(answer: &Generation) -> String {
-    let Some(served) = answer.served.as_ref().filter(|served| served.has_reasoning) else {
-        return answer.generated_text.clone();
-    };
-    match &served.steps[..] {
-        steps if steps.len() + 1 < served.new_tokens => answer.generated_text.clone(),
+pub fn spelling(answer: &Transcript) -> String {
+    match &answer.steps[..] {
+        steps if !answer.has_reasoning || steps.len() + 1 < answer.new_tokens => {
+            answer.text.clone()
+        }
         [steps @ .., last] if is_end_token(&last.text) => {
             steps.iter().map(|step| step.text.as_str()).collect()
         }
@@ -109,15 +108,15 @@ pub fn spelling(answer: &Generation) -> String {
 ///
 /// The text has no marks around its reasoning. So it is followed up to the first mark after the
 /// opening, and a fork at which a mark was nearly chosen is as near as that.
-pub fn gap_to_plain_text(own: &Generation, text: &str) -> Option<f64> {
+pub fn gap_to_plain_text(own: &Transcript, text: &str) -> Option<f64> {
     let mut unmarked = own.clone();
-    if let Some(served) = unmarked.served.as_mut().filter(|served| served.has_reasoning) {
-        served.steps = steps_that_spell(&served.steps, &own.generated_text);
+    if own.has_reasoning {
+        unmarked.steps = steps_that_spell(&own.steps, &own.text);
     }
     let Alignment { shared, fork: Fork::Judged { gap } } = align(&unmarked, text) else {
         return None;
     };
-    let step = unmarked.steps()[..shared].last().filter(|_| own.has_reasoning());
+    let step = unmarked.steps[..shared].last().filter(|_| own.has_reasoning);
     let to_mark = step.and_then(|step| self::gap(step, "", 0, 0));
     Some(to_mark.map_or(gap, |to_mark| to_mark.min(gap)))
 }

@@ -8,8 +8,7 @@ use super::figures::{
 use crate::report::{MeasuredCell, Report, load};
 use crate::table::cells::{CellTable, by_label};
 use crate::table::{Builder, Role, Table};
-use crate::task::generate::TOKENS_PER_S;
-use crate::text::number;
+use crate::task::generate::metrics::TOKENS_PER_S;
 use crate::value::{Load, Metric, Traffic};
 
 pub fn all(report: &Report) -> Vec<Option<Table>> {
@@ -50,11 +49,7 @@ fn throughput(cells: &[&MeasuredCell], report: &Report) -> Option<Table> {
         .metric("Load ms", Metric::LOAD)
         .minor()
         .note("Rates are of all callers together, and times are medians.")
-        .note_if(
-            has_rate,
-            "At a rate that two servers keep up with, both have that throughput: compare \
-             their times.",
-        )
+        .note_if(has_rate, "Under a rate, a speed-up compares the time for which callers waited.")
         .memory_and_speedup(report)
         .finish()
 }
@@ -93,7 +88,7 @@ fn objective(cells: &[&MeasuredCell]) -> Option<Table> {
         })
         .note(
             "A load is within the objective when 95 % of its requests are good, or the \
-             objective's own `attainment`.",
+             objective's own `attainment`. Brackets hold 95 % intervals.",
         )
         .finish()
 }
@@ -106,12 +101,19 @@ fn meets_objective(cell: &MeasuredCell) -> bool {
 }
 
 fn describe_attainment(cell: &MeasuredCell) -> Option<String> {
-    Some(format!("{}: {:.0} %", cell.load()?.value(), (100.0 * cell.metric(ATTAINMENT)?).floor()))
+    Some(format!("{}: {}", cell.load()?.value(), describe_share(cell, Metric::ATTAINMENT)?))
+}
+
+fn describe_share(cell: &MeasuredCell, name: &str) -> Option<String> {
+    let share = cell.share(name)?;
+    let [low, high] = share.interval_after(1).map(|end| 100.0 * end);
+    Some(format!("{:.1} % ({low:.1}–{high:.1})", 100.0 * share.value()))
 }
 
 fn requests(cells: &[&MeasuredCell]) -> Option<Table> {
     by_load("Requests", Role::Detail, cells)
         .count("Sent", |cell| Some(cell.total(Traffic::sent)))
+        .figure("Failed", |cell| describe_share(cell, Metric::ERROR_RATE))
         .text("Errors", |cell| {
             let kinds = cell
                 .errors()
@@ -120,10 +122,12 @@ fn requests(cells: &[&MeasuredCell]) -> Option<Table> {
             Some(kinds.collect_vec().join(", ")).filter(|text| !text.is_empty())
         })
         .number("Prompt tokens", |cell| per_answer(cell, |traffic| traffic.prompt_tokens))
-        .number("Of those, cached", |cell| per_answer(cell, |traffic| traffic.cached_tokens))
-        .figure("New tokens", |cell| {
-            let mark = if cell.total(|traffic| traffic.uncounted) > 0 { " chunks" } else { "" };
-            Some(number(per_answer(cell, Traffic::tokens)?) + mark)
+        .number("Of those, cached", |cell| {
+            let cached: Option<usize> = cell.traffic().map(|traffic| traffic.cached_tokens).sum();
+            Some(cached? as f64 / cell.total(Traffic::answered) as f64)
+        })
+        .number("New tokens", |cell| {
+            per_answer(cell, Traffic::tokens).filter(|_| cell.metric(TOKENS_PER_S).is_some())
         })
         .figure("Another answer alone", |cell| {
             let rechecked = cell.total(|traffic| traffic.rechecked);

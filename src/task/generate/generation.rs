@@ -1,4 +1,4 @@
-//! What `generate` gives.
+//! What a language model gives that has its tokens at hand. Start at [`Generation`].
 
 use anyhow::{Result, bail};
 use schemars::JsonSchema;
@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use super::agreement::GREATEST_LOGPROB;
 use super::penalty::Penalty;
 use super::prompt::Prompt;
-use super::served::{Served, Step};
 use crate::files;
 use crate::report::difference::{Facts, describe_ids};
 use crate::value::Real;
@@ -37,9 +36,6 @@ pub struct Generation {
     /// For a corpus of prompts: the answers to the second and each later one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<Generation>,
-    /// What a server gives in place of ids and `logprobs`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub served: Option<Served>,
 }
 
 impl Generation {
@@ -50,44 +46,17 @@ impl Generation {
 
     /// The number of new tokens in all answers.
     pub fn new_tokens(&self) -> usize {
-        self.all().map(Self::new_tokens_alone).sum()
+        self.all().map(|answer| answer.generated_tokens.len()).sum()
     }
 
-    /// The number of new tokens in the answer to its own prompt.
-    pub fn new_tokens_alone(&self) -> usize {
-        self.served.as_ref().map_or(self.generated_tokens.len(), |served| served.new_tokens)
-    }
-
-    /// The number of tokens in its own prompt, if that is known.
-    pub fn prompt_length(&self) -> Option<usize> {
-        match &self.served {
-            Some(served) => served.prompt_tokens,
-            None => Some(self.prompt_tokens.len()).filter(|&count| count > 0),
-        }
-    }
-
-    /// The log-probabilities of its own first tokens, as far as it has them.
+    /// The log-probabilities of its own tokens, if it has them.
     pub fn own_logprobs(&self) -> impl Iterator<Item = f64> {
-        let of_steps = self.steps().iter().map(|step| step.logprob);
-        self.logprobs.iter().copied().chain(of_steps).map(|logprob| logprob.0)
-    }
-
-    /// The tokens of a server's answer. A local model's has none.
-    pub fn steps(&self) -> &[Step] {
-        self.served.as_ref().map_or(&[], |served| &served.steps)
-    }
-
-    pub fn has_reasoning(&self) -> bool {
-        self.served.as_ref().is_some_and(|served| served.has_reasoning)
-    }
-
-    pub fn wrong_under_load(&self) -> Option<&str> {
-        self.served.as_ref()?.wrong_under_load.as_deref()
+        self.logprobs.iter().map(|logprob| logprob.0)
     }
 
     /// The number of tokens in all prompts.
     pub fn given_tokens(&self) -> usize {
-        self.all().filter_map(Self::prompt_length).sum()
+        self.all().map(|answer| answer.prompt_tokens.len()).sum()
     }
 
     /// Checks a worker's answers against what it was asked, and notes how they were drawn.
@@ -119,7 +88,7 @@ impl Generation {
             self.penalty = Some(Penalty::of_spec(value));
         }
         self.penalised = self.penalty.as_ref().is_some_and(|penalty| penalty.value != 1.0);
-        let count = self.new_tokens_alone();
+        let count = self.generated_tokens.len();
         if count == 0 {
             bail!("the worker generated no token\nhelp: return the new ids as `generated_tokens`");
         }
@@ -131,16 +100,7 @@ impl Generation {
                 );
             }
         }
-        let mut logprobs = self.own_logprobs().enumerate();
-        if let Some((token, logprob)) =
-            logprobs.find(|(_, logprob)| logprob.is_nan() || *logprob > GREATEST_LOGPROB)
-        {
-            bail!(
-                "the log-probability of new token {token} is {logprob}\n\
-                 help: check the model's weights, and that it gives log-probabilities and not logits"
-            );
-        }
-        Ok(())
+        check_logprobs(self.own_logprobs())
     }
 
     /// Whether a log-probability is NaN.
@@ -166,5 +126,17 @@ impl Generation {
             );
         }
         facts
+    }
+}
+
+/// Refuses what cannot be the log-probabilities of an answer's tokens.
+pub fn check_logprobs(logprobs: impl Iterator<Item = f64>) -> Result<()> {
+    let mut logprobs = logprobs.enumerate();
+    match logprobs.find(|(_, logprob)| logprob.is_nan() || *logprob > GREATEST_LOGPROB) {
+        Some((token, logprob)) => bail!(
+            "the log-probability of new token {token} is {logprob}\n\
+             help: check the model's weights, and that it gives log-probabilities and not logits"
+        ),
+        None => Ok(()),
     }
 }

@@ -4,7 +4,7 @@ use anyhow::bail;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::check::parity::Ask;
+use crate::check::parity::{Ask, Side};
 use crate::spec::Table;
 use crate::value::{Axes, Blobs, Label};
 

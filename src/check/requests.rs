@@ -1,0 +1,77 @@
+//! Checks on the shares of a server's requests. Start at [`judge_share`] and [`objectives`].
+
+use super::Evidence;
+use super::limit::Gate;
+use super::speed::{Band, Figure};
+use crate::report::load::{self, Share};
+use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, Subject, Verdict};
+use crate::text::short;
+use crate::value::Metric;
+
+/// Holds a share against a band, which `bounds` puts in words.
+pub fn judge_share(name: &str, share: &Share, looks: usize, band: Band, bounds: &str) -> Finding {
+    let (value, [low, high]) = (share.value(), share.interval_after(1));
+    // No number of requests shows that none would ever fail, so such a bound is on those sent.
+    let verdict = if band.max <= 0.0 || band.min >= 1.0 {
+        if band.contains(value) { Verdict::Pass } else { Verdict::Fail }
+    } else {
+        band.judge(Figure { value, ci95: None, deciding: Some(share.interval_after(looks)) })
+    };
+    let mut message = format!(
+        "{name} is {} (95 % interval {}–{}) over {} requests, and must be {bounds}",
+        short(value),
+        short(low),
+        short(high),
+        share.requests()
+    );
+    let wants_rounds = verdict == Verdict::Inconclusive;
+    if wants_rounds {
+        message += ": too few requests to tell; raise `timed`";
+    }
+    let finding = Finding { wants_rounds, ..Finding::new(verdict, message) };
+    finding.values((), value).detail("ci95", vec![low, high])
+}
+
+/// A check for each sweep of loads that has an `objective`, which it must meet at one of them.
+/// A limit on `attainment` takes its place.
+pub fn objectives(gates: &[Gate], evidence: &Evidence) -> Vec<Check> {
+    let limits =
+        gates.iter().filter(|gate| gate.keys.metric == Metric::ATTAINMENT && !gate.is_older);
+    let cells: Vec<&MeasuredCell> = evidence.chosen().filter_map(Cell::measured).collect();
+    let mut checks = Vec::new();
+    for sweep in load::sweeps(&cells).into_values() {
+        let first = &sweep[0].label;
+        let is_limited = |cell: &&MeasuredCell| {
+            limits.clone().any(|gate| cell.label.matches(&gate.keys.selector))
+        };
+        if first.is_older() || sweep.iter().any(is_limited) {
+            continue;
+        }
+        // Of equal verdicts this takes the heaviest load that passed, or else the lightest.
+        let judged = sweep.iter().filter_map(|cell| Some((&cell.label, judge_objective(cell)?)));
+        let best = judged.reduce(|best, next| {
+            if next.1.passed() || next.1.verdict < best.1.verdict { next } else { best }
+        });
+        let Some((label, mut finding)) = best else { continue };
+        let kin =
+            evidence.current().filter(|own| own.model == first.model && own.input == first.input);
+        let absent: Vec<_> = kin.filter(|own| !evidence.has(own)).collect();
+        if !finding.passed() && !absent.is_empty() {
+            if absent.iter().any(|own| evidence.is_in_another_shard(own)) {
+                continue;
+            }
+            finding.verdict = Verdict::Inconclusive;
+            finding.message += "; and its other loads are not part of this run";
+        }
+        checks.push(finding.into_check(CheckKind::Objective, Subject::cell(label)));
+    }
+    checks
+}
+
+fn judge_objective(cell: &MeasuredCell) -> Option<Finding> {
+    let least = cell.traffic().next()?.objective?.least_attainment();
+    let band = Band { min: least, max: f64::INFINITY, includes_max: true };
+    let share = cell.share(Metric::ATTAINMENT)?;
+    let name = format!("at {}, the share of good requests", cell.load()?);
+    Some(judge_share(&name, &share, cell.looks, band, &format!("at least {least}")))
+}

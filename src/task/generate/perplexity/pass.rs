@@ -1,0 +1,288 @@
+//! Perplexity over a corpus, and each model's divergence from the baseline. Start at [`evaluate`].
+//!
+//! Whole distributions are large. So the models score a few windows at a time, the baseline first,
+//! and only each window's means are kept.
+
+use std::cell::Cell;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Instant;
+
+use anyhow::{Context, Result, anyhow, bail};
+use itertools::Itertools;
+
+use super::corpus::{Corpus, Windows};
+use crate::quality::{self, Scores};
+use crate::stats::mean;
+use crate::task::generate::agreement::{Agreement, read_scores, scores_of};
+use crate::task::generate::answers::Answers;
+use crate::task::generate::doubts;
+use crate::task::generate::questions::{Score, Sequence, Tokenize};
+use crate::task::{Evaluation, Subject, Workers};
+use crate::text::short;
+use crate::value::{
+    Better, DoubtName, Metric, MetricKind, Notice, Output, RawTensor, Remark, Tensor,
+};
+
+const PERPLEXITY: Metric = Metric {
+    better: Better::Lower,
+    range: [1.0, f64::INFINITY],
+    ..Metric::quality("perplexity", "Perplexity")
+};
+const KL_DIVERGENCE: Metric = Metric {
+    better: Better::Lower,
+    kind: MetricKind::Agreement,
+    range: Metric::POSITIVE,
+    ..Metric::quality("kl_divergence", "KL divergence")
+};
+const TOP1_AGREEMENT: Metric =
+    Metric { kind: MetricKind::Agreement, ..Metric::quality("top1_agreement", "top-1 agreement") };
+
+pub const METRICS: &[Metric] = &[PERPLEXITY, KL_DIVERGENCE, TOP1_AGREEMENT];
+
+/// One worker scores as many windows as take about this much disk, or this much time.
+const CHUNK_BYTES: f64 = (512 << 20) as f64;
+const CHUNK_SECONDS: f64 = 60.0;
+
+/// The perplexity is e to this at most, so that it and its variance stay within a float.
+const GREATEST_LOSS: f64 = 300.0;
+
+/// Gives a result for each subject, or nothing for an input that is no corpus.
+pub fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
+    let corpora = subjects.iter().map(|subject| subject.dataset.get::<Corpus>().ok());
+    let Some(corpora) = corpora.collect::<Option<Vec<_>>>() else { return Vec::new() };
+    let start = |(number, corpus)| Pass::new(number, corpus, subjects);
+    let mut passes = corpora.into_iter().enumerate().map(start).collect_vec();
+    let order = (0..subjects.len()).sorted_by_key(|&at| subjects[at].baseline).collect_vec();
+    let mut count = 1;
+    loop {
+        let mut chunks = subjects.iter().map(|_| None).collect_vec();
+        for &at in &order {
+            let Ok(pass) = &mut passes[at] else { continue };
+            let baseline = subjects[at].baseline.and_then(|baseline| chunks[baseline].as_ref());
+            match pass.advance(count, baseline, workers) {
+                Ok(chunk) => chunks[at] = chunk,
+                Err(error) => passes[at] = Err(error),
+            }
+        }
+        let Some(affordable) = chunks.iter().flatten().map(Chunk::affordable_count).min() else {
+            break;
+        };
+        count = affordable;
+        if let Some(pass) = passes.iter().flatten().next() {
+            workers.show_progress(pass.losses.len(), pass.windows.expected_count());
+        }
+    }
+    passes.into_iter().zip(subjects).map(|(pass, subject)| pass?.finish(subject)).collect()
+}
+
+/// Some windows, and one model's scores of them.
+struct Chunk {
+    sequences: Vec<Sequence>,
+    scores: Vec<RawTensor>,
+    seconds: f64,
+}
+
+impl Chunk {
+    /// How many windows the next chunk may have.
+    fn affordable_count(&self) -> usize {
+        let bytes = self.scores[0].shape.iter().product::<usize>() * size_of::<f32>();
+        let by_time = CHUNK_SECONDS / self.seconds * self.scores.len() as f64;
+        (by_time.min(CHUNK_BYTES / bytes as f64) as usize).clamp(1, 1000)
+    }
+}
+
+/// One model on its way through the corpus.
+struct Pass<'a> {
+    /// Its place among the subjects.
+    number: usize,
+    is_baseline: bool,
+    windows: Windows<'a>,
+    /// The subjects that may tokenise for it: itself, and those that cut the timed prompt alike.
+    tokenizers: Vec<usize>,
+    /// Of every token that it was given.
+    fingerprint: DefaultHasher,
+    /// For each window, the mean of its tokens' negative log-probabilities.
+    losses: Vec<f64>,
+    /// How many tokens it has scored.
+    tokens: usize,
+    /// How many it chooses from, if it gives whole distributions.
+    vocabulary: Option<usize>,
+    /// For each window, the mean divergence and agreement; or why they cannot be had.
+    agreements: Result<Vec<[f64; 2]>, String>,
+}
+
+impl<'a> Pass<'a> {
+    fn new(number: usize, corpus: &'a Corpus, subjects: &[Subject]) -> Result<Self> {
+        let prompt = |at: usize| {
+            let generation = subjects[at].outputs[0].get::<Answers>().ok()?.local()?;
+            Some(&generation.prompt_tokens).filter(|tokens| !tokens.is_empty())
+        };
+        let others = (0..subjects.len()).filter(|&other| other != number);
+        let alike =
+            others.filter(|&other| prompt(other).is_some() && prompt(other) == prompt(number));
+        Ok(Self {
+            number,
+            is_baseline: subjects.iter().any(|subject| subject.baseline == Some(number)),
+            windows: corpus.windows()?,
+            tokenizers: [number].into_iter().chain(alike).collect(),
+            fingerprint: DefaultHasher::new(),
+            losses: Vec::new(),
+            tokens: 0,
+            vocabulary: None,
+            agreements: Ok(Vec::new()),
+        })
+    }
+
+    /// Scores up to `count` more windows. Gives `None` once there are no more.
+    fn advance(
+        &mut self,
+        count: usize,
+        baseline: Option<&Chunk>,
+        workers: &dyn Workers,
+    ) -> Result<Option<Chunk>> {
+        let mut tokenizer = |texts| tokenize(texts, &mut self.tokenizers, workers);
+        let windows = self.windows.next(count, &mut tokenizer)?;
+        if windows.is_empty() {
+            return Ok(None);
+        }
+        windows.iter().for_each(|window| window.hash(&mut self.fingerprint));
+        let chunk = self.score(windows.into_iter().map(second_half).collect(), workers)?;
+        for (index, (sequence, scores)) in chunk.sequences.iter().zip(&chunk.scores).enumerate() {
+            let scores = read_scores(scores)?;
+            let loss = -mean(&scores_of(&scores, &sequence.tokens)?);
+            if loss > GREATEST_LOSS {
+                bail!(
+                    "its mean log-probability in window {} is {}, which gives no usable perplexity\n\
+                     help: it all but rules out tokens of the text; check its tokenizer, and any mask",
+                    self.losses.len() + 1,
+                    short(-loss)
+                );
+            }
+            self.tokens += sequence.tokens.len();
+            self.vocabulary = scores.shape().get(1).copied();
+            self.losses.push(loss);
+            if let Ok(agreements) = &mut self.agreements {
+                match agreement(baseline, index, sequence, &scores) {
+                    Ok(means) => agreements.push(means),
+                    Err(cause) => self.agreements = Err(format!("{cause:#}")),
+                }
+            }
+        }
+        Ok(Some(chunk))
+    }
+
+    fn score(&self, sequences: Vec<Sequence>, workers: &dyn Workers) -> Result<Chunk> {
+        let start = Instant::now();
+        let asked = Cell::new(0);
+        // A baseline's files must outlast the other models' turns.
+        let owner = if self.is_baseline { self.number.to_string() } else { "other".into() };
+        let ask = |action: &str, arguments| {
+            let folder = format!("scores-{owner}-{}", asked.replace(asked.get() + 1));
+            workers.ask(self.number, action, arguments, &folder)
+        };
+        let scores = Score::ask(&sequences, &ask)?.context(
+            "its worker cannot score tokens, which perplexity needs\n\
+             help: give it the method `score`: see docs/workers.md",
+        )?;
+        Ok(Chunk { sequences, scores, seconds: start.elapsed().as_secs_f64() })
+    }
+
+    fn finish(self, subject: &Subject) -> Result<Evaluation> {
+        if self.losses.iter().all(|&loss| loss <= 0.0) {
+            bail!(
+                "it gives every token of the text a probability of 1, which no model does\n\
+                 help: check that `score` gives the model's log-probabilities"
+            );
+        }
+        let count = self.losses.len();
+        let average = |values: &mut dyn Iterator<Item = f64>, times: &[u32]| {
+            values.zip(times).map(|(value, &times)| value * f64::from(times)).sum::<f64>()
+                / count as f64
+        };
+        let [perplexity] = quality::Score::of_whole(count, self.tokens, |times| {
+            [average(&mut self.losses.iter().copied(), times).exp()]
+        });
+        let mut metrics = vec![(PERPLEXITY, perplexity)];
+        let mut notices = Vec::from_iter(self.windows.shortfall().map(Notice::from));
+        let outputs: Vec<&Answers> = subject.outputs.iter().map(Output::get).try_collect()?;
+        let outputs = outputs.into_iter().filter_map(Answers::local).collect_vec();
+        notices.extend(doubts::of_distinct_outputs(&outputs).map(Notice::from));
+        // Guessing gives the size of the vocabulary.
+        if self.vocabulary.is_some_and(|size| mean(&self.losses).exp() >= 0.9 * size as f64) {
+            let message = "its perplexity is no better than guessing gives: \
+                           check its weights and its tokenizer";
+            notices.push(DoubtName::Guessing.because(message).into());
+        }
+        match &self.agreements {
+            _ if subject.baseline.is_none() => {}
+            Ok(agreements) => {
+                let scores = quality::Score::of_whole(count, self.tokens, |times| {
+                    [0, 1].map(|which| average(&mut agreements.iter().map(|own| own[which]), times))
+                });
+                metrics.extend([KL_DIVERGENCE, TOP1_AGREEMENT].into_iter().zip(scores));
+            }
+            Err(cause) => notices.push(Remark::NoDivergence { cause: cause.clone() }.into()),
+        }
+        let scores = Scores {
+            items: (1..=count).map(|number| format!("window {number}")).collect(),
+            fingerprint: self.fingerprint.finish(),
+            merits: self.losses.iter().map(|loss| -loss).collect(),
+            metrics,
+        };
+        Ok(Evaluation { outputs: subject.outputs.into(), scores: Some(scores), notices })
+    }
+}
+
+/// Only the second half of a window is scored, so that every token has some text before it.
+fn second_half(mut window: Vec<u32>) -> Sequence {
+    let tokens = window.split_off(window.len() / 2 + 1);
+    Sequence { prompt_tokens: window, tokens }
+}
+
+/// One window's mean divergence from the baseline, and how often the two rank one token first.
+fn agreement(
+    baseline: Option<&Chunk>,
+    index: usize,
+    sequence: &Sequence,
+    scores: &Tensor,
+) -> Result<[f64; 2]> {
+    let baseline = baseline.context("the baseline did not score the same windows")?;
+    if baseline.sequences.get(index) != Some(sequence) {
+        bail!("their tokens differ, so their perplexities cannot be compared either");
+    }
+    let mut agreement = Agreement::default();
+    agreement.add(&baseline.scores[index].read()?, scores, &sequence.tokens)?;
+    if agreement.divergences.is_empty() {
+        bail!("that needs whole distributions from both");
+    }
+    let divergence = mean(&agreement.divergences);
+    if divergence.is_infinite() {
+        bail!("it rules out a token that the baseline does not");
+    }
+    Ok([divergence, mean(&agreement.top1)])
+}
+
+/// Asks the first of `subjects` that can tokenise, and forgets those before it.
+fn tokenize(
+    texts: Vec<String>,
+    subjects: &mut Vec<usize>,
+    workers: &dyn Workers,
+) -> Result<Vec<Vec<u32>>> {
+    let question = Tokenize { texts };
+    let mut failure = None;
+    while let Some(&subject) = subjects.first() {
+        // A worker that was written by hand may fail on an action that it does not know.
+        match question.ask(&|action, arguments| workers.ask(subject, action, arguments, "tokens")) {
+            Ok(Some(tokens)) => return Ok(tokens),
+            Ok(None) => {}
+            Err(error) => failure = failure.or(Some(error)),
+        }
+        subjects.remove(0);
+    }
+    Err(failure.unwrap_or_else(|| {
+        anyhow!(
+            "its worker cannot tokenise a corpus, and no other model with its vocabulary can\n\
+             help: give it the method `tokenize`: see docs/workers.md"
+        )
+    }))
+}

@@ -1,0 +1,82 @@
+//! Whether load changes a server's answers. Start at [`Rechecks`].
+//!
+//! Timed requests are asked again after the load, since asking before would leave them in the
+//! server's cache. The prompts from before the load are asked again too, so a server that has
+//! stayed broken cannot agree with itself.
+
+use itertools::Itertools;
+
+use super::compare::{describe_gap, describe_parting};
+use super::fork::gap_to_plain_text;
+use super::reply::WIDEST_GAP;
+use super::transcript::Transcript;
+
+/// So many timed requests are picked evenly from the whole load, and so many more for their looks.
+const SPREAD: usize = 6;
+const SUSPECTS: usize = 2;
+
+/// One timed answer.
+pub struct UnderLoad {
+    pub number: usize,
+    /// Its text, and any calls of tools.
+    pub text: String,
+    pub is_greedy: bool,
+}
+
+/// Those that are asked again. A broken server most often repeats itself, or says little.
+pub fn pick(answers: &[UnderLoad]) -> Vec<&UnderLoad> {
+    let in_order = answers.iter().sorted_by_key(|own| own.number).collect_vec();
+    let spread = in_order.iter().rev().step_by(answers.len().div_ceil(SPREAD).max(1)).copied();
+    let suspects = answers.iter().k_smallest_by_key(SUSPECTS, |own| variety(&own.text));
+    spread.chain(suspects).unique_by(|own| own.number).collect()
+}
+
+fn variety(text: &str) -> usize {
+    text.chars().unique().count()
+}
+
+#[derive(Default)]
+pub struct Rechecks {
+    pub count: usize,
+    pub differed: usize,
+    /// How each differed that no log-probability could judge.
+    unjudged: Vec<String>,
+}
+
+impl Rechecks {
+    /// Fails with how the `other` text is not the answer `alone`, if no near tie explains that.
+    pub fn add(&mut self, alone: &Transcript, other: &str, is_greedy: bool) -> Result<(), String> {
+        let text = alone.text_and_calls();
+        let parting = describe_parting(&text, other);
+        let is_one_mark = |text: &str| text.chars().count() >= 4 && variety(text) == 1;
+        if is_one_mark(other) && !is_one_mark(&text) {
+            return Err(format!("{parting}, which only repeats one character"));
+        }
+        if !is_greedy {
+            return Ok(());
+        }
+        self.count += 1;
+        if text == other {
+            return Ok(());
+        }
+        self.differed += 1;
+        let has_steps = !alone.steps.is_empty() && alone.tool_calls.is_empty();
+        match gap_to_plain_text(alone, other) {
+            _ if !has_steps => self.unjudged.push(parting),
+            Some(gap) if gap > WIDEST_GAP / 2.0 => {
+                return Err(format!("{parting}, by {}", describe_gap(gap)));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Rounding turns some answers, but not most of them.
+    pub fn doubt(&self) -> Option<String> {
+        let first = self.unjudged.first().filter(|_| 2 * self.unjudged.len() > self.count)?;
+        Some(format!(
+            "most answers under load were not the same requests' answers alone, and the server \
+             gives no log-probabilities to show a near tie: {first}"
+        ))
+    }
+}
