@@ -51,7 +51,8 @@ fn finding(report: &Report) -> String {
     }
     let rows = decision::best_rows(report);
     let Some((model, best)) = rows.get_key_value(report.baseline.as_str()).or(rows.first()) else {
-        return "No cell ran.".into();
+        let has_older = report.measured().iter().any(|cell| cell.label.is_older());
+        return if has_older { "Only the older revision ran." } else { "No cell ran." }.into();
     };
     if report.verify {
         return "Outputs only were checked, in one call a cell: this run says nothing about speed."
@@ -175,7 +176,7 @@ fn against_base(report: &Report) -> Option<String> {
     let cells = report.measured();
     let [newer, older] = [&worst.cell, &worst.baseline]
         .map(|id| cells.iter().copied().filter(|cell| cell.label.id == *id).collect_vec());
-    let sentence = compare(report, &newer, &older, &format!("at {commit:.7}"))?;
+    let sentence = compare(report, &newer, &older, &format!("revision {commit:.7}"))?;
     Some(match comparisons.len() {
         1 => format!("{sentence}."),
         all => format!("{sentence}; that is the worst of {all} cells."),

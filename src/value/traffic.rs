@@ -111,7 +111,7 @@ pub enum FaultKind {
     Short,
     #[error("an impossible count of tokens")]
     Miscounted,
-    #[error("an answer that breaks its `response_format`")]
+    #[error("an answer that breaks its `response_format` or `tools`")]
     Malformed,
 }
 

@@ -183,6 +183,7 @@ fn every_server_gets_the_same_sampling_and_the_prompt_that_the_label_says() {
         .map(|name| body[name].as_f64());
     assert_eq!(sent, [1.0, 1.0, 1.0, -1.0, 0.0].map(Some));
     crate::support::failed(&report, "cut", &["counted 30 tokens in a prompt of 50"]);
+    std::fs::remove_dir_all(project.path("reports")).unwrap();
     has(
         &text(&project.run("--only wrapped --timed 1", 0)["doubts"]),
         &["unlike-work", "counted 80"],

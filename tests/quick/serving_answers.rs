@@ -70,6 +70,41 @@ fn answers_that_change_under_load_fail_the_cell_unless_at_a_near_tie() {
     assert!(text(&run("--dialect bare")["checks"][0]["doubts"]).contains("wrong-under-load"));
 }
 
+#[test]
+fn a_load_of_sampled_requests_is_checked_too() {
+    let models = started("a", "--ttft 40") + &started("b", "--turn-under-load --ttft 40");
+    let report = Project::new(&spec("concurrency = 4\ntemperature = 0.7", &models)).run("", 1);
+
+    assert_eq!(cell(&report, "a")["status"], "ok");
+    failed(&report, "b", &["an answer under load was not"]);
+}
+
+#[test]
+fn a_call_must_meet_its_tool() {
+    let parameters = json!({ "properties": { "a": { "type": "integer" } } });
+    let mut row = with_tools();
+    row["tools"][0]["function"] = json!({ "name": "f", "strict": true, "parameters": parameters });
+    for wrong in [r#"{"a":"1"}"#, r#"{"a":1"#] {
+        let report =
+            replay(&[row.clone()], r#"--json {"a":1}"#, &format!("--json {wrong}")).run("", 1);
+        assert_eq!(cell(&report, "a")["status"], "ok");
+        failed(&report, "b", &["breaks its `response_format` or `tools`"]);
+    }
+    row["tool_choice"] = json!({ "function": { "name": "other" } });
+    failed(&replay(&[row], "", "").run("", 1), "a", &["it may not call f({})"]);
+}
+
+#[test]
+fn longer_answers_put_a_speed_up_in_doubt_and_filler_is_no_first_token() {
+    let models =
+        started("a", "--filler --ttft 60") + &started("b", "") + "extra_body.max_tokens = 60";
+    let project = Project::new(&spec("", &models));
+    project.runner("spec.toml").says(&["60 tokens on average", "unlike-work"]);
+
+    let first = &cell(&project.report("spec"), "a")["processes"][0]["first_token_ms"][0].clone();
+    assert!(first.as_f64().unwrap() >= 60.0, "{first}");
+}
+
 fn replay(rows: &[Value], reference: &str, candidate: &str) -> Project {
     let models = started("a", reference) + &started("b", candidate);
     let project = Project::new(&format!(

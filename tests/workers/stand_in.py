@@ -42,6 +42,7 @@ parser.add_argument("--turn-under-load", action="store_true")
 parser.add_argument("--buffer-chunks", type=int, default=1, help="sends so many together")
 parser.add_argument("--special-after", type=int, help="later tokens have no text")
 parser.add_argument("--hidden", type=int, default=0, help="so many first tokens are never sent")
+parser.add_argument("--filler", action="store_true", help="sends a line break at once")
 parser.add_argument("--parts", action="store_true", help="content comes as a list")
 parser.add_argument("--garbage-after", type=int, help="later requests with an opening get !!!!")
 parser.add_argument("--stays-broken", action="store_true", help="and from then on, all do")
@@ -167,6 +168,8 @@ async def complete(writer, body, prompt, fault):
     writer.write(head + SERVER.encode() + b"\r\n")
     if is_chat and options.dialect != "ollama":
         send(writer, chunk("assistant", "role"))
+    if options.filler:
+        send(writer, chunk("\n"))
     for piece in pieces:
         send(writer, chunk(*piece))
     async with slots:

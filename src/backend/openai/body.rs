@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use crate::spec::Table;
 use crate::task::generate::OnePrompt;
+use crate::task::generate::served::reply::ToolCall;
 use crate::task::generate::served::server::{Content, Request};
 use crate::value::{Fault, FaultKind};
 
@@ -22,7 +23,7 @@ impl Body {
             Content::Prompt(prompt) => of_prompt(prompt, request),
             Content::Body(own) => own.clone().into(),
         };
-        if request.is_for_comparing && matches!(request.content, Content::Body(_)) {
+        if request.is_made_greedy {
             body["temperature"] = json!(0);
         }
         body["model"] = json!(model);
@@ -80,16 +81,45 @@ impl Body {
         if format["type"] != "json_object" && format["type"] != "json_schema" {
             return Ok(());
         }
-        let malformed = |detail: String| Fault::new(FaultKind::Malformed, detail);
         let json: Value = serde_json::from_str(answer)
             .map_err(|cause| malformed(format!("it is no JSON: {cause}, in: {answer}")))?;
         // llama-server also takes a schema beside the type.
         let places = [&format["json_schema"]["schema"], &format["schema"]];
         let any_object = json!({ "type": "object" });
         let schema = places.into_iter().find(|own| !own.is_null()).unwrap_or(&any_object);
-        let validator = validator(schema).map_err(malformed)?;
-        validator.validate(&json).map_err(|cause| malformed(cause.to_string()))
+        check_schema(&json, schema)
     }
+
+    /// Holds an answer's calls against `tools` and `tool_choice`.
+    pub fn check_calls(&self, calls: &[ToolCall]) -> Result<(), Fault> {
+        let choice = &self.0["tool_choice"];
+        let chosen = choice["function"]["name"].as_str();
+        if calls.is_empty() && (choice == "required" || chosen.is_some()) {
+            return Err(malformed("it calls no tool, and `tool_choice` asks for one".into()));
+        }
+        let tools = self.0["tools"].as_array().into_iter().flatten().map(|own| &own["function"]);
+        for call in calls {
+            let is_allowed = choice != "none" && chosen.is_none_or(|name| name == call.name);
+            let tool = tools.clone().find(|tool| is_allowed && tool["name"] == call.name);
+            let tool = tool.ok_or_else(|| malformed(format!("it may not call {call}")))?;
+            if !call.arguments.is_object() {
+                return Err(malformed(format!("the arguments of {call} are no JSON object")));
+            }
+            if tool["strict"] == true && tool["parameters"].is_object() {
+                check_schema(&call.arguments, &tool["parameters"])?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn malformed(detail: String) -> Fault {
+    Fault::new(FaultKind::Malformed, detail)
+}
+
+fn check_schema(json: &Value, schema: &Value) -> Result<(), Fault> {
+    let validator = validator(schema).map_err(malformed)?;
+    validator.validate(json).map_err(|cause| malformed(cause.to_string()))
 }
 
 fn of_prompt(prompt: &OnePrompt, request: &Request) -> Value {

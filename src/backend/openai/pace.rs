@@ -5,6 +5,8 @@
 
 use itertools::Itertools;
 
+const QUICK_TOKEN_MS: f64 = 1.0;
+
 /// A chunk that may hold tokens.
 #[derive(Clone, Copy)]
 pub struct Arrival {
@@ -44,10 +46,7 @@ impl Pace {
             return Self::InOnePiece;
         }
         let Some(counted) = counted else { return Self::Unknown };
-        // The chunks that a proxy held back came with the last of them, so the clock starts there.
-        let mean_gap = (moments[moments.len() - 1] - moments[0]) / (moments.len() - 1) as f64;
-        let gaps = moments.iter().tuple_windows().map(|(one, next)| next - one);
-        let first = gaps.take_while(|gap| *gap < mean_gap / 10.0).count();
+        let first = end_of_first_burst(&moments);
         let ((start_ms, before), (end_ms, all)) = (counted[first], counted[counted.len() - 1]);
         match all.checked_sub(before) {
             Some(between @ 1..) => Self::PerTokenMs((end_ms - start_ms) / between as f64),
@@ -71,10 +70,20 @@ fn one_each(chunks: &[Arrival], tokens: usize) -> Option<Counted> {
     is_one_each.then(|| chunks.iter().map(|own| own.ms).zip(1..).collect())
 }
 
+/// The chunks that a proxy held back came with the last of them, so the clock starts there.
+fn end_of_first_burst(moments: &[f64]) -> usize {
+    let mean_gap_to = |index: usize| (moments[index] - moments[0]) / index as f64;
+    let mean_gap = mean_gap_to(moments.len() - 1);
+    let is_in_burst = |&index: &usize| {
+        mean_gap_to(index) < QUICK_TOKEN_MS.min(mean_gap / 4.0)
+            && moments[index] - moments[index - 1] < mean_gap
+    };
+    (1..moments.len()).rfind(is_in_burst).unwrap_or(0)
+}
+
 /// No model makes tokens as quickly as a proxy lets go of them, after so long a wait.
 fn is_one_burst(moments: &[f64]) -> bool {
     const QUICKEST_TOKEN_MS: f64 = 0.02;
-    const QUICK_TOKEN_MS: f64 = 1.0;
     let [first, .., last] = moments else { return true };
     let gap = (last - first) / (moments.len() - 1) as f64;
     gap < QUICKEST_TOKEN_MS || (gap < QUICK_TOKEN_MS && last - first < first / 20.0)
@@ -89,6 +98,17 @@ mod tests {
     /// Token `index` is made at 50 + 10 × `index` ms.
     fn arrival(index: usize) -> Arrival {
         Arrival { ms: 50.0 + 10.0 * index as f64, has_text: true, tokens_so_far: None }
+    }
+
+    #[test]
+    fn an_uneven_first_burst_is_left_out_and_a_stall_is_not() {
+        let at = |ms: f64| Arrival { ms, ..arrival(0) };
+        let burst = (0..15).map(|index| at(if index < 3 { 189.0 } else { 190.0 }));
+        let held = burst.chain((15..20).map(arrival)).collect_vec();
+        let stalled = (0..20).map(arrival).chain([at(4050.0)]).collect_vec();
+
+        assert_eq!(Pace::of(&held, Some(20)), Pace::PerTokenMs(10.0));
+        assert_eq!(Pace::of(&stalled, Some(21)), Pace::PerTokenMs(200.0));
     }
 
     proptest! {

@@ -62,6 +62,8 @@ struct Stream {
     /// How many of those had text.
     chunks: usize,
     first_text: Option<Instant>,
+    /// When the first text came that was more than white space, and how many arrivals came before.
+    first_word: Option<(Instant, usize)>,
     reason: Option<String>,
     usage: Option<Usage>,
     version: Option<String>,
@@ -80,6 +82,9 @@ impl Stream {
         for choice in chunk.choices.into_iter().flatten() {
             let has_text = self.take_text(&choice);
             let reason = choice.finish_reason.as_ref().filter(|reason| !reason.is_empty());
+            if has_text && self.first_word.is_none() && self.has_a_word() {
+                self.first_word = Some((now, self.arrivals.len()));
+            }
             // A chunk that only names the role comes before the prompt is even read.
             if has_text || (reason.is_none() && !choice.names_role()) {
                 let ms = (now - sent).as_secs_f64() * 1e3;
@@ -97,6 +102,23 @@ impl Stream {
             self.steps.extend(choice.logprobs.into_iter().flat_map(wire::Logprobs::into_steps));
         }
         Ok(())
+    }
+
+    fn has_a_word(&self) -> bool {
+        !(self.reasoning.trim().is_empty()
+            && self.answer.trim().is_empty()
+            && self.calls.is_empty())
+    }
+
+    /// White space may be a token. If the first word is long in coming, it only kept the line open.
+    fn drop_filler(&mut self) {
+        let Some((moment, blanks @ 1..)) = self.first_word else { return };
+        let [word, .., last] = &self.arrivals[blanks..] else { return };
+        let gap = (last.ms - word.ms) / (self.arrivals.len() - blanks - 1) as f64;
+        if word.ms - self.arrivals[blanks - 1].ms > 3.0 * gap {
+            self.arrivals.drain(..blanks);
+            self.first_text = Some(moment);
+        }
     }
 
     /// Returns whether there was any.
@@ -180,14 +202,28 @@ impl Stream {
         Err(Fault::new(FaultKind::Miscounted, detail))
     }
 
-    fn finish(self, end: Instant, body: &Body) -> Result<Completion, Fault> {
-        let has_stopped = self.check_ending(body)? == "stop";
+    fn finish(mut self, end: Instant, body: &Body) -> Result<Completion, Fault> {
+        let reason = self.check_ending(body)?;
+        let (has_stopped, is_at_limit) = (reason == "stop", reason == "length");
         if let Some(usage) = self.usage {
             self.check_count(usage, body)?;
         }
         if self.calls.is_empty() {
             body.check_format(&self.answer)?;
         }
+        let tool_calls = self.calls.values().map(|(name, arguments)| {
+            // A tool without parameters may be called with no text at all.
+            let text = if arguments.is_empty() { "{}" } else { arguments };
+            ToolCall {
+                name: name.clone(),
+                arguments: serde_json::from_str(text).unwrap_or(text.into()),
+            }
+        });
+        let tool_calls: Vec<ToolCall> = tool_calls.collect();
+        if !is_at_limit {
+            body.check_calls(&tool_calls)?;
+        }
+        self.drop_filler();
         let has_reasoning = !self.reasoning.is_empty();
         let hidden = |usage: Usage| if has_reasoning { 0 } else { usage.reasoning };
         let streamed = self.usage.map(|usage| usage.new.saturating_sub(hidden(usage)));
@@ -205,15 +241,11 @@ impl Stream {
                 && body.most_tokens().is_some_and(|most| tokens < most),
             was_sent_before: false,
         };
-        let tool_calls = self.calls.into_values().map(|(name, arguments)| ToolCall {
-            name,
-            arguments: serde_json::from_str(&arguments).unwrap_or(arguments.into()),
-        });
         Ok(Completion {
             answer,
             text: self.reasoning + &self.answer,
             has_reasoning,
-            tool_calls: tool_calls.collect(),
+            tool_calls,
             steps: self.steps,
             is_greedy: body.is_greedy(),
             version: self.version,

@@ -6,6 +6,8 @@ use itertools::Itertools;
 use crate::check::Evidence;
 use crate::plan::{Pairing, Reason};
 use crate::report::{Cell, MeasuredCell, RaisedDoubt, difference};
+use crate::stats;
+use crate::text::short;
 use crate::value::{Aspect, Doubt, DoubtName};
 
 /// Each doubt once, with its cells, in an order that does not depend on how the run was split.
@@ -20,7 +22,8 @@ pub fn raise(evidence: &Evidence, accepted: &[DoubtName], is_timed: bool) -> Vec
     let for_speed = evidence.pairs.of_rivals().chain(evidence.pairs.because(Reason::Threads));
     for Pairing { cell, against, .. } in for_speed {
         let Ok([own, other]) = evidence.both_measured(cell, against) else { continue };
-        for doubt in unlike_work(own, other).into_iter().chain(unlike_machines(own, other)) {
+        let finders = [unlike_work, unlike_answers, unlike_machines];
+        for doubt in finders.iter().filter_map(|find| find(own, other)) {
             seen.entry((doubt, Some(against.id.clone()))).or_default().push(cell.id.clone());
         }
     }
@@ -47,6 +50,30 @@ fn unlike_work(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt> {
         against.label.id,
         differences.join("; ")
     )))
+}
+
+/// Servers are compared by their tokens a second, which hidden or miscounted tokens would raise.
+fn unlike_answers(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt> {
+    const WIDEST_RATIO: f64 = 1.25;
+    const STANDARD_ERRORS: f64 = 3.0;
+    let length = |cell: &MeasuredCell| {
+        let counts =
+            cell.traffic().flat_map(|own| &own.new_tokens).map(|&n| n as f64).collect_vec();
+        let mean = (counts.len() > 1).then(|| stats::mean(&counts))?;
+        let squares: f64 = counts.iter().map(|count| (count - mean).powi(2)).sum();
+        Some((mean, squares / (counts.len() * (counts.len() - 1)) as f64))
+    };
+    let ((own, own_variance), (other, other_variance)) = (length(cell)?, length(against)?);
+    let is_clear = (own - other).abs() > STANDARD_ERRORS * (own_variance + other_variance).sqrt();
+    (is_clear && own.max(other) > WIDEST_RATIO * own.min(other)).then(|| {
+        DoubtName::UnlikeWork.because(format!(
+            "its answers had {} tokens on average, and those of {} had {}, \
+             so more tokens a second need not be a shorter wait",
+            short(own),
+            against.label.id,
+            short(other)
+        ))
+    })
 }
 
 fn unlike_machines(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt> {

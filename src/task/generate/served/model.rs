@@ -4,6 +4,7 @@
 //! open with words of their own, so that no cache helps them, and ask for no log-probabilities.
 
 use std::sync::Mutex;
+use std::thread;
 
 use anyhow::{Context, Result, anyhow};
 use itertools::Itertools;
@@ -25,6 +26,8 @@ use crate::value::{
 const TRIES: usize = 5;
 /// How many of the prompts from before the load are asked again after it.
 const ASKED_AGAIN: usize = 2;
+/// The fewest greedy requests that stand in for a load of sampled ones.
+const PROBES: usize = 8;
 
 /// Makes a server ready for `runner worker`.
 pub fn engine(server: impl Server + 'static) -> Box<dyn Engine> {
@@ -46,6 +49,8 @@ struct ServedModel {
     openings: Openings,
     seed: u64,
     extras: Extras,
+    /// Whether the requests that are sent alone get a temperature of 0.
+    asks_greedily: bool,
     before: Vec<Reply>,
     under_load: Mutex<Vec<UnderLoad>>,
     /// Those of the requests that were sent alone.
@@ -66,6 +71,7 @@ impl ServedModel {
             server,
             compared: requests.bodies.as_ref().map_or(contents.len(), |bodies| bodies.compared),
             extras: Extras { logprobs: true, neutral_sampling: requests.bodies.is_none() },
+            asks_greedily: requests.bodies.is_some(),
             contents,
             requests,
             seed,
@@ -91,6 +97,40 @@ impl ServedModel {
         is_as_it_is && self.compared + number >= self.contents.len()
     }
 
+    fn alone<'a>(&'a self, content: &'a Content, extras: Extras) -> Request<'a> {
+        let (settings, seed) = (&self.requests.prompt, self.seed);
+        Request { content, settings, seed, extras, is_made_greedy: self.asks_greedily }
+    }
+
+    fn send(&self, number: usize, is_made_greedy: bool) -> Result<(Answer, UnderLoad), Fault> {
+        let (content, extras) = (self.content(number), Extras { logprobs: false, ..self.extras });
+        let request = Request { is_made_greedy, ..self.alone(&content, extras) };
+        let Completion { answer, text, tool_calls, is_greedy, .. } =
+            self.server.complete(&request)?;
+        let text = Transcript { text, tool_calls, ..Transcript::default() }.text_and_calls();
+        Ok((answer, UnderLoad { number, text, is_greedy }))
+    }
+
+    /// Sampled answers cannot be compared, so the load is put on once more, greedy and untimed.
+    fn probe(&mut self) -> Vec<UnderLoad> {
+        let callers = match self.requests.load {
+            Load::Concurrency(callers) => callers,
+            Load::Rate(_) => PROBES,
+        };
+        let this = &*self;
+        let outcomes: Vec<_> = thread::scope(|scope| {
+            let call = |caller| {
+                let numbers = (caller..PROBES.max(callers)).step_by(callers);
+                scope.spawn(|| numbers.map(|number| this.send(number, true)).collect_vec())
+            };
+            let threads = (0..callers).map(call).collect_vec();
+            threads.into_iter().flat_map(|own| own.join().expect("no caller panics")).collect()
+        });
+        let (answers, faults): (Vec<_>, Vec<_>) = outcomes.into_iter().partition_result();
+        faults.into_iter().for_each(|fault| FaultCount::add(&mut self.faults, fault, 1));
+        answers.into_iter().map(|(_, answer)| answer).collect()
+    }
+
     /// Asks for all that it can, and from then on without whatever the server has refused.
     fn ask_alone(&mut self, content: &Content) -> Result<Completion, Fault> {
         let all = self.extras;
@@ -99,13 +139,13 @@ impl ServedModel {
             Extras { neutral_sampling: false, ..all },
             Extras { logprobs: false, neutral_sampling: false },
         ];
-        let mut outcome = self.server.complete(&alone(content, &self.requests, self.seed, all));
+        let mut outcome = self.server.complete(&self.alone(content, all));
         for extras in fewer.into_iter().filter(|extras| *extras != all).dedup() {
             let fault = outcome.as_ref().err().map(|fault| fault.kind);
             if !matches!(fault, Some(FaultKind::Status(400 | 403 | 422 | 501))) {
                 break;
             }
-            outcome = self.server.complete(&alone(content, &self.requests, self.seed, extras));
+            outcome = self.server.complete(&self.alone(content, extras));
             if outcome.is_ok() {
                 self.extras = extras;
             }
@@ -121,7 +161,9 @@ impl ServedModel {
             }
         }
         self.ask_alone(content).map_err(|fault| {
-            let request = alone(content, &self.requests, self.seed, self.extras);
+            let (settings, seed, extras) = (&self.requests.prompt, self.seed, self.extras);
+            let request =
+                Request { content, settings, seed, extras, is_made_greedy: self.asks_greedily };
             self.server.explain(fault, Some(&request))
         })
     }
@@ -163,8 +205,12 @@ impl ServedModel {
             })?;
         }
         let answers = std::mem::take(self.under_load.get_mut().expect("no caller panics"));
+        let is_greedy = answers.iter().all(|own| own.is_greedy);
+        let probes = if is_greedy { Vec::new() } else { self.probe() };
+        let picked = [recheck::pick(&answers), recheck::pick(&probes)].concat();
+        self.asks_greedily = true;
         let mut rechecks = Rechecks::default();
-        for UnderLoad { number, text, is_greedy } in recheck::pick(&answers) {
+        for UnderLoad { number, text, is_greedy } in picked {
             let Some(alone) = self.ask_again(&self.content(*number)) else { continue };
             rechecks.add(&alone, text, *is_greedy).map_err(|how| {
                 anyhow!(
@@ -174,15 +220,6 @@ impl ServedModel {
         }
         Ok(rechecks)
     }
-}
-
-fn alone<'a>(
-    content: &'a Content,
-    requests: &'a Requests,
-    seed: u64,
-    extras: Extras,
-) -> Request<'a> {
-    Request { content, settings: &requests.prompt, seed, extras, is_for_comparing: true }
 }
 
 impl Service for ServedModel {
@@ -222,18 +259,9 @@ impl Service for ServedModel {
     }
 
     fn request(&self, number: usize, is_timed: bool) -> Result<Answer, Fault> {
-        let completion = self.server.complete(&Request {
-            content: &self.content(number),
-            settings: &self.requests.prompt,
-            seed: self.seed,
-            extras: Extras { logprobs: false, ..self.extras },
-            is_for_comparing: false,
-        })?;
-        let Completion { answer, text, tool_calls, is_greedy, .. } = completion;
+        let (answer, kept) = self.send(number, false)?;
         if is_timed {
-            let text = Transcript { text, tool_calls, ..Transcript::default() }.text_and_calls();
-            let mut kept = self.under_load.lock().expect("no caller panics");
-            kept.push(UnderLoad { number, text, is_greedy });
+            self.under_load.lock().expect("no caller panics").push(kept);
         }
         Ok(Answer { was_sent_before: self.is_sent_again(number), ..answer })
     }

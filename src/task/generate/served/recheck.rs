@@ -41,6 +41,8 @@ pub struct Rechecks {
     pub differed: usize,
     /// How each differed that no log-probability could judge.
     unjudged: Vec<String>,
+    /// How many of those differed from their first word on.
+    unrelated: usize,
 }
 
 impl Rechecks {
@@ -62,7 +64,11 @@ impl Rechecks {
         self.differed += 1;
         let has_steps = !alone.steps.is_empty() && alone.tool_calls.is_empty();
         match gap_to_plain_text(alone, other) {
-            _ if !has_steps => self.unjudged.push(parting),
+            _ if !has_steps => {
+                self.unjudged.push(parting);
+                let [own, other] = [&text, other].map(|text| text.split_whitespace().next());
+                self.unrelated += usize::from(own != other);
+            }
             Some(gap) if gap > WIDEST_GAP / 2.0 => {
                 return Err(format!("{parting}, by {}", describe_gap(gap)));
             }
@@ -71,12 +77,13 @@ impl Rechecks {
         Ok(())
     }
 
-    /// Rounding turns some answers, but not most of them.
+    /// Rounding turns some answers, but not most of them, and seldom at their first word.
     pub fn doubt(&self) -> Option<String> {
-        let first = self.unjudged.first().filter(|_| 2 * self.unjudged.len() > self.count)?;
+        let (differed, count) = (self.unjudged.len(), self.count);
+        let first = self.unjudged.first().filter(|_| 2 * differed > count || self.unrelated > 1)?;
         Some(format!(
-            "most answers under load were not the same requests' answers alone, and the server \
-             gives no log-probabilities to show a near tie: {first}"
+            "{differed} of {count} answers under load were not the same requests' answers alone, \
+             and the server gives no log-probabilities to show a near tie: {first}"
         ))
     }
 }

@@ -27,8 +27,8 @@ pub struct Request<'a> {
     pub settings: &'a Prompt,
     pub seed: u64,
     pub extras: Extras,
-    /// Whether a body of the user's own is answered greedily, so that it can be compared.
-    pub is_for_comparing: bool,
+    /// Whether it gets a temperature of 0 in place of its own, so that it can be compared.
+    pub is_made_greedy: bool,
 }
 
 #[derive(Clone)]
