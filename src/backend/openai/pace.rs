@@ -131,7 +131,7 @@ mod tests {
             for (arrivals, is_known) in [
                 (bundled, bundle == 1),
                 (running.collect(), is_streamed),
-                (buffered, is_streamed),
+                (buffered, 2 * bundle <= tokens),
                 (special.collect(), true),
             ] {
                 match Pace::of(&arrivals, Some(tokens)) {
