@@ -54,7 +54,7 @@ fn a_slowdown_or_another_answer_fails_wherever_the_change_is() {
     project
         .runner("spec.toml --base main")
         .code(1)
-        .says(&["m on 1 thread is 2.00× slower than at "]);
+        .says(&["m on 1 thread is 2.00× slower than revision "]);
     let report = project.report("spec");
     close(&cell(&report, "m@base")["latency_ms"]["mean"], 10.0);
     assert_eq!(report["revision"]["clean"], false);

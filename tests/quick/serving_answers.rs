@@ -99,7 +99,10 @@ fn longer_answers_put_a_speed_up_in_doubt_and_filler_is_no_first_token() {
     let models =
         started("a", "--filler --ttft 60") + &started("b", "") + "extra_body.max_tokens = 60";
     let project = Project::new(&spec("", &models));
-    project.runner("spec.toml").says(&["60 tokens on average", "unlike-work"]);
+    project
+        .runner("spec.toml")
+        .says(&["in doubt (unlike-work)"])
+        .complains(&["60 tokens on average"]);
 
     let first = &cell(&project.report("spec"), "a")["processes"][0]["first_token_ms"][0].clone();
     assert!(first.as_f64().unwrap() >= 60.0, "{first}");
@@ -135,8 +138,11 @@ fn requests_are_sent_as_they_are_and_tool_calls_are_compared_once_parsed() {
 
     has(&text(&project.run("", 0)["checks"][0]["message"]), &["2 tool calls"]);
     let sent = under_load(&project);
-    assert_eq!(sent.len(), 4);
-    for (line, (name, value)) in sent.iter().cartesian_product(with_tools().as_object().unwrap()) {
+    // After the timed ones come those that stand in for them at a temperature of 0.
+    assert_eq!(sent.len(), 4 + 8);
+    for (line, (name, value)) in
+        sent[..4].iter().cartesian_product(with_tools().as_object().unwrap())
+    {
         assert_eq!(&line["body"][name], value);
     }
     let other = replay(&[with_tools()], reference, r#"--json {"a":1,"b":3}"#);
