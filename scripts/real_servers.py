@@ -29,7 +29,7 @@ SPEC = """
 task = "generate"
 run = {{ processes = 1, warmup = 0, timed = 8, schedule = "processes" }}
 generate.concurrency = 2
-inputs.chats = {{ prompts = "chats.txt", chat = true, max_new_tokens = 12 }}
+inputs.chats = {{ prompts = "chats.jsonl", max_new_tokens = 12 }}
 inputs.tools = {{ requests = "tools.jsonl", samples = 2 }}
 accept = ["cached-prompts"]
 parity = [
@@ -44,16 +44,20 @@ command = ["llama-server", "-m", {gguf}, "--port", "${{PORT}}", "-np", "2", "-c"
 [models.ollama]
 backend = "openai"
 command = ["env", "OLLAMA_HOST=127.0.0.1:${{PORT}}", "ollama", "serve"]
+inputs = ["chats"]   # it puts a template of its own in place of the file's, and that has no tools
 
 [models.transformers]
 backend = "openai"
-command = ["transformers", "serve", {source}, "--host", "127.0.0.1", "--port", "${{PORT}}"]
+command = [
+    "transformers", "serve", {source}, "--dtype", "float32", "--host", "127.0.0.1", "--port", "${{PORT}}",
+]
 model = {source}
 """
 
 
 def import_into_ollama(gguf: Path) -> None:
-    (FOLDER / "Modelfile").write_text(f"FROM {gguf}\n")
+    # No request can turn off its default penalty.
+    (FOLDER / "Modelfile").write_text(f"FROM {gguf}\nPARAMETER repeat_penalty 1\n")
     with socket.create_server(("127.0.0.1", 0)) as free:
         env = os.environ | {"OLLAMA_HOST": f"127.0.0.1:{free.getsockname()[1]}"}
     quiet = subprocess.DEVNULL
@@ -67,7 +71,11 @@ def import_into_ollama(gguf: Path) -> None:
 
 
 def write_inputs() -> None:
-    (FOLDER / "chats.txt").write_text("".join(f"Describe {city}.\n" for city in CITIES[:3]))
+    # Templates differ in their default system message.
+    system = {"role": "system", "content": "Be brief."}
+    chats = [[system, {"role": "user", "content": f"Describe {city}."}] for city in CITIES[:3]]
+    lines = (json.dumps({"messages": chat}) + "\n" for chat in chats)
+    (FOLDER / "chats.jsonl").write_text("".join(lines))
     bodies = [
         {
             "messages": [{"role": "user", "content": f"What is the weather in {city}?"}],

@@ -11,7 +11,7 @@ use crate::input::fitting::{self, Geometry, Placement, Step};
 use crate::input::resize::{Filter, Interpolation, size_of};
 use crate::input::sizing::{Rounding, Size};
 use crate::task::Sources;
-use crate::task::infer::keys::settings::{Channels, Fit, Numbers, Settings};
+use crate::task::infer::keys::settings::{Channels, Fit, Numbers, Preprocess, Settings};
 use crate::text::{short, word};
 
 const USUAL_CROP_FRACTION: f64 = 0.875;
@@ -44,6 +44,12 @@ pub fn recipe(settings: &Settings, homes: &Homes, sources: &Sources) -> Result<O
         Err(_) if settings.fit.is_some() && settings.normalises() => return Ok(None),
         recipe => recipe.map_err(with_help)?,
     };
+    if recipe.is_none() && matches!(settings.preprocess, Some(Preprocess::Switch(true))) {
+        bail!(
+            "`preprocess` is true, and no file of the model says how its pictures are prepared\n\
+             help: put that file beside the model, or name it"
+        );
+    }
     let Some(recipe) = recipe else { return Ok(None) };
     // Alone, `std = 255` may mean "and no mean", or "and the model's own mean".
     let lacking = match (&settings.mean, &settings.std) {

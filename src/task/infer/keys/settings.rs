@@ -51,7 +51,7 @@ pub struct Settings {
     pub same_inputs: Option<IndexMap<String, String>>,
     /// a file of class names: one a line, CSV or JSON
     pub labels: Option<Source>,
-    /// a preprocessor_config.json or timm config.json, or a folder or repository that has one; by default the model's own, and with false none
+    /// a preprocessor_config.json or timm config.json, or a folder or repository that has one; by default the model's own, which true insists on, and with false none
     pub preprocess: Option<Preprocess>,
     /// how a picture gets the model's size; by default "stretch"
     pub fit: Option<Fit>,
@@ -111,10 +111,10 @@ pub enum Channels {
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected a path, a table with `url`, or false")]
+#[serde(untagged, expecting = "expected a path, a table with `url`, true or false")]
 pub enum Preprocess {
     From(Source),
-    Switch(#[schemars(extend("const" = false))] bool),
+    Switch(bool),
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
