@@ -51,6 +51,7 @@ pub fn results(bytes: &[u8]) {
         output_folder: "".into(),
         turns: false,
         checked_calls: Vec::new(),
+        tolerates_errors: false,
     };
     if bytes.split(|&byte| byte == b'\n').all(|line| reply.take(line).is_ok())
         && let Ok(mut measurement) = reply.measurement(&asked)

@@ -18,6 +18,7 @@ import tiktoken_cache
 from explain_benchmark import explain_cost, explain_planted, explain_quantised
 from gguf_benchmark import gguf
 from harness import OUT, ROOT, RUNNER, Report, light_peers, python, run, torch_peers
+from many_items import many_documents, many_rows
 from many_pictures import many_boxes, many_pictures
 from served_benchmark import served_chunks, served_client, served_peer, served_truth
 
@@ -176,6 +177,8 @@ BENCHMARKS: list[Callable[[], None]] = [
     large_parity,
     many_pictures,
     many_boxes,
+    many_rows,
+    many_documents,
     tokenize,
     large_corpus,
     noise.twins,

@@ -22,9 +22,9 @@ mod stats;
 
 mod value;
 
-mod quality;
-
 mod text;
+
+mod score;
 
 mod console;
 

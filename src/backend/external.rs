@@ -26,7 +26,10 @@ const CARRIED: [(&str, &str); 9] = [
 /// The modules that go at the front of each worker's `PYTHONPATH`, each with its source.
 pub fn python_modules() -> impl Iterator<Item = (String, &'static str)> {
     let carried = CARRIED.into_iter().map(|(name, source)| (module_name(name), source));
-    carried.chain([("runner_worker".into(), HELPER)])
+    carried.chain([
+        ("runner_worker".into(), HELPER),
+        ("runner_score".into(), include_str!("runner_score.py")),
+    ])
 }
 
 fn module_name(builtin: &str) -> String {

@@ -38,6 +38,8 @@ _CALLS_WORTH_A_LEAD_IN = 8
 _LEAD_IN_NS = 100_000
 # A result may have a part for each of a million documents, and the first tell what all are.
 _PARTS_LOOKED_AT = 100
+# Of a larger corpus, evenly spaced documents are decoded.
+_MOST_DECODED = 2000
 
 _T = TypeVar("_T")
 
@@ -84,7 +86,7 @@ class Cell:
         if self.task == "speech-tokens":
             self.input = {"window": 30, "overlap": 4, "tail": "keep", **self.input}
         self._input_ns = 0
-        self._kept_by_worker: set[str] = set()
+        self._kept_by_worker: set[str] | None = None
         self._first_token: int | None = None
         self._untimed_ns = 0
         self._untimed_cpu_ns = 0
@@ -151,7 +153,7 @@ class Cell:
         if self._first_token is None:
             self._first_token = time.perf_counter_ns()
 
-    def _refill(self, call: int) -> None:
+    def _refill(self, call: int, row: int = 0) -> None:
         if self._tensors is None:
             return
         index = call % len(self.data["items"])
@@ -159,13 +161,15 @@ class Cell:
             item = self.data["items"][index]["tensors"]
             self._pristine = index, {raw["name"]: _read_tensor(raw) for raw in item}
         for name, fresh in self._pristine[1].items():
+            if "count" in self.data["items"][index]:
+                fresh = fresh[row, ...]
             held = self._tensors.get(name)
             # In place where possible, so that a worker may keep the arrays themselves.
             if held is not None and (held.shape, held.dtype) == (fresh.shape, fresh.dtype):
                 held[...] = fresh
                 continue
             self._tensors[name] = fresh.copy()
-            if name in self._kept_by_worker:
+            if name in (self._kept_by_worker or ()):
                 raise ValueError(
                     f"the items differ in the shape of `{name}`, and `load` has kept the first "
                     "one's array: keep the dict from `cell.tensors()`, and look the array up in "
@@ -174,6 +178,8 @@ class Cell:
 
     def _note_kept_arrays(self) -> None:
         """After `load`, finds the arrays that the worker holds on to, and not through the dict."""
+        if self._kept_by_worker is not None:
+            return
         tensors = self._tensors or {}
         unshared = {"array": object()}
         self._kept_by_worker = {
@@ -195,7 +201,7 @@ def serve(load: Callable[[Cell], Any], describe: Callable[[Cell], Any] | None = 
     """Answers the request on stdin, then exits.
 
     `load` returns the function to time, or an object with `call` and any of `reset`, `output`,
-    `score`, `tokenize`, `metrics` and `close`. `describe` returns
+    `score`, `tokenize`, `decode`, `metrics` and `close`. `describe` returns
     `{"inputs": [...], "outputs": [...]}`.
     """
     try:
@@ -205,12 +211,8 @@ def serve(load: Callable[[Cell], Any], describe: Callable[[Cell], Any] | None = 
         cell = Cell(request)
         if request["action"] == "describe":
             _send("signature", **(describe(cell) if describe else {"inputs": []}))
-        elif request["action"] == "score":
-            _score(_Model(load(cell)), request)
-        elif request["action"] == "tokenize":
-            _tokenize(_Model(load(cell)), request)
         else:
-            _measure(load, cell, request)
+            _answer(load, cell, request)
     except Unavailable as missing:
         _send("error", message=_readable(str(missing)), unavailable=True)
         sys.exit(1)
@@ -311,10 +313,28 @@ def _refuse_lazy_parts(result: Any) -> None:
         )
 
 
-def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -> None:
+def _answer(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any] | None) -> None:
+    """Loads the model once, for this request and any that it is asked to stay for."""
     start = time.perf_counter_ns()
     model = _Model(load(cell))
     load_ms = (time.perf_counter_ns() - start - cell._input_ns) / 1e6
+    # A worker that reads `data` for itself would not see that of another request.
+    can_refill = cell._tensors is not None
+    while request:
+        question = {"score": _score, "tokenize": _tokenize}.get(request["action"])
+        stays = question is not None or can_refill
+        if question:
+            _send("output", output=question(model, request), stays=stays)
+        else:
+            _send("output", **_measure(model, cell, request, load_ms), stays=stays)
+        is_staying = stays and request.get("stays")
+        request = json.loads(sys.stdin.buffer.readline()) if is_staying else None
+        if request:
+            cell.data, cell._pristine = request["data"], None
+    model.close()
+
+
+def _measure(model: _Model, cell: Cell, request: dict[str, Any], load_ms: float) -> dict[str, Any]:
     if cell.task == "tokenize" and not (model.method("reset") or cell.notes):
         cell.notes.append(
             "nothing empties its caches between calls, so its figures may be those of a "
@@ -338,11 +358,13 @@ def _measure(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any]) -
     write_output = _OUTPUTS.get(cell.task, _plain_output)
     output = write_output(model, cell, timer.result, request["output_folder"])
     earlier_outputs = timer.earlier_outputs(output)
-    _send("output", output=output, earlier_outputs=earlier_outputs, code=_imported_files())
-    model.close()
+    if cell.task == "tokenize" and model.method("decode"):
+        for own in [output, *earlier_outputs]:
+            own["round_trips"] = output.get("round_trips") or _round_trips(model, cell, output)
+    return {"output": output, "earlier_outputs": earlier_outputs, "code": _imported_files()}
 
 
-def _score(model: _Model, request: dict[str, Any]) -> None:
+def _score(model: _Model, request: dict[str, Any]) -> dict[str, Any]:
     score = model.method("score")
     scores: list[dict[str, Any]] = []
     if score:
@@ -351,15 +373,13 @@ def _score(model: _Model, request: dict[str, Any]) -> None:
             scored = score(sequence["prompt_tokens"], sequence["tokens"])
             path = os.path.join(request["output_folder"], f"logprobs-{len(scores)}")
             scores.append(_write_tensor("logprobs", scored, path))
-    _send("output", output={"logprobs": scores[0] if scores else None, "more": scores[1:]})
-    model.close()
+    return {"logprobs": scores[0] if scores else None, "more": scores[1:]}
 
 
-def _tokenize(model: _Model, request: dict[str, Any]) -> None:
+def _tokenize(model: _Model, request: dict[str, Any]) -> dict[str, Any]:
     tokenize = model.method("tokenize")
     tokens = tokenize and [[int(id) for id in tokenize(text)] for text in request["texts"]]
-    _send("output", output={"tokens": tokens})
-    model.close()
+    return {"tokens": tokens}
 
 
 class _Answers(list):  # type: ignore[type-arg]
@@ -540,15 +560,20 @@ class _Timer:
 
 
 def _infer_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[str, Any]:
-    count = len(cell.data["items"])
+    asked = cell.data["items"]
+    calls = [(at, row) for at, item in enumerate(asked) for row in range(item.get("count", 1))]
     items = []
-    for index in range(count):
-        if count > 1:
-            cell._refill(index)
+    for number, call in enumerate(calls):
+        if len(calls) > 1:
+            cell._refill(*call)
             model.reset()
             result, _ = _force(model.call())
-        items.append(_write_item(model.output(result), os.path.join(folder, str(index))))
-    return {"items": items}
+        items.append(_write_item(model.output(result), os.path.join(folder, str(number))))
+    if "count" not in asked[0]:
+        return {"items": items}
+    for tensor in itertools.chain.from_iterable(items):
+        tensor["shape"] = [1, *tensor["shape"]]
+    return {"items": items, "counts": [1] * len(items)}
 
 
 def _write_item(output: Any, stem: str) -> list[dict[str, Any]]:
@@ -561,6 +586,8 @@ def _write_item(output: Any, stem: str) -> list[dict[str, Any]]:
 def _named_outputs(result: Any) -> Mapping[Any, Any]:
     if result is None:
         return {}
+    if isinstance(result, str):
+        return {"text": result}
     if isinstance(result, Mapping):
         return result
     is_list = isinstance(result, (list, tuple))
@@ -578,6 +605,10 @@ def _read_tensor(raw: dict[str, Any]) -> Any:
 
 
 def _write_tensor(name: str, value: Any, path: str) -> dict[str, Any]:
+    if name == "text" and isinstance(value, str):
+        with open(path, "wb") as file:
+            length = file.write(_readable(value).encode())
+        return {"name": name, "dtype": "uint8", "shape": [length], "path": path}
     if isinstance(value, Quantized):
         return {**_write_tensor(name, value.values, path), "quantization": value.quantization}
     if hasattr(value, "detach"):
@@ -626,6 +657,19 @@ def _tokenize_output(model: _Model, cell: Cell, result: Any, folder: str) -> dic
     with open(paths["lengths"], "wb") as file:
         lengths.tofile(file)
     return paths
+
+
+def _round_trips(model: _Model, cell: Cell, paths: dict[str, str]) -> list[int]:
+    """How many documents decode back to themselves, and how many were tried."""
+    decode: Any = model.method("decode")
+    ids, lengths = array.array("I"), array.array("I")
+    for numbers, name in [(ids, "ids"), (lengths, "lengths")]:
+        with open(paths[name], "rb") as file:
+            numbers.frombytes(file.read())
+    each = list(zip(cell.documents(), lengths, itertools.accumulate(lengths)))
+    tried = each[:: math.ceil(len(each) / _MOST_DECODED) or 1]
+    same = sum(decode(ids[end - size : end].tolist()) == text for text, size, end in tried)
+    return [same, len(tried)]
 
 
 def _generate_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[str, Any]:

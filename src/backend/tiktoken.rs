@@ -80,6 +80,10 @@ mod engine {
             Ok(())
         }
 
+        fn decode(&self, ids: &[u32]) -> Result<String> {
+            self.0[0].decode(ids)
+        }
+
         fn encode(&self, thread: usize, document: &str, ids: &mut Vec<u32>) -> Result<()> {
             // `encode_ordinary` gives the same ids, but panics where this returns an error.
             ids.extend(self.0[thread].encode(document, &HashSet::new())?.0);

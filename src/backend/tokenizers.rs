@@ -180,6 +180,11 @@ mod engine {
             self.unknown_id
         }
 
+        fn decode(&self, ids: &[u32]) -> Result<String> {
+            let tokenizer = self.tokenizer.as_ref().context("the tokenizer is not loaded")?;
+            tokenizer.decode(ids, false).map_err(Error::from_boxed)
+        }
+
         /// The crate has no way to empty its cache, so the tokenizer is built anew.
         fn forget(&mut self) -> Result<()> {
             self.tokenizer = None;
@@ -212,6 +217,10 @@ mod engine {
     impl Tokenizer for Legacy {
         fn unknown_id(&self) -> Option<u32> {
             self.unknown_id
+        }
+
+        fn decode(&self, ids: &[u32]) -> Result<String> {
+            self.tokenizer.decode(ids, false).map_err(Error::from_boxed)
         }
 
         fn forget(&mut self) -> Result<()> {

@@ -81,6 +81,13 @@ impl Gate {
                 "give a bound that a worse model would break; where less is better, that is `max`"
             }));
         }
+        if let LimitMetric::Change(Metric { better: Better::Lower, .. }) = self.metric
+            && self.keys.max.is_none()
+        {
+            let problem =
+                key.problem(format!("a worse model has a greater {name}, so it would pass"));
+            return Err(problem.help("bound it with `max`"));
+        }
         if let LimitMetric::Change(metric) = self.metric
             && most.is_finite()
         {
@@ -173,7 +180,7 @@ impl Gate {
         };
         let id = &base.label.id;
         match cell.quality_changes.get(id).and_then(|changes| changes.get(name)) {
-            Some(change) => Ok(quality::judge_change(change, self)),
+            Some(change) => Ok(quality::judge_change(change, &metric, self, label)),
             None if self.keys.is_against_base() && base.quality.contains_key(name) => {
                 Ok(quality::judge_against_older(&metric, &base.quality[name], None))
             }
@@ -186,7 +193,12 @@ impl Gate {
     fn judge_alone(&self, cell: &MeasuredCell, evidence: &Evidence) -> Result<Finding, Finding> {
         let name = &self.keys.metric;
         if let Some(own) = cell.quality.get(name) {
-            return Ok(quality::judge(own, self));
+            return Ok(quality::judge(own, self, &cell.label));
+        }
+        if self.keys.slice(&cell.label).is_some() {
+            return Err(Finding::fail(format!(
+                "{name} has no slices\nhelp: a `slice` needs a scored metric, and `by` on the input"
+            )));
         }
         if cell.lacks_answers_for(name) {
             let answered = cell.total(Traffic::answered);
@@ -203,7 +215,10 @@ impl Gate {
                 Ok(speed::finding(name, figure, self.band(), &bounds, cell.processes.len()))
             }
             Some(Reading::Exact(value)) => {
-                let message = format!("{name} is {}, and must be {bounds}", short(value));
+                let mut message = format!("{name} is {}, and must be {bounds}", short(value));
+                if cell.processes[0].metrics.contains_key(name) {
+                    message += "; that is the worker's own figure, of its timed calls alone";
+                }
                 Ok(Finding::judged(self.band().contains(value), message).values((), value))
             }
             None => Err(Finding::fail(format!("the cell has no {name}"))),

@@ -1,6 +1,6 @@
 //! What a limit's `metric` names. Start at [`LimitMetric::parse`].
 
-use crate::quality::CHANGE_SUFFIX;
+use crate::score::CHANGE_SUFFIX;
 use crate::value::{Aspect, Metric, MetricKind};
 
 /// The metrics of one task.

@@ -1,26 +1,51 @@
 //! Limits on a cell's quality, and on its change against another cell's. Start at [`judge`].
 
+use indexmap::IndexMap;
+use itertools::Itertools;
+
 use super::limit::Gate;
 use super::speed::{Band, Figure};
-use crate::quality::{Change, FEWEST_ITEMS, Quality};
 use crate::report::{Finding, Verdict};
+use crate::score::{Change, FEWEST_ITEMS, Quality};
 use crate::stats::Interval;
-use crate::text::{count, short};
-use crate::value::{Better, Metric};
+use crate::text::{clipped, count, short};
+use crate::value::{Label, Metric};
 
 /// Holds a cell's own quality against a limit.
-pub fn judge(quality: &Quality, gate: &Gate) -> Finding {
-    let figure = Figure::seen_once(quality.value, quality.ci95);
-    finding(figure, quality.items, gate, |factor| quality.interval_with(factor))
+pub fn judge(quality: &Quality, gate: &Gate, cell: &Label) -> Finding {
+    in_slice(quality, &quality.slices, gate.keys.slice(cell), |quality| {
+        let figure = Figure::seen_once(quality.value, quality.ci95);
+        finding(figure, quality.items, gate, |factor| quality.interval_with(factor))
+    })
 }
 
 /// Holds its change against a limit.
-pub fn judge_change(change: &Change, gate: &Gate) -> Finding {
-    let figure = Figure::seen_once(change.change, change.ci95);
-    naming_losses(
-        finding(figure, change.items, gate, |factor| change.interval_with(factor)),
-        change,
-    )
+pub fn judge_change(change: &Change, metric: &Metric, gate: &Gate, cell: &Label) -> Finding {
+    in_slice(change, &change.slices, gate.keys.slice(cell), |change| {
+        let figure = Figure::seen_once(change.change, change.ci95);
+        let finding = finding(figure, change.items, gate, |factor| change.interval_with(factor));
+        naming_losses(finding, change, metric)
+    })
+}
+
+/// Judges the figure of the slice that a limit names, or else that of the `whole`.
+fn in_slice<T>(
+    whole: &T,
+    slices: &IndexMap<String, T>,
+    slice: Option<String>,
+    judge: impl Fn(&T) -> Finding,
+) -> Finding {
+    let Some(name) = slice else { return judge(whole) };
+    match slices.get(&name) {
+        Some(figure) => judge(figure).prefixed(&format!("in the slice {name}, ")),
+        None if slices.is_empty() => {
+            Finding::fail(format!("there is no slice {name:?}\nhelp: set `by` on the input"))
+        }
+        None => Finding::fail(format!(
+            "there is no such figure for a slice {name:?}\nhelp: the slices are {}",
+            clipped(&slices.keys().join(", "), 200)
+        )),
+    }
 }
 
 /// Fails only a quality that is clearly worse than it was `before`.
@@ -34,12 +59,13 @@ pub fn judge_against_older(metric: &Metric, before: &Quality, change: Option<&Ch
              help: if the data was meant to change, --new-rules gives both the working tree's"
         ));
     };
-    let loss = |change: f64| if metric.better == Better::Higher { -change } else { change };
+    let loss = |change: f64| -metric.better.gain(change);
     let (verdict, outcome) = match change.ci95 {
         _ if change.change.is_nan() => (Verdict::Fail, "is no number"),
         Some(ends) if ends.iter().all(|&end| loss(end) > 0.0) => {
             (Verdict::Fail, "is clearly worse")
         }
+        _ if !change.worse_slices(metric.better).is_empty() => (Verdict::Fail, "is worse in part"),
         None if loss(change.change) > ROUNDING * before.value.abs() => {
             (Verdict::Inconclusive, "is worse, on too few items to tell")
         }
@@ -51,13 +77,17 @@ pub fn judge_against_older(metric: &Metric, before: &Quality, change: Option<&Ch
         message += &format!(" (95 % interval of the change {} to {})", short(low), short(high));
     }
     message += &format!(" on {}", count(change.items, "item"));
-    naming_losses(Finding::new(verdict, message).values(before.value, after), change)
+    naming_losses(Finding::new(verdict, message).values(before.value, after), change, metric)
 }
 
-fn naming_losses(mut finding: Finding, change: &Change) -> Finding {
+fn naming_losses(mut finding: Finding, change: &Change, metric: &Metric) -> Finding {
     if let Some(flips) = change.flips {
         finding.message +=
             &format!("; {} turned wrong, and {} right", flips.to_wrong, flips.to_right);
+    }
+    let worse = change.worse_slices(metric.better);
+    if !worse.is_empty() {
+        finding.message += &format!("; clearly worse in {}", clipped(&worse.join(", "), 200));
     }
     if !finding.passed() && !change.worst.is_empty() {
         finding.message += &format!("\nthe worst: {}", change.worst.join(", "));

@@ -269,8 +269,8 @@ pub struct InitArgs {
     /// [default: the files here]
     #[arg(value_name = "MODEL")]
     pub models: Vec<String>,
-    /// Your own pictures or text to run on: a file, folder or glob. A language model's perplexity is
-    /// measured on it, unless its column is `prompt`, `question` or `messages`
+    /// Your own pictures, recordings, text or table to run on: a file, folder or glob, or a folder in
+    /// BEIR's layout. A language model's perplexity is measured on it, unless its column is `prompt`, `question` or `messages`
     #[arg(long, value_name = "PATH", group = "own_data")]
     pub data: Option<String>,
     /// For a language model: a file of prompts to answer
@@ -279,7 +279,7 @@ pub struct InitArgs {
     /// The column that holds the text; give it twice for pairs
     #[arg(long, value_name = "NAME", requires = "own_data")]
     pub column: Vec<String>,
-    /// The right answers: "folders", a table, COCO's JSON, or a column of the text
+    /// The right answers: "folders", a table, COCO's JSON, a folder of masks, or a column
     #[arg(long, requires = "data")]
     pub truth: Option<String>,
     /// The spec goes to NAME.toml, which must not exist

@@ -15,6 +15,7 @@ mod process;
 mod relay;
 mod round;
 pub mod signals;
+mod stay;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -31,6 +32,7 @@ pub use process::{StderrTail, check_memory};
 pub use relay::{RelayRequest, relay};
 pub use round::{Ending, Member, OnEvent, Round, RoundEvent};
 pub use signals::Interrupted;
+pub use stay::Staying;
 
 /// How to start one worker, and the limits on it.
 #[derive(Clone, Debug, Serialize, Deserialize)]

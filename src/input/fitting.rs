@@ -224,6 +224,11 @@ impl Placement {
         (coordinate - self.offset[axis]) / self.scale[axis]
     }
 
+    /// Takes a coordinate from the picture's pixels to the tensor's.
+    pub fn in_tensor(&self, coordinate: f64, axis: usize) -> f64 {
+        coordinate * self.scale[axis] + self.offset[axis]
+    }
+
     /// Whether a pixel of the tensor is [`Fill::Zero`].
     pub fn is_zero_padding(&self, pixel: Size) -> bool {
         let [corner, size] = self.content;

@@ -12,7 +12,12 @@ use super::sizing::Size;
 pub const ENDINGS: &[&str] =
     &[".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"];
 
-const MAX_PIXELS: u64 = 250_000_000;
+pub(super) const MAX_PIXELS: u64 = 250_000_000;
+
+pub fn is_named_as_one(path: &Path) -> bool {
+    let name = path.to_string_lossy().to_lowercase();
+    ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
 
 /// Reads a picture as RGB. Alpha is dropped, not blended, as Pillow's `convert` does.
 pub fn read(path: &Path) -> Result<RgbImage> {

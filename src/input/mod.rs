@@ -1,6 +1,7 @@
 //! Decodes users' input files.
 
 pub mod audio;
+pub mod bm25;
 pub mod conventions;
 pub mod corpus;
 pub mod encoder;
@@ -8,6 +9,7 @@ pub mod fitting;
 pub mod foreign;
 pub mod image;
 pub mod labels;
+pub mod mask;
 pub mod python_json;
 pub mod resize;
 pub mod sizing;

@@ -20,6 +20,9 @@ pub const MAX_LINE_BYTES: usize = 64 << 20;
 #[schemars(title = "runner worker request")]
 pub struct Request {
     pub protocol: u32,
+    /// An offer: a worker whose `output` has `stays` too then reads another request, or null.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub stays: bool,
     #[serde(flatten)]
     pub action: Action,
     #[serde(flatten)]
@@ -110,6 +113,9 @@ pub enum Event {
         /// The files of code that the worker ran. `--resume` repeats a process if one has changed.
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         code: Vec<PathBuf>,
+        /// Whether it can stay for further requests to the same model, and takes items with a `count`.
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        stays: bool,
     },
     Error {
         message: String,

@@ -18,6 +18,8 @@ pub struct Reply {
     output: Option<Value>,
     earlier_outputs: Vec<Value>,
     code: Vec<PathBuf>,
+    /// Whether it has given its `output`, and can take another request.
+    pub stays: bool,
 }
 
 /// An event that asks something of the parent at once.
@@ -34,6 +36,7 @@ pub struct Measurement {
     pub output: Value,
     pub earlier_outputs: Vec<Value>,
     pub code: Vec<PathBuf>,
+    pub stays: bool,
 }
 
 impl Reply {
@@ -46,10 +49,11 @@ impl Reply {
             Event::Signature(signature) => set_once(&mut self.signature, signature, "signature")?,
             Event::Loaded(runtime) => set_once(&mut self.runtime, runtime, "loaded")?,
             Event::Samples(process) => set_once(&mut self.process, process, "samples")?,
-            Event::Output { output, earlier_outputs, code } => {
+            Event::Output { output, earlier_outputs, code, stays } => {
                 set_once(&mut self.output, output, "output")?;
                 self.earlier_outputs = earlier_outputs;
                 self.code = code;
+                self.stays = stays;
             }
             Event::Progress { message } => return Ok(Some(Notice::Progress(message))),
             Event::Waiting(waiting) => return Ok(Some(Notice::Waiting(waiting))),
@@ -83,7 +87,8 @@ impl Reply {
         }
         let earlier_outputs = std::mem::take(&mut self.earlier_outputs);
         let code = std::mem::take(&mut self.code);
-        Ok(Measurement { runtime, process, output: self.output()?, earlier_outputs, code })
+        let stays = self.stays;
+        Ok(Measurement { runtime, process, output: self.output()?, earlier_outputs, code, stays })
     }
 
     /// The answer to a task's own question.

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use bytesize::ByteSize;
 use itertools::Itertools;
 
-use crate::quality::{Change, Quality};
 use crate::report::{Cell, Decision, MeasuredCell, Report};
+use crate::score::{Change, Quality};
 use crate::stats::Interval;
 use crate::table::cells::{by_label, with_distinct_outputs};
 use crate::table::{Builder, Role, Table};
@@ -88,7 +88,51 @@ pub fn quality_tables(report: &Report, metrics: &[Metric]) -> Vec<Table> {
             Some(row.change.worst.join("\n")).filter(|names| !names.is_empty())
         })
         .finish();
-    values.into_iter().chain(changes).collect()
+    values.into_iter().chain(changes).chain(slices(report, metrics)).collect()
+}
+
+/// Each slice's figure and change, the worst first.
+fn slices(report: &Report, metrics: &[Metric]) -> Option<Table> {
+    let mut rows = Vec::new();
+    for (cell, metric) in
+        with_distinct_outputs(&report.measured()).into_iter().cartesian_product(metrics)
+    {
+        let Some(whole) = cell.quality.get(metric.name) else { continue };
+        let change = cell.quality_changes.values().find_map(|changes| changes.get(metric.name));
+        let worse = change.map(|change| change.worse_slices(metric.better)).unwrap_or_default();
+        let of_cell = whole.slices.iter().map(|(name, quality)| SliceRow {
+            cell,
+            metric,
+            name,
+            quality,
+            change: change.and_then(|change| change.slices.get(name)),
+            is_worse: worse.contains(&name.as_str()),
+        });
+        let gain = |row: &SliceRow| {
+            metric.better.gain(row.change.map_or(row.quality.value, |own| own.change))
+        };
+        rows.extend(of_cell.sorted_by(|one, other| gain(one).total_cmp(&gain(other))));
+    }
+    by_label("Slices", Role::Detail, &rows, |row| &row.cell.label)
+        .text("Metric", |row| Some(title(row.metric)))
+        .text("Slice", |row| Some(row.name.into()))
+        .count("Items", |row| Some(row.quality.items))
+        .figure("Value", |row| Some(value_text(row.quality)))
+        .figure("Change", |row| row.change.map(change_text))
+        .text("Clearly worse", |row| row.is_worse.then(|| "yes".into()))
+        .note(
+            "The worst come first. A slice is clearly worse only after allowing for their number.",
+        )
+        .finish()
+}
+
+struct SliceRow<'a> {
+    cell: &'a MeasuredCell,
+    metric: &'a Metric,
+    name: &'a str,
+    quality: &'a Quality,
+    change: Option<&'a Change>,
+    is_worse: bool,
 }
 
 struct ChangeRow<'a> {

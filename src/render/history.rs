@@ -71,7 +71,7 @@ fn trend(id: &str, versions: &[(FileVersion, Report)]) -> Option<Table> {
             before = cell.measured().map(|cell| (report, cell)).or(before);
         }
     }
-    let task = task::find(&entries.last()?.report.task)?.info();
+    let task = task::TaskInfo::of(entries.last()?.report)?;
     let unit = task.throughput.unit;
     let mut table = Builder::new(id, Role::Detail, &entries)
         .text("Commit", |entry| Some(format!("{:.7}", entry.version.commit)))

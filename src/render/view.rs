@@ -50,7 +50,7 @@ pub struct Problem {
 
 impl View {
     pub fn of(report: &Report) -> Self {
-        let metrics = task::find(&report.task).map_or(&[][..], |task| task.info().quality_metrics);
+        let metrics = task::TaskInfo::of(report).map_or(&[][..], |task| task.quality_metrics);
         let (passed, open) = report.checks.iter().partition(|check| check.finding.passed());
         Self {
             headline: super::headline::headline(report),

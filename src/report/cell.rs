@@ -9,7 +9,7 @@ use serde_json::Number;
 
 use super::difference::Facts;
 use crate::machine::Machine;
-use crate::quality::{Changes, Qualities};
+use crate::score::{Changes, Qualities};
 use crate::stats::Latency;
 use crate::value::{Doubt, Label, Metric, Notice, Output, POSSIBLE_MS, Process, Remark, Runtime};
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::speedup::{self, Row};
 use super::{Cell, MeasuredCell, OpenDoubts, Report, Status, Subject, Verdict};
-use crate::quality::{Changes, Qualities};
+use crate::score::{Changes, Qualities};
 use crate::stats::{Estimate, Interval};
 use crate::value::{Aspect, Axes, DoubtName, Metric};
 

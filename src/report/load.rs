@@ -5,7 +5,7 @@ use itertools::Itertools;
 use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::MeasuredCell;
-use crate::quality::proportion::wilson;
+use crate::score::proportion::wilson;
 use crate::stats::{Estimate, Interval, NORMAL_QUANTILE, mean, supports_percentile};
 use crate::value::{Doubt, DoubtName, FaultCount, Load, Metric, Notice, Process, Remark, Traffic};
 

@@ -20,7 +20,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::machine::Machine;
-use crate::quality::Changes;
+use crate::score::Changes;
+use crate::score::keys::OwnMetric;
 use crate::spec::{Bands, Limit, ReportKeys};
 use crate::stats::{Interval, Latency};
 use crate::value::{Axes, DoubtName};
@@ -128,6 +129,9 @@ pub struct Rules {
     /// The doubts that withhold no verdict.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub accept: Vec<DoubtName>,
+    /// Those that a function of the user's own gives.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub own_metrics: Vec<OwnMetric>,
 }
 
 /// An output that has a tolerance of its own.

@@ -5,6 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Table, ToleranceKeys};
+use crate::value::{Label, axis_text};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -29,7 +30,7 @@ pub struct Parity {
 pub struct Limit {
     /// a metric such as "fps", a latency figure such as "p95", or "speedup"
     pub metric: String,
-    /// the cells that it applies to, by `model`, `input` and axis values; by default all
+    /// the cells that it applies to, by `model`, `input` and axis values, and any `slice` of their items; by default all
     #[serde(default, rename = "where")]
     pub selector: Table,
     pub min: Option<f64>,
@@ -47,6 +48,12 @@ pub enum Against {
 }
 
 impl Limit {
+    /// The value of the column `by` to which it applies in a cell, if not to all items.
+    pub fn slice(&self, cell: &Label) -> Option<String> {
+        let is_axis = cell.axes.contains_key(Label::SLICE);
+        self.selector.get(Label::SLICE).filter(|_| !is_axis).map(axis_text)
+    }
+
     pub fn is_against_base(&self) -> bool {
         self.against == Some(Against::Base)
     }

@@ -84,7 +84,9 @@ impl<'a> References<'a> {
     }
 
     fn limit(&mut self, key: Key, limit: &Value) {
-        self.selector(key.join("where"), &limit["where"]);
+        let mut selector = limit["where"].clone();
+        selector.as_object_mut().map(|keys| keys.shift_remove(crate::value::Label::SLICE));
+        self.selector(key.join("where"), &selector);
         if limit.is_object() && limit.get("min").or(limit.get("max")).is_none() {
             self.problems.push(key.problem("a limit needs `min`, `max` or both"));
         }

@@ -3,13 +3,18 @@
 //! Timed processes get only a sample of such an input. The pass gives the model the other items.
 
 use std::any::Any;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
+use std::path::PathBuf;
 use std::rc::Rc;
 
 use anyhow::{Context, Result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Sources;
-use crate::quality::Scores;
+use crate::score::Scores;
 use crate::value::{Blobs, Notice, Output, Payload, Table};
 
 /// What a task keeps of an input, beside the payload. No worker sees it.
@@ -41,6 +46,31 @@ pub struct Subject<'a> {
     pub outputs: &'a [Output],
     /// The subject that is the baseline's cell for the same work, unless this is of the baseline.
     pub baseline: Option<usize>,
+    /// Whether its worker can stay for further requests, and takes items with a `count`.
+    pub stays: bool,
+    pub call_seconds: f64,
+    pub diary: Diary,
+}
+
+/// A file in which a pass notes what it has finished, for `--resume`.
+pub struct Diary(pub PathBuf);
+
+impl Diary {
+    /// The entries, up to any that a kill has cut short.
+    pub fn read<T: DeserializeOwned>(&self) -> Vec<T> {
+        let lines = File::open(&self.0).into_iter().flat_map(|file| BufReader::new(file).lines());
+        lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()).collect()
+    }
+
+    /// If this fails, `--resume` only repeats the work.
+    pub fn add(&self, entry: &impl Serialize) {
+        let add = || {
+            fs::create_dir_all(self.0.with_file_name(""))?;
+            let line = serde_json::to_string(entry)? + "\n";
+            File::options().create(true).append(true).open(&self.0)?.write_all(line.as_bytes())
+        };
+        let _ = add();
+    }
 }
 
 /// What evaluating gave for one subject.
@@ -57,14 +87,20 @@ pub trait Workers {
     fn blobs(&self) -> &Blobs;
 
     /// Makes an empty folder, in place of any of the same name.
-    fn empty_folder(&self, name: &str) -> Result<std::path::PathBuf>;
+    fn empty_folder(&self, name: &str) -> Result<PathBuf>;
 
-    /// Has a fresh worker of a subject work through a payload, and returns its `output`. The
+    /// Has a subject's worker go through a payload, and returns its `output`. The
     /// files that it names stay until the next call.
     fn run(&self, subject: usize, payload: &Payload) -> Result<Value>;
 
-    /// Asks a fresh worker of a subject an untimed question. Its files go into `folder`.
+    /// Asks a subject's worker an untimed question. Its files go into `folder`.
     fn ask(&self, subject: usize, action: &str, arguments: Table, folder: &str) -> Result<Value>;
+
+    /// Asks a Python module that the binary carries, in a subject's environment.
+    fn ask_module(&self, subject: usize, module: &str, arguments: Table) -> Result<Value>;
+
+    /// Whether workers that can stay are kept, so that a further request costs little.
+    fn keeps_loaded(&self) -> bool;
 
     /// Tells the user how far the pass has come.
     fn show_progress(&self, done: usize, total: usize);

@@ -20,8 +20,8 @@ pub trait Engine {
         Signature::default()
     }
 
-    /// Answers one of the task's untimed questions.
-    fn answer(self: Box<Self>, question: &Question, _: &Setup) -> Result<Value> {
+    /// Answers one of the task's untimed questions, and gives the model back for the next.
+    fn answer(self: Box<Self>, question: &Question, _: &Setup) -> Result<(Value, Box<dyn Engine>)> {
         bail!("this task has no action `{}`", question.action)
     }
 }
@@ -50,6 +50,11 @@ pub trait Workload {
     /// Makes a whole output of what was `kept`, where that was only a part of one.
     fn complete_output(&self, kept: Value, _last: &Value) -> Result<Value> {
         Ok(kept)
+    }
+
+    /// Gives the model back, if it can take other data.
+    fn into_engine(self: Box<Self>) -> Option<Box<dyn Engine>> {
+        None
     }
 
     /// When the last call had its first token.

@@ -28,15 +28,16 @@ use crate::check::parity::Pair;
 use crate::explain::layers::Item;
 use crate::report::difference::Facts;
 use crate::report::{Finding, MeasuredCell, Report};
+use crate::score::keys::OwnMetric;
 use crate::spec::{Counts, Keys, Parity, Problem, Want};
 use crate::table::Table;
 use crate::value::{Blobs, Metric, Notice, Remark, Signature, Tensor};
 pub use any::{AnyCase, AnyTask, MakeSchema, TaskSchemas};
-pub use dataset::{Dataset, Evaluation, Subject, Workers};
+pub use dataset::{Dataset, Diary, Evaluation, Subject, Workers};
 pub use engine::{Engine, Work, Workload};
 pub use golden::{Attachments, GoldenForm, Whole};
 pub use service::{Answer, Service, Usage};
-pub use starter::{Companion, Starter, StarterData, StarterModel};
+pub use starter::{Companion, DataKind, Starter, StarterData, StarterModel};
 pub use timing::Timing;
 
 /// The registry.
@@ -77,6 +78,17 @@ pub struct TaskInfo {
 }
 
 impl TaskInfo {
+    /// The same, with the user's own metrics first among its qualities.
+    pub fn with_own(self, own: &[OwnMetric]) -> Self {
+        let all = own.iter().map(OwnMetric::metric).chain(self.quality_metrics.iter().copied());
+        Self { quality_metrics: Vec::from_iter(all).leak(), ..self }
+    }
+
+    /// That of a report's task.
+    pub fn of(report: &Report) -> Option<Self> {
+        Some(find(&report.task)?.info().with_own(&report.rules.own_metrics))
+    }
+
     /// Every metric that a limit can name.
     pub fn metrics(&self) -> Metrics {
         Metrics {

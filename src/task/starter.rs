@@ -6,7 +6,6 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::FoundFile;
-use crate::input::image;
 use crate::value::Signature;
 
 pub struct Starter {
@@ -86,13 +85,28 @@ pub struct StarterData {
     pub columns: Vec<String>,
     pub truth: Option<String>,
     pub are_prompts: bool,
+    pub kind: DataKind,
+    /// Where `path` has queries: the documents that they search.
+    pub documents: Option<String>,
+    /// The standard deviation of a table's truth, if that is of numbers.
+    pub truth_spread: Option<f64>,
     #[serde(skip)]
     pub files: Vec<FoundFile>,
 }
 
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum DataKind {
+    Pictures,
+    /// Pictures whose truth is masks.
+    Masked,
+    Audio,
+    Text,
+    Table,
+}
+
 impl StarterData {
     pub fn has_pictures(&self) -> bool {
-        let name = self.files[0].path.to_string_lossy().to_lowercase();
-        image::ENDINGS.iter().any(|ending| name.ends_with(ending))
+        matches!(self.kind, DataKind::Pictures | DataKind::Masked)
     }
 }

@@ -77,11 +77,15 @@ impl Label {
         self.same_work(other) && (self.pinned || other.pinned || self.threads() == other.threads())
     }
 
+    /// In a limit's `where`, this picks a part of a cell's items, unless it is an axis.
+    pub const SLICE: &str = "slice";
+
     /// Whether the cell has every `model`, `input` and axis value that `selector` names.
     pub fn matches(&self, selector: &serde_json::Map<String, Value>) -> bool {
         selector.iter().all(|(key, wanted)| match key.as_str() {
             "model" => *wanted == self.model,
             "input" => *wanted == self.input,
+            Self::SLICE if !self.axes.contains_key(key) => true,
             axis => self.axes.get(axis).is_some_and(|own| {
                 own == wanted || (own.is_number() && own.as_f64() == wanted.as_f64())
             }),

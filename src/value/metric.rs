@@ -1,5 +1,8 @@
 //! What a figure is called, and what it means. Start at [`Metric`].
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
 /// A figure that cells have, and that limits can name.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Metric {
@@ -12,10 +15,18 @@ pub struct Metric {
     pub range: [f64; 2],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
 pub enum Better {
     Higher,
     Lower,
+}
+
+impl Better {
+    /// A change, signed so that more is better.
+    pub fn gain(self, change: f64) -> f64 {
+        if self == Self::Higher { change } else { -change }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

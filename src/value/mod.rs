@@ -8,6 +8,7 @@ mod measurement;
 mod metric;
 mod notice;
 pub mod npy;
+mod pack;
 mod raw;
 mod real;
 mod setup;

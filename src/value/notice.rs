@@ -98,6 +98,11 @@ pub enum Remark {
     FewWindows { wanted: usize, found: usize },
 
     // Of outputs.
+    #[error(
+        "the worker's own `{names}` is of the timed sample alone; \
+         a function under `score` sees every item"
+    )]
+    MetricsOfSample { names: String },
     #[error("`labels` is unused: no output is one row of class scores")]
     LabelsIdle,
     #[error(

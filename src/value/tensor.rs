@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub const MAX_TENSOR_BYTES: usize = 4 << 30;
 
 /// An element type, under NumPy's name for it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Dtype {
     Bool,
@@ -201,9 +201,20 @@ impl Tensor {
         Self::new(parts[0].dtype, [&[first * parts.len()], rest].concat(), bytes.concat())
     }
 
+    /// Joins tensors of one type and shape along a new first dimension.
+    pub fn stack(parts: &[&Self]) -> Result<Self> {
+        let bytes: Vec<&[u8]> = parts.iter().map(|part| part.bytes()).collect();
+        Self::new(parts[0].dtype, [&[parts.len()], parts[0].shape()].concat(), bytes.concat())
+    }
+
     /// One entry of the first dimension, which it keeps with a size of 1.
     pub fn row(&self, row: usize) -> Result<Self> {
-        let shape = [&[1], &self.shape[1..]].concat();
+        self.entry(row)?.reshape([&[1], &self.shape[1..]].concat())
+    }
+
+    /// One entry of the first dimension, which it drops.
+    pub fn entry(&self, row: usize) -> Result<Self> {
+        let shape = self.shape[1..].to_vec();
         let length = self.dtype.bytes_for(&shape)?;
         Self::new(self.dtype, shape, self.bytes[row * length..][..length].into())
     }

@@ -1,4 +1,4 @@
-//! The child's side: `runner worker` answers one request.
+//! The child's side: `runner worker` answers one request, or several where it is asked to stay.
 
 mod load;
 mod timer;
@@ -9,11 +9,13 @@ use std::os::fd::AsFd;
 use std::time::Instant;
 
 use anyhow::{Context, Result, bail};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::backend::{self, Loader};
 use crate::machine;
 use crate::protocol::{Action, Event, Measure, Request, Turn, VERSION, Waiting};
-use crate::task::{Service, Work, Workload};
+use crate::task::{Engine, Service, Work, Workload};
 use crate::value::Process;
 use load::LoadTimer;
 use timer::{Timer, milliseconds};
@@ -41,10 +43,19 @@ impl Events {
         let line = serde_json::to_string(event)? + "\n";
         Ok(self.0.write_all(line.as_bytes())?)
     }
+
+    fn send_output(
+        &mut self,
+        output: Value,
+        earlier_outputs: Vec<Value>,
+        stays: bool,
+    ) -> Result<()> {
+        self.send(&Event::Output { output, earlier_outputs, code: Vec::new(), stays })
+    }
 }
 
 fn answer(line: &str, events: &mut Events) -> Result<()> {
-    let Request { protocol, action, setup } =
+    let Request { protocol, mut action, setup, stays } =
         serde_json::from_str(line).context("cannot read the request")?;
     if protocol != VERSION {
         bail!("the request is of protocol {protocol}, and this runner speaks {VERSION}");
@@ -55,26 +66,44 @@ fn answer(line: &str, events: &mut Events) -> Result<()> {
         bail!("this runner has no backend `{}` for `{}`", setup.backend, setup.task)
     };
     let start = Instant::now();
-    let (engine, mut runtime) = load(&setup)?;
+    let (mut engine, mut runtime) = load(&setup)?;
     let load_ms = milliseconds(start.elapsed());
-    match action {
-        Action::Describe => events.send(&Event::Signature(engine.signature())),
-        Action::Ask(question) => {
-            let output = engine.answer(&question, &setup)?;
-            events.send(&Event::Output { output, earlier_outputs: Vec::new(), code: Vec::new() })
-        }
-        Action::Measure(asked) => match engine.into_work(&asked.data, &setup)? {
-            Work::Calls(mut workload) => {
-                events.send(&Event::Loaded(runtime))?;
-                measure(workload.as_mut(), &asked, load_ms, events)
+    loop {
+        let kept = match action {
+            Action::Describe => return events.send(&Event::Signature(engine.signature())),
+            Action::Ask(question) => {
+                let (output, engine) = engine.answer(&question, &setup)?;
+                events.send_output(output, Vec::new(), true)?;
+                Some(engine)
             }
-            Work::Requests(mut service) => {
-                service.answer_alone(asked.tolerates_errors, &mut runtime)?;
-                events.send(&Event::Loaded(runtime))?;
-                measure_under_load(service.as_mut(), &asked, setup.seed, load_ms, events)
-            }
-        },
+            Action::Measure(asked) => match engine.into_work(&asked.data, &setup)? {
+                Work::Calls(workload) => {
+                    events.send(&Event::Loaded(runtime.clone()))?;
+                    measure(workload, &asked, load_ms, events)?
+                }
+                Work::Requests(mut service) => {
+                    service.answer_alone(asked.tolerates_errors, &mut runtime)?;
+                    events.send(&Event::Loaded(runtime))?;
+                    return measure_under_load(
+                        service.as_mut(),
+                        &asked,
+                        setup.seed,
+                        load_ms,
+                        events,
+                    );
+                }
+            },
+        };
+        let Some(kept) = kept.filter(|_| stays) else { return Ok(()) };
+        let Some(next) = read_line::<Option<Request>>()? else { return Ok(()) };
+        (engine, action) = (kept, next.action);
     }
+}
+
+fn read_line<T: DeserializeOwned>() -> Result<T> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    serde_json::from_str(&line).context("cannot read the parent's next line")
 }
 
 fn measure_under_load(
@@ -92,16 +121,17 @@ fn measure_under_load(
     }
     let (process, output) = timer.finish(load_ms)?;
     events.send(&Event::Samples(process))?;
-    events.send(&Event::Output { output, earlier_outputs: Vec::new(), code: Vec::new() })
+    events.send_output(output, Vec::new(), false)
 }
 
+/// Returns the model, if it can take other data.
 fn measure(
-    workload: &mut dyn Workload,
+    mut workload: Box<dyn Workload>,
     asked: &Measure,
     load_ms: f64,
     events: &mut Events,
-) -> Result<()> {
-    let mut timer = Timer::warm_up(workload, asked)?;
+) -> Result<Option<Box<dyn Engine>>> {
+    let mut timer = Timer::warm_up(workload.as_mut(), asked)?;
     if asked.turns {
         while let Some(until) = wait_for_turn(timer.progress(), events)? {
             timer.take_turn(until)?;
@@ -118,14 +148,13 @@ fn measure(
     let output = workload.output(&asked.output_folder)?;
     let completed = kept_outputs.into_iter().map(|kept| workload.complete_output(kept, &output));
     let earlier_outputs = completed.collect::<Result<_>>()?;
-    events.send(&Event::Output { output, earlier_outputs, code: Vec::new() })
+    let engine = workload.into_engine();
+    events.send_output(output, earlier_outputs, engine.is_some())?;
+    Ok(engine)
 }
 
 /// Returns how far to go in the next turn, or `None` when the turns are over.
 fn wait_for_turn(progress: Waiting, events: &mut Events) -> Result<Option<f64>> {
     events.send(&Event::Waiting(progress))?;
-    let mut line = String::new();
-    io::stdin().read_line(&mut line)?;
-    let Turn { until } = serde_json::from_str(&line).context("cannot read the next turn")?;
-    Ok(until)
+    Ok(read_line::<Turn>()?.until)
 }

@@ -148,7 +148,7 @@ fn imports_follow_the_table_of_modules() {
             above.contains(&name)
                 && (also.contains("all above")
                     || also.contains(name)
-                    || [module, "files", "machine", "value", "stats", "quality", "text", "console"]
+                    || [module, "files", "machine", "value", "stats", "score", "text", "console"]
                         .contains(&name))
         };
         let sources = walkdir::WalkDir::new(root(&format!("src/{module}")))

@@ -26,6 +26,7 @@ mod prompts;
 mod quality;
 mod runs;
 mod scikit_learn;
+mod scores;
 #[path = "../support/server.rs"]
 mod server;
 mod speech;

@@ -3,7 +3,8 @@
 //!
 //! A new defect is a row here, and a branch in `tests/workers/saboteur.py`. A new gate is an entry
 //! of [`GATES`], and a column. A new task is an entry of [`TASKS`], and a test at the end.
-//! Servers, and their `objective`, have a table of their own in `servers`.
+//! Servers, and their `objective`, have a table of their own in `servers`, and each further
+//! metric has a line in that of `tests/cli/scores.rs`, since its models need NumPy.
 
 mod servers;
 mod trial;

@@ -81,12 +81,14 @@ pub struct Comparison {
     pub distance: f64,
     /// No pass rate can excuse it.
     pub fatal: bool,
+    /// How many pixels, tags or words agree, and how many there are, where those were counted.
+    pub parts: [usize; 2],
 }
 
 impl Comparison {
     /// A failure that no pass rate can excuse.
     pub fn fatal(finding: Finding) -> Self {
-        Self { finding, distance: f64::INFINITY, fatal: true }
+        Self { finding, distance: f64::INFINITY, fatal: true, parts: [0; 2] }
     }
 
     /// Passes only if all do.
@@ -94,12 +96,13 @@ impl Comparison {
         Self {
             distance: parts.iter().map(|part| part.distance).fold(0.0, f64::max),
             fatal: parts.is_empty() || parts.iter().any(|part| part.fatal),
+            parts: [0, 1].map(|which| parts.iter().map(|own| own.parts[which]).sum()),
             finding: Finding::joined(parts.into_iter().map(|part| part.finding).collect()),
         }
     }
 
     pub fn new(finding: Finding, distance: f64) -> Self {
-        Self { finding, distance, fatal: false }
+        Self { finding, distance, fatal: false, parts: [0; 2] }
     }
 }
 

@@ -1,14 +1,17 @@
 //! What `init` finds beside the models, and in the user's data.
 
+use std::ops::ControlFlow;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use itertools::Itertools;
 
 use crate::assets::{Asset, Store};
 use crate::cli::args::InitArgs;
-use crate::input::corpus;
+use crate::input::{audio, corpus, image};
 use crate::spec::{Form, Source};
-use crate::task::{Companion, FoundFile, Starter, StarterData, StarterModel};
+use crate::stats::mean;
+use crate::task::{Companion, DataKind, FoundFile, Starter, StarterData, StarterModel};
 
 /// The names under which corpora usually have their text, the likeliest first.
 const TEXT_COLUMNS: [&str; 8] =
@@ -16,6 +19,12 @@ const TEXT_COLUMNS: [&str; 8] =
 
 /// Those of them that hold something to answer.
 const PROMPT_COLUMNS: [&str; 4] = ["prompt", "question", "messages", "conversations"];
+
+/// The names under which tables usually have what is to be predicted.
+const TRUTH_COLUMNS: [&str; 4] = ["target", "label", "class", "y"];
+
+/// Where a folder in BEIR's layout has its qrels, the likeliest first.
+const QRELS: [&str; 3] = ["qrels/test.tsv", "qrels/dev.tsv", "qrels.tsv"];
 
 /// The files beside a model that its starter asks for, the nearest first.
 pub fn companions(model: &StarterModel, starter: &Starter, store: &mut Store) -> Vec<Companion> {
@@ -59,25 +68,50 @@ pub fn data(args: &InitArgs, starter: &Starter, store: &mut Store) -> Result<Opt
         "--column is given {} times, and these models take {most_columns} at most",
         args.column.len()
     );
+    let search = starter.scores.then(|| in_beirs_layout(path, store)).flatten();
+    let path = search.as_ref().map_or(path, |[queries, ..]| queries);
     let files = files(path, starter, store).context("--data")?;
+    let first = files[0].path.clone();
+    let name = first.to_string_lossy().to_lowercase();
+    let kind = if image::is_named_as_one(&first) {
+        DataKind::Pictures
+    } else if audio::ENDINGS.iter().any(|ending| name.ends_with(ending)) {
+        DataKind::Audio
+    } else {
+        DataKind::Text
+    };
     let mut data = StarterData {
         path: path.clone(),
         count: files.len(),
         columns: args.column.clone(),
         truth: args.truth.clone(),
         are_prompts: args.prompts.is_some(),
+        kind,
+        documents: None,
+        truth_spread: None,
         files,
     };
-    if data.has_pictures() {
-        ensure!(data.columns.is_empty(), "pictures have no columns\nhelp: leave out --column");
-        if let Some(truth) = args.truth.as_ref().filter(|truth| *truth != "folders") {
-            find(truth, Form::File, store).context("--truth")?;
-        }
+    if kind != DataKind::Text {
+        let items = if kind == DataKind::Audio { "recordings" } else { "pictures" };
+        ensure!(data.columns.is_empty(), "{items} have no columns\nhelp: leave out --column");
+        find_truth_of_files(&mut data, store).context("--truth")?;
         return Ok(Some(data));
     }
-    let first = data.files[0].path.clone();
+    if let Some([_, documents, qrels]) = search {
+        data.documents = Some(documents);
+        data.truth = data.truth.or(Some(qrels));
+        data.count = corpus::count(&first, corpus::Options::of("text"), 100)?;
+        return Ok(Some(data));
+    }
     if data.columns.is_empty() {
         data.columns = usual_columns(&first, starter.scores)?;
+    }
+    if data.columns.is_empty()
+        && starter.scores
+        && corpus::Kind::of(&first) != corpus::Kind::Text
+        && has_numbers(&first)
+    {
+        return as_table(data, &first).map(Some);
     }
     for column in args.column.iter().chain(&args.truth) {
         ensure!(
@@ -93,6 +127,74 @@ pub fn data(args: &InitArgs, starter: &Starter, store: &mut Store) -> Result<Opt
         anyhow!("{error:#}").context("--data (--column names the text's column)")
     })?;
     Ok(Some(data))
+}
+
+/// The queries, the documents and the qrels of such a folder.
+fn in_beirs_layout(folder: &str, store: &mut Store) -> Option<[String; 3]> {
+    let mut within = |name: &str| {
+        let path = format!("{}/{name}", folder.trim_end_matches('/'));
+        find(&path, Form::File, store).is_ok().then_some(path)
+    };
+    Some([within("queries.jsonl")?, within("corpus.jsonl")?, QRELS.into_iter().find_map(within)?])
+}
+
+fn find_truth_of_files(data: &mut StarterData, store: &mut Store) -> Result<()> {
+    let folder = data.path.trim_end_matches('/');
+    match &data.truth {
+        Some(truth) if truth == "folders" => {}
+        Some(truth) if data.kind == DataKind::Audio => drop(find(truth, Form::File, store)?),
+        Some(truth) => {
+            if image::is_named_as_one(
+                &find(truth, Form::Items(image::ENDINGS), store)?.files[0].path,
+            ) {
+                data.kind = DataKind::Masked;
+            }
+        }
+        None if data.kind == DataKind::Audio => {
+            let tables = [
+                format!("{folder}.csv"),
+                format!("{folder}/metadata.csv"),
+                format!("{folder}/metadata.jsonl"),
+            ];
+            data.truth = tables.into_iter().find(|path| find(path, Form::File, store).is_ok());
+        }
+        None => {}
+    }
+    Ok(())
+}
+
+/// Whether most of a table's first row is numbers.
+fn has_numbers(path: &Path) -> bool {
+    // An array of texts has no columns at all.
+    let names = corpus::column_names(path).unwrap_or_default();
+    let mut numbers = 0;
+    if !names.is_empty() {
+        corpus::read_rows(
+            path,
+            &names.iter().map(String::as_str).collect::<Vec<_>>(),
+            Some(true),
+            &mut |cells| {
+                numbers = cells.iter().filter(|cell| cell.trim().parse::<f64>().is_ok()).count();
+                Ok(ControlFlow::Break(()))
+            },
+        )
+        .unwrap_or_default();
+    }
+    2 * numbers > names.len()
+}
+
+fn as_table(mut data: StarterData, path: &Path) -> Result<StarterData> {
+    let names = corpus::column_names(path)?;
+    let usual = TRUTH_COLUMNS.into_iter().filter(|column| corpus::position(&names, column).is_ok());
+    data.truth = data.truth.or(usual.exactly_one().ok().map(Into::into));
+    let cells = corpus::read_cells(path, data.truth.as_ref().unwrap_or(&names[0]), None)
+        .context("--truth")?;
+    let numbers: Vec<f64> = cells.iter().filter_map(|cell| cell.trim().parse().ok()).collect();
+    let middle = mean(&numbers);
+    let spread = mean(&numbers.iter().map(|own| (own - middle).powi(2)).collect_vec()).sqrt();
+    let are_classes = numbers.iter().all(|&own| own == 0.0 || own == 1.0);
+    data.truth_spread = (spread > 0.0 && !are_classes).then_some(spread);
+    Ok(StarterData { kind: DataKind::Table, count: cells.len(), ..data })
 }
 
 fn usual_columns(path: &Path, takes_pairs: bool) -> Result<Vec<String>> {

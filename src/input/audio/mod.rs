@@ -1,4 +1,4 @@
-//! Sound as 16 kHz mono samples. Start at [`read`] and [`mel::log_mel`].
+//! Sound as mono samples. Start at [`read`] and [`mel::log_mel`].
 
 pub mod mel;
 mod resample;
@@ -19,7 +19,9 @@ use symphonia::core::io::{MediaSource, MediaSourceStream, ReadOnlySource};
 
 use resample::Resampler;
 
-/// Samples per second, after resampling.
+pub const ENDINGS: &[&str] = &[".wav", ".flac", ".mp3", ".ogg", ".oga"];
+
+/// The samples per second that speech tokenizers take.
 pub const RATE: usize = 16_000;
 
 /// A recording may last four hours, whose samples take 0.9 GB.
@@ -50,15 +52,23 @@ fn gaussian(rng: &mut ChaCha8Rng) -> f64 {
 /// Decodes and resamples a file. Like `s3tokenizer`, it takes the first channel, not the mean.
 /// If that is silent, it takes the first that is not: on silence any two models agree.
 pub fn read(path: &Path) -> Result<Vec<f32>> {
-    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    let decode_heard = || {
-        let first = decode(file, 0)?;
+    with_file(path, |file| {
+        let first = decode(file, Some(0), RATE)?;
         match first.first_heard_channel {
             None | Some(0) => Ok(first.samples),
-            Some(heard) => Ok(decode(File::open(path)?, heard)?.samples),
+            heard => Ok(decode(File::open(path)?, heard, RATE)?.samples),
         }
-    };
-    super::guarded("it is damaged", decode_heard).map_err(|cause| {
+    })
+}
+
+/// The mean of a file's channels, as librosa and `transformers` take it, at any rate.
+pub fn read_mixed(path: &Path, rate: usize) -> Result<Vec<f32>> {
+    with_file(path, |file| Ok(decode(file, None, rate)?.samples))
+}
+
+fn with_file(path: &Path, decode: impl FnOnce(File) -> Result<Vec<f32>>) -> Result<Vec<f32>> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    super::guarded("it is damaged", || decode(file)).map_err(|cause| {
         let error = anyhow!(
             "{} is not usable audio: {cause:#}\n\
              help: give a whole WAV, FLAC, MP3 or Ogg Vorbis file",
@@ -90,7 +100,8 @@ struct Decoded {
     first_heard_channel: Option<usize>,
 }
 
-fn decode(file: File, channel: usize) -> Result<Decoded> {
+/// With no `channel`, it takes the mean of all.
+fn decode(file: File, channel: Option<usize>, wanted_rate: usize) -> Result<Decoded> {
     ensure!(file.metadata()?.len() > 0, "it is empty");
     let stream = MediaSourceStream::new(source(file)?, Default::default());
     let mut reader = symphonia::default::get_probe().probe(
@@ -103,7 +114,7 @@ fn decode(file: File, channel: usize) -> Result<Decoded> {
     let codec = track.codec_params.as_ref().and_then(|codec| codec.audio());
     let codec = codec.context("its codec is unknown")?;
     let rate = codec.sample_rate.context("it has no sample rate")? as usize;
-    let mut resampler = Resampler::new(rate)?;
+    let mut resampler = Resampler::new(rate, wanted_rate)?;
     let mut decoder =
         symphonia::default::get_codecs().make_audio_decoder(codec, &Default::default())?;
     let mut channels: Vec<Vec<f32>> = Vec::new();
@@ -128,7 +139,12 @@ fn decode(file: File, channel: usize) -> Result<Decoded> {
             "it goes on past the length that its header states, as files that were joined do"
         );
         decoder.decode(&packet)?.copy_to_vecs_planar(&mut channels);
-        let samples = channels.get(channel).context("it has no channel")?;
+        let mut samples = channels.get(channel.unwrap_or(0)).context("it has no channel")?.clone();
+        if channel.is_none() {
+            for (at, sample) in samples.iter_mut().enumerate() {
+                *sample = channels.iter().map(|own| own[at]).sum::<f32>() / channels.len() as f32;
+            }
+        }
         frames += samples.len();
         ensure!(samples.iter().all(|sample| sample.is_finite()), "a sample is not a finite number");
         ensure!(
@@ -136,7 +152,7 @@ fn decode(file: File, channel: usize) -> Result<Decoded> {
             "it is over the limit of {} hours",
             MAX_SECONDS / 3600
         );
-        resampler.push(samples);
+        resampler.push(&samples);
         let mut earlier_channels = channels.iter().take(first_heard_channel.unwrap_or(usize::MAX));
         first_heard_channel =
             earlier_channels.position(|samples| is_heard(samples)).or(first_heard_channel);

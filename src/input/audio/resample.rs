@@ -7,12 +7,10 @@ use std::f64::consts::PI;
 
 use anyhow::{Result, ensure};
 
-use super::RATE;
-
 const CROSSINGS: f64 = 6.0;
 const ROLLOFF: f64 = 0.99;
 
-/// Converts a stream of samples to [`RATE`].
+/// Converts a stream of samples to another rate.
 pub struct Resampler {
     /// So many samples of input give one sample of output for each filter.
     step: usize,
@@ -28,16 +26,17 @@ pub struct Resampler {
 }
 
 impl Resampler {
-    /// Makes the filters for input at `rate` samples per second.
-    pub fn new(rate: usize) -> Result<Self> {
+    /// Makes the filters for input at `rate`, and output at `wanted`, samples per second.
+    pub fn new(rate: usize, wanted: usize) -> Result<Self> {
         ensure!((100..=1_000_000).contains(&rate), "its sample rate is {rate} Hz");
-        let common_divisor =
-            (1..=RATE).rfind(|&n| rate.is_multiple_of(n) && RATE.is_multiple_of(n)).unwrap_or(1);
+        let common_divisor = (1..=wanted)
+            .rfind(|&n| rate.is_multiple_of(n) && wanted.is_multiple_of(n))
+            .unwrap_or(1);
         let step = rate / common_divisor;
-        let phases = RATE / common_divisor;
+        let phases = wanted / common_divisor;
         let mut filters = vec![vec![1.0]];
         let mut pending = Vec::new();
-        if rate != RATE {
+        if rate != wanted {
             let sinc = WindowedSinc::new(step, phases);
             filters = (0..phases).map(|phase| sinc.filter(phase)).collect();
             pending = vec![0.0; sinc.half_length];
@@ -110,6 +109,7 @@ impl WindowedSinc {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::input::audio::RATE;
 
     fn tone(index: usize, rate: usize) -> f32 {
         (2.0 * PI * 300.0 * index as f64 / rate as f64).sin() as f32
@@ -119,7 +119,7 @@ mod tests {
     fn a_tone_stays_that_tone_from_any_rate_in_pieces_of_any_size() {
         for (rate, piece) in [(8000, 1), (11_025, 77), (16_000, 5), (44_101, 1152), (192_000, 9999)]
         {
-            let mut resampler = Resampler::new(rate).unwrap();
+            let mut resampler = Resampler::new(rate, RATE).unwrap();
             let input: Vec<f32> = (0..rate / 5).map(|index| tone(index, rate)).collect();
             for samples in input.chunks(piece) {
                 resampler.push(samples);

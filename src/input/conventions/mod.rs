@@ -9,6 +9,7 @@ mod keys;
 mod processor;
 mod recipe;
 mod sentences;
+mod speech;
 mod timm;
 mod tokenizer;
 mod ultralytics;
@@ -24,6 +25,7 @@ pub use detector::{Activation, DetrHead};
 pub use home::{Home, nearby_folders};
 pub use recipe::Recipe;
 pub use sentences::{Pooling, Similarity, TextRules};
+pub use speech::{Alphabet, Listening};
 pub use tokenizer::refuse_contradiction;
 pub use ultralytics::Ultralytics;
 
@@ -33,6 +35,9 @@ pub const PICTURE_FILES: &[&str] =
 
 /// The files that may say how texts are prepared.
 pub const TEXT_FILES: &[&str] = sentences::FILES;
+
+/// The files that may say how sound is prepared, and letters are read.
+pub const AUDIO_FILES: &[&str] = speech::FILES;
 
 /// The files that may say how outputs are read.
 pub const OUTPUT_FILES: &[&str] = &["config.json"];
@@ -70,6 +75,36 @@ impl Conventions {
     /// How texts are prepared, and how their vectors are made and compared.
     pub fn texts(&self) -> Result<TextRules> {
         TextRules::read(&self.0)
+    }
+
+    /// How sound is prepared.
+    pub fn sound(&self) -> Result<Option<Listening>> {
+        self.first(Listening::read)
+    }
+
+    pub fn alphabet(&self) -> Result<Option<Alphabet>> {
+        self.first(Alphabet::read)
+    }
+
+    /// Whether the model gives a letter or a blank for each frame.
+    pub fn is_ctc(&self) -> Result<bool> {
+        let class = self.first(|home| {
+            let config = home.json("config.json")?.unwrap_or_default();
+            Ok(config["architectures"][0].as_str().map(|class| class.ends_with("ForCTC")))
+        })?;
+        Ok(class == Some(true))
+    }
+
+    /// Whether a segmenter has no class for a mask's 0, and counts the others from 0.
+    pub fn reduces_labels(&self) -> Result<bool> {
+        let reduces = self.first(|home| {
+            let nested = home
+                .json("processor_config.json")?
+                .and_then(|own| own.get("image_processor").cloned());
+            let json = nested.or(home.json("preprocessor_config.json")?);
+            Ok(json.map(|json| json["do_reduce_labels"] == true || json["reduce_labels"] == true))
+        })?;
+        Ok(reduces == Some(true))
     }
 
     /// The names of the model's classes.

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord};
 use itertools::Itertools;
 
+use super::columns::RowSink;
 use super::quotes::{self, Recorder};
 use super::{MAX_PIECE_BYTES, Options, Sink, find_column, no_column};
 use crate::files::utf8;
@@ -26,23 +27,55 @@ const END: &str = "\0end\0";
 pub fn read(mut reader: impl BufRead, options: Options, is_tsv: bool, sink: Sink) -> Result<()> {
     let Some(header) = Header::read(&mut reader)? else { return Ok(()) };
     let (separator, column) = header.find_column(options)?;
-    // Files with tabs are often written with no quoting at all.
-    let has_tabs = separator == b'\t' || (separator == NO_SEPARATOR && is_tsv);
-    let is_quoting_open = has_tabs && options.quoting && !options.has_quoting_key;
-    let dialect = Dialect { separator, quoting: options.quoting, is_quoting_open };
+    let dialect = Dialect::new(separator, options, is_tsv);
+    each_cells(&header, reader, dialect, &[column], &mut |cells| sink(cells[0]))
+}
+
+/// The header's names, under the separator that gives the most.
+pub fn names(mut reader: impl BufRead) -> Result<Vec<String>> {
+    let Some(header) = Header::read(&mut reader)? else { return Ok(Vec::new()) };
+    let names = header.names(header.likeliest_separator()?, true)?;
+    Ok(names.iter().map(|name| name.trim().into()).collect())
+}
+
+/// Hands on each row's cells at some positions among the [`names`].
+pub fn read_rows(
+    mut reader: impl BufRead,
+    options: Options,
+    is_tsv: bool,
+    positions: &[usize],
+    sink: RowSink,
+) -> Result<()> {
+    let Some(header) = Header::read(&mut reader)? else { return Ok(()) };
+    let dialect = Dialect::new(header.likeliest_separator()?, options, is_tsv);
+    each_cells(&header, reader, dialect, positions, sink)
+}
+
+fn each_cells(
+    header: &Header,
+    body: impl Read,
+    dialect: Dialect,
+    positions: &[usize],
+    sink: RowSink,
+) -> Result<()> {
     let has_crlf = header.has_crlf();
-    let is_spaced = column > 0 && is_spaced(header.names(separator, false)?.as_byte_record());
-    each_row(&header, reader, dialect, |row, line| {
-        let mut field = row.get(column).unwrap_or_default();
-        if is_spaced {
-            field = field.strip_prefix(b" ").unwrap_or(field);
+    let is_spaced = is_spaced(header.names(dialect.separator, false)?.as_byte_record());
+    each_row(header, body, dialect, |row, line| {
+        let mut cells = Vec::with_capacity(positions.len());
+        for &column in positions {
+            let mut field = row.get(column).unwrap_or_default();
+            if is_spaced && column > 0 {
+                field = field.strip_prefix(b" ").unwrap_or(field);
+            }
+            let text = utf8(field, line)?;
+            // A tool that turned row ends into CRLF did so inside quoted fields too.
+            let is_turned = has_crlf && text.contains('\r');
+            cells.push(if is_turned { text.replace("\r\n", "\n").into() } else { Cow::from(text) });
         }
-        let mut text = Cow::from(utf8(field, line)?);
-        // A tool that turned row ends into CRLF did so inside quoted fields too.
-        if has_crlf && text.contains('\r') {
-            text = text.replace("\r\n", "\n").into();
+        match &cells[..] {
+            [only] => sink(&[only]),
+            all => sink(&all.iter().map(Cow::as_ref).collect_vec()),
         }
-        sink(&text)
     })
 }
 
@@ -106,6 +139,15 @@ struct Dialect {
     quoting: bool,
     /// Whether quote marks may just as well be text.
     is_quoting_open: bool,
+}
+
+impl Dialect {
+    fn new(separator: u8, options: Options, is_tsv: bool) -> Self {
+        // Files with tabs are often written with no quoting at all.
+        let has_tabs = separator == b'\t' || (separator == NO_SEPARATOR && is_tsv);
+        let is_quoting_open = has_tabs && options.quoting && !options.has_quoting_key;
+        Self { separator, quoting: options.quoting, is_quoting_open }
+    }
 }
 
 /// Hands on each row below the header, with the line on which it starts.
@@ -221,6 +263,14 @@ impl Header {
         let mut names = StringRecord::new();
         parser(separator, quoting, self.text.as_bytes()).read_record(&mut names)?;
         Ok(names)
+    }
+
+    fn likeliest_separator(&self) -> Result<u8> {
+        let mut best = (1, NO_SEPARATOR);
+        for separator in SEPARATORS.bytes() {
+            best = best.max((self.names(separator, true)?.len(), separator));
+        }
+        Ok(self.declared_separator.unwrap_or(best.1))
     }
 
     /// The separator under which the header has the column, and the column's position.

@@ -92,6 +92,9 @@ impl Records<'_> {
                 place()
             )
         })?;
+        if self.options.keeps_records {
+            return Ok(replace_lone_surrogates(&serde_json::to_string(&record)?));
+        }
         let names = record.keys().map(String::as_str).collect_vec();
         let Some(at) = find_column_or_chat(&names, self.options.column)? else {
             if self.options.needs_column && !names.is_empty() {

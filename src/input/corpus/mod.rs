@@ -3,6 +3,7 @@
 //! Readers stream: each hands one document at a time to a [`Sink`], which says when to stop.
 
 mod chat;
+mod columns;
 mod csv;
 mod json;
 mod lines;
@@ -21,6 +22,7 @@ use serde_json::Value;
 
 use crate::files;
 pub use chat::{Entry, Message};
+pub use columns::{column_names, position, read_cells, read_rows};
 pub use csv::Table;
 
 /// What a folder is searched for. A bare `.json` is read there only if there is none of these.
@@ -58,6 +60,8 @@ pub struct Options<'a> {
     pub takes_numbers: bool,
     /// Whether a JSON file's entries are handed on as the JSON that they are.
     pub keeps_json: bool,
+    /// Whether a JSON file's whole records are handed on, in place of a column.
+    pub keeps_records: bool,
     /// Whether a JSON record that lacks the column is an error, and no empty row.
     pub needs_column: bool,
     /// Whether the spec names the column, and so expects a table.
@@ -74,6 +78,7 @@ impl<'a> Options<'a> {
             quoting: true,
             takes_numbers: false,
             keeps_json: false,
+            keeps_records: false,
             needs_column: false,
             has_column_key: false,
             has_quoting_key: false,

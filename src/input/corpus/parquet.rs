@@ -21,6 +21,20 @@ pub fn read(file: File, options: Options, sink: Sink) -> Result<()> {
     crate::input::guarded(DAMAGED, || read_groups(file, options, sink))
 }
 
+pub fn names(file: File) -> Result<Vec<String>> {
+    crate::input::guarded(DAMAGED, || {
+        let reader = SerializedFileReader::new(file).context(DAMAGED)?;
+        Ok(reader
+            .metadata()
+            .file_metadata()
+            .schema_descr()
+            .columns()
+            .iter()
+            .map(|own| name(own))
+            .collect())
+    })
+}
+
 fn read_groups(file: File, options: Options, sink: Sink) -> Result<()> {
     let reader = SerializedFileReader::new(file).context(DAMAGED)?;
     let columns = reader.metadata().file_metadata().schema_descr().columns();
@@ -31,6 +45,7 @@ fn read_groups(file: File, options: Options, sink: Sink) -> Result<()> {
         let flow = match group.get_column_reader(at).context(DAMAGED)? {
             ColumnReader::ByteArrayColumnReader(values) => rows.read(values, add_bytes)?,
             ColumnReader::FixedLenByteArrayColumnReader(values) => rows.read(values, add_bytes)?,
+            ColumnReader::BoolColumnReader(values) => rows.read(values, add_number)?,
             ColumnReader::Int32ColumnReader(values) => rows.read(values, add_number)?,
             ColumnReader::Int64ColumnReader(values) => rows.read(values, add_number)?,
             ColumnReader::FloatColumnReader(values) => rows.read(values, add_number)?,
@@ -89,8 +104,10 @@ fn choose_column(columns: &[ColumnDescPtr], options: Options) -> Result<usize> {
     let is_usable = match column.physical_type() {
         _ if column.max_rep_level() > 0 => is_chat(column),
         Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY => true,
-        Type::INT32 | Type::INT64 | Type::FLOAT | Type::DOUBLE => options.takes_numbers,
-        Type::BOOLEAN | Type::INT96 => false,
+        Type::BOOLEAN | Type::INT32 | Type::INT64 | Type::FLOAT | Type::DOUBLE => {
+            options.takes_numbers
+        }
+        Type::INT96 => false,
     };
     if !is_usable {
         let is_list = column.max_rep_level() > 0;

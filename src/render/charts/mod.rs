@@ -67,7 +67,8 @@ pub fn charts(report: &Report, stem: &str) -> Vec<Chart> {
             charts.push(chart(title, &title.to_lowercase(), svg));
         }
     }
-    let against_quality = quality::chart(report, &cells, task.info());
+    let against_quality =
+        quality::chart(report, &cells, task.info().with_own(&report.rules.own_metrics));
     charts.extend(against_quality.map(|svg| chart("Speed against quality", "quality", svg)));
     charts
 }

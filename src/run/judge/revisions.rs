@@ -14,11 +14,12 @@ pub fn answers(plan: &Plan, run: &golden::Run) -> Vec<Check> {
     let Some(base) = &plan.base else { return Vec::new() };
     let evidence = run.evidence;
     let terms = TermsOfPairs::of(plan);
+    let metrics = plan.task.info().with_own(&plan.own_metrics).quality_metrics;
     let mut checks = Vec::new();
     for (job, pair) in plan.chosen_pairs(&evidence.pairs, Reason::Revision) {
         let terms = terms.get(job, pair);
         checks.extend(terms.answers(pair, evidence, run.outputs));
-        checks.extend(terms.quality(pair, plan.task.info().quality_metrics, evidence));
+        checks.extend(terms.quality(pair, metrics, evidence));
     }
     for job in plan.chosen() {
         let cell = &job.cell.label;

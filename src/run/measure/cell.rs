@@ -10,9 +10,9 @@ use super::result::{Fallback, ProcessResult};
 use super::warmup::Warmup;
 use crate::exec::Failure;
 use crate::machine::Machine;
-use crate::quality::{Changes, Scores};
 use crate::report::{Cell, MeasuredCell, load, symptoms};
 use crate::run::prepare::{Job, PreparedCell, Ready};
+use crate::score::{Changes, Scores};
 use crate::stats::{self, Latency};
 use crate::task::{AnyTask, Evaluation, Timing};
 use crate::value::{DoubtName, Metric, Notice, Output, Process, Remark, Runtime, Traffic};
@@ -26,6 +26,8 @@ pub struct CellRun<'a> {
     /// Its quality against that of other cells, by their ids.
     pub quality_changes: IndexMap<String, Changes>,
     pub warmup: Warmup,
+    /// Whether its worker can stay for further requests.
+    pub stays: bool,
     evaluation: Option<Rc<Evaluation>>,
     failure: Option<Failure>,
     fallback: Option<Fallback>,
@@ -50,6 +52,7 @@ impl<'a> CellRun<'a> {
             group: None,
             quality_changes: IndexMap::new(),
             warmup: Warmup { attempt: 0, calls: job.cell.run.warmup },
+            stays: false,
             evaluation: None,
             fallback: None,
             processes: Vec::new(),
@@ -90,6 +93,11 @@ impl<'a> CellRun<'a> {
         self.processes.clear();
     }
 
+    /// About how long one of its timed calls took.
+    pub fn call_seconds(&self) -> f64 {
+        self.processes.first().map_or(0.0, |process| stats::mean(&process.samples_ms) / 1e3)
+    }
+
     /// Its distinct outputs, unless it has failed.
     pub fn outputs(&self) -> &[Output] {
         if self.failure.is_some() { &[] } else { &self.outputs }
@@ -126,6 +134,7 @@ impl<'a> CellRun<'a> {
                 self.notices.insert(DoubtName::UnlikeMachines.because(message).into());
             }
         }
+        self.stays = result.stays;
         self.runtime = result.runtime;
         if let Some((package, version)) = self.ready.as_ref().and_then(|ready| ready.pinned) {
             self.runtime.versions.insert(package.into(), version.into());
@@ -224,6 +233,10 @@ impl<'a> CellRun<'a> {
         };
         cell.notices.extend(load::notices(&cell));
         cell.notices.extend(symptoms::notices(&cell, task.calls_differ(&cell.output)));
+        if task.calls_differ(&cell.output) && !processes[0].metrics.is_empty() {
+            let names = processes[0].metrics.keys().join("`, `");
+            cell.notices.push(Remark::MetricsOfSample { names }.into());
+        }
         if self.warmup.attempt > 0 {
             cell.notices.push(Remark::WarmedLonger { calls: self.warmup.calls }.into());
         }

@@ -10,13 +10,15 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::Value;
 
+use super::loaded::Loaded;
 use super::progress::Progress;
 use super::{CellRun, questions};
 use crate::exec::{Failure, signals};
 use crate::plan::Pairs;
-use crate::protocol::{Action, Measure};
+use crate::protocol::{Action, Measure, Reply};
 use crate::run::prepare::{Ready, Setting};
-use crate::task::{Subject, Workers};
+use crate::spec::Schedule;
+use crate::task::{Diary, Subject, Workers};
 use crate::value::{Blobs, Payload, Table};
 
 /// Completes the cells' outputs, and gives them their quality.
@@ -31,11 +33,18 @@ pub fn evaluate(cells: &mut [CellRun], setting: &Setting, progress: &mut Progres
                 other.model == *name && own.model != *name && other.same_work(own)
             })
         };
-        let subjects = first_of_each.iter().filter_map(|cell| subject(cell, baseline(cell)));
+        let subjects =
+            first_of_each.iter().filter_map(|cell| subject(cell, baseline(cell), setting));
         let (readies, subjects): (Vec<_>, Vec<_>) = subjects.unzip();
         let input = &cells[sharers[0][0]].job.cell.label.input;
-        let workers = PassWorkers { setting, readies, input, progress: RefCell::new(progress) };
+        // That schedule is for models that do not fit together.
+        let is_crowded =
+            first_of_each.iter().any(|cell| cell.job.cell.run.schedule == Schedule::Processes);
+        let loaded = RefCell::new(Loaded::new(is_crowded));
+        let workers =
+            PassWorkers { setting, readies, input, loaded, progress: RefCell::new(progress) };
         let evaluations = setting.plan.task.evaluate(&subjects, &workers);
+        workers.loaded.into_inner().dismiss_all();
         for (sharers, evaluation) in sharers.iter().zip(evaluations) {
             let evaluation = evaluation.map(Rc::new).map_err(Failure::from);
             for &at in sharers {
@@ -80,10 +89,22 @@ fn passes(cells: &[CellRun], may_share: bool) -> Vec<Vec<Vec<usize>>> {
     passes.into_values().map(|sets| sets.into_values().flatten().collect()).collect()
 }
 
-fn subject<'a>(cell: &'a CellRun, baseline: Option<usize>) -> Option<(&'a Ready, Subject<'a>)> {
+fn subject<'a>(
+    cell: &'a CellRun,
+    baseline: Option<usize>,
+    setting: &Setting,
+) -> Option<(&'a Ready, Subject<'a>)> {
     let ready = cell.ready.as_ref()?;
-    let dataset = &ready.input.dataset;
-    Some((ready, Subject { dataset, sources: &ready.sources, outputs: cell.outputs(), baseline }))
+    let subject = Subject {
+        dataset: &ready.input.dataset,
+        sources: &ready.sources,
+        outputs: cell.outputs(),
+        baseline,
+        stays: cell.stays,
+        call_seconds: cell.call_seconds(),
+        diary: Diary(setting.scratch.diary(cell.id())),
+    };
+    Some((ready, subject))
 }
 
 /// Gives each cell its changes against the baseline's cells, and against its older revision.
@@ -110,10 +131,34 @@ struct PassWorkers<'a> {
     setting: &'a Setting<'a>,
     readies: Vec<&'a Ready>,
     input: &'a str,
+    loaded: RefCell<Loaded>,
     progress: RefCell<&'a mut Progress>,
 }
 
+impl PassWorkers<'_> {
+    fn ready(&self, subject: usize) -> Result<&Ready> {
+        self.readies.get(subject).copied().context("there is no such subject")
+    }
+
+    fn request<T>(
+        &self,
+        subject: usize,
+        action: Action,
+        read: impl Fn(Reply) -> Result<T>,
+    ) -> Result<T> {
+        let worker = &self.ready(subject)?.worker;
+        Ok(match self.setting.options.launcher {
+            Some(_) => worker.ask(self.setting, action, read)?,
+            None => self.loaded.borrow_mut().ask(subject, worker, &action, read)?,
+        })
+    }
+}
+
 impl Workers for PassWorkers<'_> {
+    fn keeps_loaded(&self) -> bool {
+        self.setting.options.launcher.is_none() && !self.loaded.borrow().is_crowded
+    }
+
     fn blobs(&self) -> &Blobs {
         &self.setting.scratch.blobs
     }
@@ -134,14 +179,20 @@ impl Workers for PassWorkers<'_> {
             checked_calls: Vec::new(),
             tolerates_errors: false,
         };
-        let worker = &self.readies.get(subject).context("there is no such subject")?.worker;
         let action = Action::Measure(asked.clone());
-        Ok(worker.ask(self.setting, action, |reply| reply.measurement(&asked))?.output)
+        Ok(self.request(subject, action, |reply| reply.measurement(&asked))?.output)
     }
 
     fn ask(&self, subject: usize, action: &str, arguments: Table, folder: &str) -> Result<Value> {
-        let ready = self.readies.get(subject).context("there is no such subject")?;
-        questions::ask(ready, self.setting, action, arguments, folder)
+        let question =
+            questions::question(self.ready(subject)?, self.setting, action, arguments, folder)?;
+        self.request(subject, question, Reply::output)
+    }
+
+    fn ask_module(&self, subject: usize, module: &str, arguments: Table) -> Result<Value> {
+        let ready = self.ready(subject)?;
+        let question = questions::question(ready, self.setting, "apply", arguments, "applied")?;
+        Ok(ready.worker.of_module(module)?.ask(self.setting, question, Reply::output)?)
     }
 
     fn show_progress(&self, done: usize, total: usize) {

@@ -4,6 +4,7 @@ mod cell;
 mod evaluate;
 mod group;
 mod journal;
+mod loaded;
 mod progress;
 mod questions;
 mod result;
@@ -114,7 +115,7 @@ impl<'a> Measurer<'a> {
         blobs.remove_damaged();
         let places: HashMap<&str, usize> =
             cells.iter().enumerate().map(|(at, cell)| (cell.id(), at)).collect();
-        let mut replayed = 0;
+        let (mut replayed, all) = (0, self.resumed.len());
         for Entry { cell, outcome } in self.resumed.drain(..) {
             let mut bulk = outcome
                 .iter()
@@ -126,6 +127,10 @@ impl<'a> Measurer<'a> {
                 cells[at].record(outcome);
                 replayed += 1;
             }
+        }
+        // What has spoilt a process, such as a change in its code, may have spoilt a pass too.
+        if replayed < all || all == 0 {
+            self.setting.scratch.forget_passes();
         }
         replayed
     }

@@ -38,7 +38,7 @@ impl<'a> Questions<'a> {
     }
 }
 
-/// Asks a fresh worker of a cell. The answer's files go into the scratch folder of this name.
+/// Asks a fresh worker of a cell.
 pub fn ask(
     ready: &Ready,
     setting: &Setting,
@@ -46,13 +46,24 @@ pub fn ask(
     arguments: Table,
     folder: &str,
 ) -> Result<Value> {
-    let question = Question {
+    let question = question(ready, setting, action, arguments, folder)?;
+    Ok(ready.worker.ask(setting, question, Reply::output)?)
+}
+
+/// The answer's files go into the scratch folder of this name.
+pub fn question(
+    ready: &Ready,
+    setting: &Setting,
+    action: &str,
+    arguments: Table,
+    folder: &str,
+) -> Result<Action> {
+    Ok(Action::Ask(Question {
         action: action.into(),
         data: ready.input.payload.clone(),
         arguments,
         output_folder: setting.scratch.empty_folder(folder)?,
-    };
-    Ok(ready.worker.ask(setting, Action::Ask(question), Reply::output)?)
+    }))
 }
 
 impl Ask for Questions<'_> {

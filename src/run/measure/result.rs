@@ -23,6 +23,8 @@ pub struct ProcessResult {
     /// The last call's output, and then those of the calls that were checked.
     pub outputs: Vec<Output>,
     pub notices: Vec<Notice>,
+    /// Whether its worker can stay for further requests.
+    pub stays: bool,
     pub fallback: Option<Fallback>,
     pub warmup: Warmup,
     /// Each file of code that it ran, with its stamp.
@@ -86,7 +88,7 @@ impl ProcessResult {
         let machine = ending.machine.take();
         let in_turns = ending.takes_turns && ending.had_company;
         let probes = ending.probes;
-        let Measurement { mut runtime, mut process, output, earlier_outputs, code } =
+        let Measurement { mut runtime, mut process, output, earlier_outputs, code, stays } =
             ready.worker.read(ending, |reply| reply.measurement(asked))?;
         // A peak can come and go between two looks at the worker.
         let memory_limit = ready.worker.launch.memory_limit.unwrap_or(u64::MAX);
@@ -124,6 +126,7 @@ impl ProcessResult {
                 outputs.push(output);
             }
         }
+        blobs.flush()?;
         let work_per_call =
             task.work_done(&outputs[0]).map(|last| process.work_per_call.unwrap_or(last));
         Ok(Self {
@@ -132,6 +135,7 @@ impl ProcessResult {
             process: Process { in_turns, probes, work_per_call, ..process },
             outputs,
             notices: digestion.notices,
+            stays,
             fallback: None,
             warmup: Warmup::default(),
             code: code.iter().map(|path| (path.clone(), Scratch::stamp(path))).collect(),

@@ -1,9 +1,13 @@
 //! Parses each `[[limit]]`, and refuses one that names no metric or cannot fail. Start at [`gates`].
 
+use serde::Deserialize;
+
 use super::Job;
 use crate::check::limit::Gate;
 use crate::check::metric::{LatencyFigure, LimitMetric};
-use crate::quality::CHANGE_SUFFIX;
+use crate::plan::Cell;
+use crate::score::CHANGE_SUFFIX;
+use crate::score::keys::{OwnMetric, ScoreKey};
 use crate::spec::{Key, Problem, Spec};
 use crate::task::TaskInfo;
 use crate::value::Metric;
@@ -27,6 +31,28 @@ impl Reporters {
             has_worker: jobs.iter().any(|job| job.backend.is_external()),
         }
     }
+}
+
+/// Each must have a name that means nothing else, and the same in every input.
+pub fn own_metrics(cells: &[Cell], task: TaskInfo) -> Result<Vec<OwnMetric>, Problem> {
+    let taken = known_names(task, Reporters::ANY);
+    let mut all: Vec<OwnMetric> = Vec::new();
+    for Cell { keys, .. } in cells {
+        let score = keys.table().get("score").and_then(|own| Vec::deserialize(own).ok());
+        for function in score.iter().flatten().filter_map(ScoreKey::function) {
+            let own = function.own_metric();
+            let namesake = all.iter().find(|other| other.name == own.name);
+            let is_taken = taken.contains(&own.name) || own.name.ends_with(CHANGE_SUFFIX);
+            if is_taken || namesake.is_some_and(|other| *other != own) {
+                let message = format!("`{}` is the name of another metric", own.name);
+                return Err(keys.key(&["score"]).problem(message).help("choose another `name`"));
+            }
+            if namesake.is_none() {
+                all.push(own);
+            }
+        }
+    }
+    Ok(all)
 }
 
 pub fn gates(spec: &Spec, task: TaskInfo) -> Vec<Gate> {

@@ -31,7 +31,7 @@ pub use plan::{Job, Plan};
 use redact::Redactor;
 pub use resolve::{Files, Resolved};
 pub use scratch::Scratch;
-pub use worker::run_round;
+pub use worker::{Worker, run_round};
 
 /// What every later stage of one run works with.
 pub struct Setting<'a> {

@@ -16,10 +16,11 @@ use crate::check::Rule;
 use crate::check::base::Terms;
 use crate::check::limit::Gate;
 use crate::plan::{self, Cell, Expansion, Pairing, Pairs, PathNames, Reason, Shard};
+use crate::score::keys::OwnMetric;
 use crate::spec::{
     Bands, Counts, Document, Invalid, Key, Limit, Override, Problem, Run, Spec, Timed, Want,
 };
-use crate::task::{self, AnyCase, AnyTask};
+use crate::task::{self, AnyCase, AnyTask, TaskInfo};
 use crate::value::{Aspect, Label, Metric};
 use crate::{machine, schema};
 
@@ -33,6 +34,8 @@ pub struct Plan {
     pub parity_rules: Vec<Rc<dyn Rule>>,
     /// Each `[[limit]]`, in their order.
     pub gates: Vec<Gate>,
+    /// Those of the inputs' `score` that are functions of the user's own.
+    pub own_metrics: Vec<OwnMetric>,
     pub shard: Option<Shard>,
     /// The ids of the cells that it left to the other shards.
     pub in_other_shards: Vec<String>,
@@ -99,8 +102,11 @@ impl Plan {
         for value in spec.limit.iter_mut().flat_map(|limit| limit.selector.values_mut()) {
             paths.in_value(value);
         }
-        let gates = gates::gates(&spec, task.info());
-        let jobs = jobs(cells, &spec, &gates, &document, task)
+        let own_metrics = gates::own_metrics(&cells, task.info());
+        let own_metrics = own_metrics.map_err(|problem| document.invalid([problem]))?;
+        let info = task.info().with_own(&own_metrics);
+        let gates = gates::gates(&spec, info);
+        let jobs = jobs(cells, &spec, &gates, &document, task, info)
             .map_err(|problems| document.invalid(problems))?;
         let parity_rules =
             (0..spec.parity.len()).map(|index| task.read_rule(&spec.parity_tolerances(index)));
@@ -113,6 +119,7 @@ impl Plan {
             jobs,
             parity_rules,
             gates,
+            own_metrics,
             shard: None,
             in_other_shards: Vec::new(),
             base: None,
@@ -205,6 +212,7 @@ fn jobs(
     gates: &[Gate],
     document: &Rc<Document>,
     task: &dyn AnyTask,
+    info: TaskInfo,
 ) -> Result<Vec<Job>, Vec<Problem>> {
     let (mut jobs, problems): (Vec<Job>, Vec<Vec<Problem>>) = cells
         .into_iter()
@@ -212,7 +220,7 @@ fn jobs(
         .partition_result();
     let mut problems = problems.concat();
     let reporters = if problems.is_empty() { Reporters::among(&jobs) } else { Reporters::ANY };
-    problems.extend(gates::problems(gates, task.info(), reporters));
+    problems.extend(gates::problems(gates, info, reporters));
     if !problems.is_empty() {
         return Err(problems);
     }

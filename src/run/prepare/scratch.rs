@@ -18,7 +18,8 @@ const BLOBS: &str = "blobs";
 const OWNER: &str = "owner";
 /// Another run has started since, so `--resume` is no longer taken to mean this journal.
 const SET_ASIDE: &str = "set-aside";
-const FOR_RESUMING: [&str; 4] = [LOCK, OWNER, BLOBS, JOURNAL];
+const PASSES: &str = "passes";
+const FOR_RESUMING: [&str; 5] = [LOCK, OWNER, BLOBS, JOURNAL, PASSES];
 
 const ROOT: &str = ".runner";
 
@@ -74,6 +75,15 @@ impl Scratch {
     /// Where the journal is.
     pub fn journal(&self) -> PathBuf {
         self.folder.join(JOURNAL)
+    }
+
+    /// Where the untimed pass of a cell notes how far it has come.
+    pub fn diary(&self, cell: &str) -> PathBuf {
+        self.folder.join(PASSES).join(files::sha256(cell.as_bytes()))
+    }
+
+    pub fn forget_passes(&self) {
+        let _ = fs::remove_dir_all(self.folder.join(PASSES));
     }
 
     /// Where the Python helper is.

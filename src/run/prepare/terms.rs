@@ -21,7 +21,8 @@ pub fn of_cell(
     let against_base = gates.iter().filter(|gate| gate.keys.is_against_base());
     let mut own = against_base.clone().filter(|gate| cell.label.matches(&gate.keys.selector));
     let has_speed_limit = own.clone().any(|gate| gate.metric == LimitMetric::Speedup);
-    let has_quality_limit = own.any(is_on_quality);
+    let has_quality_limit =
+        own.any(|gate| is_on_quality(gate) && gate.keys.slice(&cell.label).is_none());
     // A model's other inputs, such as random ones for timing, have no truth to hold them by.
     let is_left_to_limits = keys.answers == Some(false)
         && against_base.filter(|gate| is_on_quality(gate)).any(|gate| {

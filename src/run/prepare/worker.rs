@@ -7,7 +7,7 @@ use super::resolve::Files;
 use super::{Job, Setting, base};
 use crate::exec::{Affinity, Ending, Failure, Launch, Member, OnEvent, Role, Round, RoundEvent};
 use crate::protocol::{self, Action, Reply, Request};
-use crate::spec::{Pin, Table};
+use crate::spec::{Pin, Table, expand};
 use crate::value::Setup;
 
 const THREAD_VARIABLES: [&str; 5] = [
@@ -76,11 +76,22 @@ impl Worker {
         })
     }
 
+    pub fn request(&self, action: Action) -> Request {
+        Request { protocol: protocol::VERSION, stays: false, action, setup: self.setup.clone() }
+    }
+
+    /// A Python module that the binary carries, in the environment of this cell's model.
+    pub fn of_module(&self, module: &str) -> Result<Self> {
+        let command = vec![expand("${PYTHON:-python3}")?, "-m".into(), module.into()];
+        let launch = Launch { command, fence: None, memory_limit: None, ..self.launch.clone() };
+        Ok(Self { launch, setup: self.setup.clone(), crash_help: None, ..*self })
+    }
+
     /// One of its processes, as a member of a round.
     pub fn member(&self, action: Action) -> Member {
         Member {
             launch: self.launch.clone(),
-            request: Request { protocol: protocol::VERSION, action, setup: self.setup.clone() },
+            request: self.request(action),
             expected_bytes: self.model_bytes,
             has_one_thread: self.has_one_thread,
         }

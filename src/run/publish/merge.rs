@@ -192,7 +192,7 @@ fn judge_across_parts(report: &mut Report) -> Result<()> {
     let labels = report.cells.iter().map(Cell::label).collect();
     let rates = figures::process_rates(task);
     let evidence = Evidence::new(labels, &report.cells, &report.baseline, &[], &rates);
-    let metrics = task.info().metrics();
+    let metrics = task.info().with_own(&report.rules.own_metrics).metrics();
     let gates = report.rules.limits.iter().map(|limit| {
         // A stored limit may name a latency figure as the CSV or the JSON does.
         let metric = LatencyFigure::respell(&limit.metric).unwrap_or(&limit.metric);

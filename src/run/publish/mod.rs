@@ -50,6 +50,7 @@ pub fn draft(setting: &Setting, measured: &Measurements) -> Report {
             are_new: options.new_rules,
             named_outputs: named_outputs(plan),
             accept: spec.accept.clone(),
+            own_metrics: plan.own_metrics.clone(),
         },
         revision: setting.revision.clone(),
         assets: setting.resolved.assets.clone(),

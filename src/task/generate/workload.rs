@@ -30,7 +30,11 @@ impl Engine for Box<dyn LanguageModel> {
         Ok(Work::Calls(Box::new(GenerateWorkload::new(*self, data.parse()?, setup.seed)?)))
     }
 
-    fn answer(mut self: Box<Self>, question: &Question, setup: &Setup) -> Result<Value> {
+    fn answer(
+        mut self: Box<Self>,
+        question: &Question,
+        setup: &Setup,
+    ) -> Result<(Value, Box<dyn Engine>)> {
         match question.action.as_str() {
             Score::ACTION => {
                 let Score { first, more } = Score::deserialize(&question.arguments)?;
@@ -39,17 +43,21 @@ impl Engine for Box<dyn LanguageModel> {
                     let path = question.output_folder.join(format!("logprobs-{}", all.len()));
                     all.push(RawTensor::write("logprobs", &score(&mut **self, sequence)?, path)?);
                 }
-                Ok(serde_json::to_value(Scores { logprobs: Some(all.remove(0)), more: all })?)
+                Ok((
+                    serde_json::to_value(Scores { logprobs: Some(all.remove(0)), more: all })?,
+                    self,
+                ))
             }
             Tokenize::ACTION => {
                 let Tokenize { texts } = Tokenize::deserialize(&question.arguments)?;
                 let tokens = texts.iter().map(|text| self.encode_literally(text));
-                Ok(serde_json::to_value(Tokens { tokens: Some(tokens.collect::<Result<_>>()?) })?)
+                let tokens = Some(tokens.collect::<Result<_>>()?);
+                Ok((serde_json::to_value(Tokens { tokens })?, self))
             }
             _ => {
                 let mut workload =
                     GenerateWorkload::new(*self, question.data.parse()?, setup.seed)?;
-                explain::questions::answer(&mut workload, question)
+                Ok((explain::questions::answer(&mut workload, question)?, Box::new(workload.model)))
             }
         }
     }

@@ -1,14 +1,21 @@
 //! The metrics of `infer`.
 
+use crate::score::metrics;
 use crate::value::Metric;
 
 pub const FPS: Metric = Metric::rate("fps", "fps");
 
-pub const TOP1: Metric = Metric::quality("top1", "top-1");
-pub const TOP5: Metric = Metric::quality("top5", "top-5");
 pub const MAP: Metric = Metric::quality("map", "mAP");
 pub const MAP50: Metric = Metric::quality("map50", "mAP at IoU 0.5");
-pub const SPEARMAN: Metric =
-    Metric { range: [-1.0, 1.0], ..Metric::quality("spearman", "Spearman") };
 
-pub const OF_QUALITY: &[Metric] = &[TOP1, TOP5, MAP, MAP50, SPEARMAN];
+/// Those of boxes, and then those of every other kind of answer.
+pub const OF_QUALITY: &[Metric] = &{
+    let mut all = [MAP; metrics::ALL.len() + 2];
+    all[1] = MAP50;
+    let mut at = 0;
+    while at < metrics::ALL.len() {
+        all[at + 2] = metrics::ALL[at].metric;
+        at += 1;
+    }
+    all
+};

@@ -86,7 +86,7 @@ impl Task for Infer {
     }
 
     fn has_truth(case: &Case<Self>) -> bool {
-        case.input.truth.is_some()
+        case.input.truth.is_some() || case.input.score.is_some()
     }
 
     fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {

@@ -10,8 +10,9 @@ use std::thread;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
-use super::input::chunks::{self, Call, Stream};
+use super::input::chunks::{self, Call, Grouping, Stream};
 use super::input::items::Items;
 use super::output::inference::{Inference, Item};
 use super::output::meaning::Meaning;
@@ -19,18 +20,19 @@ use super::output::reader::Reader;
 use super::output::tensor::OutputTensor;
 use super::payload::{InputItem, InputItems, RawInference};
 use super::quality::scorer::Scorer;
-use crate::quality::Scores;
 use crate::task::{Digestion, Evaluation, Subject, Workers};
-use crate::text::short;
-use crate::value::{Doubt, DoubtName, Notice, Output, Payload};
+use crate::value::{DoubtName, Notice, Output, Payload, Tensor};
 
 const CHUNK_BYTES: usize = 96 << 20;
 
-/// This bounds the outputs of a chunk, and the time for which no progress shows.
-const MOST_IN_A_CHUNK: usize = 2048;
+/// This bounds the outputs of a chunk.
+const MOST_IN_A_CHUNK: usize = 4096;
 
-/// Kernels that round differently from call to call move a sample's quality by less than this.
-const QUALITY_ROUNDING: f64 = 0.005;
+/// Where a further request costs little, progress shows about this often.
+const CHUNK_SECONDS: f64 = 5.0;
+
+/// A call that is quicker than this costs less than its files.
+const QUICK_CALL_SECONDS: f64 = 1e-4;
 
 /// Reads a timed process's outputs, which are of the input's sample.
 pub fn digest(raw: RawInference, context: &mut Digestion) -> Result<Inference> {
@@ -51,6 +53,7 @@ pub fn digest(raw: RawInference, context: &mut Digestion) -> Result<Inference> {
         conventions: reader.handling(),
         meaning: Meaning::new(reader.labels.as_ref(), items.feed.sentences().map(|own| &own.rules)),
         guessed_pairs: items.feed.guessed_pairs.clone(),
+        class_names: reader.names_of_parts(&read[0]),
         ..Inference::of(read)
     })
 }
@@ -62,36 +65,34 @@ pub fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evalu
     if let Err(error) = run_all(&mut passes, workers) {
         return subjects.iter().map(|_| Err(anyhow!("{error:#}"))).collect();
     }
-    passes.into_iter().map(|pass| pass?.finish()).collect()
+    passes.into_iter().map(|pass| pass?.finish(workers)).collect()
 }
 
 fn run_all(passes: &mut [Result<Pass>], workers: &dyn Workers) -> Result<()> {
     let mut streams = Vec::new();
     for pass in passes.iter_mut().flatten().filter(|pass| pass.has_items_left()) {
-        pass.stream.is_batched = pass.batches_exactly(workers);
+        pass.stream.grouping = pass.best_grouping(workers);
         if !streams.contains(&pass.stream) {
             streams.push(pass.stream);
         }
     }
-    let Some(total) = streams.iter().map(|stream| stream.items.feed.count()).max() else {
-        return Ok(());
-    };
-    let input_bytes: usize = streams.iter().map(|stream| stream.items.item_bytes).sum();
-    let output_bytes = passes.iter().flatten().map(|pass| pass.output_bytes).max().unwrap_or(0);
-    let step = (CHUNK_BYTES / (input_bytes + output_bytes).max(1)).clamp(1, MOST_IN_A_CHUNK);
+    let open = passes.iter().flatten().filter(|pass| pass.has_items_left()).collect_vec();
+    let Some(first) = open.iter().map(|pass| pass.reached).min() else { return Ok(()) };
+    let total = streams.iter().map(|stream| stream.items.feed.count()).fold(0, usize::max);
+    let step = chunk_size(&open, &streams, workers);
     let builders = chunks::builders()?;
     let build = |range: Range<usize>, folder: &Path| {
         let is_left = |items: &Items, index| !items.is_sampled(index);
         builders.install(|| chunks::build(&streams, &range.collect_vec(), is_left, folder))
     };
-    let mut chunk = build(0..step.min(total), &workers.empty_folder("chunk-0")?);
-    for (number, start) in (0..total).step_by(step).enumerate() {
+    let mut chunk = build(first..(first + step).min(total), &workers.empty_folder("chunk-0")?);
+    for (number, start) in (first..total).step_by(step).enumerate() {
         let end = (start + step).min(total);
         let folder = workers.empty_folder(&format!("chunk-{}", (number + 1) % 2))?;
         let next = thread::scope(|scope| {
             let next = scope.spawn(|| build(end..(end + step).min(total), &folder));
             for (stream, calls) in streams.iter().zip(&chunk) {
-                give_to_each(passes, stream, calls, workers);
+                give_to_each(passes, stream, calls, end, workers);
             }
             next.join()
         });
@@ -104,57 +105,86 @@ fn run_all(passes: &mut [Result<Pass>], workers: &dyn Workers) -> Result<()> {
     Ok(())
 }
 
-/// Gives one stream's calls to each model that takes it and has not failed.
+fn chunk_size(passes: &[&Pass], streams: &[Stream], workers: &dyn Workers) -> usize {
+    let input_bytes: usize = streams.iter().map(|stream| stream.items.item_bytes).sum();
+    let output_bytes = passes.iter().map(|pass| pass.output_bytes).max().unwrap_or(0);
+    let mut size = CHUNK_BYTES / (input_bytes + output_bytes).max(1);
+    if workers.keeps_loaded() && passes.iter().all(|pass| pass.subject.stays) {
+        let seconds: f64 = passes.iter().map(|pass| pass.subject.call_seconds).sum();
+        size = size.min(((CHUNK_SECONDS / seconds) as usize).max(8));
+    }
+    size.clamp(1, MOST_IN_A_CHUNK)
+}
+
+/// Gives one stream's calls, of the items before `end`, to each model that still needs them.
 fn give_to_each(
     passes: &mut [Result<Pass>],
     stream: &Stream,
     calls: &Result<Vec<Call>>,
+    end: usize,
     workers: &dyn Workers,
 ) {
     for outcome in passes {
         let Ok(pass) = outcome else { continue };
-        if pass.stream != *stream || !pass.has_items_left() {
+        if pass.stream != *stream || !pass.has_items_left() || pass.reached >= end {
             continue;
         }
         let calls = calls.as_ref().map_err(|error| anyhow!("{error:#}"));
-        match calls.and_then(|calls| pass.run(calls, workers)) {
-            Ok(items) => pass.others.extend(items),
-            Err(error) => *outcome = Err(error),
+        if let Err(error) = calls.and_then(|calls| pass.advance(calls, end, workers)) {
+            *outcome = Err(error);
         }
     }
+}
+
+/// What one model gave for a run of items.
+#[derive(Serialize, Deserialize)]
+struct Stretch {
+    range: Range<usize>,
+    /// Each with its index.
+    items: Vec<(usize, Item)>,
+    notices: Vec<Notice>,
 }
 
 /// One model on its way through the items.
 struct Pass<'a> {
     /// Its place among the subjects.
     number: usize,
+    subject: &'a Subject<'a>,
     stream: Stream<'a>,
     reader: Reader<'a>,
-    /// Its distinct outputs on the sample.
-    timed: &'a [Output],
     has_numbers: bool,
     /// The size of its outputs on the first item.
     output_bytes: usize,
-    /// Its outputs on the other items, each with its index.
+    /// It has had the items before this one.
+    reached: usize,
+    /// Its outputs on those that the sample lacks, each with its index.
     others: Vec<(usize, Item)>,
     notices: Vec<Notice>,
 }
 
 impl<'a> Pass<'a> {
-    fn new(number: usize, subject: &Subject<'a>, workers: &'a dyn Workers) -> Result<Self> {
+    fn new(number: usize, subject: &'a Subject<'a>, workers: &'a dyn Workers) -> Result<Self> {
         let items = subject.dataset.get()?;
         let tensors = &subject.outputs[0].get::<Inference>()?.tensors;
         let sizes = tensors.iter().map(|tensor| tensor.dtype.bytes_for(&tensor.shape));
-        Ok(Self {
+        let mut pass = Self {
             number,
-            stream: Stream { items, is_batched: false },
+            subject,
+            stream: Stream { items, grouping: Grouping::Single },
             reader: Reader::new(items, subject.sources, workers.blobs())?,
-            timed: subject.outputs,
             has_numbers: !tensors.is_empty(),
             output_bytes: sizes.sum::<Result<_>>()?,
+            reached: 0,
             others: Vec::new(),
             notices: Vec::new(),
-        })
+        };
+        for stretch in subject.diary.read::<Stretch>() {
+            let is_whole = stretch.items.iter().all(|(_, item)| item.is_in(workers.blobs()));
+            if stretch.range.start == pass.reached && is_whole {
+                pass.take(stretch);
+            }
+        }
+        Ok(pass)
     }
 
     fn has_items_left(&self) -> bool {
@@ -162,33 +192,62 @@ impl<'a> Pass<'a> {
         self.has_numbers && items.sample.len() + self.others.len() < items.feed.count()
     }
 
+    fn best_grouping(&self, workers: &dyn Workers) -> Grouping {
+        let Subject { stays, call_seconds, .. } = *self.subject;
+        let items = self.stream.items;
+        let is_quick = stays && call_seconds < QUICK_CALL_SECONDS;
+        let could = items.feed.may_batch() && chunks::batch_size(items.item_bytes) > 1;
+        if could && !is_quick && self.batches_exactly(workers).unwrap_or(false) {
+            Grouping::Batched
+        } else if stays {
+            Grouping::Stacked
+        } else {
+            Grouping::Single
+        }
+    }
+
     /// Whether the sample gives the very same bytes in batches as it gave an item at a time.
     ///
     /// Many models do not: dynamic quantisation, for one, takes its scale from the whole batch.
-    fn batches_exactly(&mut self, workers: &dyn Workers) -> bool {
-        let items = self.stream.items;
-        let could = items.feed.may_batch() && chunks::batch_size(items.item_bytes) > 1;
-        could && self.try_batches(workers).unwrap_or(false)
-    }
-
-    fn try_batches(&mut self, workers: &dyn Workers) -> Result<bool> {
-        let stream = Stream { is_batched: true, ..self.stream };
+    fn batches_exactly(&self, workers: &dyn Workers) -> Result<bool> {
+        let stream = Stream { grouping: Grouping::Batched, ..self.stream };
         let sample = stream.items.sample.iter().map(|(index, _)| *index).collect_vec();
         let folder = workers.empty_folder("chunk-0")?;
         let calls = chunks::build(&[stream], &sample, |_, _| true, &folder).remove(0)?;
         if calls.len() == sample.len() {
             return Ok(false);
         }
-        let notices = self.notices.clone();
-        let batched = self.run(&calls, workers);
-        self.notices = notices;
-        let batched = batched?.into_iter().sorted_by_key(|(index, _)| *index);
-        let alone = &self.timed[0].get::<Inference>()?.items;
+        let batched = self.run(&calls, &mut Vec::new(), workers)?;
+        let batched = batched.into_iter().sorted_by_key(|(index, _)| *index);
+        let alone = &self.subject.outputs[0].get::<Inference>()?.items;
         Ok(batched.zip(alone).all(|((_, batched), alone)| batched.tensors == alone.tensors))
     }
 
-    /// Has a fresh worker make the calls, and reads each item's outputs.
-    fn run(&mut self, calls: &[Call], workers: &dyn Workers) -> Result<Vec<(usize, Item)>> {
+    fn advance(&mut self, calls: &[Call], end: usize, workers: &dyn Workers) -> Result<()> {
+        let mut notices = Vec::new();
+        let mut items = self.run(calls, &mut notices, workers)?;
+        items.retain(|(index, _)| *index >= self.reached);
+        let notices = notices.into_iter().unique().collect();
+        let stretch = Stretch { range: self.reached..end, items, notices };
+        workers.blobs().flush()?;
+        self.subject.diary.add(&stretch);
+        self.take(stretch);
+        Ok(())
+    }
+
+    fn take(&mut self, stretch: Stretch) {
+        self.reached = stretch.range.end;
+        self.others.extend(stretch.items);
+        self.notices.extend(stretch.notices);
+    }
+
+    /// Has the worker make the calls, and reads each item's outputs.
+    fn run(
+        &self,
+        calls: &[Call],
+        notices: &mut Vec<Notice>,
+        workers: &dyn Workers,
+    ) -> Result<Vec<(usize, Item)>> {
         if calls.is_empty() {
             return Ok(Vec::new());
         }
@@ -198,34 +257,47 @@ impl<'a> Pass<'a> {
             workers.run(self.number, &Payload::new(&InputItems { items: inputs, layout })?)?;
         let raw: RawInference = serde_path_to_error::deserialize(raw)
             .context("the worker's output is not of this task's form")?;
-        raw.check_count(calls.len())?;
+        raw.check_count(calls.iter().map(|call| call.input.count.unwrap_or(1)).sum())?;
+        let mut members = calls.iter().flat_map(|call| &call.members);
         let mut items = Vec::new();
-        for (call, outputs) in calls.iter().zip(raw.items) {
-            let parts = split(OutputTensor::read_all(outputs)?, call.members.len())?;
-            for (&member, outputs) in call.members.iter().zip(parts) {
-                items.push((member.0, self.reader.item(member, outputs, &mut self.notices)?));
+        for (at, outputs) in raw.items.into_iter().enumerate() {
+            let outputs = OutputTensor::read_all(outputs)?;
+            let parts = match (raw.counts.get(at), calls.get(at).map(|call| call.members.len())) {
+                (Some(&count), _) => OutputTensor::split(&outputs, count, Tensor::entry)?,
+                (None, Some(count @ 2..)) => OutputTensor::split(&outputs, count, Tensor::row)?,
+                (None, _) => vec![outputs],
+            };
+            for (outputs, &member) in parts.into_iter().zip(&mut members) {
+                items.push((member.0, self.reader.item(member, outputs, notices)?));
             }
         }
-        self.notices = self.notices.drain(..).unique().collect();
+        ensure!(members.next().is_none(), "the worker's `counts` do not fit its `items`");
         Ok(items)
     }
 
-    fn finish(mut self) -> Result<Evaluation> {
-        let items = self.stream.items;
-        let mut outputs = self.timed.to_vec();
-        if !self.others.is_empty() {
-            self.others.sort_by_key(|(index, _)| *index);
-            for output in &mut outputs {
-                let mut whole: Inference = output.get::<Inference>()?.clone();
-                let sampled = items.sample.iter().map(|(index, _)| *index).zip(whole.items);
-                let all =
-                    sampled.merge_by(self.others.iter().cloned(), |one, other| one.0 < other.0);
-                whole.items = all.map(|(_, item)| item).collect();
-                *output = Output::new(whole)?;
-            }
+    /// Each of its outputs on the sample, now with the other items too.
+    fn whole_outputs(&mut self) -> Result<Vec<Output>> {
+        if self.others.is_empty() {
+            return Ok(self.subject.outputs.to_vec());
         }
+        self.others.sort_by_key(|(index, _)| *index);
+        let timed = self.subject.outputs;
+        let copies = std::iter::repeat_n(std::mem::take(&mut self.others), timed.len());
+        let outputs = timed.iter().zip(copies).map(|(output, others)| {
+            let mut whole: Inference = output.get::<Inference>()?.clone();
+            let sample = self.stream.items.sample.iter().map(|(index, _)| *index);
+            let sampled = sample.zip(std::mem::take(&mut whole.items));
+            let all = sampled.merge_by(others, |one, other| one.0 < other.0);
+            Output::new(whole.with_items(all.map(|(_, item)| item).collect()))
+        });
+        outputs.collect()
+    }
+
+    fn finish(mut self, workers: &dyn Workers) -> Result<Evaluation> {
+        let outputs = self.whole_outputs()?;
         let all = outputs[0].get::<Inference>()?.all_items();
-        if items.is_varied && all.len() > 1 && all.iter().map(|item| &item.tensors).all_equal() {
+        let is_varied = self.stream.items.is_varied;
+        if is_varied && all.len() > 1 && all.iter().map(|item| &item.tensors).all_equal() {
             let message = format!(
                 "all {} items gave the same output: check the preprocessing, and that the model \
                  reads its input",
@@ -233,55 +305,10 @@ impl<'a> Pass<'a> {
             );
             self.notices.push(DoubtName::ConstantOutput.because(message).into());
         }
-        let mut scores = None;
-        if let Some(scorer) = Scorer::new(&self.reader, &all[0])? {
-            let first = scorer.score(&all, &mut self.notices)?;
-            // The outputs differ only in the sample, which stands for all the items.
-            let sampled_share = items.sample.len() as f64 / all.len() as f64;
-            let doubt = unstable_quality(&scorer, &first, &outputs[1..], sampled_share)?;
-            self.notices.extend(doubt.map(Notice::from));
-            scores = Some(first);
-        }
+        let scorer = Scorer::new(&self.reader, &all[0])?;
+        let scores =
+            scorer.map(|own| own.score_all(&outputs, (self.number, workers), &mut self.notices));
         drop(all);
-        Ok(Evaluation { outputs, scores, notices: self.notices })
+        Ok(Evaluation { scores: scores.transpose()?, outputs, notices: self.notices })
     }
-}
-
-/// The quality is that of the first output, so a cell's `others` must score about the same.
-fn unstable_quality(
-    scorer: &Scorer,
-    first: &Scores,
-    others: &[Output],
-    sampled_share: f64,
-) -> Result<Option<Doubt>> {
-    for output in others {
-        let other = scorer.score(&output.get::<Inference>()?.all_items(), &mut Vec::new())?;
-        for ((metric, expected), (_, actual)) in first.metrics.iter().zip(&other.metrics) {
-            if (actual.value() - expected.value()).abs() > QUALITY_ROUNDING * sampled_share {
-                return Ok(Some(DoubtName::UnstableQuality.because(format!(
-                    "its `{}` is {} by one call's outputs, and {} by another's; \
-                     look for randomness in the model, or for state that a call leaves behind",
-                    metric.name,
-                    short(expected.value()),
-                    short(actual.value())
-                ))));
-            }
-        }
-    }
-    Ok(None)
-}
-
-/// Parts a batch's outputs into those of each of its items.
-fn split(outputs: Vec<OutputTensor>, count: usize) -> Result<Vec<Vec<OutputTensor>>> {
-    if count == 1 {
-        return Ok(vec![outputs]);
-    }
-    let mut parts = (0..count).map(|_| Vec::new()).collect_vec();
-    for OutputTensor { name, tensor, quantization } in outputs {
-        ensure!(tensor.shape().first() == Some(&count), "`{name}` has no row for each item");
-        for (row, part) in parts.iter_mut().enumerate() {
-            part.push(OutputTensor { name: name.clone(), tensor: tensor.row(row)?, quantization });
-        }
-    }
-    Ok(parts)
 }

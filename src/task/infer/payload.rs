@@ -21,12 +21,18 @@ pub struct InputItem {
     /// The file's name within a folder or glob, or a quotation; empty for a lone input.
     pub name: String,
     pub tensors: Vec<RawTensor>,
+    /// Only for a worker that `stays`: so many items, stacked along a new first axis. Each gets its own call.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<usize>,
 }
 
 /// A worker's output: the output tensors of each item, in the items' order.
 #[derive(Serialize, Deserialize)]
 pub struct RawInference {
     pub items: Vec<Vec<RawTensor>>,
+    /// If any request's item had a `count`: how many calls' outputs each of `items` has stacked.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub counts: Vec<usize>,
     /// Whether the model has only outputs that are no numeric tensors, such as strings.
     #[serde(default)]
     pub has_no_numbers: bool,
@@ -34,8 +40,10 @@ pub struct RawInference {
 
 impl RawInference {
     pub fn check_count(&self, count: usize) -> Result<()> {
-        if self.items.len() != count {
-            bail!("the worker gave outputs for {} items, not {count}", self.items.len());
+        let given =
+            if self.counts.is_empty() { self.items.len() } else { self.counts.iter().sum() };
+        if given != count {
+            bail!("the worker gave outputs for {given} items, not {count}");
         }
         Ok(())
     }

@@ -29,10 +29,11 @@ pub fn latency(report: &Report) -> Option<Table> {
 
 pub fn outputs(report: &Report) -> Option<Table> {
     by_output("Outputs", Role::Outputs, &with_distinct_outputs(&report.measured()))
-        .count("Items", |cell| Some(inference(cell)?.items.len()).filter(|&count| count > 0))
+        .count("Items", |cell| Some(inference(cell)?.item_count()).filter(|&count| count > 0))
         .text("First item", |cell| Some(inference(cell)?.items.first()?.name.clone()))
         .text("Tensors", |cell| inference(cell).and_then(first_tensors))
         .text("Top classes", |cell| inference(cell).and_then(top_classes))
+        .text("Text", |cell| Some(text::clipped(inference(cell)?.text.as_ref()?, 80)))
         .text("Objects", |cell| inference(cell)?.detections.as_deref().map(best_objects))
         .finish()
 }

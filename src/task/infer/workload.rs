@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::model::Model;
@@ -27,8 +28,9 @@ impl Engine for Box<dyn Model> {
         self.as_ref().signature().clone()
     }
 
-    fn answer(self: Box<Self>, question: &Question, _: &Setup) -> Result<Value> {
-        questions::answer(&mut self.as_graph(), question)
+    fn answer(self: Box<Self>, question: &Question, _: &Setup) -> Result<(Value, Box<dyn Engine>)> {
+        let answer = questions::answer(&mut self.as_graph(), question)?;
+        Ok((answer, self))
     }
 }
 
@@ -40,9 +42,22 @@ struct InferWorkload {
 }
 
 impl InferWorkload {
-    /// Writes the last call's outputs, as those of the item `index`.
-    fn write_outputs(&mut self, index: usize, folder: &Path) -> Result<Vec<RawTensor>> {
-        let tensors = self.model.outputs()?;
+    /// Sets the inputs of an item, or of one `row` of an item that has a `count`.
+    fn set_inputs(&mut self, index: usize, row: usize) -> Result<()> {
+        let tensors = match self.loaded.take() {
+            Some((loaded, tensors)) if loaded == index => tensors,
+            _ => self.items[index].tensors.iter().map(RawTensor::read).try_collect()?,
+        };
+        let (_, tensors) = self.loaded.insert((index, tensors));
+        if self.items[index].count.is_none() {
+            return self.model.set_inputs(tensors);
+        }
+        let entries: Vec<Tensor> = tensors.iter().map(|tensor| tensor.entry(row)).try_collect()?;
+        self.model.set_inputs(&entries)
+    }
+
+    /// Writes some outputs, as the entry `index` of all.
+    fn write(&self, tensors: Vec<Tensor>, index: usize, folder: &Path) -> Result<Vec<RawTensor>> {
         let declared = &self.model.as_ref().signature().outputs;
         let mut written = Vec::new();
         for (position, (info, tensor)) in declared.iter().zip(tensors).enumerate() {
@@ -52,16 +67,42 @@ impl InferWorkload {
         }
         Ok(written)
     }
+
+    /// Makes each call of an item that has a `count`, and stacks outputs of one shape.
+    fn add_stacked(
+        &mut self,
+        index: usize,
+        count: usize,
+        all: &mut RawInference,
+        folder: &Path,
+    ) -> Result<()> {
+        let mut calls = Vec::new();
+        for row in 0..count {
+            self.set_inputs(index, row)?;
+            self.call()
+                .with_context(|| format!("{}, or an item after it", self.items[index].name))?;
+            calls.push(self.model.outputs()?);
+        }
+        let are_alike = |one: &Vec<Tensor>, other: &Vec<Tensor>| {
+            one.iter().map(Tensor::shape).eq(other.iter().map(Tensor::shape))
+        };
+        for run in calls.chunk_by(are_alike) {
+            let stack = |at| Tensor::stack(&run.iter().map(|call| &call[at]).collect_vec());
+            let stacked = (0..run[0].len()).map(stack).try_collect()?;
+            all.items.push(self.write(stacked, all.items.len(), folder)?);
+            all.counts.push(run.len());
+        }
+        Ok(())
+    }
 }
 
 impl Workload for InferWorkload {
     fn reset(&mut self, call: usize) -> Result<()> {
-        let index = call.checked_rem(self.items.len()).context("the request has no items")?;
-        let tensors = match self.loaded.take() {
-            Some((loaded, tensors)) if loaded == index => tensors,
-            _ => self.items[index].tensors.iter().map(RawTensor::read).collect::<Result<_>>()?,
-        };
-        self.model.set_inputs(&self.loaded.insert((index, tensors)).1)
+        self.set_inputs(call.checked_rem(self.items.len()).context("the request has no items")?, 0)
+    }
+
+    fn into_engine(self: Box<Self>) -> Option<Box<dyn Engine>> {
+        Some(Box::new(self.model))
     }
 
     fn call(&mut self) -> Result<()> {
@@ -71,7 +112,8 @@ impl Workload for InferWorkload {
     /// A call runs one item, so this keeps that item's index and tensors.
     fn keep_output(&mut self, folder: &Path) -> Result<Value> {
         let index = self.loaded.as_ref().map_or(0, |(index, _)| *index);
-        Ok(serde_json::to_value((index, self.write_outputs(index, folder)?))?)
+        let tensors = self.model.outputs()?;
+        Ok(serde_json::to_value((index, self.write(tensors, index, folder)?))?)
     }
 
     fn complete_output(&self, kept: Value, last: &Value) -> Result<Value> {
@@ -82,15 +124,20 @@ impl Workload for InferWorkload {
     }
 
     fn output(&mut self, folder: &Path) -> Result<Value> {
-        let mut items = Vec::new();
+        let has_no_numbers = self.model.as_ref().signature().outputs.is_empty();
+        let mut all = RawInference { items: Vec::new(), counts: Vec::new(), has_no_numbers };
         for index in 0..self.items.len() {
+            if let Some(count) = self.items[index].count {
+                self.add_stacked(index, count, &mut all, folder)?;
+                continue;
+            }
             if self.items.len() > 1 {
                 self.reset(index)?;
                 self.call().with_context(|| self.items[index].name.clone())?;
             }
-            items.push(self.write_outputs(index, folder)?);
+            let tensors = self.model.outputs()?;
+            all.items.push(self.write(tensors, index, folder)?);
         }
-        let has_no_numbers = self.model.as_ref().signature().outputs.is_empty();
-        Ok(serde_json::to_value(RawInference { items, has_no_numbers })?)
+        Ok(serde_json::to_value(all)?)
     }
 }

@@ -6,12 +6,14 @@ use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use indexmap::IndexSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use crate::input::corpus;
-use crate::task::Preparation;
+use crate::score::sheet::{check_slice_count, slice_name};
+use crate::task::{Dataset, Preparation};
 use crate::value::Remark;
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -26,26 +28,47 @@ pub struct Corpus {
     pub skipped: u64,
 }
 
+/// What the column `by` says. Without one, it is empty.
+#[derive(Default)]
+pub struct Slicing {
+    pub names: IndexSet<String>,
+    /// Each document's slice, and its bytes.
+    pub documents: Vec<(usize, usize)>,
+}
+
 impl Corpus {
     /// Reads the source `corpus`, up to `samples` documents.
-    pub fn gather(settings: &Settings, context: &mut Preparation) -> Result<Self> {
+    pub fn gather(
+        by: Option<&str>,
+        settings: &Settings,
+        context: &mut Preparation,
+    ) -> Result<Self> {
         let files = &context.sources.0["corpus"].files;
         let options =
             corpus::Options::of("text").with_keys(settings.column.as_deref(), settings.quoting);
         let most = settings.samples.map_or(usize::MAX, usize::from);
         let unwritable = || format!("cannot write in {}", context.folder.display());
         let mut writer = Writer::create(context.folder).with_context(unwritable)?;
+        let mut slicing = Slicing::default();
         for file in files {
             if writer.corpus.documents == most {
                 break;
             }
+            let cells = by.map(|by| corpus::read_cells(&file.path, by, settings.quoting));
+            let mut cells = cells.transpose().context("`by`")?.into_iter().flatten();
             corpus::read(&file.path, options, &mut |document| {
+                if let Some(cell) = cells.next().filter(|_| !document.is_empty()) {
+                    let (slice, _) = slicing.names.insert_full(slice_name(&cell));
+                    check_slice_count(slicing.names.len())?;
+                    slicing.documents.push((slice, document.len()));
+                }
                 writer.add(document).with_context(unwritable)?;
                 let is_full = writer.corpus.documents == most;
                 Ok(if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
             })?;
         }
         let corpus = writer.finish().with_context(unwritable)?;
+        context.dataset = Dataset::new(slicing);
         if corpus.documents == 0 {
             bail!(
                 "{} has no documents ({} null or empty)\nhelp: check the file, and `column`",

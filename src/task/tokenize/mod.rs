@@ -34,12 +34,18 @@ const BYTES_PER_TOKEN: Metric =
     Metric { range: Metric::POSITIVE, ..Metric::quality("bytes_per_token", "bytes/token") };
 const UNKNOWN_SHARE: Metric =
     Metric { better: Better::Lower, ..Metric::quality("unknown_share", "") };
+const ROUND_TRIP: Metric = Metric::quality("round_trip", "");
 const FIRST_PASS: Metric = Metric::rate("first_pass_mb_per_s", "MB/s");
+
+/// An unknown token drops text. From this share on, a tokenizer looks more compact than it is.
+const NOTABLY_UNKNOWN: f64 = 0.01;
 
 #[derive(Deserialize, JsonSchema)]
 pub struct InputKeys {
     /// a file, folder or glob of Parquet, JSON, CSV or plain text
     corpus: Source,
+    /// a column, such as the language: bytes a token are also given for each of its values
+    by: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -58,7 +64,14 @@ impl Task for Tokenize {
     const INFO: TaskInfo = TaskInfo {
         name: NAME,
         throughput: MB_PER_S,
-        other_metrics: &[TEXTS_PER_S, TOKENS_PER_S, BYTES_PER_TOKEN, UNKNOWN_SHARE, FIRST_PASS],
+        other_metrics: &[
+            TEXTS_PER_S,
+            TOKENS_PER_S,
+            BYTES_PER_TOKEN,
+            UNKNOWN_SHARE,
+            ROUND_TRIP,
+            FIRST_PASS,
+        ],
         quality_metrics: &[],
         served_metrics: &[],
         curves: &[],
@@ -87,7 +100,7 @@ impl Task for Tokenize {
     }
 
     fn prepare(case: &Case<Self>, context: &mut Preparation) -> Result<Corpus> {
-        Corpus::gather(&case.settings, context)
+        Corpus::gather(case.input.by.as_deref(), &case.settings, context)
     }
 
     fn digest(
@@ -95,7 +108,7 @@ impl Task for Tokenize {
         raw: RawTokenization,
         context: &mut Digestion,
     ) -> Result<Tokenization> {
-        let output = Tokenization::digest(corpus, &raw, context.blobs)?;
+        let output = Tokenization::digest(corpus, context.dataset.get()?, &raw, context.blobs)?;
         if let Some(share) = notable_unknown_share(&output) {
             let percent = format!("{:.1}", 100.0 * share);
             context.notices.push(Remark::UnknownTokens { percent }.into());
@@ -122,6 +135,9 @@ impl Task for Tokenize {
             rates.push((BYTES_PER_TOKEN, output.bytes as f64 / output.tokens as f64));
         }
         rates.extend(output.unknown_share().map(|share| (UNKNOWN_SHARE, share)));
+        rates.extend(
+            output.round_trips.map(|[same, tried]| (ROUND_TRIP, same as f64 / tried as f64)),
+        );
         if let Some(first_call) = timing.first_call {
             rates.push((FIRST_PASS, megabytes / first_call));
         }
@@ -144,6 +160,7 @@ impl Task for Tokenize {
             overall::summary(report, |table| table),
             overall::pinned(report),
             tables::outputs(report),
+            tables::slices(report),
         ]
     }
 
@@ -181,7 +198,6 @@ impl Task for Tokenize {
     }
 }
 
-/// An unknown token drops text. From 1 % on, that makes a tokenizer look more compact than it is.
 fn notable_unknown_share(output: &Tokenization) -> Option<f64> {
-    output.unknown_share().filter(|&share| share >= 0.01)
+    output.unknown_share().filter(|&share| share >= NOTABLY_UNKNOWN)
 }

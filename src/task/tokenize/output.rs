@@ -1,7 +1,8 @@
 //! What `tokenize` gives: from a worker's files of ids to their counts and hashes.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -9,7 +10,7 @@ use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::corpus::Corpus;
+use super::corpus::{Corpus, Slicing};
 use crate::value::Blobs;
 
 /// A worker's output.
@@ -22,6 +23,9 @@ pub struct RawTokenization {
     /// The id that stands for text which the vocabulary lacks.
     #[serde(default)]
     pub unknown_id: Option<u32>,
+    /// How many documents decode back to themselves, and how many were tried.
+    #[serde(default)]
+    pub round_trips: Option<[usize; 2]>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -38,11 +42,30 @@ pub struct Tokenization {
     pub sha256: String,
     /// Of each document's number of ids, likewise.
     pub lengths_sha256: String,
+    /// How many documents decode back to themselves, and how many were tried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub round_trips: Option<[usize; 2]>,
+    /// By each value of the column `by`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub slices: BTreeMap<String, Slice>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Slice {
+    pub documents: usize,
+    pub bytes: u64,
+    pub tokens: u64,
+    pub unknown_tokens: u64,
 }
 
 impl Tokenization {
     /// Checks that a worker's files fit the corpus and each other, and moves them into the blobs.
-    pub fn digest(corpus: &Corpus, raw: &RawTokenization, blobs: &Blobs) -> Result<Self> {
+    pub fn digest(
+        corpus: &Corpus,
+        slicing: &Slicing,
+        raw: &RawTokenization,
+        blobs: &Blobs,
+    ) -> Result<Self> {
         let Corpus { documents, bytes, skipped, .. } = *corpus;
         let lengths = fs::read(&raw.lengths)
             .with_context(|| format!("cannot read {}", raw.lengths.display()))?;
@@ -63,7 +86,18 @@ impl Tokenization {
         let unknown_tokens = raw.unknown_id.map(|id| count_id(&raw.ids, id)).transpose()?;
         let sha256 = blobs.put_file(&raw.ids)?;
         let lengths_sha256 = blobs.put(&lengths)?;
-        Ok(Self { documents, bytes, tokens, skipped, unknown_tokens, sha256, lengths_sha256 })
+        let (round_trips, slices) = (raw.round_trips, slices(slicing, &lengths, raw)?);
+        Ok(Self {
+            documents,
+            bytes,
+            tokens,
+            skipped,
+            unknown_tokens,
+            sha256,
+            lengths_sha256,
+            round_trips,
+            slices,
+        })
     }
 
     /// Whether every document has the same ids, although their texts differ.
@@ -84,6 +118,26 @@ impl Tokenization {
     pub fn unknown_share(&self) -> Option<f64> {
         Some(self.unknown_tokens? as f64 / self.tokens as f64)
     }
+}
+
+fn slices(
+    slicing: &Slicing,
+    lengths: &[u8],
+    raw: &RawTokenization,
+) -> Result<BTreeMap<String, Slice>> {
+    let mut slices = vec![Slice::default(); slicing.names.len()];
+    let mut file = BufReader::new(File::open(&raw.ids)?);
+    let mut ids = Vec::new();
+    for (&(slice, bytes), length) in slicing.documents.iter().zip(words(lengths)) {
+        ids.resize(4 * length as usize, 0);
+        file.read_exact(&mut ids)?;
+        let own = &mut slices[slice];
+        own.documents += 1;
+        own.bytes += bytes as u64;
+        own.tokens += u64::from(length);
+        own.unknown_tokens += words(&ids).filter(|&id| Some(id) == raw.unknown_id).count() as u64;
+    }
+    Ok(slicing.names.iter().cloned().zip(slices).collect())
 }
 
 /// Counts one id in a file that may be too large to hold.

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::{BYTES_PER_TOKEN, FIRST_PASS, MB_PER_S, TEXTS_PER_S, TOKENS_PER_S, Tokenize};
+use super::{
+    BYTES_PER_TOKEN, FIRST_PASS, MB_PER_S, NOTABLY_UNKNOWN, ROUND_TRIP, TEXTS_PER_S, TOKENS_PER_S,
+    Tokenize,
+};
 use crate::report::{Cell, Report};
 use crate::table::cells::{
     OVERSUBSCRIBED_NOTE, by_cell, by_label, by_output, marked, with_distinct_outputs,
@@ -91,5 +94,29 @@ pub fn outputs(report: &Report) -> Option<Table> {
         .figure("Unknown", |cell| {
             Some(format!("{:.2} %", 100.0 * Tokenize::output(cell)?.unknown_share()?))
         })
+        .figure("Decode back", |cell| Some(format!("{:.2} %", 100.0 * cell.metric(ROUND_TRIP)?)))
+        .finish()
+}
+
+/// Each tokenizer's slices, the one with the fewest bytes a token first.
+pub fn slices(report: &Report) -> Option<Table> {
+    let mut rows = Vec::new();
+    for cell in with_distinct_outputs(&report.measured()) {
+        let slices = Tokenize::output(cell).into_iter().flat_map(|output| &output.slices);
+        let own = slices.map(|(name, slice)| {
+            let unknown = slice.unknown_tokens as f64 / slice.tokens as f64;
+            let size =
+                (unknown < NOTABLY_UNKNOWN).then(|| slice.bytes as f64 / slice.tokens as f64);
+            (cell, name, slice.documents, size, unknown)
+        });
+        rows.extend(
+            own.sorted_by(|one, other| one.3.unwrap_or(0.0).total_cmp(&other.3.unwrap_or(0.0))),
+        );
+    }
+    by_label("Slices", Role::Outputs, &rows, |(cell, ..)| &cell.label)
+        .text("Slice", |(_, name, ..)| Some(name.to_string()))
+        .count("Documents", |(_, _, documents, ..)| Some(*documents))
+        .number("Bytes/token", |(.., size, _)| *size)
+        .figure("Unknown", |(.., share)| (*share > 0.0).then(|| format!("{:.2} %", 100.0 * share)))
         .finish()
 }

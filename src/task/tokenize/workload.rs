@@ -19,6 +19,9 @@ use crate::value::{Payload, Setup};
 /// Small enough that threads end together, and large enough that taking one costs nothing.
 const CHUNK_BYTES: usize = 32 << 10;
 
+/// Of a larger corpus, evenly spaced documents are decoded.
+const MOST_DECODED: usize = 2000;
+
 /// What a backend provides for `tokenize`.
 pub trait Tokenizer: Sync {
     /// Empties every cache of words, so that the next call meets the corpus anew. Not timed.
@@ -27,6 +30,9 @@ pub trait Tokenizer: Sync {
     /// Appends a document's ids, with special tokens as plain text and nothing added, cut or
     /// padded. No two callers have the same `thread` at once.
     fn encode(&self, thread: usize, document: &str, ids: &mut Vec<u32>) -> Result<()>;
+
+    /// The text of some ids, with any special tokens.
+    fn decode(&self, ids: &[u32]) -> Result<String>;
 
     /// The id that stands for text which the vocabulary lacks, if there is one.
     fn unknown_id(&self) -> Option<u32> {
@@ -87,6 +93,25 @@ impl TokenizeWorkload {
         Ok(Self { tokenizer, pool, text, starts, chunks, encoded: Vec::new() })
     }
 
+    /// How many documents decode back to themselves, and how many were tried.
+    fn round_trips(&self) -> [usize; 2] {
+        let step = (self.starts.len() - 1).div_ceil(MOST_DECODED);
+        let [mut same, mut tried] = [0; 2];
+        for Encoded { first_document, ids, lengths } in &self.encoded {
+            let mut rest = &ids[..];
+            for (index, &length) in (*first_document..).zip(lengths) {
+                let own = rest.split_off(..length as usize).unwrap_or_default();
+                if index % step == 0 {
+                    let document = &self.text[self.starts[index]..self.starts[index + 1]];
+                    let decoded = catch_unwind(AssertUnwindSafe(|| self.tokenizer.decode(own)));
+                    same += usize::from(matches!(decoded, Ok(Ok(text)) if text == document));
+                    tried += 1;
+                }
+            }
+        }
+        [same, tried]
+    }
+
     fn encode_chunks(&self, thread: usize, next: &AtomicUsize) -> Result<Vec<Encoded>> {
         let mut done = Vec::new();
         let mut ids = Vec::new();
@@ -133,11 +158,23 @@ impl Workload for TokenizeWorkload {
     }
 
     fn output(&mut self, folder: &Path) -> Result<Value> {
+        let mut output = self.keep_output(folder)?;
+        output["round_trips"] = serde_json::to_value(self.round_trips())?;
+        Ok(output)
+    }
+
+    fn complete_output(&self, mut kept: Value, last: &Value) -> Result<Value> {
+        kept["round_trips"] = last["round_trips"].clone();
+        Ok(kept)
+    }
+
+    fn keep_output(&mut self, folder: &Path) -> Result<Value> {
         self.encoded.sort_by_key(|chunk| chunk.first_document);
         let raw = RawTokenization {
             ids: folder.join("ids"),
             lengths: folder.join("lengths"),
             unknown_id: self.tokenizer.unknown_id(),
+            round_trips: None,
         };
         write_words(&raw.ids, self.encoded.iter().flat_map(|chunk| &chunk.ids))?;
         write_words(&raw.lengths, self.encoded.iter().flat_map(|chunk| &chunk.lengths))?;
@@ -169,6 +206,10 @@ mod tests {
         fn encode(&self, _: usize, _: &str, ids: &mut Vec<u32>) -> Result<()> {
             ids.push(self.0.fetch_add(1, Relaxed) as u32);
             Ok(())
+        }
+
+        fn decode(&self, _: &[u32]) -> Result<String> {
+            Ok(String::new())
         }
     }
 

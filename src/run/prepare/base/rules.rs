@@ -92,6 +92,8 @@ fn rules(plan: &Plan) -> IndexMap<Key, (Value, bool)> {
 /// Returns how many parities that added.
 pub fn keep_older(own: &mut Plan, older: &Plan) -> usize {
     own.spec.accept.retain(|name| older.spec.accept.contains(name));
+    own.own_metrics.retain(|new| older.own_metrics.iter().all(|old| old.name != new.name));
+    own.own_metrics.extend(older.own_metrics.iter().cloned());
     // The rules of a cell that has gone have nothing to hold. Its going withholds the pass.
     for gate in older.gates.iter().filter(|gate| !own.spec.limit.contains(&gate.keys)) {
         if own.jobs.iter().any(|job| job.cell.label.matches(&gate.keys.selector)) {

@@ -9,9 +9,10 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow, bail};
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::corpus::{Corpus, Windows};
-use crate::quality::{self, Scores};
+use crate::score::{Scores, Tally, weighted_sum};
 use crate::stats::mean;
 use crate::task::generate::agreement::{Agreement, read_scores, scores_of};
 use crate::task::generate::answers::Answers;
@@ -39,7 +40,7 @@ const TOP1_AGREEMENT: Metric =
 
 pub const METRICS: &[Metric] = &[PERPLEXITY, KL_DIVERGENCE, TOP1_AGREEMENT];
 
-/// One worker scores as many windows as take about this much disk, or this much time.
+/// One question holds as many windows as take about this much disk, or this much time.
 const CHUNK_BYTES: f64 = (512 << 20) as f64;
 const CHUNK_SECONDS: f64 = 60.0;
 
@@ -50,6 +51,18 @@ const GREATEST_LOSS: f64 = 300.0;
 pub fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
     let corpora = subjects.iter().map(|subject| subject.dataset.get::<Corpus>().ok());
     let Some(corpora) = corpora.collect::<Option<Vec<_>>>() else { return Vec::new() };
+    // A model's divergence needs the baseline's whole distributions, so all resume or none.
+    let kept = subjects.iter().map(|subject| subject.diary.read().pop().map(Ok));
+    let scored =
+        kept.collect::<Option<_>>().unwrap_or_else(|| score_all(corpora, subjects, workers));
+    scored.into_iter().zip(subjects).map(|(scored, subject)| scored?.evaluate(subject)).collect()
+}
+
+fn score_all(
+    corpora: Vec<&Corpus>,
+    subjects: &[Subject],
+    workers: &dyn Workers,
+) -> Vec<Result<Scored>> {
     let start = |(number, corpus)| Pass::new(number, corpus, subjects);
     let mut passes = corpora.into_iter().enumerate().map(start).collect_vec();
     let order = (0..subjects.len()).sorted_by_key(|&at| subjects[at].baseline).collect_vec();
@@ -72,7 +85,12 @@ pub fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evalu
             workers.show_progress(pass.losses.len(), pass.windows.expected_count());
         }
     }
-    passes.into_iter().zip(subjects).map(|(pass, subject)| pass?.finish(subject)).collect()
+    let scored = passes.into_iter().zip(subjects).map(|(pass, subject)| {
+        let scored = pass?.into_scored();
+        subject.diary.add(&scored);
+        Ok(scored)
+    });
+    scored.collect()
 }
 
 /// Some windows, and one model's scores of them.
@@ -187,7 +205,26 @@ impl<'a> Pass<'a> {
         Ok(Chunk { sequences, scores, seconds: start.elapsed().as_secs_f64() })
     }
 
-    fn finish(self, subject: &Subject) -> Result<Evaluation> {
+    fn into_scored(self) -> Scored {
+        let Self { losses, tokens, vocabulary, agreements, .. } = self;
+        let (fingerprint, shortfall) = (self.fingerprint.finish(), self.windows.shortfall());
+        Scored { fingerprint, losses, tokens, vocabulary, agreements, shortfall }
+    }
+}
+
+/// What is left of a [`Pass`] at its end.
+#[derive(Serialize, Deserialize)]
+struct Scored {
+    fingerprint: u64,
+    losses: Vec<f64>,
+    tokens: usize,
+    vocabulary: Option<usize>,
+    agreements: Result<Vec<[f64; 2]>, String>,
+    shortfall: Option<Remark>,
+}
+
+impl Scored {
+    fn evaluate<'a>(&'a self, subject: &Subject) -> Result<Evaluation> {
         if self.losses.iter().all(|&loss| loss <= 0.0) {
             bail!(
                 "it gives every token of the text a probability of 1, which no model does\n\
@@ -195,15 +232,17 @@ impl<'a> Pass<'a> {
             );
         }
         let count = self.losses.len();
-        let average = |values: &mut dyn Iterator<Item = f64>, times: &[u32]| {
-            values.zip(times).map(|(value, &times)| value * f64::from(times)).sum::<f64>()
-                / count as f64
-        };
-        let [perplexity] = quality::Score::of_whole(count, self.tokens, |times| {
-            [average(&mut self.losses.iter().copied(), times).exp()]
+        let merits = self.losses.iter().map(|loss| -loss).collect_vec();
+        let perplexity = Tally::whole(merits.clone(), move |times| {
+            (weighted_sum(&self.losses, times) / count as f64).exp()
         });
-        let mut metrics = vec![(PERPLEXITY, perplexity)];
-        let mut notices = Vec::from_iter(self.windows.shortfall().map(Notice::from));
+        // A perplexity moves in proportion to itself, and the other metrics on a scale of 1.
+        let by_tokens = |tally: Tally<'a>| {
+            let scale = tally.value().max(1.0);
+            tally.with_trials(self.tokens, scale)
+        };
+        let mut metrics = vec![(PERPLEXITY, by_tokens(perplexity))];
+        let mut notices = Vec::from_iter(self.shortfall.clone().map(Notice::from));
         let outputs: Vec<&Answers> = subject.outputs.iter().map(Output::get).try_collect()?;
         let outputs = outputs.into_iter().filter_map(Answers::local).collect_vec();
         notices.extend(doubts::of_distinct_outputs(&outputs).map(Notice::from));
@@ -216,19 +255,16 @@ impl<'a> Pass<'a> {
         match &self.agreements {
             _ if subject.baseline.is_none() => {}
             Ok(agreements) => {
-                let scores = quality::Score::of_whole(count, self.tokens, |times| {
-                    [0, 1].map(|which| average(&mut agreements.iter().map(|own| own[which]), times))
-                });
-                metrics.extend([KL_DIVERGENCE, TOP1_AGREEMENT].into_iter().zip(scores));
+                for (which, metric) in [KL_DIVERGENCE, TOP1_AGREEMENT].into_iter().enumerate() {
+                    let values = agreements.iter().map(|own| own[which]).collect();
+                    metrics.push((metric, by_tokens(Tally::mean(values, merits.clone()))));
+                }
             }
             Err(cause) => notices.push(Remark::NoDivergence { cause: cause.clone() }.into()),
         }
-        let scores = Scores {
-            items: (1..=count).map(|number| format!("window {number}")).collect(),
-            fingerprint: self.fingerprint.finish(),
-            merits: self.losses.iter().map(|loss| -loss).collect(),
-            metrics,
-        };
+        let windows = (1..=count).map(|number| format!("window {number}")).collect();
+        let mut scores = Scores::new(windows, metrics);
+        scores.fingerprint = self.fingerprint;
         Ok(Evaluation { outputs: subject.outputs.into(), scores: Some(scores), notices })
     }
 }

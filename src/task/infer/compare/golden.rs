@@ -21,6 +21,8 @@ pub enum StoredInference {
         tensors: Vec<StoredTensor>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         detected: Option<Detected>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        text: Option<String>,
         #[serde(default, skip_serializing_if = "Meaning::is_empty")]
         meaning: Meaning,
     },
@@ -28,6 +30,8 @@ pub enum StoredInference {
         items: IndexMap<String, Vec<StoredTensor>>,
         #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
         detected: IndexMap<String, Detected>,
+        #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
+        texts: IndexMap<String, String>,
         #[serde(default, skip_serializing_if = "Meaning::is_empty")]
         meaning: Meaning,
     },
@@ -54,7 +58,12 @@ impl GoldenForm<Inference> for StoredInference {
         if output.items.is_empty() {
             let item = &output.all_items()[0];
             let tensors = store_all(item, blobs, attachments)?;
-            return Ok(Self::Tensors { tensors, detected: detected_in(item, blobs)?, meaning });
+            return Ok(Self::Tensors {
+                tensors,
+                detected: detected_in(item, blobs)?,
+                text: item.text.clone(),
+                meaning,
+            });
         }
         let mut items = IndexMap::new();
         let mut detected = IndexMap::new();
@@ -62,25 +71,27 @@ impl GoldenForm<Inference> for StoredInference {
             items.insert(item.name.clone(), store_all(item, blobs, attachments)?);
             detected.extend(detected_in(item, blobs)?.map(|objects| (item.name.clone(), objects)));
         }
-        Ok(Self::Items { items, detected, meaning })
+        let texts =
+            output.items.iter().filter_map(|own| Some((own.name.clone(), own.text.clone()?)));
+        Ok(Self::Items { items, detected, texts: texts.collect(), meaning })
     }
 
     fn restore(self, blobs: &Blobs, attachments: &Attachments) -> Result<Inference> {
         let mut restored = Vec::new();
         let meaning = match self {
-            Self::Tensors { tensors, detected, meaning } => {
-                restored.push(item(
-                    String::new(),
-                    restore_all(tensors, blobs, attachments)?,
-                    detected,
-                ));
+            Self::Tensors { tensors, detected, text, meaning } => {
+                let tensors = restore_all(tensors, blobs, attachments)?;
+                restored.push(Item { text, ..item(String::new(), tensors, detected) });
                 meaning
             }
-            Self::Items { items, mut detected, meaning } => {
+            Self::Items { items, mut detected, mut texts, meaning } => {
                 for (name, stored) in items {
                     let tensors = restore_all(stored, blobs, attachments).context(name.clone())?;
                     let objects = detected.swap_remove(&name);
-                    restored.push(item(name, tensors, objects));
+                    restored.push(Item {
+                        text: texts.swap_remove(&name),
+                        ..item(name, tensors, objects)
+                    });
                 }
                 meaning
             }

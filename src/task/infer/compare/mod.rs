@@ -1,5 +1,6 @@
 //! Whether two outputs agree, for parity and goldens. Start at [`rules::Rules`].
 
+mod agreement;
 mod boxes;
 pub mod golden;
 mod output_pairs;

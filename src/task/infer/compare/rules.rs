@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
+use super::agreement;
 use super::boxes::BoxRule;
 use super::output_pairs::OutputPairs;
 use super::tolerance::{self, Tolerance};
@@ -14,11 +15,13 @@ use crate::check::tensor::{self, Comparison, Side};
 use crate::report::Finding;
 use crate::task::infer::layout::{self, Arrangement, Layout};
 use crate::task::infer::output::inference::{Inference, Item};
+use crate::task::infer::output::map::ClassMap;
+use crate::task::infer::output::tensor::OutputTensor;
 use crate::text::short;
 use crate::value::{Blobs, TensorDigest};
 
 /// How many failing items a message names, after the worst.
-const NAMED: usize = 10;
+const NAMED: usize = 3;
 
 pub struct Rules<'a> {
     pub tolerances: &'a [Tolerance],
@@ -31,9 +34,11 @@ pub struct Rules<'a> {
     pub layouts: [Option<Layout>; 2],
 }
 
-/// How large the reference's outputs get over all items. This is looked up only when it matters.
-struct Scales<'a> {
+/// What is known of the reference over all items.
+struct Overall<'a> {
     items: &'a [Item],
+    class_names: &'a [String],
+    /// How large its outputs get. This is looked up only when it matters.
     greatest: OnceCell<HashMap<String, f64>>,
 }
 
@@ -93,6 +98,13 @@ impl<'a> Rules<'a> {
                 Finding::fail("every output is empty, so there was nothing to compare").into()
             );
         }
+        if sides[0].iter().all(|item| item.text.as_ref().is_some_and(|text| text.trim().is_empty()))
+        {
+            return Err(Finding::fail(
+                "every transcript is empty, so there was nothing to compare",
+            )
+            .into());
+        }
         if sides.iter().all(|items| items.iter().all(is_detector_without_boxes)) {
             return Err(Finding::fail(
                 "neither side found any box, so there was nothing to compare\n\
@@ -103,13 +115,19 @@ impl<'a> Rules<'a> {
         }
         let box_rule =
             self.box_rule(sides.iter().flat_map(|items| items.iter())).map_err(Finding::fail)?;
-        let scales = Scales { items: &sides[0], greatest: OnceCell::new() };
+        // A golden has no names.
+        let class_names = if reference.class_names.is_empty() {
+            &candidate.class_names
+        } else {
+            &reference.class_names
+        };
+        let overall = Overall { items: &sides[0], class_names, greatest: OnceCell::new() };
         let mut items = references
             .iter()
             .map(|(&name, item)| {
                 (
                     name.to_owned(),
-                    self.compare_item([item, candidates[name]], box_rule.as_ref(), &scales),
+                    self.compare_item([item, candidates[name]], box_rule.as_ref(), &overall),
                 )
             })
             .collect_vec();
@@ -143,6 +161,14 @@ impl<'a> Rules<'a> {
         if self.min_pass_rate < 1.0 {
             message += &format!(", and {} % must", short(100.0 * self.min_pass_rate));
         }
+        let [same, all] =
+            [0, 1].map(|which| worst_first.iter().map(|(_, own)| own.parts[which]).sum::<usize>());
+        if all > 0 {
+            message += &format!(
+                "; over all of them the agreement is {} %",
+                short(100.0 * same as f64 / all as f64)
+            );
+        }
         message += &format!("; the worst is {worst_name}: {}", worst.finding.message);
         if failing.len() > 1 {
             message += &format!("\nalso off: {}", failing[1..].iter().take(NAMED).join(", "));
@@ -166,7 +192,7 @@ impl<'a> Rules<'a> {
         &self,
         items: [&Item; 2],
         box_rule: Option<&BoxRule>,
-        scales: &Scales,
+        overall: &Overall,
     ) -> Comparison {
         let [reference, candidate] = items;
         let both =
@@ -182,12 +208,13 @@ impl<'a> Rules<'a> {
                      help: set `detection`, bless the golden again, or remove those keys",
                 ));
             }
-            return self.compare_outputs(
-                &reference.tensors,
-                &candidate.tensors,
-                self.renamed,
-                scales,
-            );
+            return self.compare_texts(items).unwrap_or_else(|| {
+                let [references, candidates] = items.map(|item| &item.tensors);
+                naming_classes(
+                    self.compare_outputs(references, candidates, self.renamed, overall),
+                    items,
+                )
+            });
         };
         let boxes = rule.compare(references, candidates);
         let [references, candidates] = items.map(|item| {
@@ -211,8 +238,20 @@ impl<'a> Rules<'a> {
         }
         Comparison::joined(vec![
             boxes,
-            self.compare_outputs(&references, &candidates, renamed.as_ref(), scales),
+            self.compare_outputs(&references, &candidates, renamed.as_ref(), overall),
         ])
+    }
+
+    /// Where two models give text, that is their answer, unless a tolerance asks for their numbers.
+    fn compare_texts(&self, [reference, candidate]: [&Item; 2]) -> Option<Comparison> {
+        let texts = [reference.text.as_deref()?, candidate.text.as_deref()?];
+        let least = tolerance::agreement(self.tolerances, ["text"; 2]).ok()?;
+        let has_numbers = [reference, candidate]
+            .iter()
+            .all(|item| item.tensors.iter().any(|own| own.name != "text"));
+        let asks_for_numbers = self.renamed.is_none() || self.deciding_tolerance().is_some();
+        (least.is_some() || !has_numbers || !asks_for_numbers)
+            .then(|| agreement::of_texts(texts, least.unwrap_or(1.0)))
     }
 
     fn compare_outputs(
@@ -220,7 +259,7 @@ impl<'a> Rules<'a> {
         references: &[TensorDigest],
         candidates: &[TensorDigest],
         renamed: Option<&IndexMap<String, String>>,
-        scales: &Scales,
+        overall: &Overall,
     ) -> Comparison {
         let OutputPairs { pairs, note, .. } = match OutputPairs::of(references, candidates, renamed)
         {
@@ -230,7 +269,7 @@ impl<'a> Rules<'a> {
         let mut parts = Vec::new();
         for [reference, candidate] in pairs {
             let mut part = self
-                .compare_tensors(reference, candidate, scales)
+                .compare_tensors(reference, candidate, overall)
                 .unwrap_or_else(|error| Comparison::fatal(Finding::fail(format!("{error:#}"))));
             let name = reference.name.as_str();
             part.finding = part.finding.prefixed(&format!("{name}: ")).detail("output", name);
@@ -247,9 +286,16 @@ impl<'a> Rules<'a> {
         &self,
         reference: &TensorDigest,
         candidate: &TensorDigest,
-        scales: &Scales,
+        overall: &Overall,
     ) -> Result<Comparison> {
         let names = [reference.name.as_str(), candidate.name.as_str()];
+        if let Some(least) = tolerance::agreement(self.tolerances, names)? {
+            let map = |digest, layout| {
+                ClassMap::of(&OutputTensor::of(digest, self.blobs)?, layout, false)
+            };
+            let maps = [&map(reference, self.layouts[0])?, &map(candidate, self.layouts[1])?];
+            return Ok(agreement::of_classes(maps, least, overall.class_names));
+        }
         let reference = self.read(reference)?;
         let mut candidate = self.read(candidate)?;
         let (rule, note) = tolerance::rule(self.tolerances, names, &reference);
@@ -269,7 +315,7 @@ impl<'a> Rules<'a> {
         // Equal tensors agree under any tolerance, and one item of many may be close to zero.
         let has_used_tolerance = comparison.finding.passed() && comparison.distance > 0.0;
         if has_used_tolerance && rule.passes_zeros(reference.greatest_magnitude()) {
-            let greatest = self.greatest_over_items(names[0], scales);
+            let greatest = self.greatest_over_items(names[0], overall);
             if rule.passes_zeros(greatest) {
                 return Ok(Comparison::fatal(Finding::fail(format!(
                     "the reference's values reach only {}, so even zeros would pass\n\
@@ -297,10 +343,10 @@ impl<'a> Rules<'a> {
     }
 
     /// The size of the largest value that one of the reference's outputs has in any item.
-    fn greatest_over_items(&self, name: &str, scales: &Scales) -> f64 {
-        let by_name = scales.greatest.get_or_init(|| {
+    fn greatest_over_items(&self, name: &str, overall: &Overall) -> f64 {
+        let by_name = overall.greatest.get_or_init(|| {
             let mut by_name = HashMap::new();
-            for digest in scales.items.iter().flat_map(|item| &item.tensors) {
+            for digest in overall.items.iter().flat_map(|item| &item.tensors) {
                 // A tensor that cannot be read fails its own comparison.
                 let own = self.read(digest).map_or(0.0, |side| side.greatest_magnitude());
                 let greatest = by_name.entry(digest.name.clone()).or_insert(0.0);
@@ -319,6 +365,17 @@ impl<'a> Rules<'a> {
         );
         Ok(Side { tensor: self.blobs.tensor(digest)?, quantization: digest.quantization })
     }
+}
+
+/// Says what two classifiers that disagree call an item, where they have labels.
+fn naming_classes(mut comparison: Comparison, items: [&Item; 2]) -> Comparison {
+    if let [Some(expected), Some(actual)] = items.map(|item| item.top.first()?.label.as_ref())
+        && expected != actual
+        && !comparison.finding.passed()
+    {
+        comparison.finding.message += &format!("; {expected} became {actual}");
+    }
+    comparison
 }
 
 /// An empty slot has a score of 0.

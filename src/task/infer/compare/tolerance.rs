@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 
+use anyhow::{Result, bail};
 use indexmap::IndexMap;
 use itertools::Itertools;
 use schemars::JsonSchema;
@@ -34,23 +35,50 @@ struct TensorKeys {
     cosine: Option<f64>,
     /// in place of atol and rtol: each row's best k positions must be the same
     top_k: Option<NonZeroUsize>,
+    /// in place of all those: the least share of an item's pixels, tags or words that are the same
+    #[schemars(range(max = 1), extend("exclusiveMinimum" = 0))]
+    agreement: Option<f64>,
 }
 
 impl Tolerance {
     /// Whether it says anything of tensors.
     pub fn judges_tensors(&self) -> bool {
         let keys = &self.every_output;
-        keys.judges_elements() || keys.judges_rows() || !self.outputs.is_empty()
+        keys.judges_numbers() || keys.agreement.is_some() || !self.outputs.is_empty()
     }
 }
 
 impl TensorKeys {
+    fn judges_numbers(&self) -> bool {
+        self.judges_elements() || self.judges_rows()
+    }
+
     fn judges_elements(&self) -> bool {
         self.atol.is_some() || self.rtol.is_some()
     }
 
     fn judges_rows(&self) -> bool {
         self.cosine.is_some() || self.top_k.is_some()
+    }
+}
+
+/// Those that apply to an output that goes by any of `names`, the most specific first.
+fn tables<'a>(tolerances: &'a [Tolerance], names: [&str; 2]) -> Vec<&'a TensorKeys> {
+    let named =
+        tolerances.iter().cartesian_product(names).filter_map(|(own, name)| own.outputs.get(name));
+    named.chain(tolerances.iter().map(|tolerance| &tolerance.every_output)).collect()
+}
+
+/// The `agreement` of the most specific table that says anything of such an output.
+pub fn agreement(tolerances: &[Tolerance], names: [&str; 2]) -> Result<Option<f64>> {
+    let mut tables = tables(tolerances, names).into_iter();
+    match tables.find(|keys| keys.judges_numbers() || keys.agreement.is_some()) {
+        Some(keys) if keys.judges_numbers() && keys.agreement.is_some() => {
+            bail!(
+                "`agreement` takes the place of the other tolerances in its table\nhelp: keep one kind"
+            )
+        }
+        keys => Ok(keys.and_then(|keys| keys.agreement)),
     }
 }
 
@@ -62,18 +90,12 @@ pub fn rule(
     names: [&str; 2],
     reference: &Side,
 ) -> (TensorRule, Option<String>) {
-    let for_this_output = tolerances
-        .iter()
-        .cartesian_product(names)
-        .filter_map(|(tolerance, name)| tolerance.outputs.get(name));
-    let mut tables = for_this_output.collect_vec();
-    let named_tables = tables.len();
-    tables.extend(tolerances.iter().map(|tolerance| &tolerance.every_output));
-
+    let tables = tables(tolerances, names);
+    let named_tables = tables.len() - tolerances.len();
     let allowance = allowance(&tables, reference);
     let by_elements = TensorRule { elements: Some(allowance), cosine: None, top_k: None };
     // The most specific table that says anything chooses between elements and rows.
-    let deciding = tables.iter().find_position(|keys| keys.judges_elements() || keys.judges_rows());
+    let deciding = tables.iter().find_position(|keys| keys.judges_numbers());
     let Some((position, keys)) = deciding else { return (by_elements, None) };
 
     let width = reference.row_width();

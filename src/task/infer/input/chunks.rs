@@ -17,20 +17,31 @@ use crate::value::Tensor;
 const MOST_IN_A_BATCH: usize = 32;
 const MOST_BATCH_BYTES: usize = 4 << 20;
 
+/// Of so many items in a row, those of one shape travel together.
+const MOST_IN_A_BLOCK: usize = 512;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Grouping {
+    Single,
+    /// Several items are in one file, and each has its own call.
+    Stacked,
+    Batched,
+}
+
 /// One form in which workers are given an input's items.
 #[derive(Clone, Copy)]
 pub struct Stream<'a> {
     pub items: &'a Items,
-    pub is_batched: bool,
+    pub grouping: Grouping,
 }
 
 impl PartialEq for Stream<'_> {
     fn eq(&self, other: &Self) -> bool {
-        std::ptr::eq(self.items, other.items) && self.is_batched == other.is_batched
+        std::ptr::eq(self.items, other.items) && self.grouping == other.grouping
     }
 }
 
-/// What a worker takes in one call: an item, or a batch of them.
+/// What a worker takes as one of its `items`: an item, a stack or a batch.
 pub struct Call {
     pub input: InputItem,
     pub members: Vec<(usize, ItemFacts)>,
@@ -57,7 +68,7 @@ pub fn build(
     folder: &Path,
 ) -> Vec<Result<Vec<Call>>> {
     let largest = streams.iter().map(|stream| stream.items.item_bytes).max().unwrap_or(0);
-    let blocks = indices.par_chunks(batch_size(largest));
+    let blocks = indices.par_chunks((MOST_BATCH_BYTES / largest.max(1)).clamp(1, MOST_IN_A_BLOCK));
     let blocks: Vec<_> =
         blocks.map(|block| build_block(streams, block, &is_wanted, folder)).collect();
     let mut by_stream = streams.iter().map(|_| Vec::new()).collect_vec();
@@ -86,40 +97,41 @@ fn build_block(
         }
     }
     let calls = streams.iter().zip(built).enumerate().map(|(number, (stream, built))| {
-        let batches = batches(built.into_iter().try_collect()?, stream.is_batched);
-        batches.into_iter().map(|batch| write(stream, number, batch, folder)).collect()
+        let built: Vec<_> = built.into_iter().try_collect()?;
+        let groups = alike(&built, stream.grouping);
+        let most = if stream.grouping == Grouping::Batched { MOST_IN_A_BATCH } else { usize::MAX };
+        let groups = groups.iter().flat_map(|group| group.chunks(most));
+        groups.map(|group| write(stream, number, group, folder)).collect()
     });
     calls.collect()
 }
 
-/// Items go together if their tensors have the same shapes, each with a batch of one.
-fn batches(built: Vec<(usize, Built)>, is_batched: bool) -> Vec<Vec<(usize, Built)>> {
-    let mut batches: IndexMap<_, Vec<_>> = IndexMap::new();
-    for (index, item) in built {
-        let shapes = item.tensors.iter().map(|tensor| tensor.shape().to_vec()).collect_vec();
-        let is_alone = !is_batched || shapes.iter().any(|shape| shape.first() != Some(&1));
-        batches.entry((shapes, is_alone.then_some(index))).or_default().push((index, item));
+/// Items go together if their tensors have the same shapes. For a batch, each must be one of one.
+fn alike(built: &[(usize, Built)], grouping: Grouping) -> Vec<Vec<&(usize, Built)>> {
+    let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
+    for member @ (index, item) in built {
+        let forms = item.tensors.iter().map(|own| (own.dtype(), own.shape())).collect_vec();
+        let is_alone = match grouping {
+            Grouping::Single => true,
+            Grouping::Stacked => false,
+            Grouping::Batched => forms.iter().any(|(_, shape)| shape.first() != Some(&1)),
+        };
+        groups.entry((forms, is_alone.then_some(index))).or_default().push(member);
     }
-    batches.into_values().collect()
+    groups.into_values().collect()
 }
 
-fn write(
-    stream: &Stream,
-    number: usize,
-    mut batch: Vec<(usize, Built)>,
-    folder: &Path,
-) -> Result<Call> {
-    let members = batch.iter().map(|(index, item)| (*index, item.facts)).collect_vec();
-    let first = members[0].0;
-    let tensors = match &mut batch[..] {
-        [(_, only)] => std::mem::take(&mut only.tensors),
-        all => {
-            let positions = 0..all[0].1.tensors.len();
-            let columns =
-                positions.map(|at| all.iter().map(|(_, item)| &item.tensors[at]).collect_vec());
-            columns.map(|column| Tensor::concatenate(&column)).try_collect()?
-        }
-    };
+fn write(stream: &Stream, number: usize, group: &[&(usize, Built)], folder: &Path) -> Result<Call> {
+    let members = group.iter().map(|(index, item)| (*index, item.facts)).collect_vec();
+    let (first, Built { tensors, .. }) = group[0];
     let stem = folder.join(format!("{number}-{first}"));
-    Ok(Call { input: stream.items.feed.write(first, &tensors, &stem)?, members })
+    let is_stacked = stream.grouping == Grouping::Stacked;
+    if group.len() == 1 && !is_stacked {
+        return Ok(Call { input: stream.items.feed.write(*first, tensors, &stem)?, members });
+    }
+    let join = if is_stacked { Tensor::stack } else { Tensor::concatenate };
+    let column = |at| join(&group.iter().map(|(_, item)| &item.tensors[at]).collect_vec());
+    let joined: Vec<Tensor> = (0..tensors.len()).map(column).try_collect()?;
+    let input = stream.items.feed.write(*first, &joined, &stem)?;
+    Ok(Call { input: InputItem { count: is_stacked.then_some(group.len()), ..input }, members })
 }

@@ -9,13 +9,17 @@ use serde::Deserialize;
 
 use super::counterparts;
 use super::homes::Homes;
+use super::names::{known_names, undeclared_inputs};
 use super::picture::{self, Preprocessing};
-use super::sentences::{self, Lengths, Sentences};
+use super::recordings::Recordings;
+use super::sentences::{Lengths, Sentences};
+use super::table::Rows;
 use super::target::{self, PictureForm, Target};
 use super::wiring::{self, Supply};
 use crate::input::fitting::Placement;
 use crate::spec::ByName;
 use crate::task::infer::keys::settings::{InputKeys, Settings};
+use crate::task::infer::layout::Layout;
 use crate::task::infer::payload::InputItem;
 use crate::task::{Found, Preparation, Reference};
 use crate::text;
@@ -40,6 +44,8 @@ pub enum Origin {
     Random { seed: u64 },
     Files { supplies: Vec<Supply>, items: Found, picture: Option<(PictureForm, Preprocessing)> },
     Text(Box<Sentences>),
+    Table(Box<Rows>),
+    Audio(Recordings),
 }
 
 /// One item's input tensors.
@@ -91,6 +97,7 @@ impl Feed {
             known_names("npy", &keys.npy, &inputs)?;
             known_names("shape", &settings.shape, &inputs)?;
             known_names("dtype", &settings.dtype, &inputs)?;
+            known_names("columns", &settings.columns, &inputs)?;
             known_names("range", &settings.range, &inputs)?;
             known_names("values", &settings.values.clone().map(ByName::Named), &inputs)?;
         } else {
@@ -107,14 +114,27 @@ impl Feed {
             guessed_pairs,
         };
         if keys.text.is_some() {
-            let targets = (0..feed.inputs.len()).map(|at| feed.target(at, Dtype::Int64, 2));
-            let inputs = targets.map_ok(Target::into_info).try_collect()?;
+            let inputs = feed.forms(Dtype::Int64, 2)?;
             let sentences = Sentences::new(keys, settings, inputs, &feed.homes, context)?;
             feed.origin = Origin::Text(Box::new(sentences));
+        } else if let Some(source) = context.sources.0.get("table") {
+            let rows = Rows::read(keys, settings, feed.forms(Dtype::Float32, 2)?, source)?;
+            feed.origin = Origin::Table(Box::new(rows));
+        } else if let Some(source) = context.sources.0.get("audio") {
+            let inputs = feed.forms(Dtype::Float32, 1)?;
+            feed.origin =
+                Origin::Audio(Recordings::new(source.clone(), inputs, settings, &feed.homes)?);
         } else if !keys.random {
             feed.origin = feed.files(keys, context)?;
         }
         Ok(feed)
+    }
+
+    /// Each input, with this type and rank unless the model or the spec gives others.
+    fn forms(&self, dtype: Dtype, rank: usize) -> Result<Vec<TensorInfo>> {
+        (0..self.inputs.len())
+            .map(|at| self.target(at, dtype, rank).map(Target::into_info))
+            .collect()
     }
 
     fn files(&mut self, keys: &InputKeys, context: &Preparation) -> Result<Origin> {
@@ -170,7 +190,8 @@ impl Feed {
     pub fn count(&self) -> usize {
         match &self.origin {
             Origin::Random { .. } => 1,
-            Origin::Files { items, .. } => {
+            Origin::Table(rows) => rows.answers.places.len(),
+            Origin::Files { items, .. } | Origin::Audio(Recordings { items, .. }) => {
                 if items.many {
                     items.files.len()
                 } else {
@@ -184,7 +205,10 @@ impl Feed {
     /// A file's name within its folder or glob, or a quotation. A lone input has none.
     pub fn name(&self, item: usize) -> &str {
         match &self.origin {
-            Origin::Files { items, .. } if items.many => &items.files[item].name,
+            Origin::Table(rows) => &rows.answers.places[item],
+            Origin::Files { items, .. } | Origin::Audio(Recordings { items, .. }) if items.many => {
+                &items.files[item].name
+            }
             Origin::Text(sentences) => &sentences.names[item],
             _ => "",
         }
@@ -193,6 +217,14 @@ impl Feed {
     pub fn sentences(&self) -> Option<&Sentences> {
         match &self.origin {
             Origin::Text(sentences) => Some(sentences),
+            _ => None,
+        }
+    }
+
+    /// Where a picture's channels are in its tensor.
+    pub fn picture_layout(&self) -> Option<Layout> {
+        match &self.origin {
+            Origin::Files { picture: Some((form, _)), .. } => Some(form.layout),
             _ => None,
         }
     }
@@ -209,6 +241,8 @@ impl Feed {
                 (preprocessing.source.clone(), preprocessing.describe(&self.settings))
             }
             Origin::Text(sentences) => (sentences.source(), sentences.describe()),
+            Origin::Table(rows) => (None, rows.describe()),
+            Origin::Audio(recordings) => (recordings.source.clone(), recordings.describe()),
             _ => (None, Vec::new()),
         }
     }
@@ -220,13 +254,13 @@ impl Feed {
             let path = stem.with_added_extension(position.to_string());
             written.push(RawTensor::write(&info.name, tensor, path)?);
         }
-        Ok(InputItem { name: self.name(item).into(), tensors: written })
+        Ok(InputItem { name: self.name(item).into(), tensors: written, count: None })
     }
 
-    /// Whether the model says that it takes any number of items at once.
+    /// Whether the model says that it takes any number of items at once, and the spec fixes none.
     pub fn may_batch(&self) -> bool {
         let has_open_batch = |info: &TensorInfo| matches!(info.shape.first(), Some(Dim::Open(_)));
-        self.is_declared && self.inputs.iter().all(has_open_batch)
+        self.is_declared && self.settings.shape.is_none() && self.inputs.iter().all(has_open_batch)
     }
 
     pub fn build(&self, item: usize, pictures: &mut LastPicture) -> Result<Built> {
@@ -239,6 +273,8 @@ impl Feed {
                     tensors.push(target.random(*seed, self.stream(position))?);
                 }
             }
+            Origin::Table(rows) => tensors = rows.tensors(item)?,
+            Origin::Audio(recordings) => tensors = recordings.tensors(item)?,
             Origin::Text(sentences) => {
                 let (of_text, lengths) = sentences.tensors(item)?;
                 tensors = of_text;
@@ -361,37 +397,6 @@ impl Feed {
     }
 }
 
-/// The inputs of a worker that does not describe them, as the spec and its files name them.
-fn undeclared_inputs(
-    keys: &InputKeys,
-    settings: &Settings,
-    context: &Preparation,
-) -> Result<Vec<TensorInfo>> {
-    let archive = context.sources.file("npy").filter(|path| npy::is_archive(path));
-    let archived = archive.map(npy::archived_names).transpose()?.unwrap_or_default();
-    let names: Vec<String> = match (&keys.npy, &settings.shape) {
-        (Some(ByName::Named(table)), _) => {
-            let for_picture = keys.image.iter().map(|_| "input".into());
-            for_picture.chain(table.keys().cloned()).collect()
-        }
-        (None, Some(ByName::Named(table))) => table.keys().cloned().collect(),
-        _ if !archived.is_empty() => archived,
-        _ if keys.text.is_some() => sentences::USUAL_INPUTS.map(Into::into).into(),
-        (None, None) if keys.random => Vec::new(),
-        _ => vec!["input".into()],
-    };
-    let constants = settings.values.iter().flat_map(|table| table.keys().cloned());
-    let inputs = names.into_iter().chain(constants).unique().map(|name| TensorInfo {
-        name,
-        alias: None,
-        partner: None,
-        dtype: Dtype::Float32,
-        shape: Vec::new(),
-        quantization: None,
-    });
-    Ok(inputs.collect())
-}
-
 fn refuse_clipped_pixels(info: &TensorInfo) -> Result<()> {
     let Some(quantization) = info.quantization else { return Ok(()) };
     let greatest = quantization.real(f64::from(i16::MAX));
@@ -400,18 +405,6 @@ fn refuse_clipped_pixels(info: &TensorInfo) -> Result<()> {
             "the input `{}` holds values up to {}, and pixels run to 255\nhelp: set `mean` and `std`",
             info.name,
             text::short(greatest)
-        );
-    }
-    Ok(())
-}
-
-fn known_names<T>(key: &str, setting: &Option<ByName<T>>, declared: &[TensorInfo]) -> Result<()> {
-    let Some(ByName::Named(table)) = setting else { return Ok(()) };
-    if let Some(name) = table.keys().find(|name| !declared.iter().any(|info| info.is_named(name))) {
-        let names: Vec<&str> = declared.iter().map(|info| info.name.as_str()).collect();
-        bail!(
-            "`{key}` names `{name}`, which is no input of the model\nhelp: its inputs are `{}`",
-            names.join("`, `")
         );
     }
     Ok(())

@@ -15,6 +15,7 @@ const MOST_SAMPLED_ELEMENTS: usize = 8 << 20;
 
 /// All that the parent keeps of one input, for the models that take the same tensors.
 pub struct Items {
+    pub keys: InputKeys,
     pub feed: Feed,
     pub truth: Option<Truth>,
     /// The index of each item that timed processes get, in order.
@@ -39,6 +40,7 @@ impl Items {
         let feed = Feed::new(keys, settings, context)?;
         let truth = Truth::read(keys, &feed, context)?;
         let mut items = Self {
+            keys: keys.clone(),
             feed,
             truth,
             sample: Vec::new(),

@@ -1,28 +1,27 @@
 //! The source `text`: sentences in, and ids, masks and type ids out. Start at [`Sentences`].
 
-use std::path::Path;
-
 use anyhow::{Context, Result, anyhow, bail};
 use itertools::Itertools;
+use rayon::prelude::*;
 
 use super::homes::Homes;
+use super::retrieval;
+use super::texts::{Text, TextTruth, Texts, quote};
 use crate::input::conventions::{Similarity, TextRules, refuse_contradiction};
-use crate::input::corpus;
 use crate::input::encoder::{Encoder, Encoding};
-use crate::spec::Source;
+use crate::task::Preparation;
 use crate::task::infer::keys::settings::{Columns, InputKeys, PoolingSetting, Settings};
-use crate::task::{Found, Preparation};
-use crate::text::{clipped, word};
+use crate::text::word;
 use crate::value::{Dim, Remark, Tensor, TensorInfo};
 
 /// What a worker that does not describe its inputs is given.
 pub const USUAL_INPUTS: [&str; 3] = ["input_ids", "attention_mask", "token_type_ids"];
 
-/// An item's name quotes this many characters of its text.
-const QUOTED: usize = 80;
+const USUAL_CANDIDATES: usize = 20;
 
 pub struct Sentences {
-    encodings: Vec<Encoding>,
+    /// Each with how many of its first tokens are left out of its vector.
+    encodings: Vec<(Encoding, usize)>,
     pad_id: u32,
     /// What each of the model's inputs is for, and its form.
     inputs: Vec<(Role, TensorInfo)>,
@@ -30,14 +29,12 @@ pub struct Sentences {
     length: Option<usize>,
     /// Each item's row and its text.
     pub names: Vec<String>,
-    /// The truth's column, with an entry for each row that is used.
-    pub answers: Vec<String>,
+    pub truth: TextTruth,
     /// Whether each row is two items, the first sentence of a pair and then the second.
     pub has_split_pairs: bool,
     /// The model's own, with the spec's settings in place of any that it has.
     pub rules: TextRules,
-    /// How many of a text's first tokens are left out of its vector.
-    unpooled: usize,
+    document_prompt: Option<String>,
 }
 
 /// How much of an item's tensors is text.
@@ -73,7 +70,16 @@ impl Sentences {
             Some(&Dim::Fixed(length)) => Some(length),
             _ => None,
         });
-        let mut rules = rules(settings, homes, length, &context.signature.outputs)?;
+        let outputs = &context.signature.outputs;
+        let gives_scores = !outputs.is_empty()
+            && outputs.iter().all(|own| own.shape.last() == Some(&Dim::Fixed(1)));
+        let candidates = settings.candidates.or(gives_scores.then_some(USUAL_CANDIDATES));
+        let candidates = candidates.filter(|_| input.documents.is_some());
+        let is_search = input.documents.is_some() && candidates.is_none();
+        let has_pairs = input.query.is_some() || matches!(settings.column, Some(Columns::Pair(_)));
+        let mut rules = rules(settings, homes, length, outputs, is_search || has_pairs)?;
+        let document_prompt =
+            (is_search || input.query.is_some()).then(|| take_search_prompts(&mut rules, settings));
         let tokenizer = context.sources.file("tokenizer").context("there is no tokenizer")?;
         let max_length = rules.max_length.as_ref().map(|(length, _)| *length);
         let encoder = Encoder::read(tokenizer, max_length, rules.cuts_start)?;
@@ -81,26 +87,26 @@ impl Sentences {
         if max_length.is_none() && encoder.states_length {
             rules.max_length = Some((encoder.max_length, "tokenizer.json".into()));
         }
-        let rows = read_rows(input, settings, context)?;
+        let Texts { items, truth } = match input.documents {
+            Some(_) => retrieval::read(input, settings, candidates, context.sources)?,
+            None => Texts::read(input, settings, !rules.pooling.is_empty(), context)?,
+        };
         let mut sentences = Self {
             encodings: Vec::new(),
             pad_id: encoder.pad_id,
             inputs,
             length,
             names: Vec::new(),
-            answers: Vec::new(),
-            has_split_pairs: !rules.pooling.is_empty() && rows[0].texts.len() == 2,
+            truth,
+            has_split_pairs: has_pairs && !rules.pooling.is_empty(),
             rules,
-            unpooled: 0,
+            document_prompt,
         };
-        if sentences.rules.pools_without_prompt && !sentences.rules.prompt.is_empty() {
-            let prompt = encoder.encode(&sentences.cased(&sentences.rules.prompt), None)?;
-            sentences.unpooled = prompt.ids.len() - usize::from(prompt.ends_with_special_token);
-        }
-        for row in rows {
-            sentences.add(row, &encoder)?;
-        }
-        let cut = sentences.encodings.iter().filter(|encoding| encoding.was_cut).count();
+        let encodings: Vec<_> =
+            items.par_iter().map(|text| sentences.encode(text, &encoder)).collect();
+        sentences.encodings = encodings.into_iter().try_collect()?;
+        sentences.names = items.into_iter().map(|text| text.name).collect();
+        let cut = sentences.encodings.iter().filter(|(encoding, _)| encoding.was_cut).count();
         if cut > 0 {
             let [all, tokens] = [sentences.names.len(), encoder.max_length];
             let setter = sentences.source().with_context(|| {
@@ -114,20 +120,21 @@ impl Sentences {
         Ok(sentences)
     }
 
-    fn add(&mut self, row: Row, encoder: &Encoder) -> Result<()> {
-        let size = if self.has_split_pairs { 1 } else { 2 };
-        for (texts, letter) in row.texts.chunks(size).zip(["a", "b"]) {
-            let letter = if self.has_split_pairs { letter } else { "" };
-            let quoted = texts.iter().map(|text| quote(text)).join(" and ");
-            let name = format!("{quoted} (row {}{letter})", row.number);
-            let first = self.cased(&format!("{}{}", self.rules.prompt, texts[0]));
-            let second = texts.get(1).map(|text| self.cased(text));
-            let encoding = encoder.encode(&first, second.as_deref());
-            self.encodings.push(encoding.with_context(|| format!("cannot tokenize {name}"))?);
-            self.names.push(name);
+    fn encode(&self, text: &Text, encoder: &Encoder) -> Result<(Encoding, usize)> {
+        let prompt = self
+            .document_prompt
+            .as_ref()
+            .filter(|_| text.is_document)
+            .unwrap_or(&self.rules.prompt);
+        let mut unpooled = 0;
+        if self.rules.pools_without_prompt && !prompt.is_empty() {
+            let alone = encoder.encode(&self.cased(prompt), None)?;
+            unpooled = alone.ids.len() - usize::from(alone.ends_with_special_token);
         }
-        self.answers.push(row.answer);
-        Ok(())
+        let first = self.cased(&format!("{prompt}{}", text.first));
+        let second = text.second.as_ref().map(|text| self.cased(text));
+        let encoding = encoder.encode(&first, second.as_deref());
+        Ok((encoding.with_context(|| format!("cannot tokenize {}", text.name))?, unpooled))
     }
 
     fn cased(&self, text: &str) -> String {
@@ -147,6 +154,10 @@ impl Sentences {
         let TextRules { prompt, pooling, similarity, max_length, dimensions, .. } = &self.rules;
         let steps = [
             (!prompt.is_empty()).then(|| format!("the prompt {}", quote(prompt))),
+            self.document_prompt
+                .as_ref()
+                .filter(|own| *own != prompt)
+                .map(|own| format!("for documents, the prompt {}", quote(own))),
             self.rules.lowers_case.then(|| "lower case".into()),
             max_length.as_ref().map(|(tokens, _)| format!("at most {tokens} tokens")),
             (!pooling.is_empty())
@@ -159,7 +170,7 @@ impl Sentences {
 
     /// The tensors of one item. A model that fixes its batch size gets the item that many times.
     pub fn tensors(&self, item: usize) -> Result<(Vec<Tensor>, Lengths)> {
-        let encoding = &self.encodings[item];
+        let &(ref encoding, unpooled) = &self.encodings[item];
         let tokens = encoding.ids.len();
         let padded = self.length.unwrap_or(tokens);
         let start = if self.rules.pads_start { padded - tokens } else { 0 };
@@ -181,7 +192,7 @@ impl Sentences {
             let tensor = Tensor::from_exact_values(info.dtype, shape, values);
             tensors.push(tensor.with_context(|| format!("the input `{}`", info.name))?);
         }
-        Ok((tensors, Lengths { start, tokens, padded, unpooled: self.unpooled }))
+        Ok((tensors, Lengths { start, tokens, padded, unpooled }))
     }
 }
 
@@ -191,6 +202,7 @@ fn rules(
     homes: &Homes,
     fixed_length: Option<usize>,
     outputs: &[TensorInfo],
+    needs_vectors: bool,
 ) -> Result<TextRules> {
     let mut rules = homes.for_input(settings).texts().map_err(|error| {
         anyhow!(
@@ -210,7 +222,7 @@ fn rules(
         ),
         Some(PoolingSetting::Switch(true)) => {}
         // A pair needs a vector for each text. Otherwise every token's can be compared.
-        None if gives_vectors && matches!(settings.column, Some(Columns::Pair(_))) => {}
+        None if gives_vectors && needs_vectors => {}
         None | Some(PoolingSetting::Switch(false)) => rules.pooling.clear(),
     }
     rules.prompt = settings.prompt.clone().unwrap_or(rules.prompt);
@@ -222,8 +234,17 @@ fn rules(
     Ok(rules)
 }
 
-fn quote(text: &str) -> String {
-    format!("“{}”", clipped(&text.split_whitespace().join(" "), QUOTED))
+/// Gives the rules the prompt for queries, and returns that for documents. They are found by the
+/// names under which sentence-transformers looks.
+fn take_search_prompts(rules: &mut TextRules, settings: &Settings) -> String {
+    let named = |names: &[&str]| {
+        let own =
+            names.iter().find_map(|&name| rules.prompts.get(name).filter(|own| !own.is_empty()));
+        settings.prompt.as_ref().or(own).unwrap_or(&rules.prompt).clone()
+    };
+    let for_documents = named(&["document", "passage", "corpus"]);
+    rules.prompt = named(&["query"]);
+    settings.document_prompt.clone().unwrap_or(for_documents)
 }
 
 fn with_roles(inputs: Vec<TensorInfo>) -> Result<Vec<(Role, TensorInfo)>> {
@@ -254,93 +275,4 @@ fn role(name: &str) -> Option<Role> {
     ];
     let name = name.to_lowercase();
     WORDS.into_iter().find(|(word, _)| name.contains(word)).map(|(_, role)| role)
-}
-
-struct Row {
-    /// Its place among the corpus's rows, from 1.
-    number: usize,
-    /// One sentence, or a pair.
-    texts: Vec<String>,
-    answer: String,
-}
-
-/// The rows that have text, up to `samples`. There is at least one.
-fn read_rows(
-    input: &InputKeys,
-    settings: &Settings,
-    context: &mut Preparation,
-) -> Result<Vec<Row>> {
-    let Found { files, .. } = &context.sources.0["text"];
-    let columns = settings.column.as_ref().map_or(vec!["text"], Columns::names);
-    let truth = match &input.truth {
-        Some(Source::Path(column)) => Some(column.as_str()),
-        _ => None,
-    };
-    let most = settings.samples.map_or(usize::MAX, usize::from);
-    let mut rows = Vec::new();
-    let mut seen = 0;
-    for file in files {
-        let room = most - rows.len();
-        if room == 0 {
-            break;
-        }
-        if (columns.len() > 1 || truth.is_some())
-            && corpus::Kind::of(&file.path) == corpus::Kind::Text
-        {
-            bail!(
-                "{} is plain text, and has no columns\nhelp: use CSV, JSON lines or Parquet",
-                file.path.display()
-            );
-        }
-        let options = |column| {
-            let named = settings.column.is_some().then_some(column);
-            corpus::Options::of(column).with_keys(named, settings.quoting)
-        };
-        let of_texts = columns.iter().map(|column| options(column)).collect_vec();
-        let texts = read_columns(&file.path, &of_texts, room)?;
-        let answers = truth.map(|column| {
-            let options = corpus::Options { takes_numbers: true, ..options(column) };
-            corpus::read_first(&file.path, options, texts[0].len())
-        });
-        let answers = answers.transpose().context("`truth`")?;
-        for at in 0..texts[0].len() {
-            if rows.len() == most {
-                break;
-            }
-            seen += 1;
-            let entry = |column: &Vec<String>| column.get(at).cloned().unwrap_or_default();
-            let texts = texts.iter().map(entry).collect_vec();
-            if texts.iter().all(|text| !text.trim().is_empty()) {
-                let answer = answers.as_ref().map(entry).unwrap_or_default();
-                rows.push(Row { number: seen, texts, answer });
-            }
-        }
-    }
-    if rows.is_empty() {
-        bail!("{} has no text\nhelp: check the file, and `column`", files[0].path.display());
-    }
-    if seen > rows.len() {
-        context.notices.push(Remark::EmptyRows { rows: seen - rows.len() }.into());
-    }
-    Ok(rows)
-}
-
-/// The start of each column, far enough to have `wanted` rows with text in all, or to the end.
-fn read_columns(
-    path: &Path,
-    columns: &[corpus::Options],
-    wanted: usize,
-) -> Result<Vec<Vec<String>>> {
-    let mut length = wanted;
-    loop {
-        let read = |&column| corpus::read_first(path, column, length);
-        let texts: Vec<Vec<String>> = columns.iter().map(read).try_collect()?;
-        let has_text = |&row: &usize| {
-            texts.iter().all(|column| column.get(row).is_some_and(|text| !text.trim().is_empty()))
-        };
-        if texts[0].len() < length || (0..length).filter(has_text).count() >= wanted {
-            return Ok(texts);
-        }
-        length = length.saturating_mul(2);
-    }
 }

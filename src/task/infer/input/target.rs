@@ -32,7 +32,7 @@ pub fn of<'a, T>(setting: &'a Option<ByName<T>>, info: &TensorInfo) -> Option<&'
 /// How an input holds a picture.
 #[derive(Clone, Copy)]
 pub struct PictureForm {
-    layout: Layout,
+    pub layout: Layout,
     channels: usize,
     /// There is none in a tensor of three axes.
     batch: Option<usize>,

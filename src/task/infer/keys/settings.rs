@@ -9,11 +9,12 @@ use serde::Deserialize;
 use super::detection::DetectionSetting;
 use crate::input::conventions::{Pooling, Similarity};
 use crate::input::resize::Interpolation;
+use crate::score::keys::{Function, ScoreKey};
 use crate::spec::{ByName, Source};
 use crate::task::infer::layout::Layout;
 use crate::value::Dtype;
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct InputKeys {
     /// a picture, or a folder or glob of them
     pub image: Option<Source>,
@@ -24,11 +25,47 @@ pub struct InputKeys {
     pub random: bool,
     /// a file, folder or glob of Parquet, JSON, CSV or plain text, for a text encoder
     pub text: Option<Source>,
-    /// the right answers: "folders", a table of `file` and `label`, COCO's JSON, or a column of `text`
+    /// the documents among which each row of `text` searches, in BEIR's layout
+    pub documents: Option<Source>,
+    /// for a reranker: the column of `text` that holds each pair's query
+    pub query: Option<String>,
+    /// a file, folder or glob of CSV, JSON lines or Parquet, with an item in each row
+    pub table: Option<Source>,
+    /// a recording, or a folder or glob of them
+    pub audio: Option<Source>,
+    /// the right answers: "folders", a table by `file`, COCO's JSON, a folder of masks, qrels, or a column
     pub truth: Option<Source>,
+    /// the metrics, by name or as functions of your own; by default those that suit the truth
+    #[schemars(length(min = 1))]
+    pub score: Option<Vec<ScoreKey>>,
+    /// a column, such as the language: each figure is also given for each of its values
+    pub by: Option<String>,
+    /// the value of a mask's pixels that are not scored; by default 255
+    pub ignore_index: Option<u16>,
+    /// compare transcripts in lower case, and without punctuation
+    #[serde(default)]
+    pub normalize: bool,
     /// run the items that have no truth, and score only the others
     #[serde(default)]
     pub skip_unlabelled: bool,
+}
+
+impl InputKeys {
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.score.iter().flatten().filter_map(ScoreKey::function)
+    }
+
+    /// Whether its `truth` is the name of a column, and no file.
+    pub fn has_rows(&self) -> bool {
+        self.table.is_some() || (self.text.is_some() && self.documents.is_none())
+    }
+
+    pub fn truth_column(&self) -> Option<&str> {
+        match &self.truth {
+            Some(Source::Path(column)) if self.has_rows() => Some(column),
+            _ => None,
+        }
+    }
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -68,7 +105,7 @@ pub struct Settings {
     pub column: Option<Columns>,
     /// whether quote marks in CSV enclose fields; by default true
     pub quoting: Option<bool>,
-    /// stop after this many rows of `text`
+    /// stop after this many rows of `text` or `table`
     pub samples: Option<NonZeroUsize>,
     /// a tokenizer.json, or a folder or repository that has one
     pub tokenizer: Option<Source>,
@@ -76,6 +113,18 @@ pub struct Settings {
     pub max_length: Option<NonZeroUsize>,
     /// goes before every text; by default the model's own
     pub prompt: Option<String>,
+    /// goes before each of the `documents`, in place of `prompt`
+    pub document_prompt: Option<String>,
+    /// for a cross-encoder: how many of the `documents` it ranks for each query; by default 20
+    #[schemars(range(min = 2))]
+    pub candidates: Option<usize>,
+    /// the columns of `table` that the model takes, or a table of them by tensor name; by default all but the truth
+    pub columns: Option<ByName<Vec<String>>>,
+    /// the samples a second that the model takes; by default as its own files say
+    #[schemars(range(min = 100, max = 1_000_000))]
+    pub sample_rate: Option<usize>,
+    /// how a speech model's output becomes text; by default as its own files say
+    pub decode: Option<Decode>,
     /// makes one vector of a text's tokens; true for the model's own way, which pairs get by default
     pub pooling: Option<PoolingSetting>,
     /// how the vectors of a pair are compared; by default the model's own way, or else "cosine"
@@ -101,6 +150,12 @@ pub enum Fit {
     Stretch,
     Crop,
     Letterbox,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Decode {
+    Ctc,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]

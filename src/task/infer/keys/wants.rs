@@ -4,9 +4,11 @@ use anyhow::{Context, Result};
 use itertools::Itertools;
 
 use super::settings::{Columns, InputKeys, Numbers, Preprocess, Settings};
-use crate::input::conventions::{OUTPUT_FILES, PICTURE_FILES, TEXT_FILES};
-use crate::input::{corpus, image};
+use crate::input::conventions::{AUDIO_FILES, OUTPUT_FILES, PICTURE_FILES, TEXT_FILES};
+use crate::input::{audio, corpus, image};
+use crate::score::keys::ScoreKey;
 use crate::spec::{ByName, Form, Keys, Problem, Sample, Source, Want};
+use crate::task::infer::metrics::OF_QUALITY;
 
 const ARRAYS: Form = Form::Items(&[".npy", ".npz"]);
 
@@ -20,17 +22,19 @@ fn validate(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<(), P
         ("image", input.image.is_some()),
         ("npy", input.npy.is_some() && !is_beside_a_picture),
         ("text", input.text.is_some()),
+        ("table", input.table.is_some()),
+        ("audio", input.audio.is_some()),
         ("random = true", input.random),
     ])?;
+    validate_scoring(input, keys)?;
     if input.random && input.truth.is_some() {
         return Err(keys.key(&["truth"]).problem("random values have no `truth`"));
     }
-    if input.text.is_some() && matches!(input.truth, Some(Source::Download(_))) {
-        return Err(keys.key(&["truth"]).problem("for `text`, `truth` is the name of a column"));
-    }
-    if input.skip_unlabelled && input.truth.is_none() {
-        let problem = keys.key(&["skip_unlabelled"]).problem("`skip_unlabelled` needs a `truth`");
-        return Err(problem.at_name());
+    if input.has_rows() && matches!(input.truth, Some(Source::Download(_))) {
+        let kind = if input.table.is_some() { "table" } else { "text" };
+        return Err(keys
+            .key(&["truth"])
+            .problem(format!("for `{kind}`, `truth` is the name of a column")));
     }
     if settings.std.as_ref().is_some_and(|std| std.values().contains(&0.0)) {
         return Err(keys.key(&["std"]).problem("`std` must not be 0"));
@@ -39,6 +43,60 @@ fn validate(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<(), P
         return Err(keys.key(&["range"]).problem("`range` must give its least value first"));
     }
     refuse_unit_scale(settings, keys)
+}
+
+fn validate_scoring(input: &InputKeys, keys: &Keys) -> Result<(), Problem> {
+    let has_truth = input.truth.is_some();
+    let has_queries = input.text.is_some() && has_truth;
+    let entries = input.score.as_deref().unwrap_or_default();
+    let has_names = entries.iter().any(|entry| entry.function().is_none());
+    for (key, is_set, is_met, need) in [
+        ("skip_unlabelled", input.skip_unlabelled, has_truth, "a `truth`"),
+        ("score", has_names, has_truth, "a `truth`"),
+        ("by", input.by.is_some(), has_truth, "a `truth`"),
+        ("normalize", input.normalize, has_truth, "a `truth` of transcripts"),
+        (
+            "ignore_index",
+            input.ignore_index.is_some(),
+            has_truth && input.image.is_some(),
+            "a `truth` of masks",
+        ),
+        (
+            "documents",
+            input.documents.is_some(),
+            has_queries,
+            "queries as `text`, and qrels as `truth`",
+        ),
+        (
+            "query",
+            input.query.is_some(),
+            has_queries && input.documents.is_none(),
+            "`text` and a column of grades as `truth`, and no `documents`",
+        ),
+    ] {
+        if is_set && !is_met {
+            return Err(keys.key(&[key]).problem(format!("`{key}` needs {need}")).at_name());
+        }
+    }
+    let known = OF_QUALITY.iter().map(|metric| metric.name);
+    let names = entries.iter().map(|entry| match entry {
+        ScoreKey::Named(name) => name,
+        ScoreKey::Own(function) => &function.name,
+    });
+    if let Some(name) = names.duplicates().next() {
+        return Err(keys.key(&["score"]).problem(format!("`score` has `{name}` twice")));
+    }
+    for entry in entries {
+        if let ScoreKey::Named(name) = entry
+            && !known.clone().contains(name.as_str())
+        {
+            return Err(keys
+                .key(&["score"])
+                .problem(format!("there is no metric `{name}`"))
+                .suggest(name, known));
+        }
+    }
+    Ok(())
 }
 
 /// torchvision and `transformers` write `mean` and `std` for pixels that were divided by 255.
@@ -81,6 +139,27 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
     if let Some(source) = &input.image {
         wants.push(Want::new(keys, &["image"], source.clone(), Form::Items(image::ENDINGS)));
     }
+    let of_items = [
+        ("table", &input.table, corpus::ENDINGS),
+        ("documents", &input.documents, corpus::ENDINGS),
+        ("audio", &input.audio, audio::ENDINGS),
+    ];
+    for (key, source, endings) in of_items {
+        wants.extend(
+            source.clone().map(|source| Want::new(keys, &[key], source, Form::Items(endings))),
+        );
+    }
+    for function in input.functions() {
+        let file = Source::Path(function.file_and_name().0.into());
+        wants.push(Want {
+            name: function.source(),
+            ..Want::new(keys, &["score"], file, Form::File)
+        });
+    }
+    if let (Some(Preprocess::From(source)), Some(_)) = (&settings.preprocess, &input.audio) {
+        let named = Want::new(keys, &["preprocess"], source.clone(), Form::Bundle(pick_recipe));
+        wants.extend([named.beside(BESIDE_PREPROCESS, AUDIO_FILES), named]);
+    }
     if let Some(source) = &settings.labels {
         wants.push(Want::new(keys, &["labels"], source.clone(), Form::File));
     }
@@ -96,7 +175,9 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
             );
         };
         let columns = settings.column.as_ref().map_or(vec!["text"], Columns::names);
-        let sample = settings.samples.map(|rows| Sample {
+        // Which rows count is not known here where they are queries.
+        let has_queries = input.documents.is_some() || input.query.is_some();
+        let sample = settings.samples.filter(|_| !has_queries).map(|rows| Sample {
             rows: rows.into(),
             columns: columns.into_iter().map(Into::into).collect(),
             quoting: settings.quoting.unwrap_or(true),
@@ -106,8 +187,10 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
         let named =
             Want::new(keys, &["tokenizer"], tokenizer.clone(), Form::Bundle(pick_tokenizer));
         wants.extend([named.beside(BESIDE_TOKENIZER, TEXT_FILES), named]);
-    } else if let Some(source) = input.truth.as_ref().filter(|source| !is_folders(source)) {
-        wants.push(Want::new(keys, &["truth"], source.clone(), Form::File));
+    }
+    if let Some(source) = input.truth.as_ref().filter(|own| !input.has_rows() && !is_folders(own)) {
+        let form = if input.image.is_some() { Form::Items(image::ENDINGS) } else { Form::File };
+        wants.push(Want::new(keys, &["truth"], source.clone(), form));
     }
     Ok(wants)
 }
@@ -118,7 +201,9 @@ pub fn files_beside_model(input: &InputKeys, settings: &Settings) -> &'static [&
         PICTURE_FILES
     } else if input.text.is_some() {
         TEXT_FILES
-    } else if input.npy.is_some() || settings.detection.is_some() {
+    } else if input.audio.is_some() {
+        AUDIO_FILES
+    } else if input.npy.is_some() || input.table.is_some() || settings.detection.is_some() {
         OUTPUT_FILES
     } else {
         &[]
@@ -144,12 +229,18 @@ fn pick_first(names: &[String], wanted: &[&str]) -> Result<Vec<String>> {
 
 /// The settings that a cell with this input does not read.
 pub fn idle_settings(input: &InputKeys, settings: &Settings) -> Vec<&'static str> {
-    let groups: [(bool, &[&str]); 6] = [
+    let groups: [(bool, &[&str]); 10] = [
+        (input.table.is_some(), &["columns"]),
+        (input.audio.is_some(), &["sample_rate", "decode"]),
+        (input.documents.is_some(), &["document_prompt", "candidates"]),
+        (input.text.is_some() || input.table.is_some(), &["samples"]),
         (input.random, &["range"]),
-        (input.text.is_some() || input.truth.is_some(), &["quoting"]),
+        (input.has_rows() || input.truth.is_some(), &["quoting"]),
         (input.image.is_some() || input.npy.is_some(), &["mean", "std", "values"]),
         (
-            input.image.is_some() || (input.text.is_some() && settings.forbids_preprocess()),
+            input.image.is_some()
+                || input.audio.is_some()
+                || (input.text.is_some() && settings.forbids_preprocess()),
             &["preprocess"],
         ),
         (
@@ -158,7 +249,7 @@ pub fn idle_settings(input: &InputKeys, settings: &Settings) -> Vec<&'static str
         ),
         (
             input.text.is_some(),
-            &["column", "samples", "tokenizer", "max_length", "prompt", "pooling", "similarity"],
+            &["column", "tokenizer", "max_length", "prompt", "pooling", "similarity"],
         ),
     ];
     let idle = groups.into_iter().filter(|(are_read, _)| !are_read);

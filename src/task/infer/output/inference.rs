@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use anyhow::Result;
 use itertools::Itertools;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::detection::boxes::Detection;
 use super::meaning::Meaning;
@@ -13,6 +13,10 @@ use crate::files;
 use crate::report::difference::Facts;
 use crate::task::infer::layout::Layout;
 use crate::value::{Blobs, Real, TensorDigest};
+
+/// Of more items than this, a report lists only the first few.
+const MOST_LISTED: usize = 10_000;
+const LISTED_OF_MORE: usize = 100;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Inference {
@@ -30,8 +34,17 @@ pub struct Inference {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub detection_outputs: Vec<String>,
     /// One output for each file of a folder or glob, or for each text.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty", serialize_with = "listed")]
     pub items: Vec<Item>,
+    /// Where a report lists only the first of the `items`: what stands for all of them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub all_items: Option<AllItems>,
+    /// The text of a model that gives one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// For a model that gives a class for each pixel or token: the classes' names, by index.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub class_names: Vec<String>,
     /// The model's `layout`, where the spec gives one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Layout>,
@@ -43,6 +56,17 @@ pub struct Inference {
     /// Which inputs only their position paired with those of its parity's reference.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guessed_pairs: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AllItems {
+    pub count: usize,
+    /// Of each item's name, and its tensors' hashes.
+    pub sha256: String,
+}
+
+fn listed<S: Serializer>(items: &[Item], serializer: S) -> Result<S::Ok, S::Error> {
+    if items.len() > MOST_LISTED { &items[..LISTED_OF_MORE] } else { items }.serialize(serializer)
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -66,6 +90,9 @@ pub struct Item {
     /// The names of the tensors that they were read from.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub detection_outputs: Vec<String>,
+    /// The text of a model that gives one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -77,6 +104,12 @@ pub struct Class {
 }
 
 impl Item {
+    /// Whether the blobs have all of it that is ever kept.
+    pub fn is_in(&self, blobs: &Blobs) -> bool {
+        let kept = self.tensors.iter().filter(|own| !self.has_boxes_in_place_of(own));
+        kept.map(|own| &own.sha256).chain(&self.all_detections).all(|sha256| blobs.has(sha256))
+    }
+
     /// Every box that a score or a check can use, the best first.
     pub fn boxes(&self, blobs: &Blobs) -> Result<Option<Vec<Detection>>> {
         match &self.all_detections {
@@ -97,7 +130,8 @@ impl Inference {
     /// The output that has these items. One with no name is a lone input.
     pub fn of(mut items: Vec<Item>) -> Self {
         let first = items.first().cloned().unwrap_or_default();
-        let Item { name, tensors, top, detections, all_detections, detection_outputs } = first;
+        let Item { name, tensors, top, detections, all_detections, detection_outputs, text } =
+            first;
         if name.is_empty() {
             items.clear();
         }
@@ -107,9 +141,27 @@ impl Inference {
             detections,
             all_detections,
             detection_outputs,
-            items,
+            text,
             ..Self::default()
         }
+        .with_items(items)
+    }
+
+    pub fn with_items(self, items: Vec<Item>) -> Self {
+        let all_items = (items.len() > MOST_LISTED).then(|| {
+            let parts = items.iter().flat_map(|item| {
+                item.tensors.iter().map(|own| own.sha256.as_str()).chain([item.name.as_str()])
+            });
+            AllItems {
+                count: items.len(),
+                sha256: files::sha256(String::from_iter(parts).as_bytes()),
+            }
+        });
+        Self { items, all_items, ..self }
+    }
+
+    pub fn item_count(&self) -> usize {
+        self.all_items.as_ref().map_or(self.items.len(), |all| all.count)
     }
 
     /// Every item. A lone input is one item with no name.
@@ -117,7 +169,8 @@ impl Inference {
         if !self.items.is_empty() {
             return Cow::Borrowed(&self.items);
         }
-        let Self { tensors, top, detections, all_detections, detection_outputs, .. } = self.clone();
+        let Self { tensors, top, detections, all_detections, detection_outputs, text, .. } =
+            self.clone();
         Cow::Owned(vec![Item {
             name: String::new(),
             tensors,
@@ -125,6 +178,7 @@ impl Inference {
             detections,
             all_detections,
             detection_outputs,
+            text,
         }])
     }
 
@@ -139,7 +193,10 @@ impl Inference {
             let mut classes = detections.iter().take(5).map(Detection::class_name);
             facts.insert("best objects".into(), classes.join(", "));
         }
-        if !self.items.is_empty() {
+        facts.extend(self.text.clone().map(|text| ("text".into(), text)));
+        if let Some(AllItems { count, sha256 }) = &self.all_items {
+            facts.insert("all items".into(), format!("{count}, sha256 {sha256:.12}"));
+        } else if !self.items.is_empty() {
             let each = self.items.iter().map(|item| (&item.name, &item.tensors, &item.top));
             let sha256 = files::sha256(format!("{:?}", each.collect_vec()).as_bytes());
             facts.insert("all items".into(), format!("{}, sha256 {sha256:.12}", self.items.len()));

@@ -2,8 +2,10 @@
 
 pub mod detection;
 pub mod inference;
+pub mod map;
 pub mod meaning;
 mod pooling;
 pub mod reader;
 pub mod tensor;
 pub mod top;
+mod transcript;

@@ -1,14 +1,15 @@
 //! From a worker's tensors to an [`Item`], with its classes or its objects. Start at [`Reader`].
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use super::detection::boxes::Detected;
 use super::detection::detector::{Detector, fitting_names};
 use super::inference::{Handling, Item};
 use super::tensor::OutputTensor;
-use super::{pooling, top};
+use super::{pooling, top, transcript};
 use crate::files;
+use crate::input::conventions::Alphabet;
 use crate::input::labels::Labels;
 use crate::task::Sources;
 use crate::task::infer::input::feed::ItemFacts;
@@ -25,11 +26,14 @@ pub struct Reader<'a> {
     pub labels: Option<Labels>,
     pub has_named_labels: bool,
     pub blobs: &'a Blobs,
+    pub sources: &'a Sources,
     detector: Option<Detector>,
+    /// This is there for a model whose output CTC decodes.
+    alphabet: Option<Alphabet>,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(items: &'a Items, sources: &Sources, blobs: &'a Blobs) -> Result<Self> {
+    pub fn new(items: &'a Items, sources: &'a Sources, blobs: &'a Blobs) -> Result<Self> {
         let homes = &items.feed.homes;
         let named = sources.file("labels").map(Labels::read).transpose()?;
         let has_named_labels = named.is_some();
@@ -38,13 +42,33 @@ impl<'a> Reader<'a> {
         let has_true_boxes = matches!(items.truth, Some(Truth::Boxes(_)));
         let setting = items.feed.settings.detection.as_ref();
         let detector = Detector::new(setting, &homes.model_first(), has_true_boxes)?;
-        Ok(Self { items, labels, has_named_labels, blobs, detector })
+        let files = homes.model_first();
+        let mut alphabet = None;
+        if items.keys.audio.is_some() && (items.feed.settings.decode.is_some() || files.is_ctc()?) {
+            alphabet = Some(files.alphabet()?.context(
+                "CTC needs the model's vocab.json\n\
+                 help: put it beside the model, or set `preprocess` to a folder that has it",
+            )?);
+        }
+        Ok(Self { items, labels, has_named_labels, blobs, sources, detector, alphabet })
     }
 
     pub fn handling(&self) -> Option<Handling> {
         let (source, mut steps) = self.items.feed.describe();
         steps.extend(self.detector.as_ref().and_then(Detector::describe));
+        steps.extend(self.alphabet.as_ref().map(|_| "greedy CTC decoding".into()));
+        if self.items.keys.normalize {
+            steps.push("transcripts are compared in lower case, and without punctuation".into());
+        }
         (!steps.is_empty()).then_some(Handling { source, steps })
+    }
+
+    /// The classes' names, unless an item like this has them already.
+    pub fn names_of_parts(&self, item: &Item) -> Vec<String> {
+        let labels =
+            self.labels.as_ref().filter(|_| item.top.is_empty() && item.detections.is_none());
+        let names = labels.into_iter().flat_map(Labels::likeliest).zip(0..);
+        names.map_while(|((&index, name), place)| (index == place).then(|| name.clone())).collect()
     }
 
     /// How many classes a detector has, by an item of the timed sample.
@@ -78,6 +102,7 @@ impl<'a> Reader<'a> {
             outputs = outputs.into_iter().map(trim).try_collect()?;
         }
         let mut item = Item { name: self.items.feed.name(index).into(), ..Item::default() };
+        item.text = transcript::read(&outputs, self.alphabet.as_ref())?;
         if let Some(detected) = self.detect(&outputs, facts, notices)? {
             self.list_boxes(detected, &mut item)?;
         }
@@ -98,7 +123,7 @@ impl<'a> Reader<'a> {
             };
             item.tensors.push(digest);
         }
-        if item.detections.is_none() && !is_embedding {
+        if item.detections.is_none() && item.text.is_none() && !is_embedding {
             let row = top::ClassRow::find(&item.tensors, self.labels.as_ref());
             if let (true, Some(labels)) = (self.has_named_labels, &self.labels) {
                 notices.extend(top::remark(row, labels).map(Notice::from));

@@ -1,6 +1,6 @@
 //! One output of a model, with its bytes.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use crate::value::{Blobs, Quantization, RawTensor, Tensor, TensorDigest};
@@ -29,6 +29,23 @@ impl OutputTensor {
             outputs.push(Self { name: raw.name, tensor, quantization: raw.quantization });
         }
         Ok(outputs)
+    }
+
+    /// Parts the outputs of so many items along their first axis, with `part`.
+    pub fn split(
+        outputs: &[Self],
+        count: usize,
+        part: fn(&Tensor, usize) -> Result<Tensor>,
+    ) -> Result<Vec<Vec<Self>>> {
+        let mut parts = (0..count).map(|_| Vec::new()).collect_vec();
+        for Self { name, tensor, quantization } in outputs {
+            ensure!(tensor.shape().first() == Some(&count), "`{name}` has no row for each item");
+            for (row, own) in parts.iter_mut().enumerate() {
+                let tensor = part(tensor, row)?;
+                own.push(Self { name: name.clone(), tensor, quantization: *quantization });
+            }
+        }
+        Ok(parts)
     }
 
     /// The tensor that a digest stands for.

@@ -1,10 +1,12 @@
 //! Two classes, and one output that says how likely the second is.
 
 use anyhow::{Result, bail};
-use itertools::Itertools;
 
 use crate::input::labels::Labels;
+use crate::score::Sheet;
+use crate::score::sheet::{Chances, Classified};
 use crate::task::infer::input::truth::answers::Answers;
+use crate::task::infer::output::map::threshold;
 
 /// Whether each item is of the second class: by the labels, or else by the sorted folders, as Keras
 /// and torchvision number them.
@@ -28,10 +30,12 @@ pub fn truths(answers: &Answers, labels: Option<&Labels>) -> Result<Vec<Option<u
     Ok(answers.answers.iter().map(|answer| answer.as_ref().map(class)).collect())
 }
 
-/// The class that each score means. Scores from 0 to 1 are probabilities, and any others logits.
-pub fn decide(output_name: &str, scores: &[f64]) -> Vec<usize> {
-    let are_logits = output_name.to_lowercase().contains("logit")
-        || scores.iter().any(|score| !(0.0..=1.0).contains(score));
-    let threshold = if are_logits { 0.0 } else { 0.5 };
-    scores.iter().map(|&score| usize::from(score > threshold)).collect_vec()
+/// Adds each scored item's class and chances.
+pub fn add(sheet: &mut Sheet, output_name: &str, scores: &[f64], truths: &[Option<usize>]) {
+    let threshold = threshold(output_name, scores.iter().copied());
+    for (&score, &truth) in scores.iter().zip(truths) {
+        let Some(truth) = truth else { continue };
+        sheet.classes.push(Classified { truth, answers: vec![usize::from(score > threshold)] });
+        sheet.chances.push(Chances { truth, scores: vec![-score, score] });
+    }
 }

@@ -1,30 +1,24 @@
-//! Top-1 and top-5 accuracy. Start at [`Classes`].
+//! Which class each item is of, for a model that scores every class. Start at [`Classes`].
 
 use std::collections::HashMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
 use crate::input::labels::{LabelIndex, Labels, is_wordnet_id};
-use crate::quality::{Score, Scores};
+use crate::score::sheet::{Chances, Classified};
 use crate::task::infer::input::truth::answers::Answers;
-use crate::task::infer::metrics::{TOP1, TOP5};
 use crate::task::infer::output::inference::Item;
+use crate::task::infer::output::tensor::OutputTensor;
 use crate::task::infer::output::top::ClassRow;
-use crate::value::{DoubtName, Notice};
+use crate::value::Blobs;
 
 pub struct Classes {
     /// The index of each item's true class.
     truths: Vec<Option<usize>>,
-    count: usize,
-}
-
-/// One item that has a truth.
-pub struct Row<'a> {
-    pub name: &'a str,
-    pub truth: usize,
-    /// The model's best classes, the best first.
-    pub answers: Vec<usize>,
+    pub count: usize,
+    /// The place of the scores among the outputs.
+    position: usize,
 }
 
 impl Classes {
@@ -75,15 +69,50 @@ impl Classes {
             indices.insert(answer, index.map_err(|cause| answers.refusal(answer, &cause))?);
         }
         let truths = answers.answers.iter().map(|answer| Some(indices[answer.as_ref()?]));
-        Ok(Self { truths: truths.collect(), count: row.classes })
+        Ok(Self { truths: truths.collect(), count: row.classes, position: row.position })
     }
 
-    pub fn score(&self, items: &[Item], notices: &mut Vec<Notice>) -> Scores {
-        let rows = items.iter().zip(&self.truths).filter_map(|(item, truth)| {
-            let answers = item.top.iter().map(|class| class.index).collect();
-            Some(Row { name: &item.name, truth: (*truth)?, answers })
+    /// One for each item that has a truth.
+    pub fn rows(&self, items: &[Item]) -> Result<Vec<Classified>> {
+        let scored =
+            items.iter().zip(&self.truths).filter_map(|(item, truth)| Some((item, (*truth)?)));
+        let rows = scored.map(|(item, truth)| {
+            ensure!(!item.top.is_empty(), "{}: it gave no row of class scores", item.name);
+            Ok(Classified { truth, answers: item.top.iter().map(|class| class.index).collect() })
         });
-        score(&rows.collect_vec(), self.count, notices)
+        rows.collect()
+    }
+
+    /// Likewise. Scores that are no probabilities are taken for logits, if they `may_be_logits`.
+    pub fn chances(
+        &self,
+        items: &[Item],
+        blobs: &Blobs,
+        may_be_logits: bool,
+    ) -> Result<Vec<Chances>> {
+        let mut rows = Vec::new();
+        for (item, truth) in items.iter().zip(&self.truths) {
+            let Some(truth) = *truth else { continue };
+            let scores = item.tensors.get(self.position).map(|own| OutputTensor::of(own, blobs));
+            let scores = scores.transpose()?.iter().flat_map(OutputTensor::reals).collect_vec();
+            ensure!(
+                scores.len() == self.count,
+                "{}: it gave {} scores, not {}",
+                item.name,
+                scores.len(),
+                self.count
+            );
+            rows.push(Chances { truth, scores });
+        }
+        if rows.iter().flat_map(|row| &row.scores).all(|score| (0.0..=1.0).contains(score)) {
+            return Ok(rows);
+        }
+        for Chances { scores, .. } in &mut rows {
+            let most = scores.iter().copied().fold(f64::MIN, f64::max);
+            let sum: f64 = scores.iter().map(|score| (score - most).exp()).sum();
+            scores.iter_mut().for_each(|score| *score = (*score - most).exp() / sum);
+        }
+        Ok(if may_be_logits { rows } else { Vec::new() })
     }
 }
 
@@ -105,48 +134,6 @@ fn refuse_two_numberings(folders: &[&String], classes: usize) -> Result<()> {
         );
     }
     Ok(())
-}
-
-/// The scores of a model that has so many classes.
-pub fn score(rows: &[Row], classes: usize, notices: &mut Vec<Notice>) -> Scores {
-    let rank = |row: &Row| row.answers.iter().position(|&answer| answer == row.truth);
-    let ranks = rows.iter().map(rank).collect_vec();
-    let right = ranks.iter().filter(|&&rank| rank == Some(0)).count();
-    // With two bad models, a limit on the change would pass.
-    if right as f64 <= most_right_by_guessing(rows, classes) {
-        let message = "its top-1 is about what guessing gives: \
-                       check the preprocessing, `labels` and `truth`";
-        notices.push(DoubtName::Guessing.because(message).into());
-    }
-    let mut metrics =
-        vec![(TOP1, Score::Hits(ranks.iter().map(|&rank| rank == Some(0)).collect()))];
-    if classes > 5 && rows.iter().all(|row| row.answers.len() > 1) {
-        metrics.push((TOP5, Score::Hits(ranks.iter().map(Option::is_some).collect())));
-    }
-    Scores {
-        items: rows.iter().map(|row| row.name.into()).collect(),
-        fingerprint: 0,
-        merits: ranks.iter().map(|rank| -(rank.unwrap_or(5) as f64)).collect(),
-        metrics,
-    }
-}
-
-/// How many items a model may get right that gives these answers, but ignores its input.
-///
-/// As in Cohen's kappa, that takes in a model which always names the commonest class.
-fn most_right_by_guessing(rows: &[Row], classes: usize) -> f64 {
-    let items = rows.len() as f64;
-    let truths = rows.iter().counts_by(|row| row.truth);
-    let expected = if truths.len() == 1 {
-        // Where all items are of one class, a sound model too always names it.
-        items / classes as f64
-    } else {
-        let answers = rows.iter().filter_map(|row| row.answers.first());
-        answers.filter_map(|best| truths.get(best)).sum::<usize>() as f64 / items
-    };
-    let luck = 3.0 * (expected * (1.0 - expected / items)).sqrt();
-    // On few items luck could explain anything, which the interval shows.
-    expected + luck.min((items - expected) / 5.0)
 }
 
 /// The error ends a sentence that names the answer.

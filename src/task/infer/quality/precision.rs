@@ -6,7 +6,7 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::categories::Numbering;
-use crate::quality::{Score, Scores};
+use crate::score::{Scores, Tally};
 use crate::stats::mean;
 use crate::task::infer::input::truth::coco::{Coco, Object};
 use crate::task::infer::metrics::{MAP, MAP50};
@@ -36,7 +36,7 @@ struct Judged {
 
 /// All that there is of one category.
 #[derive(Default)]
-struct Tally {
+struct Category {
     /// The picture of each object that is to be found.
     objects: Vec<usize>,
     detections: Vec<Judged>,
@@ -49,7 +49,7 @@ pub fn score(
     blobs: &Blobs,
     notices: &mut Vec<Notice>,
 ) -> Result<Scores> {
-    let mut categories: BTreeMap<usize, Tally> = BTreeMap::new();
+    let mut categories: BTreeMap<usize, Category> = BTreeMap::new();
     let mut merits = vec![0.0; coco.pictures.len()];
     for (picture, own) in coco.pictures.iter().enumerate() {
         for object in own.objects.iter().filter(|object| !object.is_crowd) {
@@ -70,22 +70,21 @@ pub fn score(
     for category in categories.values_mut() {
         category.detections.sort_by(|one, other| other.score.total_cmp(&one.score));
     }
-    let [map, map50] = Score::of_whole(coco.pictures.len(), coco.pictures.len(), |counts| {
-        let each = categories.values().filter_map(|one| one.precisions(counts)).collect_vec();
-        [mean(each.as_flattened()), mean(&each.iter().map(|all| all[0]).collect_vec())]
-    });
+    let over = |thresholds: usize| {
+        let categories = &categories;
+        Tally::whole(merits.clone(), move |counts| {
+            let each = categories.values().filter_map(|one| one.precisions(counts, thresholds));
+            mean(&each.flatten().collect_vec())
+        })
+    };
     // Boxes at random find an object now and then.
-    if map50.value() < 0.01 {
+    if over(1).value() < 0.01 {
         let message = "its boxes find no more objects than guessing does: \
                        check the preprocessing, `labels` and `detection`";
         notices.push(DoubtName::Guessing.because(message).into());
     }
-    Ok(Scores {
-        items: coco.pictures.iter().map(|picture| items[picture.item].name.clone()).collect(),
-        fingerprint: 0,
-        merits,
-        metrics: vec![(MAP, map), (MAP50, map50)],
-    })
+    let names = coco.pictures.iter().map(|picture| items[picture.item].name.clone()).collect();
+    Ok(Scores::new(names, vec![(MAP, over(THRESHOLDS)), (MAP50, over(1))]))
 }
 
 /// A detection adds its score for each threshold at which it is right, and loses it where wrong.
@@ -129,12 +128,13 @@ fn overlap(detected: Corners, object: &Object) -> f64 {
     iou(detected, object.corners)
 }
 
-impl Tally {
-    /// The average precision at each threshold, when each picture counts so many times. A category
+impl Category {
+    /// The average precision at the first `thresholds`, when each picture counts so many times. A category
     /// with nothing to find has none.
-    fn precisions(&self, counts: &[u32]) -> Option<[f64; THRESHOLDS]> {
+    fn precisions(&self, counts: &[u32], thresholds: usize) -> Option<Vec<f64>> {
         let objects: u32 = self.objects.iter().map(|&picture| counts[picture]).sum();
-        (objects > 0).then(|| std::array::from_fn(|step| self.precision(step, counts, objects)))
+        (objects > 0)
+            .then(|| (0..thresholds).map(|step| self.precision(step, counts, objects)).collect())
     }
 
     fn precision(&self, step: usize, counts: &[u32], objects: u32) -> f64 {

@@ -1,44 +1,65 @@
-//! Chooses the metrics that suit a truth and a model's outputs. Start at [`Scorer`].
+//! Scores a model's outputs by the metrics that an input names, or that suit it. Start at [`Scorer`].
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use super::categories::Numbering;
-use super::classes::{self, Classes};
-use super::stated::Stated;
-use super::{binary, precision, similarity, spearman};
-use crate::quality::{Score, Scores};
-use crate::task::infer::input::truth::answers::Answers;
+use super::functions::{self, Asker};
+use super::method::Method;
+use super::{masks, precision};
+use crate::score::keys::ScoreKey;
+use crate::score::metrics::{self, Definition};
+use crate::score::{Scores, Sheet};
 use crate::task::infer::input::truth::coco::Coco;
 use crate::task::infer::input::truth::read::Truth;
-use crate::task::infer::metrics::TOP1;
-use crate::task::infer::output::inference::Item;
+use crate::task::infer::output::inference::{Inference, Item};
 use crate::task::infer::output::reader::Reader;
-use crate::task::infer::output::tensor::OutputTensor;
-use crate::task::infer::output::top::ClassRow;
-use crate::value::Notice;
+use crate::text::short;
+use crate::value::{DoubtName, Notice, Output};
+
+/// Kernels that round differently from call to call move a sample's quality by less than this.
+const QUALITY_ROUNDING: f64 = 0.005;
 
 /// A truth, joined to the form of one model's outputs.
 pub struct Scorer<'a> {
     reader: &'a Reader<'a>,
-    method: Method<'a>,
+    way: Way<'a>,
 }
 
-enum Method<'a> {
-    Classes(Classes),
-    /// With the classes of its scores, if those can be read too.
-    Stated(Stated, Option<Classes>),
-    /// Each item's class, of two.
-    Binary(Vec<Option<usize>>),
+enum Way<'a> {
+    Sheet(Method<'a>),
+    /// Only the user's functions, which take any output and any truth.
+    Functions,
+    /// Average precision is no sum over pictures.
     Boxes(&'a Coco, Numbering),
-    /// Each row's number is held against one score, or the likeness of its two items' vectors.
-    Ranks(Vec<Option<f64>>),
 }
 
 impl<'a> Scorer<'a> {
-    /// Fails if the truth does not suit outputs like `first`. Gives `None` if there is no truth.
+    /// Fails if the truth does not suit outputs like `first`. Gives `None` if nothing is scored.
     pub fn new(reader: &'a Reader, first: &Item) -> Result<Option<Self>> {
-        let method = match (&reader.items.truth, &first.detections) {
+        let items = reader.items;
+        let has_functions = items.keys.functions().next().is_some();
+        let spans_items = matches!(items.truth, Some(Truth::Boxes(_) | Truth::Queries(_)));
+        if has_functions
+            && (spans_items || items.feed.has_split_pairs() || first.detections.is_some())
+        {
+            bail!(
+                "a function under `score` takes one item's outputs and its truth, \
+                 and here there are boxes, queries or pairs of vectors\nhelp: name metrics of runner's own"
+            );
+        }
+        let names = named(reader);
+        if let Some(name) =
+            names.iter().find(|name| metrics::find(name).is_some() == first.detections.is_some())
+        {
+            bail!(
+                "`{name}` does not suit this model\nhelp: a detector has `map` and `map50`, and no other model does"
+            );
+        }
+        let way = match (&items.truth, &first.detections) {
+            _ if has_functions && names.is_empty() => Way::Functions,
             (None, _) => return Ok(None),
             (Some(Truth::Boxes(coco)), Some(_)) => {
                 let classes = reader.detector_classes(first)?;
@@ -46,137 +67,161 @@ impl<'a> Scorer<'a> {
                     Some(labels) => Numbering::by_name(coco, labels, classes)?,
                     None => Numbering::by_number(coco, classes, reader.counts_categories())?,
                 };
-                Method::Boxes(coco, numbering)
+                Way::Boxes(coco, numbering)
             }
             (Some(Truth::Boxes(_)), None) => {
                 bail!(
                     "the truth has boxes, but none were found in the outputs\nhelp: set `detection`"
                 )
             }
-            (Some(Truth::Answers(_)), Some(_)) => {
+            (Some(_), Some(_)) => {
                 bail!("the model is a detector\nhelp: give its `truth` as COCO's JSON")
             }
-            (Some(Truth::Answers(answers)), None) => Method::for_answers(answers, reader, first)?,
+            (Some(Truth::Answers(answers)), None) => {
+                Way::Sheet(Method::for_answers(answers, reader, first)?)
+            }
+            (Some(Truth::Masks(truths)), None) => {
+                masks::class_map(first, &items.feed, reader.blobs)?;
+                Way::Sheet(Method::Masks(truths))
+            }
+            (Some(Truth::Queries(queries)), None) => Way::Sheet(Method::Queries(queries)),
         };
-        Ok(Some(Self { reader, method }))
+        Ok(Some(Self { reader, way }))
     }
 
-    /// Scores the outputs of every item.
-    pub fn score(&self, items: &[Item], notices: &mut Vec<Notice>) -> Result<Scores> {
-        match &self.method {
-            Method::Classes(classes) => Ok(classes.score(items, notices)),
-            Method::Stated(stated, classes) => {
-                let by_label = stated.score(items, self.reader.blobs, notices)?;
-                // Scores that are right exactly where the label is also give a top-5.
-                let by_scores = classes.as_ref().map(|own| own.score(items, &mut Vec::new()));
-                let hits =
-                    |scores: &Scores| scores.merits.iter().map(|&own| own == 0.0).collect_vec();
-                Ok(by_scores.filter(|own| hits(own) == hits(&by_label)).unwrap_or(by_label))
+    /// The quality is that of a cell's first output, so its others must score about the same.
+    pub fn score_all(
+        &self,
+        outputs: &[Output],
+        asker: Asker,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Scores> {
+        let score = |output: &Output, notices: &mut Vec<Notice>| {
+            self.score(&output.get::<Inference>()?.all_items(), asker, notices)
+        };
+        let first = score(&outputs[0], notices)?;
+        // The outputs differ only in the sample, which stands for all the items.
+        let items = self.reader.items;
+        let rounding = QUALITY_ROUNDING * items.sample.len() as f64 / items.feed.count() as f64;
+        for output in &outputs[1..] {
+            let other = score(output, &mut Vec::new())?;
+            let moved =
+                first.values().zip(other.values()).find(|((metric, expected), (_, actual))| {
+                    let unit = if metric.range[1].is_finite() { 1.0 } else { expected.abs() };
+                    (actual - expected).abs() > rounding * unit
+                });
+            if let Some(((metric, expected), (_, actual))) = moved {
+                let message = format!(
+                    "its `{}` is {} by one call's outputs, and {} by another's; \
+                     look for randomness in the model, or for state that a call leaves behind",
+                    metric.name,
+                    short(expected),
+                    short(actual)
+                );
+                notices.push(DoubtName::UnstableQuality.because(message).into());
+                break;
             }
-            Method::Binary(truths) => self.score_binary(items, truths, notices),
-            Method::Boxes(coco, numbering) => {
+        }
+        Ok(first)
+    }
+
+    fn score(&self, items: &[Item], asker: Asker, notices: &mut Vec<Notice>) -> Result<Scores> {
+        let reader = self.reader;
+        let (rows, mut sheet) = self.blank_sheet(items);
+        let mut wanted = Vec::new();
+        match &self.way {
+            Way::Boxes(coco, numbering) => {
                 numbering.check(coco, items, notices)?;
-                precision::score(coco, numbering, items, self.reader.blobs, notices)
+                return precision::score(coco, numbering, items, reader.blobs, notices);
             }
-            Method::Ranks(truths) => self.score_ranks(items, truths, notices),
+            Way::Sheet(method) => wanted = self.fill(method, &mut sheet, items)?,
+            Way::Functions => {}
         }
-    }
-
-    fn score_binary(
-        &self,
-        items: &[Item],
-        truths: &[Option<usize>],
-        notices: &mut Vec<Notice>,
-    ) -> Result<Scores> {
-        let scores: Vec<f64> = items.chunks(1).map(|item| self.prediction(item)).try_collect()?;
-        let answers = binary::decide(&items[0].tensors[0].name, &scores);
-        let rows = items.iter().zip(truths).zip(answers).filter_map(|((item, truth), answer)| {
-            Some(classes::Row { name: &item.name, truth: (*truth)?, answers: vec![answer] })
-        });
-        Ok(classes::score(&rows.collect_vec(), 2, notices))
-    }
-
-    fn score_ranks(
-        &self,
-        items: &[Item],
-        truths: &[Option<f64>],
-        notices: &mut Vec<Notice>,
-    ) -> Result<Scores> {
-        let has_split_pairs = self.reader.items.feed.has_split_pairs();
-        let mut rows = Vec::new();
-        for (row, truth) in items.chunks(1 + usize::from(has_split_pairs)).zip(truths) {
-            let Some(truth) = *truth else { continue };
-            let name = row.iter().map(|item| &item.name).join(" and ");
-            rows.push(spearman::Row { name, truth, predicted: self.prediction(row)? });
+        for function in reader.items.keys.functions() {
+            let values = functions::apply(function, &rows, items, reader, asker);
+            let values = values.with_context(|| format!("the function {}", function.function))?;
+            sheet.own.push((function.own_metric().metric(), values));
         }
-        let mut scores = spearman::score(&rows, notices)?;
-        // A truth of 0 and 1 is also two classes.
-        if !has_split_pairs && rows.iter().all(|row| row.truth == 0.0 || row.truth == 1.0) {
-            let predicted = rows.iter().map(|row| row.predicted).collect_vec();
-            let answers = binary::decide(&items[0].tensors[0].name, &predicted);
-            let hits = rows.iter().zip(answers).map(|(row, answer)| row.truth == answer as f64);
-            scores.metrics.push((TOP1, Score::Hits(hits.collect())));
-        }
+        let mut scores = sheet.score(&wanted, notices)?;
+        scores.fingerprint = self.fingerprint();
         Ok(scores)
     }
 
-    /// One item's score, or the likeness of two items' vectors.
-    fn prediction(&self, row: &[Item]) -> Result<f64> {
-        let blobs = self.reader.blobs;
-        let value = match (row, self.reader.items.feed.sentences()) {
-            ([one, other], Some(sentences)) => {
-                similarity::of_pair([one, other], &sentences.rules, blobs)
-            }
-            _ => OutputTensor::of(&row[0].tensors[0], blobs)?
-                .reals()
-                .next()
-                .context("it gave no score"),
+    /// Fills in the sheet, and returns the metrics to take from it.
+    fn fill(
+        &self,
+        method: &Method,
+        sheet: &mut Sheet,
+        items: &[Item],
+    ) -> Result<Vec<&'static Definition>> {
+        let keys = &self.reader.items.keys;
+        let names = match keys.score {
+            Some(_) => named(self.reader),
+            None => method.usual_metrics(keys.table.is_some()).into(),
         };
-        let name = || row.iter().map(|item| &item.name).join(" and ");
-        let value = value.with_context(name)?;
-        if !value.is_finite() {
-            bail!("{}: its score is {value}, so it cannot be ranked", name());
+        method.fill(sheet, items, self.reader, names.contains(&"auc"))?;
+        if keys.normalize && sheet.texts.is_empty() {
+            bail!("`normalize` is for transcripts, and the model gives no text\nhelp: remove it");
         }
-        Ok(value)
+        let is_defined =
+            |own: &Definition| (own.tally)(sheet).is_some_and(|own| own.value().is_finite());
+        let all = names.into_iter().filter_map(metrics::find).enumerate();
+        let wanted = all.filter(|&(at, own)| at == 0 || keys.score.is_some() || is_defined(own));
+        Ok(wanted.map(|(_, own)| own).collect())
     }
-}
 
-impl Method<'_> {
-    fn for_answers(answers: &Answers, reader: &Reader, first: &Item) -> Result<Self> {
-        if reader.items.feed.has_split_pairs() {
-            return Ok(Self::Ranks(answers.numbers()?));
-        }
-        if let Some(stated) = Stated::new(answers, reader, first)? {
-            return Ok(Self::Stated(stated, classes_of_row(answers, reader, first).ok()));
-        }
-        let labels = reader.labels.as_ref();
-        if matches!(&first.tensors[..], [only] if only.shape.iter().all(|&size| size == 1)) {
-            let labels =
-                labels.filter(|own| reader.has_named_labels || own.for_classes(2).is_some());
-            return match answers.numbers() {
-                Ok(numbers) => Ok(Self::Ranks(numbers)),
-                Err(error) if answers.distinct().len() > 2 => Err(error),
-                Err(_) => binary::truths(answers, labels).map(Self::Binary),
-            };
-        }
-        classes_of_row(answers, reader, first).map(Self::Classes)
+    /// The rows that are scored, and a sheet that has only their names and slices.
+    fn blank_sheet(&self, items: &[Item]) -> (Vec<usize>, Sheet) {
+        let mut sheet = Sheet::default();
+        let rows = match &self.reader.items.truth {
+            Some(Truth::Queries(all)) => {
+                sheet.names = all.queries.iter().map(|query| query.name.clone()).collect();
+                sheet.slices = all.queries.iter().filter_map(|query| query.slice.clone()).collect();
+                return (Vec::new(), sheet);
+            }
+            Some(Truth::Answers(own)) => {
+                let rows = own.answers.iter().positions(Option::is_some).collect_vec();
+                sheet.slices =
+                    rows.iter().filter_map(|&row| own.slices.get(row).cloned()).collect();
+                rows
+            }
+            Some(Truth::Masks(own)) => own.files.iter().positions(Option::is_some).collect(),
+            Some(Truth::Boxes(_)) | None => (0..items.len()).collect(),
+        };
+        let size = 1 + usize::from(self.reader.items.feed.has_split_pairs());
+        let name =
+            |&row: &usize| items[row * size..][..size].iter().map(|item| &item.name).join(" and ");
+        sheet.names = rows.iter().map(name).collect();
+        (rows, sheet)
     }
-}
 
-fn classes_of_row(answers: &Answers, reader: &Reader, first: &Item) -> Result<Classes> {
-    let labels = reader.labels.as_ref();
-    let row = ClassRow::find(&first.tensors, labels).filter(|_| !first.top.is_empty());
-    let row = row.context(
-        "there is a `truth`, but no output is one row of class scores\n\
-             help: for a classifier, use a batch of one; \
-             for embeddings, give `column` a pair and set `pooling`",
-    )?;
-    let rows = ClassRow::all(&first.tensors, labels);
-    if row.names.is_none() && !rows.iter().map(|row| row.classes).all_equal() {
-        let names = rows.iter().map(|row| &first.tensors[row.position].name).join("`, `");
-        bail!(
-            "each of `{names}` could hold the class scores\nhelp: set `labels`, whose count tells"
+    /// Of the keys that change a figure while every answer and every file of data stays the same.
+    fn fingerprint(&self) -> u64 {
+        let items = self.reader.items;
+        let candidates = match &items.truth {
+            Some(Truth::Queries(all)) => all.candidates,
+            _ => 0,
+        };
+        let keys = &items.keys;
+        let functions = keys.functions().map(|own| own.file_and_name().1).collect_vec();
+        let scoring = (
+            candidates,
+            keys.normalize,
+            keys.ignore_index,
+            keys.truth_column(),
+            &keys.by,
+            functions,
         );
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(scoring)
     }
-    Classes::new(answers, row, labels, reader.has_named_labels)
+}
+
+/// Those of the input's `score` that are no functions.
+fn named<'a>(reader: &'a Reader) -> Vec<&'a str> {
+    let entries = reader.items.keys.score.iter().flatten();
+    entries
+        .filter_map(
+            |entry| if let ScoreKey::Named(name) = entry { Some(name.as_str()) } else { None },
+        )
+        .collect()
 }

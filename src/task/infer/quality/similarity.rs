@@ -1,4 +1,4 @@
-//! How alike the two texts of a pair are, by their vectors. Start at [`of_pair`].
+//! A row's score: the model's own, or how alike its two texts' vectors are. Start at [`of_row`].
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
@@ -8,7 +8,32 @@ use crate::task::infer::output::inference::Item;
 use crate::task::infer::output::tensor::OutputTensor;
 use crate::value::{Blobs, TensorDigest};
 
-pub fn of_pair(items: [&Item; 2], rules: &TextRules, blobs: &Blobs) -> Result<f64> {
+/// `row` is one item, or with `rules` the two of a pair.
+pub fn of_row(row: &[Item], rules: Option<&TextRules>, blobs: &Blobs) -> Result<f64> {
+    let value = match (row, rules) {
+        ([one, other], Some(rules)) => of_pair([one, other], rules, blobs),
+        _ => one_number(&row[0], blobs),
+    };
+    let name = || row.iter().map(|item| &item.name).join(" and ");
+    let value = value.with_context(name)?;
+    if !value.is_finite() {
+        bail!("{}: its score is {value}, so it cannot be ranked", name());
+    }
+    Ok(value)
+}
+
+fn one_number(item: &Item, blobs: &Blobs) -> Result<f64> {
+    match &item.tensors[..] {
+        [only] if only.shape.iter().all(|&size| size == 1) => {
+            Ok(OutputTensor::of(only, blobs)?.real(0))
+        }
+        _ => bail!(
+            "it gave more than one score\nhelp: for a model that gives vectors, set `pooling`"
+        ),
+    }
+}
+
+fn of_pair(items: [&Item; 2], rules: &TextRules, blobs: &Blobs) -> Result<f64> {
     let [one, other] = items.map(|item| vector(item, rules, blobs));
     let [one, other] = [one?, other?];
     let differences = one.iter().zip(&other).map(|(a, b)| a - b).collect_vec();
@@ -25,7 +50,7 @@ fn dot(one: &[f64], other: &[f64]) -> f64 {
 }
 
 /// The first row of an item's embedding.
-fn vector(item: &Item, rules: &TextRules, blobs: &Blobs) -> Result<Vec<f64>> {
+pub fn vector(item: &Item, rules: &TextRules, blobs: &Blobs) -> Result<Vec<f64>> {
     let digest = embedding(&item.tensors)?;
     let width = digest.shape.last().copied().unwrap_or(1);
     if digest.shape.len() > 2 || digest.shape.contains(&0) || width == 1 {

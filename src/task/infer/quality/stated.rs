@@ -1,4 +1,4 @@
-//! Top-1 accuracy of a classifier that states its class, as scikit-learn's do. Start at [`Stated`].
+//! The answers of a classifier that states its class, as scikit-learn's do. Start at [`Stated`].
 //!
 //! The best score need not be that class: an SVM's scores are votes, or margins between pairs.
 
@@ -7,14 +7,14 @@ use std::collections::HashMap;
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 
-use super::classes::{self, Row};
+use super::classes::{self};
 use crate::input::labels::Labels;
-use crate::quality::Scores;
+use crate::score::sheet::Classified;
 use crate::task::infer::input::truth::answers::Answers;
 use crate::task::infer::output::inference::Item;
 use crate::task::infer::output::reader::Reader;
 use crate::task::infer::output::tensor::OutputTensor;
-use crate::value::{Blobs, INDEXED_LABELS, Notice};
+use crate::value::{Blobs, INDEXED_LABELS};
 
 const OUTPUT_NAMES: [&str; 2] = ["label", "output_label"];
 
@@ -44,12 +44,8 @@ impl Stated {
         Ok(Some(Self { position, truths: truths.collect() }))
     }
 
-    pub fn score(
-        &self,
-        items: &[Item],
-        blobs: &Blobs,
-        notices: &mut Vec<Notice>,
-    ) -> Result<Scores> {
+    /// One for each item that has a truth, and how many classes they name.
+    pub fn rows(&self, items: &[Item], blobs: &Blobs) -> Result<(Vec<Classified>, usize)> {
         // Labels may be any integers, such as -1 and 1, so each gets a number as it comes.
         let mut numbers = HashMap::new();
         let mut number_of = |label: i64| {
@@ -62,9 +58,9 @@ impl Stated {
             let output = item.tensors.get(self.position).ok_or(anyhow!("it gave no label"))?;
             let label = OutputTensor::of(output, blobs)?.real(0) as i64;
             let answers = vec![number_of(label)];
-            rows.push(Row { name: &item.name, truth: number_of(truth), answers });
+            rows.push(Classified { truth: number_of(truth), answers });
         }
-        Ok(classes::score(&rows, numbers.len().max(2), notices))
+        Ok((rows, numbers.len().max(2)))
     }
 }
 

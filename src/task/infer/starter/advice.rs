@@ -4,10 +4,10 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::shapes::{self, Kind, row_width};
-use crate::input::conventions::{Conventions, Home, PICTURE_FILES, TEXT_FILES};
+use crate::input::conventions::{AUDIO_FILES, Conventions, Home, PICTURE_FILES, TEXT_FILES};
 use crate::input::labels::{Labels, is_wordnet_id};
-use crate::input::{corpus, image};
-use crate::task::{Companion, Starter, StarterData, StarterModel};
+use crate::input::{audio, corpus, image};
+use crate::task::{Companion, DataKind, Starter, StarterData, StarterModel};
 use crate::value::TensorInfo;
 
 const LABEL_FILES: &[&str] = &[
@@ -22,8 +22,8 @@ const LABEL_FILES: &[&str] = &[
 pub fn starter() -> Starter {
     Starter {
         advise,
-        companions: &[PICTURE_FILES, TEXT_FILES, LABEL_FILES, &["tokenizer.json"]],
-        data_endings: &[image::ENDINGS, corpus::ENDINGS],
+        companions: &[PICTURE_FILES, TEXT_FILES, AUDIO_FILES, LABEL_FILES, &["tokenizer.json"]],
+        data_endings: &[image::ENDINGS, audio::ENDINGS, corpus::ENDINGS],
         scores: true,
         ..Starter::plain(include_str!("../../../../templates/init/infer.toml.j2"))
     }
@@ -37,9 +37,11 @@ fn advise(models: &[StarterModel], data: Option<&StarterData>) -> Value {
     let mut of_models = serde_json::Map::new();
     for (index, own) in known.iter().enumerate() {
         let mut unknowns = Vec::new();
-        let mut advice = match data {
-            Some(_) if has_pictures => own.for_pictures(&mut unknowns),
-            Some(_) => own.for_text(&mut unknowns),
+        let mut advice = match data.map(|data| data.kind) {
+            Some(DataKind::Pictures | DataKind::Masked) => own.for_pictures(&mut unknowns),
+            Some(DataKind::Text) => own.for_text(&mut unknowns),
+            Some(DataKind::Audio) => own.for_sound(&mut unknowns),
+            Some(DataKind::Table) => json!({ "shapes": [] }),
             None => own.for_noise(&mut unknowns),
         };
         let twin = models[..index].iter().find_map(|earlier| shapes::twin(earlier, own.model));
@@ -61,8 +63,24 @@ fn advise(models: &[StarterModel], data: Option<&StarterData>) -> Value {
         "has_pictures": has_pictures,
         "has_class_folders": has_class_folders,
         "has_classes": has_truth && are_classifiers,
+        "gate": data.filter(|data| data.truth.is_some()).and_then(|data| gate(data, known[0].kind(&mut Vec::new()))),
         "notes": notes,
     })
+}
+
+/// A limit on the change in the metric that suits the data: a point, or its like in the truth's unit.
+fn gate(data: &StarterData, kind: Kind) -> Option<Value> {
+    let has_queries =
+        data.documents.is_some() || (data.columns.len() == 2 && data.columns[0] == "query");
+    let (metric, key, bound) = match (data.kind, kind, data.truth_spread) {
+        (DataKind::Text, ..) if has_queries => ("ndcg10", "min", -0.01),
+        (DataKind::Masked, ..) => ("miou", "min", -0.01),
+        (DataKind::Audio, Kind::Transcriber, _) => ("wer", "max", 0.01),
+        (DataKind::Table, Kind::Regressor, Some(spread)) => ("rmse", "max", 0.01 * spread),
+        (DataKind::Table, ..) | (DataKind::Audio, Kind::Classifier, _) => ("top1", "min", -0.01),
+        _ => return None,
+    };
+    Some(json!({ "metric": metric, "key": key, "bound": crate::text::short(bound) }))
 }
 
 /// One model, and the files beside it or else beside its twins.
@@ -145,6 +163,19 @@ impl<'a> Known<'a> {
         })
     }
 
+    fn for_sound(&self, unknowns: &mut Vec<String>) -> Value {
+        match self.conventions.sound() {
+            Ok(Some(_)) => {}
+            Ok(None) => unknowns.push(
+                "no file says how its sound is prepared; set `sample_rate`, or `preprocess`".into(),
+            ),
+            Err(error) => unknowns.push(format!(
+                "the spec will be refused until it says how sound is prepared: {error:#}"
+            )),
+        }
+        json!({ "shapes": [] })
+    }
+
     fn for_noise(&self, unknowns: &mut Vec<String>) -> Value {
         // The default ids, 0 and 1, are mostly padding, on which even good twins differ. Only
         // a model too small for a real vocabulary has no others.
@@ -173,6 +204,9 @@ impl<'a> Known<'a> {
                 "classify" => Kind::Classifier,
                 _ => Kind::Regressor,
             };
+        }
+        if self.conventions.is_ctc().unwrap_or(false) {
+            return Kind::Transcriber;
         }
         let kind = shapes::kind(signature, self.labels().is_some());
         if kind == Kind::Detr && !matches!(self.conventions.detr(), Ok(Some(_))) {

@@ -17,6 +17,8 @@ pub enum Kind {
     Rtdetr,
     Detr,
     Encoder,
+    Tagger,
+    Transcriber,
     Regressor,
 }
 
@@ -37,6 +39,13 @@ pub fn kind(Signature { inputs, outputs, .. }: &Signature, has_labels: bool) -> 
             && widths.iter().all(|&width| width > 4));
     if is_named(&["embed", "hidden", "feature", "pool"]) {
         Kind::Encoder
+    } else if outputs.iter().any(|own| ["label", "output_label"].contains(&own.name.as_str())) {
+        Kind::Classifier
+    } else if inputs.iter().any(|own| own.name == "input_ids")
+        && matches!(&outputs[..], [only] if matches!(only.shape[..], [_, _, Dim::Fixed(2..1000)]))
+        && is_named(&["logit"])
+    {
+        Kind::Tagger
     } else if !widths.is_empty() && (looks_like_classes || has_labels) {
         Kind::Classifier
     } else {

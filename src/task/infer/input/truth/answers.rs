@@ -1,4 +1,4 @@
-//! A class or a number for each item. Start at [`Answers`].
+//! A class, a number or a transcript for each item. Start at [`Answers`].
 
 use std::path::Path;
 
@@ -7,13 +7,16 @@ use itertools::Itertools;
 
 use super::finder::ItemFinder;
 use crate::input::corpus;
+use crate::score::sheet::slice_name;
 use crate::task::{Found, FoundFile};
 
 /// The headings under which a table may have its files and its labels, the likeliest first.
-const FILE_COLUMNS: [&str; 5] = ["file", "file_name", "filename", "path", "image"];
-const LABEL_COLUMNS: [&str; 3] = ["label", "class", "target"];
+const FILE_COLUMNS: [&str; 6] = ["file", "file_name", "filename", "path", "image", "audio"];
+const LABEL_COLUMNS: [&str; 7] =
+    ["label", "class", "target", "transcript", "transcription", "sentence", "text"];
 
-/// A class or a number for each item, as it was written.
+/// A class, a number or a transcript for each item, as it was written.
+#[derive(Clone, Default)]
 pub struct Answers {
     /// What messages call the place that they came from.
     pub source: String,
@@ -22,9 +25,22 @@ pub struct Answers {
     /// What messages call each item.
     pub places: Vec<String>,
     pub are_folders: bool,
+    /// Each one's value in the column `by`, if there is one.
+    pub slices: Vec<String>,
 }
 
 impl Answers {
+    /// Those of a column of the input itself, which are added row by row.
+    pub fn of_column() -> Self {
+        Self { source: "the column `truth` names".into(), ..Self::default() }
+    }
+
+    pub fn add(&mut self, place: String, answer: &str, slice: Option<&str>) {
+        self.places.push(place);
+        self.answers.push(non_empty(answer));
+        self.slices.extend(slice.map(slice_name));
+    }
+
     /// Each file's class is the folder that holds it.
     pub fn of_folders(items: &Found) -> Self {
         let class = |file: &FoundFile| file.name.rsplit('/').nth(1).map(String::from);
@@ -33,16 +49,22 @@ impl Answers {
             answers: items.files.iter().map(class).collect(),
             places: items.files.iter().map(|file| file.name.clone()).collect(),
             are_folders: true,
+            slices: Vec::new(),
         }
     }
 
-    pub fn of_table(path: &Path, finder: &mut ItemFinder, quoting: Option<bool>) -> Result<Self> {
+    pub fn of_table(
+        path: &Path,
+        finder: &mut ItemFinder,
+        by: Option<&str>,
+        quoting: Option<bool>,
+    ) -> Result<Self> {
         let source = path.display().to_string();
         let read = |headings: &[&'static str]| {
             let column = corpus::first_column(path, headings)?.with_context(|| {
                 format!(
                     "{source} has no column `{}`\n\
-                     help: a truth is CSV or JSON lines with `file` and `label`, or COCO's JSON",
+                     help: a truth is CSV or JSON lines with `file` and `label` or `transcript`, or COCO's JSON",
                     headings[0]
                 )
             })?;
@@ -54,9 +76,15 @@ impl Answers {
         };
         let rows = read(&FILE_COLUMNS)?.into_iter().zip(read(&LABEL_COLUMNS)?);
         let mut answers = vec![None; finder.files.len()];
+        let cells =
+            by.map(|by| corpus::read_cells(path, by, quoting)).transpose().context("`by`")?;
+        let mut slices = vec![String::new(); if by.is_some() { answers.len() } else { 0 }];
         for ((file, label), number) in rows.zip(1..) {
             let Some(label) = non_empty(&label) else { continue };
             let item = finder.find(&file).with_context(|| format!("{source}: row {number}"))?;
+            if let Some(cell) = cells.as_ref().and_then(|cells| cells.get(number - 1)) {
+                slices[item] = slice_name(cell);
+            }
             if let Some(other) =
                 answers[item].replace(label.clone()).filter(|other| *other != label)
             {
@@ -64,7 +92,7 @@ impl Answers {
             }
         }
         let places = finder.files.iter().map(|file| file.name.clone()).collect();
-        Ok(Self { source, answers, places, are_folders: false })
+        Ok(Self { source, answers, places, are_folders: false, slices })
     }
 
     /// Each answer once, in sorted order.
@@ -87,7 +115,7 @@ impl Answers {
                 answer.parse().ok().filter(|number: &f64| number.is_finite()).with_context(|| {
                     format!(
                         "{}: the truth of {place} is {answer:?}, which is no number\n\
-                         help: a model that gives one score is ranked against numbers, such as 3.5",
+                         help: a model that gives one score is held against numbers, such as 3.5",
                         self.source
                     )
                 })
@@ -98,6 +126,6 @@ impl Answers {
     }
 }
 
-pub fn non_empty(text: &str) -> Option<String> {
+fn non_empty(text: &str) -> Option<String> {
     Some(text.trim().to_owned()).filter(|text| !text.is_empty())
 }

@@ -4,4 +4,6 @@ pub mod answers;
 pub mod coco;
 mod finder;
 mod frames;
+pub mod masks;
+pub mod queries;
 pub mod read;

@@ -1,14 +1,18 @@
 //! Reads an input's `truth`, and gives each item its own. Start at [`Truth::read`].
 
-use std::path::Path;
-
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
-use super::answers::{Answers, non_empty};
+use super::answers::Answers;
 use super::coco::Coco;
 use super::finder::ItemFinder;
+use super::masks::Masks;
+use super::queries::Queries;
+use crate::input::image;
+use crate::score::sheet::check_slice_count;
 use crate::task::infer::input::feed::{Feed, Origin};
+use crate::task::infer::input::recordings::Recordings;
+use crate::task::infer::input::texts::TextTruth;
 use crate::task::infer::keys::settings::InputKeys;
 use crate::task::{Found, Preparation};
 use crate::value::Remark;
@@ -16,32 +20,47 @@ use crate::value::Remark;
 pub enum Truth {
     Answers(Answers),
     Boxes(Coco),
+    Masks(Masks),
+    Queries(Queries),
 }
 
 impl Truth {
     pub fn read(keys: &InputKeys, feed: &Feed, context: &mut Preparation) -> Result<Option<Self>> {
-        let truth = match (&feed.origin, context.sources.file("truth")) {
+        let truth = match &feed.origin {
             _ if keys.truth.is_none() => return Ok(None),
-            (Origin::Random { .. }, _) => return Ok(None),
-            (Origin::Text(text), _) => Self::Answers(Answers {
-                source: "the column `truth` names".into(),
-                answers: text.answers.iter().map(|answer| non_empty(answer)).collect(),
-                places: text
-                    .names
-                    .iter()
-                    .step_by(1 + usize::from(text.has_split_pairs))
-                    .cloned()
-                    .collect(),
-                are_folders: false,
-            }),
-            (Origin::Files { items, .. }, None) => Self::Answers(Answers::of_folders(items)),
-            (Origin::Files { items, .. }, Some(path)) => Self::of_file(path, items, keys, feed)?,
+            Origin::Random { .. } => return Ok(None),
+            Origin::Table(rows) => Self::Answers(rows.answers.clone()),
+            Origin::Text(text) => match &text.truth {
+                TextTruth::Answers(answers) => Self::Answers(answers.clone()),
+                TextTruth::Queries(queries) => Self::Queries(queries.clone()),
+            },
+            Origin::Files { items, .. } | Origin::Audio(Recordings { items, .. }) => {
+                match context.sources.0.get("truth") {
+                    Some(source) => Self::of_files(source, items, keys, feed)?,
+                    None => Self::Answers(Answers::of_folders(items)),
+                }
+            }
         };
+        let slices = match &truth {
+            Self::Answers(answers) => answers.slices.iter().unique().count(),
+            Self::Queries(all) => all.queries.iter().flat_map(|own| &own.slice).unique().count(),
+            Self::Boxes(_) | Self::Masks(_) => 0,
+        };
+        if keys.by.is_some() && slices == 0 {
+            bail!(
+                "`by` names a column, and this truth has none\nhelp: give the truth as a table, or make an input of each part"
+            );
+        }
+        check_slice_count(slices)?;
+        if keys.ignore_index.is_some() && !matches!(truth, Self::Masks(_)) {
+            bail!("`ignore_index` is for masks, and this truth has none\nhelp: remove it");
+        }
         let (lacking, all) = truth.items_without(feed);
         if lacking.len() == all {
             bail!(
                 "none of the {all} items has a truth\n\
-                 help: \"folders\" needs a folder for each class; a table needs `file` and `label`"
+                 help: \"folders\" needs a folder for each class; a table needs `file` and `label`; \
+                 a mask needs its picture's stem"
             );
         }
         if let Some(first) = lacking.first() {
@@ -58,7 +77,17 @@ impl Truth {
         Ok(Some(truth))
     }
 
-    fn of_file(path: &Path, items: &Found, keys: &InputKeys, feed: &Feed) -> Result<Self> {
+    fn of_files(source: &Found, items: &Found, keys: &InputKeys, feed: &Feed) -> Result<Self> {
+        let path = &source.files[0].path;
+        let is_mask = keys.image.is_some() && image::is_named_as_one(path);
+        if is_mask {
+            let reduces =
+                feed.homes.named_first().reduces_labels()? && !feed.settings.forbids_preprocess();
+            return Masks::pair(source, items, keys.ignore_index, reduces).map(Self::Masks);
+        }
+        if source.files.len() > 1 {
+            bail!("`truth` names {} files\nhelp: name one table", source.files.len());
+        }
         let mut finder = ItemFinder::new(&items.files, path);
         // Any other JSON, whole or not, is a table, whose reader says what is wrong with it.
         if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json"))
@@ -67,7 +96,8 @@ impl Truth {
         {
             return Ok(Self::Boxes(coco));
         }
-        Answers::of_table(path, &mut finder, feed.settings.quoting).map(Self::Answers)
+        Answers::of_table(path, &mut finder, keys.by.as_deref(), feed.settings.quoting)
+            .map(Self::Answers)
     }
 
     /// The names of the items or rows that it leaves out, and how many there are in all.
@@ -77,6 +107,11 @@ impl Truth {
                 let lacking = answers.iter().positions(Option::is_none);
                 (lacking.map(|at| places[at].as_str()).collect(), answers.len())
             }
+            Self::Masks(Masks { files, .. }) => (
+                files.iter().positions(Option::is_none).map(|item| feed.name(item)).collect(),
+                files.len(),
+            ),
+            Self::Queries(all) => (Vec::new(), all.queries.len()),
             Self::Boxes(coco) => {
                 let known = coco.pictures.iter().map(|picture| picture.item).sorted().collect_vec();
                 let lacking = (0..feed.count()).filter(|item| known.binary_search(item).is_err());

@@ -50,3 +50,26 @@ pub fn interval(
     let [low, high] = Estimate::resampled(value, &resampled, items).interval()?;
     Some([low.min(value - least_error), high.max(value + least_error)])
 }
+
+/// The same for a change between two models, of which one did worse on `losses` items, and better
+/// on `gains`.
+///
+/// A change that rests on a few items is like a count of rare events: it is likelier to be too
+/// small than too large. So its far end moves out, as that of a score interval for a count does.
+pub fn paired_interval(
+    change: f64,
+    resampled: impl Iterator<Item = f64>,
+    items: usize,
+    [losses, gains]: [usize; 2],
+    least_error: f64,
+) -> Option<Interval> {
+    let [low, high] = interval(change, resampled, items, 0.0)?;
+    let moved = (losses + gains).max(1) as f64;
+    let effect_of_one = (high - low) / (2.0 * Z) / moved.sqrt();
+    let lopsidedness = losses.abs_diff(gains) as f64 / moved * (1.0 - moved / items as f64);
+    let shift = (Z * Z / 2.0 * effect_of_one * lopsidedness).copysign(change);
+    Some([
+        (low + shift.min(0.0)).min(change - least_error),
+        (high + shift.max(0.0)).max(change + least_error),
+    ])
+}

@@ -1,0 +1,58 @@
+//! The tolerance `agreement`: the share of pixels, tags or words that two models have in common.
+
+use itertools::Itertools;
+
+use crate::check::tensor::Comparison;
+use crate::report::Finding;
+use crate::score::metrics::edits::word_edits;
+use crate::task::infer::output::map::ClassMap;
+use crate::text::{clipped, short};
+
+pub fn of_classes(
+    [reference, candidate]: [&ClassMap; 2],
+    least: f64,
+    names: &[String],
+) -> Comparison {
+    if reference.size != candidate.size {
+        let [expected, actual] = [reference, candidate].map(|own| own.size.iter().join("×"));
+        return Comparison::fatal(Finding::fail(format!(
+            "expected {expected} classes, got {actual}"
+        )));
+    }
+    let all = reference.size[0] * reference.size[1];
+    let changes =
+        reference.classes().zip(candidate.classes()).filter(|(one, other)| one != other).counts();
+    let parts = if reference.size[1] == 1 { "tags" } else { "pixels" };
+    let mut comparison = of_share(all - changes.values().sum::<usize>(), all, parts, least);
+    if let Some((&(expected, actual), _)) =
+        changes.iter().max_by_key(|&(change, count)| (count, change))
+    {
+        let [expected, actual] = [expected, actual]
+            .map(|class| names.get(class as usize).cloned().unwrap_or(format!("class {class}")));
+        comparison.finding.message += &format!("; most often {expected} became {actual}");
+    }
+    // Where nearly all is background, a model that sees nothing would agree on most.
+    if candidate.classes().all_equal() && !reference.classes().all_equal() {
+        let message = format!("it gives all {parts} one class; {}", comparison.finding.message);
+        comparison.finding = Finding::fail(message);
+    }
+    comparison
+}
+
+pub fn of_texts([reference, candidate]: [&str; 2], least: f64) -> Comparison {
+    let [edits, words] = word_edits(reference, candidate);
+    let all = words.max(edits);
+    let mut comparison = of_share(all - edits, all, "words", least);
+    if edits > 0 {
+        let [expected, actual] = [reference, candidate].map(|text| clipped(text.trim(), 80));
+        comparison.finding.message += &format!("; expected {expected:?}, got {actual:?}");
+    }
+    comparison
+}
+
+fn of_share(agreeing: usize, all: usize, parts: &str, least: f64) -> Comparison {
+    let share = if all == 0 { 1.0 } else { agreeing as f64 / all as f64 };
+    let message = format!("{agreeing} of {all} {parts} agree, and {} % must", short(100.0 * least));
+    let finding = Finding::judged(share >= least, message).values(least, share);
+    Comparison { parts: [agreeing, all], ..Comparison::new(finding, 1.0 - share) }
+}
