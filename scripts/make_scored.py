@@ -24,7 +24,7 @@ def write_table(folder: Path) -> None:
     rng = np.random.default_rng(0)
     x = rng.random((5 * ROWS, 3)).round(2).astype("float32")
     price = 1 + 4 * x[:, 0] * (1 - x[:, 1] / 2) - x[:, 2] + rng.normal(0, 0.2, len(x))
-    model = MLPRegressor((64, 64), random_state=0).fit(x[ROWS:], price[ROWS:])
+    model = MLPRegressor(hidden_layer_sizes=(64, 64), random_state=0).fit(x[ROWS:], price[ROWS:])
     (folder / "float.onnx").write_bytes(to_onnx(model, x[:1]).SerializeToString())
     quantize_dynamic(folder / "float.onnx", folder / "int8.onnx")
     places = np.where(x[:, 1] < 0.3, "centre", "outskirts")

@@ -48,7 +48,9 @@ def apply(function: Callable[[Any, Any], Any], item: dict[str, Any], data: bytes
     try:
         value = function(output, read(item["truth"], data))
     except (Exception, SystemExit) as cause:
-        raise Refusal(f"on {item['name']}, it raised:\n{traceback.format_exc()}") from cause
+        inner = cause.__traceback__ and cause.__traceback__.tb_next
+        told = "".join(traceback.format_exception(type(cause), cause, inner))
+        raise Refusal(f"on {item['name']}, it raised:\n{told}") from cause
     if math.prod(getattr(value, "shape", [0])) == 1:
         value = value.item()
     if not isinstance(value, numbers.Real) or not math.isfinite(value):

@@ -89,10 +89,11 @@ fn each_metric_is_that_of_its_reference_and_stops_each_defect() {
             let passes = |model: &str| {
                 let mut checks = list(&report["checks"]).iter();
                 let check = checks.find(|own| {
-                    own["metric"] == format!("{}_change", row[0])
+                    own["details"]["metric"] == format!("{}_change", row[0])
                         && text(&own["cell"]).starts_with(model)
                 });
-                check.unwrap()["verdict"] == "pass"
+                check.unwrap_or_else(|| panic!("{model}: {}", report["checks"]))["verdict"]
+                    == "pass"
             };
             assert!(passes("sound"), "{row:?}: {}", report["checks"]);
             for &at in defects.iter().filter(|&&at| row[at] == "STOP") {

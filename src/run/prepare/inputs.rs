@@ -148,6 +148,8 @@ impl<'a> Preparer<'a> {
             let path = Value::from(asset.path.to_string_lossy());
             match name.split_once('.') {
                 Some((table, member)) => keys[table][member] = path,
+                // A function's file has no key of its own.
+                None if !keys.contains_key(name) => {}
                 None => keys[name] = path,
             }
         }

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, anyhow, bail};
 use itertools::Itertools;
 
 use super::categories::Numbering;
@@ -139,7 +139,8 @@ impl<'a> Scorer<'a> {
         }
         for function in reader.items.keys.functions() {
             let values = functions::apply(function, &rows, items, reader, asker);
-            let values = values.with_context(|| format!("the function {}", function.function))?;
+            let values =
+                values.map_err(|cause| anyhow!("the function {}: {cause:#}", function.function))?;
             sheet.own.push((function.own_metric().metric(), values));
         }
         let mut scores = sheet.score(&wanted, notices)?;
