@@ -67,7 +67,7 @@ open('qrels.tsv', 'w').write('query-id\\tcorpus-id\\tscore\\n' + grades)
 
 SEARCH_LOOP = """
 import tokenizers
-tokenizer = tokenizers.Tokenizer.from_file('tokenizer.json')
+tokenizer = tokenizers.Tokenizer.from_file('tokenizer.json').compile()
 def embed(path):
     vectors = []
     for line in open(path):

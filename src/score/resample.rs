@@ -21,7 +21,7 @@ pub fn counts(items: usize) -> impl Iterator<Item = Vec<u32>> {
     (0..resamples).map(move |_| {
         let mut counts = vec![0; items];
         for _ in 0..items {
-            counts[rng.random_range(0..items)] += 1;
+            counts[rng.random_range(0..items as u32) as usize] += 1;
         }
         counts
     })

@@ -64,7 +64,14 @@ impl<'a> Tally<'a> {
 }
 
 pub fn weighted_sum(values: &[f64], counts: &[u32]) -> f64 {
-    values.iter().zip(counts).map(|(value, &count)| value * f64::from(count)).sum()
+    // Each addition to one sum would have to wait for the last.
+    let mut sums = [0.0; 8];
+    for (values, counts) in values.chunks(8).zip(counts.chunks(8)) {
+        for ((sum, value), &count) in sums.iter_mut().zip(values).zip(counts) {
+            *sum += value * f64::from(count);
+        }
+    }
+    sums.iter().sum()
 }
 
 fn count_right(hits: &[bool]) -> usize {

@@ -101,11 +101,12 @@ fn tally<'a>(definition: &Definition, sheet: &'a Sheet) -> Tally<'a> {
 }
 
 #[test]
-fn each_metrics_paired_interval_covers_the_true_change_93_to_98_times_in_100() {
+fn each_metrics_paired_interval_covers_the_true_change_at_least_93_times_in_100() {
     const ITEMS: usize = 100;
     let mut misses = Vec::new();
-    // That is about 6 items on which the models differ, and about 30.
-    for spoilt in [0.06, 0.3] {
+    // The models differ on about 6 items, or about 30. A change of 6 is hardly more than the least
+    // width of any interval, which can only add to the coverage.
+    for (spoilt, most) in [(0.06, 99.5), (0.3, 98.0)] {
         let [before, after] = sheets(200_000, spoilt, &mut ChaCha8Rng::seed_from_u64(26));
         for name in
             ["f1", "auc", "rmse", "mae", "wer", "cer", "miou", "pixel_accuracy", "ndcg10", "mrr10"]
@@ -116,7 +117,7 @@ fn each_metrics_paired_interval_covers_the_true_change_93_to_98_times_in_100() {
             let percent = coverage(1000, truth, |rng| {
                 sheets(ITEMS, spoilt, rng).map(|sheet| scores(ITEMS, tally(definition, &sheet)))
             });
-            misses.extend((!(93.0..=98.0).contains(&percent)).then_some((name, spoilt, percent)));
+            misses.extend((!(93.0..=most).contains(&percent)).then_some((name, spoilt, percent)));
         }
     }
 

@@ -90,7 +90,7 @@ pub trait Workers {
     fn empty_folder(&self, name: &str) -> Result<PathBuf>;
 
     /// Has a subject's worker go through a payload, and returns its `output`. The
-    /// files that it names stay until the next call.
+    /// files that it names stay until the call after the next.
     fn run(&self, subject: usize, payload: &Payload) -> Result<Value>;
 
     /// Asks a subject's worker an untimed question. Its files go into `folder`.

@@ -1,6 +1,6 @@
 //! After the timing: takes every item of each input through each model, once. Start at [`evaluate`].
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -41,8 +41,14 @@ pub fn evaluate(cells: &mut [CellRun], setting: &Setting, progress: &mut Progres
         let is_crowded =
             first_of_each.iter().any(|cell| cell.job.cell.run.schedule == Schedule::Processes);
         let loaded = RefCell::new(Loaded::new(is_crowded));
-        let workers =
-            PassWorkers { setting, readies, input, loaded, progress: RefCell::new(progress) };
+        let workers = PassWorkers {
+            setting,
+            readies,
+            input,
+            loaded,
+            runs: Cell::new(0),
+            progress: RefCell::new(progress),
+        };
         let evaluations = setting.plan.task.evaluate(&subjects, &workers);
         workers.loaded.into_inner().dismiss_all();
         for (sharers, evaluation) in sharers.iter().zip(evaluations) {
@@ -132,6 +138,7 @@ struct PassWorkers<'a> {
     readies: Vec<&'a Ready>,
     input: &'a str,
     loaded: RefCell<Loaded>,
+    runs: Cell<usize>,
     progress: RefCell<&'a mut Progress>,
 }
 
@@ -174,7 +181,10 @@ impl Workers for PassWorkers<'_> {
             warmup: 0,
             timed: 1,
             duration_ms: None,
-            output_folder: self.empty_folder("pass-output")?,
+            output_folder: self.empty_folder(&format!(
+                "pass-output-{}",
+                self.runs.replace(self.runs.get() + 1) % 2
+            ))?,
             turns: false,
             checked_calls: Vec::new(),
             tolerates_errors: false,

@@ -12,6 +12,7 @@ mod pass;
 mod payload;
 mod quality;
 mod starter;
+mod stretch;
 mod tables;
 mod workload;
 

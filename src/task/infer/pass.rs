@@ -1,16 +1,18 @@
 //! The untimed pass: every item that the sample lacks goes through each model once.
 //! Start at [`evaluate`].
 //!
-//! Items go a chunk at a time, and the next chunk is built while the models run on this one. So
-//! the disk never holds more than two, however many items there are.
+//! Items go a chunk at a time. The next chunk is built, and the last outputs are read, while a model runs.
+//! So the disk never holds more than two, however many items there are.
 
 use std::ops::Range;
+use std::panic::resume_unwind;
 use std::path::Path;
+use std::sync::Arc;
 use std::thread;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use itertools::Itertools;
-use serde::{Deserialize, Serialize};
+use serde_json::json;
 
 use super::input::chunks::{self, Call, Grouping, Stream};
 use super::input::items::Items;
@@ -20,8 +22,9 @@ use super::output::reader::Reader;
 use super::output::tensor::OutputTensor;
 use super::payload::{InputItem, InputItems, RawInference};
 use super::quality::scorer::Scorer;
+use super::stretch::{Stretch, Unread};
 use crate::task::{Digestion, Evaluation, Subject, Workers};
-use crate::value::{DoubtName, Notice, Output, Payload, Tensor};
+use crate::value::{DoubtName, Notice, Output, Payload};
 
 const CHUNK_BYTES: usize = 96 << 20;
 
@@ -86,13 +89,20 @@ fn run_all(passes: &mut [Result<Pass>], workers: &dyn Workers) -> Result<()> {
         builders.install(|| chunks::build(&streams, &range.collect_vec(), is_left, folder))
     };
     let mut chunk = build(first..(first + step).min(total), &workers.empty_folder("chunk-0")?);
+    let mut unread = None;
     for (number, start) in (first..total).step_by(step).enumerate() {
         let end = (start + step).min(total);
         let folder = workers.empty_folder(&format!("chunk-{}", (number + 1) % 2))?;
         let next = thread::scope(|scope| {
             let next = scope.spawn(|| build(end..(end + step).min(total), &folder));
-            for (stream, calls) in streams.iter().zip(&chunk) {
-                give_to_each(passes, stream, calls, end, workers);
+            for at in 0..passes.len() {
+                let Ok(pass) = &passes[at] else { continue };
+                if let Some(stream) = streams.iter().position(|own| *own == pass.stream)
+                    && pass.has_items_left()
+                    && pass.reached < end
+                {
+                    advance(passes, Some((at, &chunk[stream], end)), &mut unread, workers);
+                }
             }
             next.join()
         });
@@ -102,6 +112,7 @@ fn run_all(passes: &mut [Result<Pass>], workers: &dyn Workers) -> Result<()> {
         }
         workers.show_progress(end, total);
     }
+    advance(passes, None, &mut unread, workers);
     Ok(())
 }
 
@@ -116,33 +127,37 @@ fn chunk_size(passes: &[&Pass], streams: &[Stream], workers: &dyn Workers) -> us
     size.clamp(1, MOST_IN_A_CHUNK)
 }
 
-/// Gives one stream's calls, of the items before `end`, to each model that still needs them.
-fn give_to_each(
-    passes: &mut [Result<Pass>],
-    stream: &Stream,
-    calls: &Result<Vec<Call>>,
-    end: usize,
+/// A `turn` is a model's place, a chunk's calls, and the item before which they end. While that
+/// model makes them, this reads what the turn before left `unread`.
+fn advance<'a>(
+    passes: &mut [Result<Pass<'a>>],
+    turn: Option<(usize, &Result<Vec<Call>>, usize)>,
+    unread: &mut Option<(usize, Unread<'a>)>,
     workers: &dyn Workers,
 ) {
-    for outcome in passes {
-        let Ok(pass) = outcome else { continue };
-        if pass.stream != *stream || !pass.has_items_left() || pass.reached >= end {
-            continue;
+    let before = unread
+        .take()
+        .and_then(|(at, own)| Some((at, own, &passes[at].as_ref().ok()?.subject.diary)));
+    thread::scope(|scope| {
+        let reading = before.map(|(at, own, diary)| {
+            (at, scope.spawn(move || own.read().inspect(|stretch| diary.add(stretch))))
+        });
+        if let Some((at, calls, end)) = turn
+            && let Ok(pass) = &mut passes[at]
+        {
+            let calls = calls.as_ref().map_err(|error| anyhow!("{error:#}"));
+            match calls.and_then(|calls| pass.run(calls, pass.reached..end, workers)) {
+                Ok(own) => (pass.reached, *unread) = (end, Some((at, own))),
+                Err(error) => passes[at] = Err(error),
+            }
         }
-        let calls = calls.as_ref().map_err(|error| anyhow!("{error:#}"));
-        if let Err(error) = calls.and_then(|calls| pass.advance(calls, end, workers)) {
-            *outcome = Err(error);
+        let Some((at, reading)) = reading else { return };
+        match (reading.join().unwrap_or_else(|panic| resume_unwind(panic)), &mut passes[at]) {
+            (Ok(stretch), Ok(pass)) => pass.take(stretch),
+            (Ok(_), Err(_)) => {}
+            (Err(error), outcome) => *outcome = Err(error),
         }
-    }
-}
-
-/// What one model gave for a run of items.
-#[derive(Serialize, Deserialize)]
-struct Stretch {
-    range: Range<usize>,
-    /// Each with its index.
-    items: Vec<(usize, Item)>,
-    notices: Vec<Notice>,
+    });
 }
 
 /// One model on its way through the items.
@@ -151,7 +166,7 @@ struct Pass<'a> {
     number: usize,
     subject: &'a Subject<'a>,
     stream: Stream<'a>,
-    reader: Reader<'a>,
+    reader: Arc<Reader<'a>>,
     has_numbers: bool,
     /// The size of its outputs on the first item.
     output_bytes: usize,
@@ -171,7 +186,7 @@ impl<'a> Pass<'a> {
             number,
             subject,
             stream: Stream { items, grouping: Grouping::Single },
-            reader: Reader::new(items, subject.sources, workers.blobs())?,
+            reader: Reader::new(items, subject.sources, workers.blobs())?.into(),
             has_numbers: !tensors.is_empty(),
             output_bytes: sizes.sum::<Result<_>>()?,
             reached: 0,
@@ -181,6 +196,7 @@ impl<'a> Pass<'a> {
         for stretch in subject.diary.read::<Stretch>() {
             let is_whole = stretch.items.iter().all(|(_, item)| item.is_in(workers.blobs()));
             if stretch.range.start == pass.reached && is_whole {
+                pass.reached = stretch.range.end;
                 pass.take(stretch);
             }
         }
@@ -189,7 +205,7 @@ impl<'a> Pass<'a> {
 
     fn has_items_left(&self) -> bool {
         let items = self.stream.items;
-        self.has_numbers && items.sample.len() + self.others.len() < items.feed.count()
+        self.has_numbers && items.sample.len().max(self.reached) < items.feed.count()
     }
 
     fn best_grouping(&self, workers: &dyn Workers) -> Grouping {
@@ -217,62 +233,31 @@ impl<'a> Pass<'a> {
         if calls.len() == sample.len() {
             return Ok(false);
         }
-        let batched = self.run(&calls, &mut Vec::new(), workers)?;
+        let batched = self.run(&calls, 0..usize::MAX, workers)?.read()?.items;
         let batched = batched.into_iter().sorted_by_key(|(index, _)| *index);
         let alone = &self.subject.outputs[0].get::<Inference>()?.items;
         Ok(batched.zip(alone).all(|((_, batched), alone)| batched.tensors == alone.tensors))
     }
 
-    fn advance(&mut self, calls: &[Call], end: usize, workers: &dyn Workers) -> Result<()> {
-        let mut notices = Vec::new();
-        let mut items = self.run(calls, &mut notices, workers)?;
-        items.retain(|(index, _)| *index >= self.reached);
-        let notices = notices.into_iter().unique().collect();
-        let stretch = Stretch { range: self.reached..end, items, notices };
-        workers.blobs().flush()?;
-        self.subject.diary.add(&stretch);
-        self.take(stretch);
-        Ok(())
-    }
-
     fn take(&mut self, stretch: Stretch) {
-        self.reached = stretch.range.end;
         self.others.extend(stretch.items);
         self.notices.extend(stretch.notices);
     }
 
-    /// Has the worker make the calls, and reads each item's outputs.
+    /// Has the worker make the calls, which are of the items in `range`.
     fn run(
         &self,
         calls: &[Call],
-        notices: &mut Vec<Notice>,
+        range: Range<usize>,
         workers: &dyn Workers,
-    ) -> Result<Vec<(usize, Item)>> {
-        if calls.is_empty() {
-            return Ok(Vec::new());
-        }
-        let inputs: Vec<InputItem> = calls.iter().map(|call| call.input.clone()).collect();
+    ) -> Result<Unread<'a>> {
+        let items: Vec<InputItem> = calls.iter().map(|call| call.input.clone()).collect();
         let layout = self.stream.items.feed.settings.layout;
-        let raw =
-            workers.run(self.number, &Payload::new(&InputItems { items: inputs, layout })?)?;
-        let raw: RawInference = serde_path_to_error::deserialize(raw)
-            .context("the worker's output is not of this task's form")?;
-        raw.check_count(calls.iter().map(|call| call.input.count.unwrap_or(1)).sum())?;
-        let mut members = calls.iter().flat_map(|call| &call.members);
-        let mut items = Vec::new();
-        for (at, outputs) in raw.items.into_iter().enumerate() {
-            let outputs = OutputTensor::read_all(outputs)?;
-            let parts = match (raw.counts.get(at), calls.get(at).map(|call| call.members.len())) {
-                (Some(&count), _) => OutputTensor::split(&outputs, count, Tensor::entry)?,
-                (None, Some(count @ 2..)) => OutputTensor::split(&outputs, count, Tensor::row)?,
-                (None, _) => vec![outputs],
-            };
-            for (outputs, &member) in parts.into_iter().zip(&mut members) {
-                items.push((member.0, self.reader.item(member, outputs, notices)?));
-            }
-        }
-        ensure!(members.next().is_none(), "the worker's `counts` do not fit its `items`");
-        Ok(items)
+        let output = match calls {
+            [] => json!({ "items": [] }),
+            _ => workers.run(self.number, &Payload::new(&InputItems { items, layout })?)?,
+        };
+        Ok(Unread::new(Arc::clone(&self.reader), range, calls, output))
     }
 
     /// Each of its outputs on the sample, now with the other items too.

@@ -52,10 +52,10 @@ fn pooled(
     let mut values = Vec::new();
     for text in 0..texts {
         let first = (text * lengths.padded + lengths.start) * width;
+        let row =
+            |token: usize| output.reals_in(first + token * width..first + (token + 1) * width);
         for &kind in pooling {
-            values.extend((0..width).map(|column| {
-                pool(kind, tokens.clone(), |token| output.real(first + token * width + column))
-            }));
+            values.extend(pool(kind, tokens.clone(), width, row));
         }
     }
     let shape = vec![texts, width * pooling.len()];
@@ -63,27 +63,35 @@ fn pooled(
     Ok(OutputTensor { name: output.name, tensor, quantization: None })
 }
 
-fn pool(kind: Pooling, tokens: Range<usize>, value: impl Fn(usize) -> f64) -> f64 {
+fn pool(
+    kind: Pooling,
+    tokens: Range<usize>,
+    width: usize,
+    row: impl Fn(usize) -> Vec<f64>,
+) -> Vec<f64> {
     let count = tokens.len() as f64;
-    let mut values = tokens.clone().map(&value);
+    let weight =
+        |token: usize| if kind == Pooling::WeightedMean { (token + 1) as f64 } else { 1.0 };
+    let divided = |divisor: f64| {
+        let mut sums = vec![-0.0; width];
+        for token in tokens.clone() {
+            let weight = weight(token);
+            sums.iter_mut().zip(row(token)).for_each(|(sum, own)| *sum += weight * own);
+        }
+        sums.into_iter().map(|sum| sum / divisor).collect()
+    };
     match kind {
-        Pooling::Cls => values.next().unwrap_or(f64::NAN),
-        Pooling::LastToken => values.next_back().unwrap_or(f64::NAN),
-        // `f64::max` would hide a NaN.
-        Pooling::Max => {
-            values.fold(
-                f64::NEG_INFINITY,
-                |most, own| {
-                    if own > most || own.is_nan() { own } else { most }
-                },
-            )
-        }
-        Pooling::Mean => values.sum::<f64>() / count,
-        Pooling::MeanSqrtLength => values.sum::<f64>() / count.sqrt(),
-        Pooling::WeightedMean => {
-            let weights = tokens.map(|token| (token + 1) as f64);
-            let sum: f64 = weights.clone().zip(values).map(|(weight, own)| weight * own).sum();
-            sum / weights.sum::<f64>()
-        }
+        _ if tokens.is_empty() => vec![f64::NAN; width],
+        Pooling::Cls => row(tokens.start),
+        Pooling::LastToken => row(tokens.end - 1),
+        Pooling::Max => tokens.map(row).fold(vec![f64::NEG_INFINITY; width], |most, own| {
+            // `f64::max` would hide a NaN.
+            let greater =
+                |(most, own): (f64, f64)| if own > most || own.is_nan() { own } else { most };
+            most.into_iter().zip(own).map(greater).collect()
+        }),
+        Pooling::Mean => divided(count),
+        Pooling::MeanSqrtLength => divided(count.sqrt()),
+        Pooling::WeightedMean => divided(tokens.clone().map(weight).sum()),
     }
 }

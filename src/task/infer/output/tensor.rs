@@ -1,9 +1,11 @@
 //! One output of a model, with its bytes.
 
+use std::ops::Range;
+
 use anyhow::{Result, bail, ensure};
 use itertools::Itertools;
 
-use crate::value::{Blobs, Quantization, RawTensor, Tensor, TensorDigest};
+use crate::value::{Blobs, Dtype, Quantization, RawTensor, Tensor, TensorDigest};
 
 pub struct OutputTensor {
     pub name: String,
@@ -58,6 +60,15 @@ impl OutputTensor {
     pub fn real(&self, index: usize) -> f64 {
         let stored = self.tensor.value(index);
         self.quantization.map_or(stored, |quantization| quantization.real(stored))
+    }
+
+    /// Many times quicker than one at a time, for the usual type.
+    pub fn reals_in(&self, range: Range<usize>) -> Vec<f64> {
+        if self.tensor.dtype() != Dtype::Float32 || self.quantization.is_some() {
+            return range.map(|index| self.real(index)).collect();
+        }
+        let elements = &self.tensor.bytes().as_chunks().0[range];
+        elements.iter().map(|&bytes| f32::from_le_bytes(bytes).into()).collect()
     }
 
     pub fn reals(&self) -> impl Iterator<Item = f64> {

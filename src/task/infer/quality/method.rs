@@ -25,7 +25,7 @@ pub enum Method<'a> {
     /// Each item's class, of two.
     Binary(Vec<Option<usize>>),
     /// Each row's number is held against one score, or the likeness of its two items' vectors.
-    Numbers(Vec<Option<f64>>),
+    Numbers(&'a [Option<f64>]),
     Transcripts(&'a Answers),
     Masks(&'a Masks),
     Queries(&'a Queries),

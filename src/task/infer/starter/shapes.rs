@@ -98,8 +98,7 @@ pub fn twin(reference: &StarterModel, candidate: &StarterModel) -> Option<Value>
     }
     let larger = reference.bytes.max(candidate.bytes);
     let smaller = reference.bytes.min(candidate.bytes);
-    let one_is_quantised =
-        has_narrow_output(one) != has_narrow_output(other) || 2 * larger > 3 * smaller;
+    let one_is_quantised = looks_narrow(one) != looks_narrow(other) || 2 * larger > 3 * smaller;
     let scales = one.outputs.iter().chain(&other.outputs).filter_map(|output| output.quantization);
     let step = scales.map(|quantization| quantization.scale).reduce(f64::max);
     let two_steps = step.map(|step| crate::text::short(2.0 * step));
@@ -114,10 +113,13 @@ pub fn twin(reference: &StarterModel, candidate: &StarterModel) -> Option<Value>
     }))
 }
 
-fn has_narrow_output(signature: &Signature) -> bool {
-    signature.outputs.iter().any(|output| {
-        output.quantization.is_some() || matches!(output.dtype, Dtype::Float16 | Dtype::Bfloat16)
-    })
+/// ONNX Runtime's quantiser signs its work.
+fn looks_narrow(signature: &Signature) -> bool {
+    signature.metadata.values().any(|value| value == "onnxruntime.quant")
+        || signature.outputs.iter().any(|output| {
+            output.quantization.is_some()
+                || matches!(output.dtype, Dtype::Float16 | Dtype::Bfloat16)
+        })
 }
 
 fn sizes(tensor: &TensorInfo) -> Vec<usize> {

@@ -1,6 +1,7 @@
 //! A class, a number or a transcript for each item. Start at [`Answers`].
 
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use itertools::Itertools;
@@ -27,6 +28,7 @@ pub struct Answers {
     pub are_folders: bool,
     /// Each one's value in the column `by`, if there is one.
     pub slices: Vec<String>,
+    numbers: OnceLock<Vec<Option<f64>>>,
 }
 
 impl Answers {
@@ -49,7 +51,7 @@ impl Answers {
             answers: items.files.iter().map(class).collect(),
             places: items.files.iter().map(|file| file.name.clone()).collect(),
             are_folders: true,
-            slices: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -92,7 +94,7 @@ impl Answers {
             }
         }
         let places = finder.files.iter().map(|file| file.name.clone()).collect();
-        Ok(Self { source, answers, places, are_folders: false, slices })
+        Ok(Self { source, answers, places, slices, ..Self::default() })
     }
 
     /// Each answer once, in sorted order.
@@ -108,7 +110,10 @@ impl Answers {
     }
 
     /// Each answer as a number.
-    pub fn numbers(&self) -> Result<Vec<Option<f64>>> {
+    pub fn numbers(&self) -> Result<&[Option<f64>]> {
+        if let Some(numbers) = self.numbers.get() {
+            return Ok(numbers);
+        }
         let mut numbers = Vec::new();
         for (answer, place) in self.answers.iter().zip(&self.places) {
             let number = answer.as_ref().map(|answer| {
@@ -122,7 +127,7 @@ impl Answers {
             });
             numbers.push(number.transpose()?);
         }
-        Ok(numbers)
+        Ok(self.numbers.get_or_init(|| numbers))
     }
 }
 
