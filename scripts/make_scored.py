@@ -16,7 +16,11 @@ from sklearn.neural_network import MLPRegressor
 
 ASSETS = Path(__file__).resolve().parent.parent / "specs/assets"
 ROWS = 1000
-WHEN = [("At dawn", "early in the morning"), ("At night", "after dark"), ("In winter", "in January")]
+WHEN = [
+    ("At dawn", "early in the morning"),
+    ("At night", "after dark"),
+    ("In winter", "in January"),
+]
 
 
 def write_table(folder: Path) -> None:

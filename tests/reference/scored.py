@@ -51,7 +51,9 @@ def table(kind, rng, rows=600):
 
     with open("own.py", "w") as file:
         file.write("def own(output, truth):\n    return min(1, abs(output['output_0'] - truth))\n")
-    return figures(truth, given) | {"rare": figures(truth[groups == "rare"], given[groups == "rare"])}
+    return figures(truth, given) | {
+        "rare": figures(truth[groups == "rare"], given[groups == "rare"])
+    }
 
 
 def speech(_, rng):
@@ -119,7 +121,9 @@ def search(kind, rng):
         one, other = VECTORS[query].mean(0), VECTORS[document].mean(0)
         return float(one @ other / np.linalg.norm(one) / np.linalg.norm(other))
 
-    rows = ({"_id": d, "title": text(ids[:2]), "text": text(ids[2:])} for d, ids in documents.items())
+    rows = (
+        {"_id": d, "title": text(ids[:2]), "text": text(ids[2:])} for d, ids in documents.items()
+    )
     save_lines("corpus.jsonl", rows)
     save_lines("queries.jsonl", ({"_id": q, "text": text(ids)} for q, ids in queries.items()))
     rows = [(q, d, grade) for q, grades in qrels.items() for d, grade in grades.items()]
@@ -133,7 +137,9 @@ def search(kind, rng):
         pairs = [(text(queries[q]), text(documents[d]), grade) for q, d, grade in rows]
         save_rows("t.csv", ["query", "text", "grade"], pairs)
         run = {q: {d: run[q][d] - qrels[q].get(d, 0) / 9 for d in near[q]} for q in qrels}
-    each = pytrec_eval.RelevanceEvaluator(qrels, {"ndcg_cut.10", "recip_rank"}).evaluate(run).values()
+    each = (
+        pytrec_eval.RelevanceEvaluator(qrels, {"ndcg_cut.10", "recip_rank"}).evaluate(run).values()
+    )
     return {
         "ndcg10": np.mean([own["ndcg_cut_10"] for own in each]),
         "mrr10": np.mean([own["recip_rank"] * (own["recip_rank"] >= 0.1) for own in each]),

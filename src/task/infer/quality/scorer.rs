@@ -8,7 +8,7 @@ use itertools::Itertools;
 use super::categories::Numbering;
 use super::functions::{self, Asker};
 use super::method::Method;
-use super::{masks, precision};
+use super::{masks, precision, similarity};
 use crate::score::keys::ScoreKey;
 use crate::score::metrics::{self, Definition};
 use crate::score::{Scores, Sheet};
@@ -84,7 +84,14 @@ impl<'a> Scorer<'a> {
                 masks::class_map(first, &items.feed, reader.blobs)?;
                 Way::Sheet(Method::Masks(truths))
             }
-            (Some(Truth::Queries(queries)), None) => Way::Sheet(Method::Queries(queries)),
+            (Some(Truth::Queries(queries)), None) => {
+                if let Some(sentences) =
+                    items.feed.sentences().filter(|_| !queries.documents.is_empty())
+                {
+                    similarity::vector(first, &sentences.rules, reader.blobs)?;
+                }
+                Way::Sheet(Method::Queries(queries))
+            }
         };
         Ok(Some(Self { reader, way }))
     }

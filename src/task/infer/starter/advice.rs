@@ -146,7 +146,7 @@ impl<'a> Known<'a> {
         if rules.pooling.is_empty() && self.kind(&mut Vec::new()) == Kind::Encoder {
             unknowns.push(
                 "no file says how it pools, so each token's vector is compared; \
-                 to score pairs, set `pooling`"
+                 to score pairs or a search, set `pooling`"
                     .into(),
             );
         }
