@@ -38,8 +38,6 @@ _CALLS_WORTH_A_LEAD_IN = 8
 _LEAD_IN_NS = 100_000
 # A result may have a part for each of a million documents, and the first tell what all are.
 _PARTS_LOOKED_AT = 100
-# Of a larger corpus, evenly spaced documents are decoded.
-_MOST_DECODED = 2000
 
 _T = TypeVar("_T")
 
@@ -359,8 +357,9 @@ def _measure(model: _Model, cell: Cell, request: dict[str, Any], load_ms: float)
     output = write_output(model, cell, timer.result, request["output_folder"])
     earlier_outputs = timer.earlier_outputs(output)
     if cell.task == "tokenize" and model.method("decode"):
+        round_trips = _round_trips(model, cell, output)
         for own in [output, *earlier_outputs]:
-            own["round_trips"] = output.get("round_trips") or _round_trips(model, cell, output)
+            own["round_trips"] = round_trips
     return {"output": output, "earlier_outputs": earlier_outputs, "code": _imported_files()}
 
 
@@ -659,17 +658,15 @@ def _tokenize_output(model: _Model, cell: Cell, result: Any, folder: str) -> dic
     return paths
 
 
-def _round_trips(model: _Model, cell: Cell, paths: dict[str, str]) -> list[int]:
-    """How many documents decode back to themselves, and how many were tried."""
+def _round_trips(model: _Model, cell: Cell, paths: dict[str, str]) -> int:
+    """How many documents decode back to themselves."""
     decode: Any = model.method("decode")
     ids, lengths = array.array("I"), array.array("I")
     for numbers, name in [(ids, "ids"), (lengths, "lengths")]:
         with open(paths[name], "rb") as file:
             numbers.frombytes(file.read())
-    each = list(zip(cell.documents(), lengths, itertools.accumulate(lengths)))
-    tried = each[:: math.ceil(len(each) / _MOST_DECODED) or 1]
-    same = sum(decode(ids[end - size : end].tolist()) == text for text, size, end in tried)
-    return [same, len(tried)]
+    each = zip(cell.documents(), lengths, itertools.accumulate(lengths))
+    return sum(1 for text, size, end in each if decode(ids[end - size : end].tolist()) == text)
 
 
 def _generate_output(model: _Model, cell: Cell, result: Any, folder: str) -> dict[str, Any]:

@@ -9,7 +9,7 @@ use crate::report::{Finding, Verdict};
 use crate::score::{Change, FEWEST_ITEMS, Quality};
 use crate::stats::Interval;
 use crate::text::{clipped, count, short};
-use crate::value::{Label, Metric};
+use crate::value::{Better, Label, Metric};
 
 /// Holds a cell's own quality against a limit.
 pub fn judge(quality: &Quality, gate: &Gate, cell: &Label) -> Finding {
@@ -23,7 +23,15 @@ pub fn judge(quality: &Quality, gate: &Gate, cell: &Label) -> Finding {
 pub fn judge_change(change: &Change, metric: &Metric, gate: &Gate, cell: &Label) -> Finding {
     in_slice(change, &change.slices, gate.keys.slice(cell), |change| {
         let figure = Figure::seen_once(change.change, change.ci95);
-        let finding = finding(figure, change.items, gate, |factor| change.interval_with(factor));
+        let mut finding =
+            finding(figure, change.items, gate, |factor| change.interval_with(factor));
+        // It takes the place of the check that holds each slice against the older revision.
+        let Band { min, max, .. } = gate.band();
+        let allowed = if metric.better == Better::Higher { -min } else { max };
+        if gate.keys.is_against_base() && !change.worse_slices(metric.better, allowed).is_empty() {
+            finding.verdict = Verdict::Fail;
+            finding.message += "; a slice is clearly beyond that";
+        }
         naming_losses(finding, change, metric)
     })
 }
@@ -52,6 +60,8 @@ fn in_slice<T>(
 pub fn judge_against_older(metric: &Metric, before: &Quality, change: Option<&Change>) -> Finding {
     /// Two builds of one model differ by less than this share.
     const ROUNDING: f64 = 1e-3;
+    /// A few items move by chance, so a slice with no interval counts only from this share on.
+    const SMALL_SLICES_LOSS: f64 = 0.1;
     let name = metric.name;
     let Some(change) = change else {
         return Finding::inconclusive(format!(
@@ -60,15 +70,24 @@ pub fn judge_against_older(metric: &Metric, before: &Quality, change: Option<&Ch
         ));
     };
     let loss = |change: f64| -metric.better.gain(change);
+    let unsure = change.slices.iter().filter(|(_, own)| {
+        own.ci95.is_none() && loss(own.change) > SMALL_SLICES_LOSS * before.value.abs()
+    });
+    let unsure = clipped(&unsure.map(|(slice, _)| slice).join(", "), 200);
+    let in_small_slices =
+        format!("is worse in {unsure}, on too few items to tell; over all it went");
     let (verdict, outcome) = match change.ci95 {
         _ if change.change.is_nan() => (Verdict::Fail, "is no number"),
         Some(ends) if ends.iter().all(|&end| loss(end) > 0.0) => {
             (Verdict::Fail, "is clearly worse")
         }
-        _ if !change.worse_slices(metric.better).is_empty() => (Verdict::Fail, "is worse in part"),
+        _ if !change.worse_slices(metric.better, 0.0).is_empty() => {
+            (Verdict::Fail, "is worse in part")
+        }
         None if loss(change.change) > ROUNDING * before.value.abs() => {
             (Verdict::Inconclusive, "is worse, on too few items to tell")
         }
+        _ if !unsure.is_empty() => (Verdict::Inconclusive, in_small_slices.as_str()),
         _ => (Verdict::Pass, "is not clearly worse"),
     };
     let after = before.value + change.change;
@@ -85,7 +104,7 @@ fn naming_losses(mut finding: Finding, change: &Change, metric: &Metric) -> Find
         finding.message +=
             &format!("; {} turned wrong, and {} right", flips.to_wrong, flips.to_right);
     }
-    let worse = change.worse_slices(metric.better);
+    let worse = change.worse_slices(metric.better, 0.0);
     if !worse.is_empty() {
         finding.message += &format!("; clearly worse in {}", clipped(&worse.join(", "), 200));
     }

@@ -31,6 +31,14 @@ impl Encoder {
         let json = crate::files::read_text(path, 1 << 30)
             .map_err(|error| super::foreign::explain(path, error))?;
         let mut tokenizer: Tokenizer = json.parse().map_err(|cause| {
+            let outline: serde_json::Value = serde_json::from_str(&json).unwrap_or_default();
+            if outline["version"] == "2.0" {
+                return anyhow!(
+                    "{} has version 2.0 of its format, and text encoders take only 1.0\n\
+                     help: save it with `tokenizers` 0.x, or give the file that came with the model",
+                    path.display()
+                );
+            }
             anyhow!(
                 "{} is not a usable tokenizer: {cause}\nhelp: give a whole tokenizer.json",
                 path.display()

@@ -99,7 +99,8 @@ fn slices(report: &Report, metrics: &[Metric]) -> Option<Table> {
     {
         let Some(whole) = cell.quality.get(metric.name) else { continue };
         let change = cell.quality_changes.values().find_map(|changes| changes.get(metric.name));
-        let worse = change.map(|change| change.worse_slices(metric.better)).unwrap_or_default();
+        let worse =
+            change.map(|change| change.worse_slices(metric.better, 0.0)).unwrap_or_default();
         let of_cell = whole.slices.iter().map(|(name, quality)| SliceRow {
             cell,
             metric,

@@ -70,14 +70,14 @@ impl Change {
         Some(proportion::tango(gains, losses, items))
     }
 
-    /// The slices that are clearly worse. Each is another chance of a false alarm, so they share
+    /// The slices that have clearly lost more than is `allowed`. Each is another chance of a false alarm, so they share
     /// the 5 % equally (Bonferroni).
-    pub fn worse_slices(&self, better: Better) -> Vec<&str> {
+    pub fn worse_slices(&self, better: Better, allowed: f64) -> Vec<&str> {
         let share = 0.025 / self.slices.len().max(1) as f64;
         let widening = Normal::standard().inverse_cdf(1.0 - share) / NORMAL_QUANTILE;
         let is_worse = |slice: &Self| {
             let ends = slice.interval_with(widening.powi(-2));
-            ends.is_some_and(|ends| ends.iter().all(|&end| better.gain(end) < 0.0))
+            ends.is_some_and(|ends| ends.iter().all(|&end| better.gain(end) < -allowed))
         };
         self.slices.iter().filter(|(_, own)| is_worse(own)).map(|(name, _)| &name[..]).collect()
     }

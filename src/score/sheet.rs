@@ -1,8 +1,11 @@
 //! What a model answered, and what was right, in the terms that metrics take. Start at [`Sheet`].
 
+use std::collections::HashMap;
+
 use anyhow::{Result, bail};
 use indexmap::IndexMap;
 use itertools::Itertools;
+use unicode_normalization::UnicodeNormalization;
 
 use super::metrics::{self, Definition};
 use super::{Scores, Tally};
@@ -89,7 +92,7 @@ impl Sheet {
         }
         tallies.extend(self.own_tallies());
         let mut scores = Scores::new(self.names.clone(), tallies);
-        for (name, rows) in self.rows_by_slice()? {
+        for (name, rows) in self.rows_by_slice() {
             let slice = self.part(&rows);
             let tallies = wanted.iter().filter_map(|own| Some((own.metric, (own.tally)(&slice)?)));
             let defined = tallies.filter(|(_, tally)| tally.value().is_finite());
@@ -103,14 +106,13 @@ impl Sheet {
         self.own.iter().map(|(metric, values)| (*metric, metrics::own::tally(metric, values)))
     }
 
-    fn rows_by_slice(&self) -> Result<IndexMap<&str, Vec<usize>>> {
+    fn rows_by_slice(&self) -> IndexMap<&str, Vec<usize>> {
         let mut rows: IndexMap<&str, Vec<usize>> = IndexMap::new();
         for (row, slice) in self.slices.iter().enumerate() {
             rows.entry(slice).or_default().push(row);
         }
-        check_slice_count(rows.len())?;
         rows.sort_keys();
-        Ok(rows)
+        rows
     }
 
     fn part(&self, rows: &[usize]) -> Self {
@@ -132,8 +134,18 @@ impl Sheet {
     }
 }
 
-pub fn check_slice_count(count: usize) -> Result<()> {
-    if count > MOST_SLICES {
+/// Fails if the slices are too many, or if two are one that was spelt in two ways.
+pub fn check_slices<'a>(names: impl Iterator<Item = &'a String>) -> Result<()> {
+    let mut by_letters = HashMap::new();
+    for name in names.unique() {
+        if let Some(other) = by_letters.insert(name.nfkc().collect::<String>().to_lowercase(), name)
+        {
+            bail!(
+                "the column `by` has both {other:?} and {name:?}\nhelp: spell each slice in one way"
+            );
+        }
+    }
+    if by_letters.len() > MOST_SLICES {
         bail!(
             "the column `by` has over {MOST_SLICES} values\n\
              help: name one that puts the items into a few groups, such as their language"

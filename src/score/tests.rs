@@ -137,7 +137,7 @@ fn of_many_slices_that_are_all_as_good_as_before_hardly_any_is_called_worse() {
             }
             sheet.score(&[&metrics::accuracy::TOP1], &mut Vec::new()).unwrap()
         });
-        after.changes_from(&before)[0].worse_slices(Better::Higher).join(" ")
+        after.changes_from(&before)[0].worse_slices(Better::Higher, 0.0).join(" ")
     };
 
     // Without an allowance for their number, 40 runs in 100 would name one.

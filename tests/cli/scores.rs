@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::support::{Project, cell, failed, has, list, text};
+use crate::support::{Project, cell, failed, has, in_shell, list, text};
 
 const TABLE: &str = "table = 't.csv'\ncolumns = ['a', 'b', 'c', 'd']\ntruth = 'y'\nby = 'group'";
 const OWN: &str = "{ name = 'own', function = 'own.py:own', better = 'lower' }";
@@ -119,6 +119,35 @@ fn a_ruined_slice_comes_first_and_fails_its_own_limit() {
     let slices = report["comparisons"][0]["quality"]["top1"]["slices"].as_object().unwrap();
     assert_eq!(slices.keys().collect_vec(), ["rare", "usual"]);
     has(&project.read("reports/spec.md"), &["Slices", "Clearly worse"]);
+}
+
+#[test]
+fn a_ruined_slice_does_not_pass_against_the_older_revision() {
+    let limit =
+        "[base]\nanswers = false\n[[limit]]\nmetric = 'top1_change'\nagainst = 'base'\nmin = -0.15";
+    for (kind, tail, message) in [
+        ("classes", limit, "a slice is clearly beyond that"),
+        ("numbers", "[infer]\nsamples = 40", "is worse in rare, on too few items"),
+    ] {
+        let (project, _) = project(kind, &["m"], tail);
+        in_shell(&project, "git init -q && git add . && git -c user.name=a -c user.email=a@example.org commit -qm a").code(0);
+        project.write(
+            "spec.toml",
+            project.read("spec.toml").replace("defect = 'm'", "defect = 'slice'"),
+        );
+
+        project.runner("spec.toml --verify --base HEAD").code(1).says(&[message]);
+    }
+}
+
+#[test]
+fn a_score_that_could_be_a_logit_or_a_probability_gives_no_class() {
+    let (project, _) = project("binary", &["m"], "");
+    project.write("t.csv", "a,b,c,d,group,y\n0.2,0,0,0,g,0\n0.7,0,0,0,g,1\n1.1,0,0,0,g,1\n");
+
+    let report = project.run("", 0);
+
+    assert_eq!(cell(&report, "m")["quality"].as_object().unwrap().keys().collect_vec(), ["auc"]);
 }
 
 #[test]
@@ -238,6 +267,7 @@ fn bad_data_fails_the_cell_by_its_row_or_file() {
         ("classes", add("t.csv", "1,,3,4,rare,0"), ["row 601, column `b`", "it is empty"]),
         ("classes", add("t.csv", "1,2,3,4,rare,"), ["have no truth", "row 601"]),
         ("classes", "open('t.csv', 'w').write('a,b,d,group,y')".into(), ["t.csv", "no column `c`"]),
+        ("classes", add("t.csv", "1,2,3,4,Rare,0"), ["`by` has both", "\"Rare\""]),
         ("numbers", own("return 1 / 0"), ["own.py:own: on row 1,", "ZeroDivisionError"]),
         ("numbers", own("return float(\"nan\")"), ["on row 1,", "it gave nan"]),
         ("numbers", own("return \"1\""), ["on row 1,", "return one finite number"]),

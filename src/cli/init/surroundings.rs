@@ -144,11 +144,8 @@ fn find_truth_of_files(data: &mut StarterData, store: &mut Store) -> Result<()> 
         Some(truth) if truth == "folders" => {}
         Some(truth) if data.kind == DataKind::Audio => drop(find(truth, Form::File, store)?),
         Some(truth) => {
-            if image::is_named_as_one(
-                &find(truth, Form::Items(image::ENDINGS), store)?.files[0].path,
-            ) {
-                data.kind = DataKind::Masked;
-            }
+            let first = &find(truth, Form::Items(image::ENDINGS), store)?.files[0].path;
+            data.kind = if image::is_named_as_one(first) { DataKind::Masked } else { data.kind };
         }
         None if data.kind == DataKind::Audio => {
             let tables = [

@@ -35,7 +35,10 @@ pub fn read(mut reader: impl BufRead, options: Options, is_tsv: bool, sink: Sink
 pub fn names(mut reader: impl BufRead) -> Result<Vec<String>> {
     let Some(header) = Header::read(&mut reader)? else { return Ok(Vec::new()) };
     let names = header.names(header.likeliest_separator()?, true)?;
-    Ok(names.iter().map(|name| name.trim().into()).collect())
+    let mut names = names.iter().map(|name| name.trim().to_owned()).collect_vec();
+    // Spreadsheets write a separator for each column that was ever used.
+    while names.pop_if(|name| name.is_empty()).is_some() {}
+    Ok(names)
 }
 
 /// Hands on each row's cells at some positions among the [`names`].

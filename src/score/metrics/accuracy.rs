@@ -7,12 +7,15 @@ use crate::score::sheet::Classified;
 use crate::score::{Sheet, Tally};
 use crate::value::Metric;
 
+pub const NEEDS: &str = "a classifier, and each item's class. A lone score must be from 0 to 1 \
+                         throughout, or mostly outside that, or named `logits`";
+
 pub const GUESSING: &str =
     "its top-1 is about what guessing gives: check the preprocessing, `labels` and `truth`";
 
 pub const TOP1: Definition = Definition {
     metric: Metric::quality("top1", "top-1"),
-    needs: "a classifier, and each item's class",
+    needs: NEEDS,
     tally: |sheet| {
         Some(among_best(1, non_empty(&sheet.classes)?).guessing_if(is_guessing(sheet), GUESSING))
     },

@@ -6,11 +6,8 @@ use super::{Definition, accuracy, non_empty};
 use crate::score::{Sheet, Tally};
 use crate::value::Metric;
 
-pub const F1: Definition = Definition {
-    metric: Metric::quality("f1", "macro F1"),
-    needs: "a classifier, and each item's class",
-    tally,
-};
+pub const F1: Definition =
+    Definition { metric: Metric::quality("f1", "macro F1"), needs: accuracy::NEEDS, tally };
 
 fn tally(sheet: &Sheet) -> Option<Tally<'_>> {
     let pairs = non_empty(&sheet.classes)?.iter().map(|row| [row.truth, row.answers[0]]);

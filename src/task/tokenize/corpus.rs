@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use crate::input::corpus;
-use crate::score::sheet::{check_slice_count, slice_name};
+use crate::score::sheet::{check_slices, slice_name};
 use crate::task::{Dataset, Preparation};
 use crate::value::Remark;
 
@@ -59,7 +59,6 @@ impl Corpus {
             corpus::read(&file.path, options, &mut |document| {
                 if let Some(cell) = cells.next().filter(|_| !document.is_empty()) {
                     let (slice, _) = slicing.names.insert_full(slice_name(&cell));
-                    check_slice_count(slicing.names.len())?;
                     slicing.documents.push((slice, document.len()));
                 }
                 writer.add(document).with_context(unwritable)?;
@@ -68,6 +67,7 @@ impl Corpus {
             })?;
         }
         let corpus = writer.finish().with_context(unwritable)?;
+        check_slices(slicing.names.iter())?;
         context.dataset = Dataset::new(slicing);
         if corpus.documents == 0 {
             bail!(

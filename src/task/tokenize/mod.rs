@@ -136,7 +136,7 @@ impl Task for Tokenize {
         }
         rates.extend(output.unknown_share().map(|share| (UNKNOWN_SHARE, share)));
         rates.extend(
-            output.round_trips.map(|[same, tried]| (ROUND_TRIP, same as f64 / tried as f64)),
+            output.round_trips.map(|same| (ROUND_TRIP, same as f64 / output.documents as f64)),
         );
         if let Some(first_call) = timing.first_call {
             rates.push((FIRST_PASS, megabytes / first_call));

@@ -23,9 +23,9 @@ pub struct RawTokenization {
     /// The id that stands for text which the vocabulary lacks.
     #[serde(default)]
     pub unknown_id: Option<u32>,
-    /// How many documents decode back to themselves, and how many were tried.
+    /// How many documents decode back to themselves.
     #[serde(default)]
-    pub round_trips: Option<[usize; 2]>,
+    pub round_trips: Option<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -42,9 +42,9 @@ pub struct Tokenization {
     pub sha256: String,
     /// Of each document's number of ids, likewise.
     pub lengths_sha256: String,
-    /// How many documents decode back to themselves, and how many were tried.
+    /// How many documents decode back to themselves.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub round_trips: Option<[usize; 2]>,
+    pub round_trips: Option<usize>,
     /// By each value of the column `by`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub slices: BTreeMap<String, Slice>,

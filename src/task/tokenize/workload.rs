@@ -8,6 +8,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use anyhow::{Context, Result, anyhow};
+use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use serde_json::Value;
 
@@ -18,9 +19,6 @@ use crate::value::{Payload, Setup};
 
 /// Small enough that threads end together, and large enough that taking one costs nothing.
 const CHUNK_BYTES: usize = 32 << 10;
-
-/// Of a larger corpus, evenly spaced documents are decoded.
-const MOST_DECODED: usize = 2000;
 
 /// What a backend provides for `tokenize`.
 pub trait Tokenizer: Sync {
@@ -93,23 +91,18 @@ impl TokenizeWorkload {
         Ok(Self { tokenizer, pool, text, starts, chunks, encoded: Vec::new() })
     }
 
-    /// How many documents decode back to themselves, and how many were tried.
-    fn round_trips(&self) -> [usize; 2] {
-        let step = (self.starts.len() - 1).div_ceil(MOST_DECODED);
-        let [mut same, mut tried] = [0; 2];
-        for Encoded { first_document, ids, lengths } in &self.encoded {
+    /// How many documents decode back to themselves.
+    fn round_trips(&self) -> usize {
+        let of_chunk = |Encoded { first_document, ids, lengths }: &Encoded| {
             let mut rest = &ids[..];
-            for (index, &length) in (*first_document..).zip(lengths) {
+            let same = (*first_document..).zip(lengths).filter(|&(index, &length)| {
                 let own = rest.split_off(..length as usize).unwrap_or_default();
-                if index % step == 0 {
-                    let document = &self.text[self.starts[index]..self.starts[index + 1]];
-                    let decoded = catch_unwind(AssertUnwindSafe(|| self.tokenizer.decode(own)));
-                    same += usize::from(matches!(decoded, Ok(Ok(text)) if text == document));
-                    tried += 1;
-                }
-            }
-        }
-        [same, tried]
+                let decoded = catch_unwind(AssertUnwindSafe(|| self.tokenizer.decode(own)));
+                matches!(decoded, Ok(Ok(text)) if text == self.text[self.starts[index]..self.starts[index + 1]])
+            });
+            same.count()
+        };
+        self.pool.install(|| self.encoded.par_iter().map(of_chunk).sum())
     }
 
     fn encode_chunks(&self, thread: usize, next: &AtomicUsize) -> Result<Vec<Encoded>> {

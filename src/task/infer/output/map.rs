@@ -1,6 +1,6 @@
 //! An output that has a class for each pixel or token. Start at [`ClassMap`].
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
 use super::tensor::OutputTensor;
@@ -62,14 +62,16 @@ impl ClassMap {
         let map = Self { size, depth, values };
         let are_classes =
             are_ids || map.values.iter().all(|value| *value >= 0.0 && value.fract() == 0.0);
-        Ok(if depth == 1 && !are_classes { map.as_two_classes(name) } else { map })
+        if depth == 1 && !are_classes { map.into_two_classes(name) } else { Ok(map) }
     }
 
     /// One score for each place says how likely the second class is.
-    fn as_two_classes(self, name: &str) -> Self {
-        let threshold = threshold(name, self.values.iter().map(|&own| own.into())) as f32;
-        let values = self.values.iter().flat_map(|&score| [threshold, score]).collect();
-        Self { depth: 2, values, ..self }
+    fn into_two_classes(self, name: &str) -> Result<Self> {
+        let threshold = threshold(name, self.values.iter().map(|&own| own.into())).with_context(|| {
+            format!("`{name}` could hold logits or probabilities\nhelp: name it `logits`, or keep it from 0 to 1")
+        })?;
+        let values = self.values.iter().flat_map(|&score| [threshold as f32, score]).collect();
+        Ok(Self { depth: 2, values, ..self })
     }
 
     /// How many classes it can give, if its shape tells.
@@ -107,10 +109,14 @@ impl ClassMap {
     }
 }
 
-/// Above this, one score means the second of two classes. Scores from 0 to 1 are probabilities,
-/// and any others logits.
-pub fn threshold(output_name: &str, mut scores: impl Iterator<Item = f64>) -> f64 {
-    let are_logits = output_name.to_lowercase().contains("logit")
-        || scores.any(|score| !(0.0..=1.0).contains(&score));
-    if are_logits { 0.0 } else { 0.5 }
+/// Above this, one score means the second of two classes. Scores from 0 to 1 are probabilities.
+/// If only a few are not, they may be logits as well as a regressor's estimates of one.
+pub fn threshold(output_name: &str, scores: impl ExactSizeIterator<Item = f64>) -> Option<f64> {
+    const ROUNDING: f64 = 1e-3;
+    let all = scores.len();
+    let outside = scores.filter(|score| !(-ROUNDING..=1.0 + ROUNDING).contains(score)).count();
+    if output_name.to_lowercase().contains("logit") || 2 * outside >= all {
+        return Some(0.0);
+    }
+    (outside == 0).then_some(0.5)
 }

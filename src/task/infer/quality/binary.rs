@@ -35,7 +35,8 @@ pub fn add(sheet: &mut Sheet, output_name: &str, scores: &[f64], truths: &[Optio
     let threshold = threshold(output_name, scores.iter().copied());
     for (&score, &truth) in scores.iter().zip(truths) {
         let Some(truth) = truth else { continue };
-        sheet.classes.push(Classified { truth, answers: vec![usize::from(score > threshold)] });
+        let answer = threshold.map(|threshold| usize::from(score > threshold));
+        sheet.classes.extend(answer.map(|answer| Classified { truth, answers: vec![answer] }));
         sheet.chances.push(Chances { truth, scores: vec![-score, score] });
     }
 }

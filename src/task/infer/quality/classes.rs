@@ -69,7 +69,11 @@ impl Classes {
             indices.insert(answer, index.map_err(|cause| answers.refusal(answer, &cause))?);
         }
         let truths = answers.answers.iter().map(|answer| Some(indices[answer.as_ref()?]));
-        Ok(Self { truths: truths.collect(), count: row.classes, position: row.position })
+        Ok(Self::of_row(row, truths.collect()))
+    }
+
+    pub fn of_row(row: ClassRow, truths: Vec<Option<usize>>) -> Self {
+        Self { truths, count: row.classes, position: row.position }
     }
 
     /// One for each item that has a truth.

@@ -10,7 +10,7 @@ use super::classes::Classes;
 use super::stated::Stated;
 use super::{binary, masks, search, similarity};
 use crate::score::Sheet;
-use crate::score::sheet::{Classified, Pair};
+use crate::score::sheet::Pair;
 use crate::task::infer::input::truth::answers::Answers;
 use crate::task::infer::input::truth::masks::Masks;
 use crate::task::infer::input::truth::queries::Queries;
@@ -20,8 +20,7 @@ use crate::task::infer::output::top::ClassRow;
 
 pub enum Method<'a> {
     Classes(Classes),
-    /// With the classes of its scores, if those can be read too.
-    Stated(Stated, Option<Classes>),
+    Stated(Stated),
     /// Each item's class, of two.
     Binary(Vec<Option<usize>>),
     /// Each row's number is held against one score, or the likeness of its two items' vectors.
@@ -40,7 +39,7 @@ impl<'a> Method<'a> {
             return Ok(Self::Numbers(answers.numbers()?));
         }
         if let Some(stated) = Stated::new(answers, reader, first)? {
-            return Ok(Self::Stated(stated, classes_of_row(answers, reader, first).ok()));
+            return Ok(Self::Stated(stated));
         }
         let labels = reader.labels.as_ref();
         if matches!(&first.tensors[..], [only] if only.shape.iter().all(|&size| size == 1)) {
@@ -66,6 +65,7 @@ impl<'a> Method<'a> {
                 }
             }
             Self::Numbers(truths) if !are_two_classes(truths) => &["rmse", "mae"],
+            Self::Numbers(_) => &["auc", "top1", "f1"],
             Self::Transcripts(_) => &["wer", "cer"],
             Self::Masks(_) => &["miou", "pixel_accuracy"],
             Self::Queries(_) => &["ndcg10", "mrr10"],
@@ -90,13 +90,7 @@ impl<'a> Method<'a> {
                     sheet.chances = classes.chances(items, blobs, true)?;
                 }
             }
-            Self::Stated(stated, classes) => {
-                let (rows, count) = stated.rows(items, blobs)?;
-                (sheet.classes, sheet.class_count) = (rows, Some(count));
-                if let Some(classes) = classes {
-                    add_scores(sheet, classes, items, reader, wants_chances)?;
-                }
-            }
+            Self::Stated(stated) => stated.fill(sheet, items, reader, wants_chances)?,
             Self::Binary(truths) => {
                 binary::add(sheet, &items[0].tensors[0].name, &numbers(items, reader)?, truths);
                 sheet.class_count = Some(2);
@@ -137,36 +131,6 @@ impl<'a> Method<'a> {
         }
         Ok(())
     }
-}
-
-/// A stated class need not have the best score. Where it always has, the scores also give a
-/// top-5, and may be logits.
-fn add_scores(
-    sheet: &mut Sheet,
-    classes: &Classes,
-    items: &[Item],
-    reader: &Reader,
-    wants_chances: bool,
-) -> Result<()> {
-    let rows = classes.rows(items)?;
-    let is_right = |row: &Classified| row.answers[0] == row.truth;
-    let agree = rows.iter().map(is_right).eq(sheet.classes.iter().map(is_right));
-    if wants_chances {
-        sheet.chances = classes.chances(items, reader.blobs, agree)?;
-    }
-    // The two number the classes in other ways.
-    let same_classes = rows
-        .iter()
-        .zip(&sheet.classes)
-        .map(|(own, stated)| (own.answers[0], stated.answers[0]))
-        .unique();
-    if agree
-        && same_classes.clone().map(|own| own.0).all_unique()
-        && same_classes.map(|own| own.1).all_unique()
-    {
-        (sheet.classes, sheet.class_count) = (rows, Some(classes.count));
-    }
-    Ok(())
 }
 
 fn are_two_classes(truths: &[Option<f64>]) -> bool {

@@ -7,14 +7,16 @@ use std::collections::HashMap;
 use anyhow::{Result, anyhow};
 use itertools::Itertools;
 
-use super::classes::{self};
+use super::classes::{self, Classes};
 use crate::input::labels::Labels;
+use crate::score::Sheet;
 use crate::score::sheet::Classified;
 use crate::task::infer::input::truth::answers::Answers;
 use crate::task::infer::output::inference::Item;
 use crate::task::infer::output::reader::Reader;
 use crate::task::infer::output::tensor::OutputTensor;
-use crate::value::{Blobs, INDEXED_LABELS};
+use crate::task::infer::output::top::ClassRow;
+use crate::value::INDEXED_LABELS;
 
 const OUTPUT_NAMES: [&str; 2] = ["label", "output_label"];
 
@@ -44,23 +46,52 @@ impl Stated {
         Ok(Some(Self { position, truths: truths.collect() }))
     }
 
-    /// One for each item that has a truth, and how many classes they name.
-    pub fn rows(&self, items: &[Item], blobs: &Blobs) -> Result<(Vec<Classified>, usize)> {
-        // Labels may be any integers, such as -1 and 1, so each gets a number as it comes.
-        let mut numbers = HashMap::new();
-        let mut number_of = |label: i64| {
-            let next = numbers.len();
-            *numbers.entry(label).or_insert(next)
-        };
-        let mut rows = Vec::new();
-        for (item, truth) in items.iter().zip(&self.truths) {
-            let Some(truth) = *truth else { continue };
+    /// Adds each item that has a truth.
+    pub fn fill(
+        &self,
+        sheet: &mut Sheet,
+        items: &[Item],
+        reader: &Reader,
+        wants_chances: bool,
+    ) -> Result<()> {
+        let mut stated = Vec::new();
+        for item in items {
             let output = item.tensors.get(self.position).ok_or(anyhow!("it gave no label"))?;
-            let label = OutputTensor::of(output, blobs)?.real(0) as i64;
-            let answers = vec![number_of(label)];
-            rows.push(Classified { truth: number_of(truth), answers });
+            stated.push(OutputTensor::of(output, reader.blobs)?.real(0) as i64);
         }
-        Ok((rows, numbers.len().max(2)))
+        // Labels may be any integers, such as -1 and 1. Scores come in their order.
+        let mut labels =
+            self.truths.iter().flatten().chain(&stated).copied().unique().sorted().collect_vec();
+        let row = ClassRow::find(&items[0].tensors, reader.labels.as_ref());
+        if let Some(ClassRow { classes, .. }) = row
+            && labels.iter().all(|label| (0..classes as i64).contains(label))
+        {
+            labels = (0..classes as i64).collect();
+        }
+        let number = |label: &i64| labels.partition_point(|other| other < label);
+        let truths = self.truths.iter().map(|truth| truth.as_ref().map(number)).collect_vec();
+        let rows = truths.iter().zip(&stated);
+        sheet.classes = rows
+            .filter_map(|(&truth, label)| {
+                Some(Classified { truth: truth?, answers: vec![number(label)] })
+            })
+            .collect();
+        sheet.class_count = Some(labels.len().max(2));
+
+        let Some(row) = row.filter(|row| row.classes == labels.len()) else { return Ok(()) };
+        let classes = Classes::of_row(row, truths);
+        let by_scores = classes.rows(items)?;
+        let pairs = by_scores.iter().zip(&sheet.classes);
+        let agreeing = pairs.filter(|(own, stated)| own.answers[0] == stated.answers[0]).count();
+        let all_agree = agreeing == by_scores.len();
+        // Probabilities that were fitted afterwards, as an SVM's are, differ on a few close calls.
+        if wants_chances && 5 * agreeing >= 4 * by_scores.len() {
+            sheet.chances = classes.chances(items, reader.blobs, all_agree)?;
+        }
+        if all_agree {
+            sheet.classes = by_scores;
+        }
+        Ok(())
     }
 }
 

@@ -9,7 +9,7 @@ use super::finder::ItemFinder;
 use super::masks::Masks;
 use super::queries::Queries;
 use crate::input::image;
-use crate::score::sheet::check_slice_count;
+use crate::score::sheet::check_slices;
 use crate::task::infer::input::feed::{Feed, Origin};
 use crate::task::infer::input::recordings::Recordings;
 use crate::task::infer::input::texts::TextTruth;
@@ -42,16 +42,16 @@ impl Truth {
             }
         };
         let slices = match &truth {
-            Self::Answers(answers) => answers.slices.iter().unique().count(),
-            Self::Queries(all) => all.queries.iter().flat_map(|own| &own.slice).unique().count(),
-            Self::Boxes(_) | Self::Masks(_) => 0,
+            Self::Answers(answers) => answers.slices.iter().collect(),
+            Self::Queries(all) => all.queries.iter().flat_map(|own| &own.slice).collect(),
+            Self::Boxes(_) | Self::Masks(_) => Vec::new(),
         };
-        if keys.by.is_some() && slices == 0 {
+        if keys.by.is_some() && slices.is_empty() {
             bail!(
                 "`by` names a column, and this truth has none\nhelp: give the truth as a table, or make an input of each part"
             );
         }
-        check_slice_count(slices)?;
+        check_slices(slices.into_iter())?;
         if keys.ignore_index.is_some() && !matches!(truth, Self::Masks(_)) {
             bail!("`ignore_index` is for masks, and this truth has none\nhelp: remove it");
         }
