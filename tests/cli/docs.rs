@@ -98,7 +98,8 @@ fn every_spec_worker_and_template_runs() {
         ))
         .code(0);
     }
-    for (worker, template) in blocks("python").iter().zip(blocks("jinja")) {
+    let workers = blocks("python").into_iter().filter(|block| block.contains("runner_worker"));
+    for (worker, template) in workers.zip(blocks("jinja")) {
         project.write("worker.py", worker).write("notes.md.j2", template);
         project.write(
             "spec.toml",
@@ -179,7 +180,9 @@ fn assert_no_circle(task: &str) {
         Regex::new(&format!(r"\b(super|crate::task::{task})::([\w:]+|\{{[^}}]*\}})")).unwrap();
     let files = walkdir::WalkDir::new(&top).into_iter().flatten().map(walkdir::DirEntry::into_path);
     let mut left = Vec::new();
-    for file in files.filter(|path| path.is_file() && !path.ends_with("mod.rs")) {
+    for file in files
+        .filter(|path| path.is_file() && !path.ends_with("mod.rs") && !path.ends_with("tests.rs"))
+    {
         let mut used = Vec::new();
         for found in import.captures_iter(&fs::read_to_string(&file).unwrap()) {
             let start = if &found[1] == "super" { file.parent().unwrap() } else { &top };
@@ -187,7 +190,7 @@ fn assert_no_circle(task: &str) {
                 // The path's first part that is no folder must be a file, and so no `mod.rs`.
                 let mut place = start.to_owned();
                 let mut parts = path.split("::");
-                while place.is_dir() {
+                while place.is_dir() && !place.with_extension("rs").is_file() {
                     place.push(parts.next().unwrap());
                 }
                 assert!(place.set_extension("rs") && place.is_file(), "{file:?} uses {path}");

@@ -158,7 +158,9 @@ fn a_gguf_files_penalty_gives_llama_servers_text() {
     let keys = "{'general.sampling.penalty_repeat': 1.9, 'general.sampling.penalty_last_n': 8}";
     write_gguf(&project, &format!("texts={texts}, keys={keys}"));
 
-    let answers = ["", "--set generate.repetition_penalty=1"].map(|flags| {
+    // A request turns the file's penalty off, unless that field is left out.
+    let as_in_the_file = "--set models.s.extra_body.repeat_penalty={remove=true}";
+    let answers = [as_in_the_file, "--set generate.repetition_penalty=1"].map(|flags| {
         let report = project.run(&format!("--verify {flags}"), 0);
         let [own, served] = ["m", "s"].map(|name| cell(&report, name)["output"].clone());
         assert_eq!(own["generated_text"], served["generated_text"], "{flags}");

@@ -64,7 +64,9 @@ impl Records<'_> {
         for (item, number) in items.into_iter().zip(1..) {
             let place = || format!("item {number}");
             let text = match parse_text(item) {
-                Ok(text) if self.options.keeps_json => serde_json::to_string(&text)?,
+                Ok(text) if self.options.keeps_json || self.options.keeps_records => {
+                    serde_json::to_string(&text)?
+                }
                 Ok(text) => text,
                 Err(_) => self.text(item.get(), &place)?,
             };

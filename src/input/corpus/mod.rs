@@ -203,7 +203,8 @@ pub fn read_entries(path: &Path, options: Options, most: usize) -> Result<Vec<En
         entries.extend(Entry::parse(value).with_context(|| format!("row {rows}"))?);
         Ok(if entries.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     })?;
-    if matches!(Kind::of(path), Kind::Json | Kind::Parquet) {
+    // An array of bare texts has no columns.
+    if matches!(Kind::of(path), Kind::Json | Kind::Parquet) && column_names(path).is_ok() {
         for column in ["tools", "images"] {
             refuse_filled(path, column, rows)?;
         }
