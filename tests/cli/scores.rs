@@ -227,6 +227,14 @@ fn parity_counts_the_pixels_and_the_words_that_agree() {
 }
 
 #[test]
+fn a_class_that_is_lost_fails_whatever_share_agrees() {
+    let parity = "layout = 'nhwc'\n[[parity]]\nreference = 'a'\ncandidate = 'blind'\ntolerance.agreement = 0.01\nmin_pass_rate = 0.5";
+    let (project, _) = project("masks", &["a", "blind"], parity);
+
+    project.runner("spec.toml").code(1).says(&["it never gives class 2"]);
+}
+
+#[test]
 fn ctc_is_decoded_and_sound_is_prepared_as_the_models_files_say() {
     let project = Project::new("");
     // Each frame's scores are four samples, which normalising leaves in their order.

@@ -56,6 +56,8 @@ def load(cell):
         is_late = defect == "late" and len(calls) > 70
         if is_late or (defect == "half" and draw < 50) or (defect == "slice" and x[0, 3] > 1.3):
             x = spoilt(kind, x)
+        if defect == "blind":
+            return answer(kind, x) * [1, 1, 0] - [0, 0, 1]
         if defect == "nan" and draw < 10:
             return "" if kind == "speech" else answer(kind, x) * np.nan
         return answer(kind, x)

@@ -1,5 +1,7 @@
 //! The tolerance `agreement`: the share of pixels, tags or words that two models have in common.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
 use crate::check::tensor::Comparison;
@@ -7,6 +9,35 @@ use crate::report::Finding;
 use crate::score::metrics::edits::word_edits;
 use crate::task::infer::output::map::ClassMap;
 use crate::text::{clipped, short};
+
+/// For each class, in how many items the reference gives it, and in how many the candidate.
+#[derive(Default)]
+pub struct Sightings(BTreeMap<i64, [usize; 2]>);
+
+impl Sightings {
+    pub fn add(&mut self, maps: [&ClassMap; 2]) {
+        for (side, map) in maps.into_iter().enumerate() {
+            for class in map.classes().dedup().unique() {
+                self.0.entry(class).or_default()[side] += 1;
+            }
+        }
+    }
+
+    /// A class of few pixels or tags can be lost altogether, and hardly move any item's share.
+    pub fn describe_loss(&self, names: &[String]) -> Option<String> {
+        const FEWEST_ITEMS: usize = 5;
+        let (&class, [items, _]) =
+            self.0.iter().find(|(_, [before, now])| *before >= FEWEST_ITEMS && *now == 0)?;
+        Some(format!(
+            "it never gives {}, which the reference does in {items} items",
+            name(class, names)
+        ))
+    }
+}
+
+fn name(class: i64, names: &[String]) -> String {
+    names.get(class as usize).cloned().unwrap_or(format!("class {class}"))
+}
 
 pub fn of_classes(
     [reference, candidate]: [&ClassMap; 2],
@@ -27,8 +58,7 @@ pub fn of_classes(
     if let Some((&(expected, actual), _)) =
         changes.iter().max_by_key(|&(change, count)| (count, change))
     {
-        let [expected, actual] = [expected, actual]
-            .map(|class| names.get(class as usize).cloned().unwrap_or(format!("class {class}")));
+        let [expected, actual] = [expected, actual].map(|class| name(class, names));
         comparison.finding.message += &format!("; most often {expected} became {actual}");
     }
     // Where nearly all is background, a model that sees nothing would agree on most.

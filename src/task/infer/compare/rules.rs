@@ -1,13 +1,13 @@
 //! Whether two `infer` outputs agree, item by item. Start at [`Rules::compare`].
 
-use std::cell::OnceCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::agreement;
+use super::agreement::{self, Sightings};
 use super::boxes::BoxRule;
 use super::output_pairs::OutputPairs;
 use super::tolerance::{self, Tolerance};
@@ -38,6 +38,7 @@ pub struct Rules<'a> {
 struct Overall<'a> {
     items: &'a [Item],
     class_names: &'a [String],
+    sightings: RefCell<Sightings>,
     /// How large its outputs get. This is looked up only when it matters.
     greatest: OnceCell<HashMap<String, f64>>,
 }
@@ -121,7 +122,12 @@ impl<'a> Rules<'a> {
         } else {
             &reference.class_names
         };
-        let overall = Overall { items: &sides[0], class_names, greatest: OnceCell::new() };
+        let overall = Overall {
+            items: &sides[0],
+            class_names,
+            sightings: RefCell::default(),
+            greatest: OnceCell::new(),
+        };
         let mut items = references
             .iter()
             .map(|(&name, item)| {
@@ -131,6 +137,9 @@ impl<'a> Rules<'a> {
                 )
             })
             .collect_vec();
+        if let Some(loss) = overall.sightings.into_inner().describe_loss(class_names) {
+            return Err(Finding::fail(loss).into());
+        }
         items.sort_by(|(_, one), (_, other)| {
             let [one_rank, other_rank] =
                 [one, other].map(|item| (item.fatal, !item.finding.passed()));
@@ -294,6 +303,7 @@ impl<'a> Rules<'a> {
                 ClassMap::of(&OutputTensor::of(digest, self.blobs)?, layout, false)
             };
             let maps = [&map(reference, self.layouts[0])?, &map(candidate, self.layouts[1])?];
+            overall.sightings.borrow_mut().add(maps);
             return Ok(agreement::of_classes(maps, least, overall.class_names));
         }
         let reference = self.read(reference)?;
