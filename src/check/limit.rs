@@ -49,6 +49,12 @@ impl Gate {
         }
     }
 
+    /// For a limit on a change: by how much a model may get worse.
+    pub(super) fn allowed_loss(&self, better: Better) -> f64 {
+        let Band { min, max, .. } = self.band();
+        if better == Better::Higher { -min } else { max }
+    }
+
     /// Its bounds in words.
     pub(super) fn bounds(&self) -> String {
         let min = self.keys.min.map(|min| format!("at least {min}"));
@@ -91,7 +97,7 @@ impl Gate {
         if let LimitMetric::Change(metric) = self.metric
             && most.is_finite()
         {
-            let loss = if metric.better == Better::Higher { -min } else { max };
+            let loss = self.allowed_loss(metric.better);
             if loss.is_finite() && loss > MOST_LOSS {
                 let points = short(100.0 * loss);
                 let problem = key.problem(format!("this allows {name} a loss of {points} points"));

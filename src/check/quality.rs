@@ -9,7 +9,7 @@ use crate::report::{Finding, Verdict};
 use crate::score::{Change, FEWEST_ITEMS, Quality};
 use crate::stats::Interval;
 use crate::text::{clipped, count, short};
-use crate::value::{Better, Label, Metric};
+use crate::value::{Label, Metric};
 
 /// Holds a cell's own quality against a limit.
 pub fn judge(quality: &Quality, gate: &Gate, cell: &Label) -> Finding {
@@ -26,8 +26,7 @@ pub fn judge_change(change: &Change, metric: &Metric, gate: &Gate, cell: &Label)
         let mut finding =
             finding(figure, change.items, gate, |factor| change.interval_with(factor));
         // It takes the place of the check that holds each slice against the older revision.
-        let Band { min, max, .. } = gate.band();
-        let allowed = if metric.better == Better::Higher { -min } else { max };
+        let allowed = gate.allowed_loss(metric.better);
         if gate.keys.is_against_base() && !change.worse_slices(metric.better, allowed).is_empty() {
             finding.verdict = Verdict::Fail;
             finding.message += "; a slice is clearly beyond that";

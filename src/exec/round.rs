@@ -190,9 +190,7 @@ fn check_room(member: &Member, loaded: &[Worker]) -> Result<()> {
     let Some(largest) = loaded.iter().map(|worker| worker.resident_bytes).max() else {
         return Ok(());
     };
-    // Loading often takes twice what a model needs afterwards.
-    let needed = 2 * largest.max(member.expected_bytes);
-    if machine::available_memory().is_some_and(|available| available < needed) {
+    if !machine::has_room_to_load(largest.max(member.expected_bytes)) {
         bail!("the models do not fit in memory together");
     }
     Ok(())

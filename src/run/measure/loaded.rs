@@ -52,11 +52,10 @@ impl Loaded {
         answer
     }
 
-    /// Loading often takes twice what a model needs afterwards.
     fn has_room_for(&self, worker: &Worker) -> bool {
         let largest =
             self.idle.values().map(Staying::resident_bytes).fold(worker.model_bytes, u64::max);
-        machine::available_memory().is_none_or(|available| available >= 2 * largest)
+        machine::has_room_to_load(largest)
     }
 
     pub fn dismiss_all(&mut self) {
