@@ -292,6 +292,8 @@ pub struct Preparation<'a> {
     pub seed: u64,
     /// For `runner explain`, which needs an output with NaN in it to find where that began.
     pub keeps_nan: bool,
+    /// Whether a parity, a golden or an older revision may be held against its outputs.
+    pub compares_outputs: bool,
     /// For `--save-outputs`, which needs every output whole.
     pub saves_outputs: bool,
     /// An empty folder for the payload's files.

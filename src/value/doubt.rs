@@ -41,6 +41,7 @@ pub enum DoubtName {
     ConstantOutput,
     UnstableQuality,
     UncomparedOutput,
+    SampledMetric,
     LostAudio,
     WrongUnderLoad,
 }
@@ -78,7 +79,8 @@ impl DoubtName {
             Self::Guessing
             | Self::ConstantOutput
             | Self::UnstableQuality
-            | Self::UncomparedOutput => &[Aspect::Answers],
+            | Self::UncomparedOutput
+            | Self::SampledMetric => &[Aspect::Answers],
             // What was timed is not the work that was meant.
             Self::LostAudio | Self::WrongUnderLoad => &[Aspect::Answers, Aspect::Speed],
             // What ran may not be the model that was meant, so none of its figures is safe.

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::support::{Project, cell, failed, has, in_shell, list, text};
+use crate::support::{Project, cell, failed, has, in_shell, list, python_worker, text};
 
 const TABLE: &str = "table = 't.csv'\ncolumns = ['a', 'b', 'c', 'd']\ntruth = 'y'\nby = 'group'";
 const OWN: &str = "{ name = 'own', function = 'own.py:own', better = 'lower' }";
@@ -235,6 +235,20 @@ fn a_class_that_is_lost_fails_whatever_share_agrees() {
 }
 
 #[test]
+fn a_limit_on_a_workers_own_figure_of_the_timed_items_is_withheld() {
+    let code = "class load:\n def __init__(self, cell): self.x = cell.tensors()\n \
+                def call(self): return self.x['input']\n def metrics(self): return {'loss': 0.5}";
+    let project = python_worker("", "table = 't.csv'\n[[limit]]\nmetric = 'loss'\nmax = 1", code);
+
+    project.write("t.csv", "a\n1\n").run("--verify", 0);
+    project
+        .write("t.csv", "a\n1\n2\n")
+        .runner("spec.toml --verify")
+        .code(3)
+        .says(&["sampled-metric"]);
+}
+
+#[test]
 fn ctc_is_decoded_and_sound_is_prepared_as_the_models_files_say() {
     let project = Project::new("");
     // Each frame's scores are four samples, which normalising leaves in their order.
@@ -276,6 +290,7 @@ fn bad_data_fails_the_cell_by_its_row_or_file() {
         ("classes", add("t.csv", "1,2,3,4,rare,"), ["have no truth", "row 601"]),
         ("classes", "open('t.csv', 'w').write('a,b,d,group,y')".into(), ["t.csv", "no column `c`"]),
         ("classes", add("t.csv", "1,2,3,4,Rare,0"), ["`by` has both", "\"Rare\""]),
+        ("pairs", add("t.csv", "w1,,2"), ["t.csv: row 1309", "lacks its query or its text"]),
         ("numbers", own("return 1 / 0"), ["own.py:own: on row 1,", "ZeroDivisionError"]),
         ("numbers", own("return float(\"nan\")"), ["on row 1,", "it gave nan"]),
         ("numbers", own("return \"1\""), ["on row 1,", "return one finite number"]),

@@ -150,6 +150,14 @@ fn requests_are_sent_as_they_are_and_tool_calls_are_compared_once_parsed() {
 }
 
 #[test]
+fn a_parity_on_only_some_of_the_requests_must_be_asked_for() {
+    let project = replay(&vec![with_tools(); 17], "", "");
+
+    failed(&project.run("--verify", 1), "a", &["there are 17 requests", "set `samples`"]);
+    project.run("--verify --set inputs.x.samples=2", 0);
+}
+
+#[test]
 fn an_answer_must_meet_its_response_format() {
     let schema = json!({ "properties": { "a": { "type": "integer" } } });
     let format = json!({ "type": "json_schema", "json_schema": { "schema": schema } });

@@ -8,6 +8,7 @@ use serde_json::Number;
 
 use super::result::{Fallback, ProcessResult};
 use super::warmup::Warmup;
+use crate::check::limit::Gate;
 use crate::exec::Failure;
 use crate::machine::Machine;
 use crate::report::{Cell, MeasuredCell, load, symptoms};
@@ -15,7 +16,7 @@ use crate::run::prepare::{Job, PreparedCell, Ready};
 use crate::score::{Changes, Scores};
 use crate::stats::{self, Latency};
 use crate::task::{AnyTask, Evaluation, Timing};
-use crate::value::{DoubtName, Metric, Notice, Output, Process, Remark, Runtime, Traffic};
+use crate::value::{Aspect, DoubtName, Metric, Notice, Output, Process, Remark, Runtime, Traffic};
 
 pub struct CellRun<'a> {
     pub job: &'a Job,
@@ -167,6 +168,32 @@ impl<'a> CellRun<'a> {
         self.outputs = evaluation.outputs.clone();
         self.notices.extend(evaluation.notices.iter().cloned());
         self.evaluation = Some(Rc::clone(evaluation));
+    }
+
+    /// A worker's own figure is of its timed calls, so a limit on it says little of the other items.
+    pub fn doubt_sampled_metrics(&mut self, gates: &[Gate], task: &dyn AnyTask) {
+        let Some((process, output)) = self.processes.first().zip(self.outputs.first()) else {
+            return;
+        };
+        let scored = self
+            .scores()
+            .into_iter()
+            .flat_map(Scores::values)
+            .map(|(own, _)| own.name)
+            .collect_vec();
+        for Gate { keys, metric, .. } in gates {
+            let name = keys.metric.as_str();
+            let is_workers = process.metrics.contains_key(name) && !scored.contains(&name);
+            let is_held =
+                metric.about() == Aspect::Answers && self.job.cell.label.matches(&keys.selector);
+            if is_workers && is_held && task.calls_differ(output) {
+                let message = format!(
+                    "a limit holds the worker's own `{name}`, which is of the timed calls alone; \
+                     give `score` a function, which sees every item"
+                );
+                self.notices.insert(DoubtName::SampledMetric.because(message).into());
+            }
+        }
     }
 
     /// After an interrupted pass it has only a sample's outputs, on which no check may pass.

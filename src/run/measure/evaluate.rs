@@ -65,6 +65,9 @@ pub fn evaluate(cells: &mut [CellRun], setting: &Setting, progress: &mut Progres
             }
         }
     }
+    for cell in cells.iter_mut() {
+        cell.doubt_sampled_metrics(&setting.plan.gates, setting.plan.task);
+    }
     compare_quality(cells, &setting.plan.spec.baseline);
 }
 

@@ -211,6 +211,7 @@ impl<'a> Preparer<'a> {
             reference,
             seed: job.cell.run.seed,
             keeps_nan: self.setting.options.keeps_nan,
+            compares_outputs: self.setting.plan.compares_outputs(),
             saves_outputs: self.setting.options.save_outputs.is_some(),
             folder: &self.setting.scratch.empty_folder(&format!("input-{}", self.inputs.len()))?,
             dataset: Dataset::default(),

@@ -176,11 +176,13 @@ impl Plan {
         self.jobs.iter().filter(|job| job.chosen)
     }
 
+    pub fn compares_outputs(&self) -> bool {
+        !self.spec.parity.is_empty() || self.spec.golden.is_some() || self.base.is_some()
+    }
+
     /// Whether any check or golden may rest on the cells' answers.
     pub fn checks_answers(&self) -> bool {
-        !self.spec.parity.is_empty()
-            || self.spec.golden.is_some()
-            || self.base.is_some()
+        self.compares_outputs()
             || self.gates.iter().any(|gate| gate.metric.about() == Aspect::Answers)
     }
 

@@ -38,6 +38,15 @@ impl Requests {
         let mut bodies = None;
         if let Some(path) = context.sources.file("requests") {
             let all = read_bodies(path).with_context(|| path.display().to_string())?;
+            if context.compares_outputs && settings.samples.is_none() && all.len() > DEFAULT_SAMPLES
+            {
+                bail!(
+                    "{}: there are {} requests, and a check would see the answers to only {DEFAULT_SAMPLES}\n\
+                     help: set `samples` to how many of them to compare",
+                    path.display(),
+                    all.len()
+                );
+            }
             let file = context.folder.join("requests.json");
             fs::write(&file, serde_json::to_vec(&all)?)?;
             let compared = settings.samples.map_or(DEFAULT_SAMPLES, usize::from).min(all.len());

@@ -164,6 +164,13 @@ fn read_rows(
             if texts.iter().all(|text| !text.trim().is_empty()) {
                 let answer = answers.as_ref().map(entry).unwrap_or_default();
                 rows.push(Row { number: seen, texts, answer, slice: slices.as_ref().map(entry) });
+            } else if input.query.is_some() && texts.iter().any(|text| !text.trim().is_empty()) {
+                bail!(
+                    "{}: row {} lacks its query or its text, and would drop out of the ranking\n\
+                     help: complete it, or remove it",
+                    file.path.display(),
+                    at + 1
+                );
             }
         }
     }
