@@ -7,12 +7,19 @@ use std::ops::{Add, Mul, Sub};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 pub type Interval = [f64; 2];
 
 /// A normal variable is within this many standard deviations of its mean 95 times in 100.
 pub const NORMAL_QUANTILE: f64 = 1.959_963_984_540_054;
+
+/// Intervals that share the 5 % equally (Bonferroni) are as wide as plain ones on this share of
+/// the items.
+pub fn share_of_items(intervals: usize) -> f64 {
+    let quantile = Normal::standard().inverse_cdf(1.0 - 0.025 / intervals.max(1) as f64);
+    (NORMAL_QUANTILE / quantile).powi(2)
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Latency {

@@ -2,11 +2,10 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
-use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::MeasuredCell;
 use crate::score::proportion::wilson;
-use crate::stats::{Estimate, Interval, NORMAL_QUANTILE, mean, supports_percentile};
+use crate::stats::{Estimate, Interval, mean, share_of_items, supports_percentile};
 use crate::value::{Doubt, DoubtName, FaultCount, Load, Metric, Notice, Process, Remark, Traffic};
 
 /// With fewer requests for each caller, the start and the drain are much of the figure.
@@ -73,10 +72,7 @@ impl Share {
     /// Wilson's interval, for one of so many looks. Requests that wait in one queue fare alike, so
     /// it is widened to what the processes' own shares allow.
     pub fn interval_after(&self, looks: usize) -> Interval {
-        let quantile = Normal::standard().inverse_cdf(1.0 - 0.025 / looks as f64);
-        // A greater quantile does to Wilson's interval just what fewer requests do.
-        let [low, high] =
-            wilson(self.value(), self.requests() * (NORMAL_QUANTILE / quantile).powi(2));
+        let [low, high] = wilson(self.value(), self.requests() * share_of_items(looks));
         let each = self.0.iter().map(|[count, sent]| count / sent).collect_vec();
         let between = Estimate::around(self.value(), &each).interval_after(looks);
         let [least, most] = between.unwrap_or([low, high]);

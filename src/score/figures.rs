@@ -3,10 +3,9 @@
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use statrs::distribution::{ContinuousCDF, Normal};
 
 use super::{proportion, resample};
-use crate::stats::{Interval, NORMAL_QUANTILE};
+use crate::stats::{Interval, share_of_items};
 use crate::value::Better;
 
 /// One metric of one cell.
@@ -73,10 +72,9 @@ impl Change {
     /// The slices that have clearly lost more than is `allowed`. Each is another chance of a false alarm, so they share
     /// the 5 % equally (Bonferroni).
     pub fn worse_slices(&self, better: Better, allowed: f64) -> Vec<&str> {
-        let share = 0.025 / self.slices.len().max(1) as f64;
-        let widening = Normal::standard().inverse_cdf(1.0 - share) / NORMAL_QUANTILE;
+        let factor = share_of_items(self.slices.len());
         let is_worse = |slice: &Self| {
-            let ends = slice.interval_with(widening.powi(-2));
+            let ends = slice.interval_with(factor);
             ends.is_some_and(|ends| ends.iter().all(|&end| better.gain(end) < -allowed))
         };
         self.slices.iter().filter(|(_, own)| is_worse(own)).map(|(name, _)| &name[..]).collect()

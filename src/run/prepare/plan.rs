@@ -36,6 +36,8 @@ pub struct Plan {
     pub gates: Vec<Gate>,
     /// Those of the inputs' `score` that are functions of the user's own.
     pub own_metrics: Vec<OwnMetric>,
+    /// The names of the keys that give an input its items and their truth.
+    pub(super) data_keys: Vec<String>,
     pub shard: Option<Shard>,
     /// The ids of the cells that it left to the other shards.
     pub in_other_shards: Vec<String>,
@@ -120,6 +122,7 @@ impl Plan {
             parity_rules,
             gates,
             own_metrics,
+            data_keys: schema::key_names(task.schemas().input_keys),
             shard: None,
             in_other_shards: Vec::new(),
             base: None,

@@ -16,7 +16,6 @@ use super::{Job, Plan};
 use crate::git::Repository;
 use crate::report::Revision;
 use crate::run::Options;
-use crate::schema;
 use crate::spec::{Document, Invalid, Override, Want};
 pub use checkout::Checkout;
 use rules::RuleChange;
@@ -88,7 +87,7 @@ impl Plan {
             return Err(Invalid::new(format!("{} is of the task `{task}`", path.display())));
         }
         if takes_new_data {
-            let data_keys = self.data_keys();
+            let data_keys = &self.data_keys;
             for (name, own) in &self.spec.inputs {
                 let older = document.root.get_mut("inputs").and_then(|all| all.get_mut(name));
                 let Some(older) = older.and_then(|table| table.as_object_mut()) else { continue };
@@ -144,11 +143,7 @@ impl Plan {
     /// Whether a file is an input's items or truth, and no part of how a model reads them.
     pub fn is_data(&self, want: &Want) -> bool {
         matches!(&want.key.0[..], [table, _, name, ..]
-            if table == "inputs" && self.data_keys().contains(name))
-    }
-
-    fn data_keys(&self) -> Vec<String> {
-        schema::key_names(self.task.schemas().input_keys)
+            if table == "inputs" && self.data_keys.contains(name))
     }
 
     /// The absolute path at which a job finds a file, if that is on this machine.
