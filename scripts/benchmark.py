@@ -15,6 +15,7 @@ from pathlib import Path
 
 import noise
 import tiktoken_cache
+from accuracy_benchmark import accuracy, accuracy_gguf, accuracy_memory
 from explain_benchmark import explain_cost, explain_planted, explain_quantised
 from gguf_benchmark import gguf
 from harness import OUT, ROOT, RUNNER, Report, light_peers, python, run, torch_peers
@@ -188,6 +189,9 @@ BENCHMARKS: list[Callable[[], None]] = [
     noise.cost_of_turns,
     llm,
     gguf,
+    accuracy,
+    accuracy_gguf,
+    accuracy_memory,
     served_truth,
     served_chunks,
     served_peer,

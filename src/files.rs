@@ -186,6 +186,15 @@ fn write_json(value: &Value, depth: usize, text: &mut String) {
     text.push_str(&format!("\n{}{close}", "  ".repeat(depth)));
 }
 
+/// Reads a file of runner's own, which has one value on each line.
+pub fn read_json_lines<T: serde::de::DeserializeOwned>(
+    path: &Path,
+) -> Result<impl Iterator<Item = Result<T>> + use<T>> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let lines = io::BufRead::lines(io::BufReader::new(file));
+    Ok(lines.map(|line| Ok(serde_json::from_str(&line?)?)))
+}
+
 /// Reads a committed JSON file, and names the usual ways in which one gets damaged.
 pub fn read_json(path: &Path) -> Result<Value> {
     parse_json(path, &read_text(path, MAX_JSON_BYTES)?)

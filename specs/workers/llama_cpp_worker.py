@@ -64,14 +64,19 @@ class Model:
             # This is the `candle` backend's date, so that the prompt is the same every day.
             self.template.strftime_now = datetime(2024, 7, 26).strftime
         length = max(len(self.encode()) for _ in cell.each_prompt())
-        context = int(metadata[metadata["general.architecture"] + ".context_length"])
-        limit = min(context, cell.input.get("max_length") or context)
+        self.context = int(metadata[metadata["general.architecture"] + ".context_length"])
+        limit = min(self.context, cell.input.get("max_length") or self.context)
         if length >= limit:
             raise ValueError(f"{length} prompt tokens fill max_length or the context: {limit}")
         self.limit = min(limit, length + cell.input["max_new_tokens"])
-        self.llama = llama_cpp.Llama(
+        self.open(max(self.limit, cell.input.get("context", 0)))
+
+    def open(self, positions: int) -> None:
+        cell = self.cell
+        self.llama.close()
+        self.llama = self.api.Llama(
             cell.files["model"],
-            n_ctx=max(self.limit, cell.input.get("context", 0)),
+            n_ctx=positions,
             n_batch=BATCH,
             n_threads=cell.threads,
             n_threads_batch=cell.threads,
@@ -82,8 +87,10 @@ class Model:
             op_offload=False,
             verbose=False,
         )
-        self.vocabulary = llama_cpp.llama_model_get_vocab(self.llama.model)
+        self.vocabulary = self.api.llama_model_get_vocab(self.llama.model)
         self.width = self.llama.n_vocab()
+        # For `score_next`: the tokens that the cache holds.
+        self.seen: list[int] = []
 
     def own_penalty(self) -> dict[str, Any] | None:
         """The repetition penalty that the file gives. Fails if it asks for more than that."""
@@ -125,9 +132,17 @@ class Model:
 
     def encode(self) -> list[int]:
         messages = self.cell.messages()
-        text = self.template(messages=messages).prompt if messages else self.cell.prompt()
-        ids = self.llama.tokenize(text.encode(), add_bos=not messages, special=True)
-        return list(ids[: self.cell.input.get("truncate")])
+        text = self.render(messages) if messages else self.cell.prompt()
+        return self.tokenize_prompt(text, bool(messages))[: self.cell.input.get("truncate")]
+
+    def render(self, messages: list[dict[str, str]]) -> str:
+        return str(self.template(messages=messages).prompt)
+
+    def tokenize_prompt(self, text: str, is_chat: bool) -> list[int]:
+        return list(self.llama.tokenize(text.encode(), add_bos=not is_chat, special=True))
+
+    def text_of(self, tokens: list[int]) -> str:
+        return b"".join(map(self.piece, tokens)).decode(errors="replace")
 
     def tokenize(self, text: str) -> list[int]:
         return list(self.llama.tokenize(text.encode(), add_bos=True, special=False))
@@ -170,22 +185,45 @@ class Model:
                 rows[start + index] = shifted - self.numpy.log(self.numpy.exp(shifted).sum())
         return rows
 
+    def score_next(self, prompt_tokens: list[int], tokens: list[int]) -> Any:
+        """The given tokens' own. What the last sequence started with too is not run again."""
+        length = len(prompt_tokens) + len(tokens)
+        if length > self.context:
+            raise ValueError(f"the model's context is only {self.context}: use fewer `shots`")
+        if length > self.llama.n_ctx():
+            self.open(min(2 * length, self.context))
+        kept = runner_worker.shared_start(self.seen, prompt_tokens[:-1])
+        memory = self.api.llama_get_memory(self.llama.ctx)
+        # A sliding window or a recurrent state cannot be wound back.
+        is_whole = self.api.llama_memory_seq_pos_min(memory, 0) == 0
+        if not (is_whole and self.api.llama_memory_seq_rm(memory, 0, kept, -1)):
+            kept = 0
+            self.reset()
+        self.seen = [*prompt_tokens, *tokens[:-1]]
+        return self.score(prompt_tokens[kept:], tokens)[range(len(tokens)), tokens]
+
+    def has_ended(self, tokens: list[int]) -> bool:
+        if self.cell.input["ignore_eos"]:
+            return False
+        if self.api.llama_vocab_is_eog(self.vocabulary, tokens[-1]):
+            return True
+        return "stop" in self.cell.input and self.cell.has_stop(self.text_of(tokens))
+
     def call(self) -> dict[str, Any]:
-        prompt, stops = self.encode(), not self.cell.input["ignore_eos"]
+        prompt = self.encode()
         self.feed_all(prompt)
         so_far = [*prompt, self.choose(prompt)]
         self.cell.first_token()
         length = min(len(prompt) + self.cell.input["max_new_tokens"], self.limit)
-        while len(so_far) < length:
-            if stops and self.api.llama_vocab_is_eog(self.vocabulary, so_far[-1]):
-                break
+        while len(so_far) < length and not self.has_ended(so_far[len(prompt) :]):
             self.feed(so_far[-1:])
             so_far.append(self.choose(so_far))
         tokens = so_far[len(prompt) :]
         return {
             "prompt_tokens": prompt,
             "generated_tokens": tokens,
-            "generated_text": b"".join(map(self.piece, tokens)).decode(errors="replace"),
+            "generated_text": self.text_of(tokens),
+            "cut": not self.has_ended(tokens),
             "penalty": self.penalty,
         }
 

@@ -1,6 +1,7 @@
 """`transformers`, through `generate`, on any device.
 
-files.model: a model's folder. files.lora: a PEFT adapter's folder (optional).
+files.model: a decoder's folder, or an encoder-decoder's.
+files.lora: a PEFT adapter's folder (optional).
 options.device: "cpu" (the default), "cuda", ... options.dtype: "f32" (the default), "f16", "bf16".
 options.quantize: "int8", "nf4" or "fp4", by bitsandbytes.
 options.device_map, options.max_memory: in place of `device`, spread the model as accelerate does.
@@ -158,7 +159,11 @@ def load_model(cell: runner_worker.Cell, torch: Any, transformers: Any) -> Any:
     # Left unset, this is asked on standard input, which is the protocol's.
     arguments["trust_remote_code"] = options.get("trust_remote_code", False)
     try:
-        model = transformers.AutoModelForCausalLM.from_pretrained(cell.files["model"], **arguments)
+        config = transformers.AutoConfig.from_pretrained(
+            cell.files["model"], trust_remote_code=arguments["trust_remote_code"]
+        )
+        kind = "AutoModelForSeq2SeqLM" if config.is_encoder_decoder else "AutoModelForCausalLM"
+        model = getattr(transformers, kind).from_pretrained(cell.files["model"], **arguments)
     except ValueError as cause:
         if "trust_remote_code=True" not in str(cause):
             raise
@@ -168,6 +173,8 @@ def load_model(cell: runner_worker.Cell, torch: Any, transformers: Any) -> Any:
         ) from None
     if "device_map" in arguments:
         cell.notes.append(describe_placement(model, "quantize" in options))
+    if "quantize" in options:
+        cell.weight_bytes = model.get_memory_footprint()
     if "lora" in cell.files:
         model = adapt(model, cell)
     if "device_map" not in arguments:
@@ -226,6 +233,10 @@ class Model:
         self.device = "cpu" if self.model.device.type == "meta" else self.model.device
         config = self.model.config.get_text_config()
         self.context = getattr(config, "max_position_embeddings", None) or 2**31
+        self.has_encoder = self.model.config.is_encoder_decoder
+        # For `score_next`: the tokens that were run last, and their keys and values.
+        self.seen: list[int] = []
+        self.cache: Any = None
 
         # Replaced whole, since the spec alone says how tokens are sampled.
         settings = cell.input
@@ -233,6 +244,7 @@ class Model:
         sampling = {name: settings.get(name, 0) for name in ("temperature", "top_p", "top_k")}
         self.model.generation_config = transformers.GenerationConfig(
             eos_token_id=None if settings["ignore_eos"] else end_tokens,
+            decoder_start_token_id=self.model.generation_config.decoder_start_token_id,
             pad_token_id=0,
             do_sample=settings["temperature"] > 0,
             repetition_penalty=float(self.penalty["value"] if self.penalty else 1),
@@ -242,44 +254,69 @@ class Model:
     def reset(self) -> None:
         self.torch.manual_seed(self.cell.seed)
 
-    def encode(self) -> list[int]:
-        messages = self.cell.messages()
-        if messages:
-            text = self.tokenizer.apply_chat_template(
-                messages,
-                add_generation_prompt=True,
-                tokenize=False,
-                # This is the `candle` backend's date, so that the prompt is the same every day.
-                strftime_now=datetime(2024, 7, 26).strftime,
-            )
-        else:
-            text = self.cell.prompt()
-        ids = self.tokenizer.encode(text, add_special_tokens=not messages)
-        return list(ids[: self.cell.input.get("truncate")])
+    def render(self, messages: list[dict[str, str]]) -> str:
+        text: str = self.tokenizer.apply_chat_template(
+            messages,
+            add_generation_prompt=True,
+            tokenize=False,
+            # This is the `candle` backend's date, so that the prompt is the same every day.
+            strftime_now=datetime(2024, 7, 26).strftime,
+        )
+        return text
+
+    def tokenize_prompt(self, text: str, is_chat: bool) -> list[int]:
+        return list(self.tokenizer.encode(text, add_special_tokens=not is_chat))
 
     def tokenize(self, text: str) -> list[int]:
+        if self.has_encoder:
+            raise ValueError("an encoder-decoder does not continue a text, so it has no perplexity")
         return list(self.tokenizer.encode(text, split_special_tokens=True))
 
+    def decode_answer(self, tokens: list[int]) -> str:
+        return str(self.tokenizer.decode(tokens, skip_special_tokens=True))
+
     def call(self) -> dict[str, Any]:
-        prompt, settings = self.encode(), self.cell.input
+        messages, settings = self.cell.messages(), self.cell.input
+        text = self.render(messages) if messages else self.cell.prompt()
+        prompt = self.tokenize_prompt(text, bool(messages))[: settings.get("truncate")]
         limit = min(self.context, settings.get("max_length") or self.context)
         if len(prompt) >= limit:
             raise ValueError(f"{len(prompt)} prompt tokens fill max_length or the context: {limit}")
         most = min(settings["max_new_tokens"], limit - len(prompt))
-        tokens = self.generate(prompt, max_new_tokens=most, streamer=FirstToken(self.cell))
+
+        def has_stop(ids: Any, *_: Any, **__: Any) -> Any:
+            text = self.decode_answer(self.new_tokens(ids, prompt))
+            return ids.new_full((1,), self.cell.has_stop(text), dtype=self.torch.bool)
+
+        stops = self.transformers.StoppingCriteriaList([has_stop] if "stop" in settings else [])
+        tokens = self.generate(
+            prompt, max_new_tokens=most, streamer=FirstToken(self.cell), stopping_criteria=stops
+        )
+        ends = self.model.generation_config.eos_token_id
+        has_ended = tokens[-1] in (ends if isinstance(ends, list) else [ends])
         return {
             "prompt_tokens": prompt,
             "generated_tokens": tokens,
-            "generated_text": self.tokenizer.decode(tokens, skip_special_tokens=True),
+            "generated_text": self.decode_answer(tokens),
+            "cut": len(tokens) == most and not has_ended,
         }
 
+    def ids(self, tokens: list[int]) -> Any:
+        return self.torch.tensor([tokens], device=self.device)
+
+    def new_tokens(self, ids: Any, prompt: list[int]) -> list[int]:
+        """An encoder-decoder's answer follows its start token, and any other the prompt."""
+        return list(ids[0, 1 if self.has_encoder else len(prompt) :].tolist())
+
     def generate(self, prompt: list[int], **arguments: Any) -> list[int]:
-        ids = self.torch.tensor([prompt], device=self.device)
+        ids = self.ids(prompt)
         sequences = self.model.generate(ids, attention_mask=self.torch.ones_like(ids), **arguments)
-        return list(sequences[0, len(prompt) :].tolist())
+        return self.new_tokens(sequences, prompt)
 
     def output(self, answer: dict[str, Any]) -> dict[str, Any]:
         """Adds the log-probabilities. Each distinct answer is decoded again for them, untimed."""
+        if "first_item" in self.cell.input:
+            return answer
         prompt, tokens = answer["prompt_tokens"], answer["generated_tokens"]
         key = tuple(prompt), tuple(tokens)
         if key not in self.replays:
@@ -299,11 +336,45 @@ class Model:
 
     def score(self, prompt_tokens: list[int], tokens: list[int]) -> Any:
         """Log-probabilities, [len(tokens), vocabulary]: `tokens[i]` is drawn from row i."""
+        self.check_length(prompt_tokens, tokens)
+        if self.has_encoder:
+            start = self.model.generation_config.decoder_start_token_id
+            given = self.ids([start, *tokens[:-1]])
+            output = self.model(self.ids(prompt_tokens), decoder_input_ids=given, use_cache=False)
+        else:
+            given = self.ids([*prompt_tokens, *tokens[:-1]])
+            output = self.model(given, use_cache=False, logits_to_keep=len(tokens))
+        return output.logits[0, -len(tokens) :].float().log_softmax(-1).cpu().numpy()
+
+    def score_next(self, prompt_tokens: list[int], tokens: list[int]) -> Any:
+        """The given tokens' own. What the last sequence started with too is not run again."""
+        steps = range(len(tokens))
+        if self.has_encoder:
+            return self.score(prompt_tokens, tokens)[steps, tokens]
+        self.check_length(prompt_tokens, tokens)
+        kept = runner_worker.shared_start(self.seen, prompt_tokens[:-1])
+        # A sliding window or a recurrent state cannot be wound back.
+        layers = getattr(self.cache, "layers", [None])
+        if kept and all(type(own) is self.transformers.DynamicLayer for own in layers):
+            if kept < len(self.seen):
+                self.cache.crop(kept - len(self.seen))
+        else:
+            kept, self.cache = 0, None
+        self.seen = [*prompt_tokens, *tokens[:-1]]
+        output = self.model(
+            self.ids(self.seen[kept:]),
+            past_key_values=self.cache,
+            use_cache=True,
+            logits_to_keep=len(tokens),
+        )
+        self.cache = getattr(output, "past_key_values", None)
+        return output.logits[0, -len(tokens) :].float().log_softmax(-1)[steps, tokens]
+
+    def check_length(self, prompt_tokens: list[int], tokens: list[int]) -> None:
         if len(prompt_tokens) + len(tokens) > self.context:
-            raise ValueError(f"the model's context is only {self.context}: lower `context`")
-        ids = self.torch.tensor([[*prompt_tokens, *tokens[:-1]]], device=self.device)
-        logits = self.model(ids, use_cache=False, logits_to_keep=len(tokens)).logits[0]
-        return logits[-len(tokens) :].float().log_softmax(-1).cpu().numpy()
+            raise ValueError(
+                f"the model's context is only {self.context}: lower `context`, or `shots`"
+            )
 
     def metrics(self) -> dict[str, int]:
         for devices in (self.torch.cuda, self.torch.xpu):

@@ -13,6 +13,9 @@ use crate::{console, files, text};
 /// The files that are taken for models when none is named.
 pub const FILE_ENDINGS: [&str; 4] = [".onnx", ".tflite", ".gguf", "tokenizer.json"];
 
+/// Encoder-decoders of text. Those of speech and pictures have classes of the same name.
+const TEXT_TO_TEXT: [&str; 6] = ["t5", "mt5", "umt5", "longt5", "bart", "pegasus"];
+
 const HELP: &str = "help: give a .onnx, .tflite, .gguf or tokenizer.json file, \
                     a Hugging Face model's folder or hf:// repository, or a server's address";
 
@@ -111,7 +114,10 @@ fn recognise_folder(source: &str, store: &mut Store) -> Result<Vec<StarterModel>
         }]);
     }
     let class = config["architectures"][0].as_str().unwrap_or_default();
-    let generates = class.ends_with("ForCausalLM") || class.ends_with("LMHeadModel");
+    let generates = class.ends_with("ForCausalLM")
+        || class.ends_with("LMHeadModel")
+        || (class.ends_with("ForConditionalGeneration")
+            && TEXT_TO_TEXT.iter().any(|kind| config["model_type"] == *kind));
     let mut last_cause = String::new();
     for inner in ["model.onnx", "onnx/model.onnx", "tokenizer.json"] {
         if inner == "tokenizer.json" && generates {

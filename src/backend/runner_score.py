@@ -44,7 +44,9 @@ def read(value: Any, data: bytes) -> Any:
 
 
 def apply(function: Callable[[Any, Any], Any], item: dict[str, Any], data: bytes) -> float:
-    output = {name: read(value, data) for name, value in item["output"].items()}
+    output = item["output"]
+    if isinstance(output, dict):
+        output = {name: read(value, data) for name, value in output.items()}
     try:
         value = function(output, read(item["truth"], data))
     except (Exception, SystemExit) as cause:

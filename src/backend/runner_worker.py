@@ -78,9 +78,8 @@ class Cell:
         self.input: dict[str, Any] = request["input"]
         self.versions: dict[str, str] = {"python": "{}.{}.{}".format(*sys.version_info)}
         self.notes: list[str] = []
-        self.data: dict[str, Any] = request.get("data", {})
-        if self.task == "generate":
-            self.input.update(self.data)
+        self.weight_bytes: int | None = None
+        self.data: dict[str, Any] = {}
         if self.task == "speech-tokens":
             self.input = {"window": 30, "overlap": 4, "tail": "keep", **self.input}
         self._input_ns = 0
@@ -88,11 +87,20 @@ class Cell:
         self._first_token: int | None = None
         self._untimed_ns = 0
         self._untimed_cpu_ns = 0
-        self._prompt: Any = self.data.get("prompt")
-        if self.task == "generate" and self.data.get("prompts"):
-            self._turn_to(self.data["prompts"][0])
+        self._prompt: Any = None
+        self._first_seed = self.seed
+        self._has_listed_prompts = False
         self._tensors: dict[str, Any] | None = None
         self._pristine: tuple[int, dict[str, Any]] | None = None
+        self._take(request.get("data", {}))
+
+    def _take(self, data: dict[str, Any]) -> None:
+        self.data, self._pristine = data, None
+        if self.task == "generate":
+            self.input.update(data)
+            self._prompt = data.get("prompt")
+            if data.get("prompts"):
+                self._turn_to(0)
 
     @_reads_input
     def tensors(self) -> dict[str, Any]:
@@ -135,13 +143,21 @@ class Cell:
 
     def each_prompt(self) -> Iterator[None]:
         """For `generate`: makes each prompt of the input the current one, in turn."""
-        for prompt in self.data.get("prompts") or [self._prompt]:
+        self._has_listed_prompts = True
+        for index in range(len(self.data.get("prompts") or [self._prompt])):
             if self.data.get("prompts"):
-                self._turn_to(prompt)
+                self._turn_to(index)
             yield
 
-    def _turn_to(self, prompt: Any) -> None:
-        self._prompt = prompt
+    def has_stop(self, text: str) -> bool:
+        """For `generate`: whether an answer so far has one of the texts that end it."""
+        stops = () if self.input["ignore_eos"] else self.input.get("stop", ())
+        return any(stop in text for stop in stops)
+
+    def _turn_to(self, index: int) -> None:
+        prompt = self._prompt = self.data["prompts"][index]
+        if "first_item" in self.data:
+            self.seed = (self._first_seed + self.data["first_item"] + index) % 2**64
         is_chat = isinstance(prompt, list)
         text = prompt if not is_chat else prompt[0]["content"] if len(prompt) == 1 else None
         self.input.update(prompt=text, chat=is_chat)
@@ -195,11 +211,17 @@ class Quantized:
         self.quantization = {"scale": float(scale), "zero_point": int(zero_point)}
 
 
+def shared_start(one: list[int], other: list[int]) -> int:
+    """How many tokens two sequences start with alike."""
+    pairs = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other))
+    return sum(1 for _ in pairs)
+
+
 def serve(load: Callable[[Cell], Any], describe: Callable[[Cell], Any] | None = None) -> None:
     """Answers the request on stdin, then exits.
 
     `load` returns the function to time, or an object with `call` and any of `reset`, `output`,
-    `score`, `tokenize`, `decode`, `metrics` and `close`. `describe` returns
+    the other methods of docs/workers.md. `describe` returns
     `{"inputs": [...], "outputs": [...]}`.
     """
     try:
@@ -318,8 +340,9 @@ def _answer(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any] | N
     load_ms = (time.perf_counter_ns() - start - cell._input_ns) / 1e6
     # A worker that reads `data` for itself would not see that of another request.
     can_refill = cell._tensors is not None
+    can_refill |= "first_item" in cell.data and not cell._has_listed_prompts
     while request:
-        question = {"score": _score, "tokenize": _tokenize}.get(request["action"])
+        question = _QUESTIONS.get(request["action"])
         stays = question is not None or can_refill
         if question:
             _send("output", output=question(model, request), stays=stays)
@@ -328,7 +351,7 @@ def _answer(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any] | N
         is_staying = stays and request.get("stays")
         request = json.loads(sys.stdin.buffer.readline()) if is_staying else None
         if request:
-            cell.data, cell._pristine = request["data"], None
+            cell._take(request["data"])
     model.close()
 
 
@@ -339,7 +362,7 @@ def _measure(model: _Model, cell: Cell, request: dict[str, Any], load_ms: float)
             "remembered corpus: compare the first pass, and give the worker a `reset`"
         )
     versions = {name: str(version) for name, version in cell.versions.items()}
-    _send("loaded", versions=versions, notes=cell.notes)
+    _send("loaded", versions=versions, notes=cell.notes, weight_bytes=cell.weight_bytes)
 
     timer = _Timer(model, cell, request)
     if request.get("turns"):
@@ -364,11 +387,13 @@ def _measure(model: _Model, cell: Cell, request: dict[str, Any], load_ms: float)
 
 
 def _score(model: _Model, request: dict[str, Any]) -> dict[str, Any]:
-    score = model.method("score")
+    score_next = model.method("score_next") if request.get("given_tokens_only") else None
+    score = score_next or model.method("score")
     scores: list[dict[str, Any]] = []
     if score:
         for sequence in [request, *request.get("more", [])]:
-            model.reset()
+            if not score_next:
+                model.reset()
             scored = score(sequence["prompt_tokens"], sequence["tokens"])
             path = os.path.join(request["output_folder"], f"logprobs-{len(scores)}")
             scores.append(_write_tensor("logprobs", scored, path))
@@ -376,9 +401,21 @@ def _score(model: _Model, request: dict[str, Any]) -> dict[str, Any]:
 
 
 def _tokenize(model: _Model, request: dict[str, Any]) -> dict[str, Any]:
-    tokenize = model.method("tokenize")
+    kind = request.get("kind", "literal")
+    tokenize = model.method("tokenize") if kind != "chat" else None
+    of_prompt = model.method("tokenize_prompt")
+    if of_prompt and kind != "literal":
+        tokenize = functools.partial(of_prompt, is_chat=kind == "chat")
     tokens = tokenize and [[int(id) for id in tokenize(text)] for text in request["texts"]]
     return {"tokens": tokens}
+
+
+def _render(model: _Model, request: dict[str, Any]) -> dict[str, Any]:
+    render = model.method("render")
+    return {"texts": render and [render(chat) for chat in request["chats"]]}
+
+
+_QUESTIONS = {"score": _score, "tokenize": _tokenize, "render": _render}
 
 
 class _Answers(list):  # type: ignore[type-arg]
@@ -676,8 +713,10 @@ def _generate_output(model: _Model, cell: Cell, result: Any, folder: str) -> dic
 
 
 def _one_generation(given: Any) -> dict[str, Any]:
+    if isinstance(given, str):
+        given = {"generated_text": given}
     if not isinstance(given, Mapping):
-        raise TypeError(f"the output must be a dict with `generated_tokens`, not {given!r:.200}")
+        raise TypeError(f"the output must be a text or a dict, not {given!r:.200}")
     output: dict[str, Any] = {"generated_text": _readable(given.get("generated_text", ""))}
     for name in ("prompt_tokens", "generated_tokens"):
         output[name] = [int(token) for token in _listed(given.get(name, []))]
@@ -685,6 +724,8 @@ def _one_generation(given: Any) -> dict[str, Any]:
         output[name] = [_real(number) for number in _listed(given.get(name, []))]
     if given.get("penalty"):
         output["penalty"] = given["penalty"]
+    if given.get("cut") is not None:
+        output["cut"] = bool(given["cut"])
     return output
 
 

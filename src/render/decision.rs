@@ -13,8 +13,8 @@ use crate::table::{Builder, Role, Table};
 use crate::text;
 use crate::value::Metric;
 
-/// One row for each model. Of the task's `metrics`, it shows the first that any model has.
-pub fn table(report: &Report, metrics: &[Metric]) -> Option<Table> {
+/// One row for each model. Of the task's `metrics`, it shows the first that any model has, and any `seconds`.
+pub fn table(report: &Report, metrics: &[Metric], seconds: &[Metric]) -> Option<Table> {
     let rows = &report.decision;
     let has_rivals = rows.len() > 1;
     let has_thread_counts = !report.cells.iter().map(|cell| cell.label().threads()).all_equal();
@@ -24,16 +24,21 @@ pub fn table(report: &Report, metrics: &[Metric]) -> Option<Table> {
         .figure("Threads", |row| threads(row).filter(|_| has_thread_counts && !report.verify))
         .figure("Speed-up", |row| speedup(row, &report.baseline).filter(|_| has_rivals));
     let is_shown = |metric: &&Metric| rows.iter().any(|row| row.quality.contains_key(metric.name));
-    if let Some(metric) = metrics.iter().find(is_shown) {
+    let first = metrics.iter().find(is_shown);
+    if let Some(metric) = first {
         table = table
             .figure(&title(metric), |row| row.quality.get(metric.name).map(value_text))
-            .figure("Change", |row| row.quality_change.get(metric.name).map(change_text));
+            .figure("Change", |row| row.quality_change.get(metric.name).map(change_text))
+            .figure("Flips", |row| flips_text(row.quality_change.get(metric.name)?));
+    }
+    for metric in seconds.iter().filter(|&metric| Some(metric) != first) {
+        table = table.figure(&title(metric), |row| row.quality.get(metric.name).map(value_text));
     }
     let axes = rows.iter().filter_map(|row| row.axes.as_ref()).flatten();
     let free_axes =
         text::axes(axes.filter(|(name, _)| *name != "threads").unique_by(|axis| axis.0));
     table
-        .figure("File", |row| row.model_bytes.map(|bytes| ByteSize(bytes).to_string()))
+        .figure("Size", |row| row.model_bytes.map(|bytes| ByteSize(bytes).to_string()))
         .figure("Memory MiB", |row| row.peak_rss_bytes.map(|bytes| text::mebibytes(bytes as f64)))
         .text("Doubts", |row| (!row.doubts.is_empty()).then(|| row.doubts.iter().join(", ")))
         .note_if(has_thread_counts && !report.verify, "Each model is on its fastest thread count.")
@@ -43,6 +48,11 @@ pub fn table(report: &Report, metrics: &[Metric]) -> Option<Table> {
             "Change is against the baseline, on the same items, with the 95 % interval.",
         )
         .finish()
+}
+
+fn flips_text(change: &Change) -> Option<String> {
+    let flips = change.flips.filter(|flips| flips.to_wrong + flips.to_right > 0)?;
+    Some(format!("{} wrong, {} right", flips.to_wrong, flips.to_right))
 }
 
 fn threads(row: &Decision) -> Option<String> {
@@ -78,6 +88,7 @@ pub fn quality_tables(report: &Report, metrics: &[Metric]) -> Vec<Table> {
         .count("Items", |(.., quality)| Some(quality.items))
         .note("Intervals are over items.")
         .finish();
+    let flipped = flipped(&changes);
     let changes = by_label("Changes in quality", Role::Detail, &changes, |row| &row.cell.label)
         .text("Against", |row| Some(row.against.into()))
         .text("Metric", |row| Some(title(row.metric)))
@@ -88,7 +99,21 @@ pub fn quality_tables(report: &Report, metrics: &[Metric]) -> Vec<Table> {
             Some(row.change.worst.join("\n")).filter(|names| !names.is_empty())
         })
         .finish();
-    values.into_iter().chain(changes).chain(slices(report, metrics)).collect()
+    values.into_iter().chain(changes).chain(flipped).chain(slices(report, metrics)).collect()
+}
+
+fn flipped(changes: &[ChangeRow]) -> Option<Table> {
+    let rows = changes.iter().flat_map(|row| row.change.flipped.iter().map(move |own| (row, own)));
+    by_label("Some flipped questions", Role::Detail, &rows.collect_vec(), |(row, _)| {
+        &row.cell.label
+    })
+    .text("Against", |(row, _)| Some(row.against.into()))
+    .text("Turned", |(_, own)| Some(if own.turned_right { "right" } else { "wrong" }.into()))
+    .text("Question", |(_, own)| Some(format!("{}: {}", own.item, own.question)))
+    .text("Truth", |(_, own)| Some(own.truth.clone()))
+    .text("Before", |(_, own)| Some(own.before.clone()))
+    .text("After", |(_, own)| Some(own.after.clone()))
+    .finish()
 }
 
 /// Each slice's figure and change, the worst first.

@@ -50,13 +50,15 @@ pub struct Problem {
 
 impl View {
     pub fn of(report: &Report) -> Self {
-        let metrics = task::TaskInfo::of(report).map_or(&[][..], |task| task.quality_metrics);
+        let (metrics, seconds) = task::TaskInfo::of(report)
+            .map(|task| (task.quality_metrics, task.second_qualities))
+            .unwrap_or_default();
         let (passed, open) = report.checks.iter().partition(|check| check.finding.passed());
         Self {
             headline: super::headline::headline(report),
             outcome: outcome(report),
             verdict: report.verdict,
-            decision: decision::table(report, metrics),
+            decision: decision::table(report, metrics, seconds),
             revisions: revisions::table(report, metrics),
             rule_changes: revisions::rule_changes(report),
             doubts: report.doubts.iter().map(ToString::to_string).collect(),

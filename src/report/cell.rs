@@ -32,7 +32,7 @@ pub struct MeasuredCell {
     pub quality: Qualities,
     /// Its quality less that of each cell that it is compared with, by that cell's id.
     pub quality_changes: IndexMap<String, Changes>,
-    /// The size of its model's files, if it has any.
+    /// The size of its model's files, or of its weights if they were quantised while loading.
     pub model_bytes: Option<u64>,
     /// What in its input decides how much work it is.
     pub work: Facts,
@@ -192,7 +192,7 @@ struct WireCell {
     /// Its quality less that of each cell that it is compared with, by that cell's id.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     quality_changes: IndexMap<String, Changes>,
-    /// The size of its model's files.
+    /// The size of its model's files, or of its weights if they were quantised while loading.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     model_bytes: Option<u64>,
     /// What in its input decides how much work it is.

@@ -26,11 +26,11 @@ pub struct Decision {
     /// Over the baseline on its own fastest thread count. It is null where it is in doubt.
     pub speedup: Option<f64>,
     pub ci95: Option<Interval>,
-    /// On the first input that has a truth.
+    /// Each metric, on the first input that has it.
     pub quality: Qualities,
-    /// Against the baseline, on that input.
+    /// Against the baseline, on the same inputs.
     pub quality_change: Changes,
-    /// The size of the model's files.
+    /// The size of the model's files, or of its weights if they were quantised while loading.
     pub model_bytes: Option<u64>,
     pub peak_rss_bytes: Option<u64>,
 }
@@ -98,9 +98,17 @@ pub fn decide(report: &Report) -> Vec<Decision> {
             }
         }
         doubts.extend(doubts_on(report, &own, Aspect::Answers));
-        let scored = row.iter().chain(&own).find(|cell| !cell.quality.is_empty());
-        let change = scored
-            .and_then(|cell| cell.quality_changes.iter().find(|(id, _)| of_baseline.contains(id)));
+        let (mut quality, mut quality_change) = (Qualities::new(), Changes::new());
+        for cell in row.iter().chain(&own) {
+            let changes = cell.quality_changes.iter().find(|(id, _)| of_baseline.contains(id));
+            for (name, figure) in &cell.quality {
+                if !quality.contains_key(name) {
+                    quality.insert(name.clone(), figure.clone());
+                    let change = changes.and_then(|(_, changes)| changes.get(name));
+                    quality_change.extend(change.map(|change| (name.clone(), change.clone())));
+                }
+            }
+        }
         let memory = row.iter().filter_map(|cell| cell.metric(Metric::PEAK_MEMORY));
         decisions.push(Decision {
             model: model.into(),
@@ -109,8 +117,8 @@ pub fn decide(report: &Report) -> Vec<Decision> {
             axes: row.first().map(|cell| cell.label.axes.clone()),
             speedup: ratio.map(|(speedup, _)| speedup),
             ci95: ratio.and_then(|(_, interval)| interval),
-            quality: scored.map(|cell| cell.quality.clone()).unwrap_or_default(),
-            quality_change: change.map(|(_, changes)| changes.clone()).unwrap_or_default(),
+            quality,
+            quality_change,
             model_bytes: row.first().and_then(|cell| cell.model_bytes),
             peak_rss_bytes: memory.map(|bytes| bytes as u64).max(),
         });

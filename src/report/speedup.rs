@@ -8,49 +8,82 @@ use itertools::Itertools;
 use super::{Comparison, MeasuredCell, OpenDoubts, Summary};
 use crate::plan::{Pairing, Pairs, Reason};
 use crate::stats::{self, Estimate, Latency};
-use crate::value::{Aspect, DoubtName, Load, Process};
+use crate::value::{Aspect, DoubtName, Load, Metric, Process};
 
 /// The cells of one model at one value of each axis: one for each input.
 pub type Row<'a> = Vec<&'a MeasuredCell>;
 
+/// A cell, and the rate by which it is compared with another.
+#[derive(Clone, Copy)]
+struct Rated<'a> {
+    cell: &'a MeasuredCell,
+    rate: f64,
+}
+
+impl<'a> Rated<'a> {
+    fn by_throughput(cell: &'a MeasuredCell) -> Self {
+        Self { cell, rate: cell.throughput }
+    }
+
+    /// That is their throughput, unless one of them gives text without tokens.
+    fn pair(cells: [&'a MeasuredCell; 2]) -> [Self; 2] {
+        let has_throughputs = cells.iter().all(|cell| !cell.throughput.is_nan());
+        match cells.map(|cell| cell.metric(Metric::CHARACTERS_PER_S)) {
+            [Some(one), Some(other)] if !has_throughputs => {
+                [Self { cell: cells[0], rate: one }, Self { cell: cells[1], rate: other }]
+            }
+            _ => cells.map(Self::by_throughput),
+        }
+    }
+
+    fn of_process(self, process: &Process) -> f64 {
+        if let Some(traffic) = &process.traffic {
+            return 1e3 * traffic.counted_tokens() / traffic.wall_ms;
+        }
+        let of_time = self.cell.latency_ms.mean / stats::mean(&process.samples_ms);
+        let of_work = process.work_per_call.zip(Process::mean_work(&self.cell.processes));
+        self.rate * of_time * of_work.map_or(1.0, |(own, of_all)| own / of_all)
+    }
+
+    fn log_rate(self) -> Option<Estimate> {
+        let each = self.cell.processes.iter().map(|process| self.of_process(process));
+        let seconds = each.map(f64::recip).collect_vec();
+        let estimate = Estimate::around(self.rate.recip(), &seconds).ln() * -1.0;
+        (self.rate > 0.0).then_some(estimate)
+    }
+
+    /// What a speed-up compares: the time for one unit of work.
+    ///
+    /// A server that keeps up with a `rate` has the throughput of that rate, however slow it is. So
+    /// there it is the time for which its callers waited.
+    fn seconds_for_one_unit(self, process: &Process) -> f64 {
+        match &process.traffic {
+            Some(traffic) if matches!(traffic.load, Load::Rate(_)) => {
+                process.samples_ms.iter().sum::<f64>() / 1e3 / traffic.counted_tokens()
+            }
+            _ => self.of_process(process).recip(),
+        }
+    }
+
+    fn log_speed(self) -> Option<Estimate> {
+        if !matches!(self.cell.load(), Some(Load::Rate(_))) {
+            return self.log_rate();
+        }
+        let each =
+            self.cell.processes.iter().map(|own| self.seconds_for_one_unit(own)).collect_vec();
+        let mean = stats::mean(&each);
+        mean.is_normal().then(|| Estimate::around(mean, &each).ln() * -1.0)
+    }
+}
+
 /// One process's own throughput.
 pub fn process_throughput(cell: &MeasuredCell, process: &Process) -> f64 {
-    if let Some(traffic) = &process.traffic {
-        return 1e3 * traffic.counted_tokens() / traffic.wall_ms;
-    }
-    let of_time = cell.latency_ms.mean / stats::mean(&process.samples_ms);
-    let of_work = process.work_per_call.zip(Process::mean_work(&cell.processes));
-    cell.throughput * of_time * of_work.map_or(1.0, |(own, of_all)| own / of_all)
+    Rated::by_throughput(cell).of_process(process)
 }
 
 /// The logarithm of a cell's throughput, if that is above 0.
 pub fn log_throughput(cell: &MeasuredCell) -> Option<Estimate> {
-    let each = cell.processes.iter().map(|process| process_throughput(cell, process));
-    let seconds = each.map(f64::recip).collect_vec();
-    let estimate = Estimate::around(cell.throughput.recip(), &seconds).ln() * -1.0;
-    (cell.throughput > 0.0).then_some(estimate)
-}
-
-/// What a speed-up compares: the time for one unit of work.
-///
-/// A server that keeps up with a `rate` has the throughput of that rate, however slow it is. So
-/// there it is the time for which its callers waited.
-fn seconds_for_one_unit(cell: &MeasuredCell, process: &Process) -> f64 {
-    match &process.traffic {
-        Some(traffic) if matches!(traffic.load, Load::Rate(_)) => {
-            process.samples_ms.iter().sum::<f64>() / 1e3 / traffic.counted_tokens()
-        }
-        _ => process_throughput(cell, process).recip(),
-    }
-}
-
-fn log_speed(cell: &MeasuredCell) -> Option<Estimate> {
-    if !matches!(cell.load(), Some(Load::Rate(_))) {
-        return log_throughput(cell);
-    }
-    let each = cell.processes.iter().map(|own| seconds_for_one_unit(cell, own)).collect_vec();
-    let mean = stats::mean(&each);
-    mean.is_normal().then(|| Estimate::around(mean, &each).ln() * -1.0)
+    Rated::by_throughput(cell).log_rate()
 }
 
 /// The logarithm of the geometric mean speed-up, over the inputs that both rows have.
@@ -68,7 +101,8 @@ pub fn of(row: &[&MeasuredCell], baseline: &[&MeasuredCell]) -> Option<Estimate>
 
 /// The logarithm of a speed-up between cells that were not measured together.
 pub fn between_runs(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate> {
-    Some(log_speed(cell)? - log_speed(base)?)
+    let [cell, base] = Rated::pair([cell, base]);
+    Some(cell.log_speed()? - base.log_speed()?)
 }
 
 /// The same for cells of one group, from the rounds that both had.
@@ -79,9 +113,10 @@ fn within_rounds(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate> {
     if cell.group.is_none() || cell.group != base.group {
         return None;
     }
+    let [own, of_base] = Rated::pair([cell, base]);
     let rounds = cell.processes.iter().filter_map(|process| {
         let partner = base.processes.iter().find(|other| other.round == process.round)?;
-        Some([seconds_for_one_unit(base, partner), seconds_for_one_unit(cell, process)])
+        Some([of_base.seconds_for_one_unit(partner), own.seconds_for_one_unit(process)])
     });
     let rounds = rounds.filter(|times| times.iter().all(|time| time.is_normal())).collect_vec();
     // One shared round gives no interval, where the rounds that each had alone may.

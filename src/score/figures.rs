@@ -34,6 +34,9 @@ pub struct Change {
     pub flips: Option<Flips>,
     /// The items on which the cell lost most, the worst first.
     pub worst: Vec<String>,
+    /// A few of the questions that turned wrong, and then of those that turned right.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub flipped: Vec<Flipped>,
     /// The same for each value of the column `by`, the worst first.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     pub slices: Changes,
@@ -44,6 +47,18 @@ pub struct Change {
 pub struct Flips {
     pub to_wrong: usize,
     pub to_right: usize,
+}
+
+/// A question that only one of two models answered rightly. Long texts are shortened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Flipped {
+    pub item: String,
+    pub turned_right: bool,
+    pub question: String,
+    pub truth: String,
+    /// The baseline's answer, and the cell's.
+    pub before: String,
+    pub after: String,
 }
 
 pub type Qualities = IndexMap<String, Quality>;

@@ -40,6 +40,13 @@ pub struct OwnMetric {
 }
 
 impl ScoreKey {
+    pub fn name(&self) -> &str {
+        match self {
+            Self::Named(name) => name,
+            Self::Own(function) => &function.name,
+        }
+    }
+
     pub fn function(&self) -> Option<&Function> {
         match self {
             Self::Named(_) => None,

@@ -14,7 +14,7 @@ pub mod sheet;
 
 pub use figures::{Change, Changes, Qualities, Quality};
 pub use resample::FEWEST_ITEMS;
-pub use scores::{Scores, Tally, weighted_sum};
+pub use scores::{Scores, Shown, Tally, weighted_sum};
 pub use sheet::Sheet;
 
 /// Follows a metric's name to name its change against the baseline.

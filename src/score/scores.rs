@@ -1,13 +1,28 @@
 //! From each metric's tally to its interval, and to its change. Start at [`Scores::new`].
 
-use itertools::Itertools;
+use std::path::PathBuf;
 
-use super::figures::{Change, Changes, Flips, Qualities, Quality};
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::figures::{Change, Changes, Flipped, Flips, Qualities, Quality};
 use super::{proportion, resample};
+use crate::files;
 use crate::value::Metric;
 
 /// How many of the items that lost most are named.
 const WORST_NAMED: usize = 5;
+
+/// How many questions are shown that turned wrong, and that turned right.
+const FLIPS_SHOWN: [usize; 2] = [3, 2];
+
+/// A question, as a report shows it.
+#[derive(Serialize, Deserialize)]
+pub struct Shown {
+    pub question: String,
+    pub truth: String,
+    pub answer: String,
+}
 
 /// Gives a figure when it is told how many times each item counts.
 type Measure<'a> = Box<dyn Fn(&[u32]) -> f64 + 'a>;
@@ -86,6 +101,8 @@ pub struct Scores {
     pub fingerprint: u64,
     metrics: Vec<Score>,
     pub slices: Vec<(String, Self)>,
+    /// A file that has each item as [`Shown`], with its answer by the first metric.
+    pub(super) shown: Option<PathBuf>,
 }
 
 struct Score {
@@ -125,7 +142,7 @@ impl Scores {
                 Sum::Whole { least_error, .. } => Spread::Resampled { figures, least_error },
             },
         });
-        Self { items, fingerprint: 0, metrics: metrics.collect(), slices: Vec::new() }
+        Self { items, fingerprint: 0, metrics: metrics.collect(), slices: Vec::new(), shown: None }
     }
 
     pub fn values(&self) -> impl Iterator<Item = (Metric, f64)> {
@@ -167,7 +184,32 @@ impl Scores {
             change.slices = of_metric.sorted_by(|a, b| gain(a).total_cmp(&gain(b))).collect();
             changes.insert(name.into(), change);
         }
+        if let Some(first) = self.metrics.first().and_then(|own| changes.get_mut(own.metric.name)) {
+            first.flipped = self.flipped(baseline).unwrap_or_default();
+        }
         changes
+    }
+
+    fn flipped(&self, baseline: &Self) -> Option<Vec<Flipped>> {
+        let (Spread::Hits(own), Spread::Hits(other)) =
+            (&self.metrics.first()?.spread, &baseline.metrics.first()?.spread)
+        else {
+            return None;
+        };
+        let show = |scores: &Self, at: usize| {
+            files::read_json_lines::<Shown>(scores.shown.as_ref()?).ok()?.nth(at)?.ok()
+        };
+        let mut flipped = Vec::new();
+        for (turned_right, most) in [false, true].into_iter().zip(FLIPS_SHOWN) {
+            let turned =
+                (0..own.len()).filter(|&at| own[at] == turned_right && other[at] != own[at]);
+            for at in turned.take(most) {
+                let Shown { question, truth, answer: after } = show(self, at)?;
+                let (item, before) = (self.items[at].clone(), show(baseline, at)?.answer);
+                flipped.push(Flipped { item, turned_right, question, truth, before, after });
+            }
+        }
+        Some(flipped)
     }
 }
 
@@ -219,6 +261,14 @@ impl Score {
         };
         let worst = lost.into_iter().sorted_by(|&one, &other| gain(one).total_cmp(&gain(other)));
         let worst = worst.take(WORST_NAMED).map(|at| names[at].clone()).collect();
-        Some(Change { change, ci95, items, flips, worst, slices: Changes::new() })
+        Some(Change {
+            change,
+            ci95,
+            items,
+            flips,
+            worst,
+            flipped: Vec::new(),
+            slices: Changes::new(),
+        })
     }
 }

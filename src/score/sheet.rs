@@ -1,6 +1,7 @@
 //! What a model answered, and what was right, in the terms that metrics take. Start at [`Sheet`].
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use indexmap::IndexMap;
@@ -20,6 +21,8 @@ pub struct Sheet {
     /// Each item's value in the column `by`.
     pub slices: Vec<String>,
     pub classes: Vec<Classified>,
+    /// For choices: the same, where each one's likelihood is divided by its length.
+    pub classes_by_length: Vec<Classified>,
     /// How many classes the model has, if it is known to be a classifier.
     pub class_count: Option<usize>,
     pub chances: Vec<Chances>,
@@ -29,6 +32,8 @@ pub struct Sheet {
     pub rankings: Vec<Ranking>,
     /// What each function of the user's own gave for each item.
     pub own: Vec<(Metric, Vec<f64>)>,
+    /// A file that has each item as [`super::Shown`], on a line of JSON.
+    pub shown: Option<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -92,6 +97,7 @@ impl Sheet {
         }
         tallies.extend(self.own_tallies());
         let mut scores = Scores::new(self.names.clone(), tallies);
+        scores.shown.clone_from(&self.shown);
         for (name, rows) in self.rows_by_slice() {
             let slice = self.part(&rows);
             let tallies = wanted.iter().filter_map(|own| Some((own.metric, (own.tally)(&slice)?)));
@@ -123,6 +129,8 @@ impl Sheet {
             names: pick(&self.names, rows),
             slices: Vec::new(),
             classes: pick(&self.classes, rows),
+            classes_by_length: pick(&self.classes_by_length, rows),
+            shown: None,
             class_count: self.class_count,
             chances: pick(&self.chances, rows),
             numbers: pick(&self.numbers, rows),

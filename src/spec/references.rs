@@ -115,7 +115,11 @@ impl<'a> References<'a> {
             each_string(Key::of(&[table]), &self.root[table], &mut |key, text| {
                 for name in placeholder::names(text) {
                     unused.retain(|axis| *axis != name);
-                    if name != "threads" && !axes.contains(&name) {
+                    // There, any other name is a column of the row.
+                    let is_template = key.0.last().is_some_and(|last| last == "template")
+                        && key.0.len()
+                            == if table == "models" || table == "inputs" { 3 } else { 2 };
+                    if !is_template && name != "threads" && !axes.contains(&name) {
                         let problem = key.problem(format!("there is no axis `{name}`"));
                         let problem = problem.help(format!("add `{name} = [...]` under [matrix]"));
                         self.problems.push(problem.suggest(name, axes.iter().copied()));

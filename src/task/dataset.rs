@@ -4,7 +4,7 @@
 
 use std::any::Any;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::path::PathBuf;
 use std::rc::Rc;
 
@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::Sources;
+use crate::files;
 use crate::score::Scores;
 use crate::value::{Blobs, Notice, Output, Payload, Table};
 
@@ -57,9 +58,14 @@ pub struct Diary(pub PathBuf);
 
 impl Diary {
     /// The entries, up to any that a kill has cut short.
-    pub fn read<T: DeserializeOwned>(&self) -> Vec<T> {
-        let lines = File::open(&self.0).into_iter().flat_map(|file| BufReader::new(file).lines());
-        lines.map_while(|line| serde_json::from_str(&line.ok()?).ok()).collect()
+    pub fn read<T: DeserializeOwned>(&self) -> impl Iterator<Item = T> + use<T> {
+        files::read_json_lines(&self.0).into_iter().flatten().map_while(Result::ok)
+    }
+
+    /// The path of a further file that lasts as long.
+    pub fn beside(&self, ending: &str) -> Result<PathBuf> {
+        fs::create_dir_all(self.0.with_file_name(""))?;
+        Ok(self.0.with_extension(ending))
     }
 
     /// If this fails, `--resume` only repeats the work.

@@ -5,6 +5,7 @@
 mod any;
 mod dataset;
 mod engine;
+mod functions;
 mod golden;
 mod service;
 mod starter;
@@ -66,6 +67,8 @@ pub struct TaskInfo {
     pub other_metrics: &'static [Metric],
     /// What it can score against a truth.
     pub quality_metrics: &'static [Metric],
+    /// Those of them that the decision shows beside the first that it has.
+    pub second_qualities: &'static [Metric],
     /// What only a model behind a server has.
     pub served_metrics: &'static [Metric],
     /// The rates that get charts of their own along an axis of numbers, each with its title.

@@ -84,6 +84,8 @@ pub struct StarterData {
     /// The column of a corpus, or the two of a pair. Plain text has none.
     pub columns: Vec<String>,
     pub truth: Option<String>,
+    /// The column of a question's choices.
+    pub choices: Option<String>,
     pub are_prompts: bool,
     pub kind: DataKind,
     /// Where `path` has queries: the documents that they search.

@@ -39,6 +39,8 @@ pub enum DoubtName {
     WorkerWarning,
     Guessing,
     ConstantOutput,
+    CutOff,
+    Unmatched,
     UnstableQuality,
     UncomparedOutput,
     SampledMetric,
@@ -78,6 +80,8 @@ impl DoubtName {
             | Self::CachedPrompts => &[Aspect::Speed],
             Self::Guessing
             | Self::ConstantOutput
+            | Self::CutOff
+            | Self::Unmatched
             | Self::UnstableQuality
             | Self::UncomparedOutput
             | Self::SampledMetric => &[Aspect::Answers],

@@ -22,6 +22,9 @@ pub struct Runtime {
     /// How much of the graph a delegate or provider took.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub coverage: Option<Coverage>,
+    /// For a model that was quantised while it loaded: the size of its weights as they run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight_bytes: Option<u64>,
     /// What a reader needs to know to understand the figures.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,

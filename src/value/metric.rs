@@ -48,6 +48,9 @@ impl Metric {
     pub const PEAK_MEMORY: Self = Self::size("peak_rss_bytes");
     pub const PEAK_DEVICE_MEMORY: Self = Self::size("peak_device_bytes");
 
+    /// What speed-ups compare where a language model gives only text.
+    pub const CHARACTERS_PER_S: Self = Self::rate("characters_per_s", "characters/s");
+
     /// The name of the share of requests that failed. Only a limit on it lets any fail.
     pub const ERROR_RATE: &str = "error_rate";
 

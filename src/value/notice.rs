@@ -94,6 +94,8 @@ pub enum Remark {
     FewDocuments { wanted: usize, found: usize },
     #[error("`samples` is {wanted}, but there are only {found} prompts")]
     FewPrompts { wanted: usize, found: usize },
+    #[error("{count} of its questions are among the shots, and so are not scored")]
+    QuestionsAreShots { count: usize },
     #[error("`windows` is {wanted}, but the corpus has only {found}")]
     FewWindows { wanted: usize, found: usize },
 

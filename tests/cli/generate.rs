@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::support::{Project, Ran, cell, close, failed, has, list, not_run, root, text};
 
 const FIXTURES: &str = "tests/fixtures/llm";
-const SMOLLM2: &str =
+pub const SMOLLM2: &str =
     "hf://HuggingFaceTB/SmolLM2-135M-Instruct@12fd25f77366fa6b3b4b768ec3050bf629380bac";
 const HEAD: &str = "task = 'generate'\n[run]\nprocesses = 1\nwarmup = 1\ntimed = 1\n";
 

@@ -1,5 +1,6 @@
 //! The full tier: the real binary, on real runtimes, against Python's references.
 
+mod accuracy;
 mod assets;
 mod compatibility;
 mod conventions;

@@ -1,6 +1,7 @@
 //! The quick tier, which `cargo quick` runs: the real binary, on workers that need only Python's
 //! standard library. It installs nothing, and needs no backend.
 
+mod accuracy;
 mod answers;
 mod base;
 mod base_rules;

@@ -151,6 +151,9 @@ fn of_prompt(prompt: &OnePrompt, request: &Request) -> Value {
     if let Some(top_k) = settings.top_k {
         body["top_k"] = json!(top_k);
     }
+    if !settings.stops().is_empty() {
+        body["stop"] = json!(settings.stops());
+    }
     if settings.ignore_eos {
         body["ignore_eos"] = json!(true);
     }

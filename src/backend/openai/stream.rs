@@ -243,8 +243,9 @@ impl Stream {
         };
         Ok(Completion {
             answer,
+            reasoning_bytes: self.reasoning.len(),
             text: self.reasoning + &self.answer,
-            has_reasoning,
+            is_cut: is_at_limit,
             tool_calls,
             steps: self.steps,
             is_greedy: body.is_greedy(),

@@ -59,7 +59,7 @@ pub fn data(args: &InitArgs, starter: &Starter, store: &mut Store) -> Result<Opt
         "--prompts is for language models\nhelp: name the data with --data"
     );
     ensure!(
-        args.truth.is_none() || starter.scores,
+        args.truth.is_none() || starter.scores || starter.takes_prompts,
         "the task of these models takes no truth\nhelp: leave out --truth"
     );
     let most_columns = 1 + usize::from(starter.scores);
@@ -85,7 +85,8 @@ pub fn data(args: &InitArgs, starter: &Starter, store: &mut Store) -> Result<Opt
         count: files.len(),
         columns: args.column.clone(),
         truth: args.truth.clone(),
-        are_prompts: args.prompts.is_some(),
+        choices: None,
+        are_prompts: args.prompts.is_some() || (starter.takes_prompts && args.truth.is_some()),
         kind,
         documents: None,
         truth_spread: None,
@@ -119,6 +120,9 @@ pub fn data(args: &InitArgs, starter: &Starter, store: &mut Store) -> Result<Opt
             "{} has no column `{column}`\nhelp: name one that it has, in CSV, JSON or Parquet",
             first.display()
         );
+    }
+    if data.are_prompts && data.truth.is_some() {
+        data.choices = corpus::column_names(&first)?.into_iter().find(|name| name == "choices");
     }
     let column = data.columns.first().map_or("text", String::as_str);
     data.are_prompts |= PROMPT_COLUMNS.contains(&column);

@@ -106,6 +106,10 @@ impl Message {
         Self { role: "user".into(), content: content.into() }
     }
 
+    pub fn of_assistant(content: &str) -> Self {
+        Self { role: "assistant".into(), content: content.into() }
+    }
+
     fn new(wire: WireMessage) -> Option<Self> {
         let role = match wire.role.as_str()? {
             "human" => "user",

@@ -5,12 +5,13 @@ use std::ops::ControlFlow;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::Value;
 
 use super::{Kind, Options, csv, decoded, ending, find_column, parquet, read, read_all};
+use crate::value::Table;
 
+pub type RecordSink<'a> = &'a mut dyn FnMut(Table) -> Result<ControlFlow<()>>;
 pub type RowSink<'a> = &'a mut dyn FnMut(&[&str]) -> Result<ControlFlow<()>>;
 
 /// In the file's order. Those of JSON are the first record's.
@@ -25,7 +26,7 @@ pub fn column_names(path: &Path) -> Result<Vec<String>> {
         Kind::Csv => names = csv::names(decoded(File::open(path)?)?).with_context(place)?,
         Kind::Parquet => names = parquet::names(File::open(path)?).with_context(place)?,
         Kind::Json => each_record(path, &mut |record| {
-            names.extend(record.into_keys());
+            names.extend(record.into_iter().map(|(name, _)| name));
             Ok(ControlFlow::Break(()))
         })?,
     }
@@ -95,10 +96,32 @@ pub fn read_cells(path: &Path, column: &str, quoting: Option<bool>) -> Result<Ve
     Ok(cells)
 }
 
-fn each_record(
-    path: &Path,
-    sink: &mut dyn FnMut(IndexMap<String, Value>) -> Result<ControlFlow<()>>,
-) -> Result<()> {
+/// Hands on each row whole. Lists, tables and numbers stay what they are, except in CSV.
+pub fn read_records(path: &Path, quoting: Option<bool>, sink: RecordSink) -> Result<()> {
+    match Kind::of(path) {
+        Kind::Json => each_record(path, sink),
+        Kind::Parquet => parquet::read_records(File::open(path)?, sink)
+            .with_context(|| path.display().to_string()),
+        Kind::Csv | Kind::Text => {
+            let mut names = column_names(path)?;
+            // pandas gives its index no name.
+            names.retain(|name| !name.is_empty());
+            if names.is_empty() {
+                return Ok(());
+            }
+            read_rows(
+                path,
+                &names.iter().map(String::as_str).collect_vec(),
+                quoting,
+                &mut |cells| {
+                    sink(names.iter().cloned().zip(cells.iter().map(|&cell| cell.into())).collect())
+                },
+            )
+        }
+    }
+}
+
+fn each_record(path: &Path, sink: RecordSink) -> Result<()> {
     let options = Options { keeps_records: true, ..Options::of("") };
     read(path, options, &mut |json| {
         sink(serde_json::from_str(json).context("a row is no JSON object")?)

@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use crate::files;
 pub use chat::{Entry, Message};
-pub use columns::{column_names, position, read_cells, read_rows};
+pub use columns::{column_names, position, read_cells, read_records, read_rows};
 pub use csv::Table;
 
 /// What a folder is searched for. A bare `.json` is read there only if there is none of these.
@@ -217,14 +217,18 @@ fn refuse_filled(path: &Path, column: &str, rows: usize) -> Result<()> {
     let mut row = 0;
     let read = read_values(path, Options::of(column), &mut |value| {
         row += 1;
-        let is_empty =
-            [Value::Null, "".into(), "[]".into(), Value::Array(Vec::new())].contains(&value);
-        if !is_empty {
-            bail!("row {row} has `{column}`, and a prompt holds only text\n{}", chat::USE_REQUESTS);
-        }
+        refuse_filled_cell(column, &value).with_context(|| format!("row {row}"))?;
         Ok(if row < rows { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
     });
     read.or_else(|error| if error.is::<NoColumn>() { Ok(()) } else { Err(error) })
+}
+
+/// Fails if a cell that a prompt cannot hold has something in it.
+pub fn refuse_filled_cell(column: &str, cell: &Value) -> Result<()> {
+    if ![Value::Null, "".into(), "[]".into(), Value::Array(Vec::new())].contains(cell) {
+        bail!("it has `{column}`, and a prompt holds only text\n{}", chat::USE_REQUESTS);
+    }
+    Ok(())
 }
 
 /// Hands each row's entry in one column to `sink`, as the JSON that it is.

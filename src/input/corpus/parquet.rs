@@ -13,6 +13,7 @@ use parquet::record::Field;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, Type as Schema};
 use serde_json::Value;
 
+use super::columns::RecordSink;
 use super::{Options, Sink, chat, find_column_or_chat, no_column};
 
 const DAMAGED: &str = "it is not a whole Parquet file";
@@ -81,7 +82,18 @@ pub fn read_values(
     })
 }
 
-/// Keeps texts, lists and tables, which is all that a chat is made of.
+pub fn read_records(file: File, sink: RecordSink) -> Result<()> {
+    crate::input::guarded(DAMAGED, || {
+        for row in SerializedFileReader::new(file).context(DAMAGED)? {
+            let cells = row.context(DAMAGED)?.into_columns().into_iter();
+            if sink(cells.map(|(name, own)| (name, to_value(&own))).collect())?.is_break() {
+                break;
+            }
+        }
+        Ok(())
+    })
+}
+
 fn to_value(field: &Field) -> Value {
     match field {
         Field::Str(text) => text.as_str().into(),
@@ -90,7 +102,16 @@ fn to_value(field: &Field) -> Value {
         Field::Group(row) => {
             row.get_column_iter().map(|(name, own)| (name, to_value(own))).collect()
         }
-        _ => Value::Null,
+        Field::MapInternal(map) => {
+            let name = |key| to_value(key).as_str().map_or_else(|| key.to_string(), Into::into);
+            map.entries().iter().map(|(key, own)| (name(key), to_value(own))).collect()
+        }
+        Field::Float(real) if real.is_nan() => Value::Null,
+        Field::Double(real) if real.is_nan() => Value::Null,
+        // Nulls, booleans and numbers are written as JSON has them, and dates are texts.
+        other => {
+            serde_json::from_str(&other.to_string()).unwrap_or_else(|_| other.to_string().into())
+        }
     }
 }
 

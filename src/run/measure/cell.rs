@@ -234,6 +234,7 @@ impl<'a> CellRun<'a> {
         let is_deterministic = self.outputs.len() == 1;
         let mut runtime = self.runtime.clone();
         runtime.notes.extend(self.fallback.as_ref().map(Fallback::to_string));
+        let file_bytes = self.ready.as_ref().map(|ready| ready.worker.model_bytes);
         let mut cell = MeasuredCell {
             group: self.group,
             // One process has no interval, so nothing is decided on it.
@@ -247,11 +248,7 @@ impl<'a> CellRun<'a> {
             metrics,
             quality: self.scores().map(Scores::qualities).unwrap_or_default(),
             quality_changes: self.quality_changes.clone(),
-            model_bytes: self
-                .ready
-                .as_ref()
-                .map(|ready| ready.worker.model_bytes)
-                .filter(|&n| n > 0),
+            model_bytes: runtime.weight_bytes.take().or(file_bytes).filter(|&bytes| bytes > 0),
             output: self.outputs[0].clone(),
             deterministic: (processes.len() > 1 || !is_deterministic).then_some(is_deterministic),
             machine: self.machine.clone(),

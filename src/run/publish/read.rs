@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::report::{Cell, FORMAT, Report, Rules, Verdict, decision};
 use crate::spec::{Bands, ToleranceKeys};
+use crate::value::Metric;
 use crate::{files, task};
 
 /// The report that it returns is of a task that exists.
@@ -41,7 +42,8 @@ fn from_json(value: Value) -> Result<Report> {
     for cell in &mut report.cells {
         let Cell::Measured(cell) = cell else { continue };
         let id = &cell.label.id;
-        let is_uncounted = cell.total(|traffic| traffic.uncounted) > 0;
+        let is_uncounted = cell.total(|traffic| traffic.uncounted) > 0
+            || cell.metric(Metric::CHARACTERS_PER_S).is_some();
         cell.throughput = cell
             .metric(throughput)
             .or(is_uncounted.then_some(f64::NAN))

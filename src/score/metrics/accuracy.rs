@@ -31,7 +31,7 @@ pub const TOP5: Definition = Definition {
     },
 };
 
-fn among_best(best: usize, rows: &[Classified]) -> Tally<'_> {
+pub fn among_best(best: usize, rows: &[Classified]) -> Tally<'_> {
     let rank = |row: &Classified| row.answers.iter().position(|&answer| answer == row.truth);
     let ranks = rows.iter().map(|row| rank(row).unwrap_or(5));
     Tally::hits(
@@ -41,9 +41,13 @@ fn among_best(best: usize, rows: &[Classified]) -> Tally<'_> {
 }
 
 /// With two such models, a limit on the change would pass.
-pub fn is_guessing(Sheet { classes: rows, class_count, .. }: &Sheet) -> bool {
+pub fn is_guessing(sheet: &Sheet) -> bool {
+    sheet.class_count.is_some_and(|classes| does_no_better_than_guessing(&sheet.classes, classes))
+}
+
+pub fn does_no_better_than_guessing(rows: &[Classified], classes: usize) -> bool {
     let right = rows.iter().filter(|row| row.answers[0] == row.truth).count();
-    class_count.is_some_and(|classes| right as f64 <= most_right_by_guessing(rows, classes))
+    right as f64 <= most_right_by_guessing(rows, classes)
 }
 
 /// How many items a model may get right that gives these answers, but ignores its input.

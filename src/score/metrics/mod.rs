@@ -1,6 +1,7 @@
 //! The metrics. Each is a [`Definition`] in a file of its own, and one line in [`ALL`].
 
 pub mod accuracy;
+pub mod answers;
 pub mod auc;
 pub mod edits;
 pub mod errors;
@@ -21,7 +22,7 @@ pub struct Definition {
     pub tally: fn(&Sheet) -> Option<Tally<'_>>,
 }
 
-/// A report's first table shows the first of these that it has.
+/// Those of `infer`. A report's first table shows the first of these that it has.
 #[rustfmt::skip]
 pub const ALL: &[&Definition] = &[
     &accuracy::TOP1,

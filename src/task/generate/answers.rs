@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, de};
 use serde_json::Value;
 
+use super::accuracy::graded::Graded;
 use super::generation::Generation;
 use super::penalty::Penalty;
 use super::prompt::Prompt;
@@ -51,6 +52,21 @@ impl Answers {
         match self {
             Self::Local(generation) => generation.all().map(Transcript::of_generation).collect(),
             Self::Served(replies) => replies.all().map(Transcript::of_reply).collect(),
+        }
+    }
+
+    pub fn graded(&self) -> Option<&Graded> {
+        match self {
+            Self::Local(generation) => generation.graded.as_ref(),
+            Self::Served(replies) => replies.graded.as_ref(),
+        }
+    }
+
+    pub fn with_graded(&self, graded: &Graded) -> Self {
+        let graded = Some(graded.clone());
+        match self.clone() {
+            Self::Local(generation) => Self::Local(Generation { graded, ..generation }),
+            Self::Served(replies) => Self::Served(Replies { graded, ..replies }),
         }
     }
 

@@ -59,7 +59,10 @@ fn compare_one(reference: &Generation, candidate: &Generation, tolerance: f64) -
     let new_tokens =
         tokens("generated_tokens", &reference.generated_tokens, &candidate.generated_tokens);
     let fork = describe_fork(reference, candidate).unwrap_or_default();
-    let mut findings = vec![new_tokens.prefixed(&fork)];
+    let mut findings = Vec::new();
+    if !reference.generated_tokens.is_empty() || !candidate.generated_tokens.is_empty() {
+        findings.push(new_tokens.prefixed(&fork));
+    }
     if !reference.prompt_tokens.is_empty() || !candidate.prompt_tokens.is_empty() {
         findings.push(tokens("prompt_tokens", &reference.prompt_tokens, &candidate.prompt_tokens));
     }

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::answers::Answers;
 use super::generation::Generation;
 use super::prompt::Prompt;
 use crate::value::{Doubt, DoubtName};
@@ -12,7 +13,10 @@ const ROUNDING: f64 = 0.25;
 /// The doubts that one call's answers raise.
 pub fn of_answers(prompt: &Prompt, generation: &Generation) -> Vec<Doubt> {
     let mut doubts = Vec::from_iter(of_constant(prompt, generation.all().map(content).all_equal()));
-    if prompt.ignore_eos && generation.all().any(|answer| is_short(answer, prompt)) {
+    if prompt.ignore_eos
+        && !generation.is_only_text()
+        && generation.all().any(|answer| is_short(answer, prompt))
+    {
         doubts.push(DoubtName::EndedEarly.because(
             "it ended an answer early in spite of `ignore_eos`, so it did less work than was asked",
         ));
@@ -31,14 +35,17 @@ pub fn of_constant(prompt: &Prompt, are_all_equal: bool) -> Option<Doubt> {
     })
 }
 
-/// Perplexity is scored once, so it stands for every process only if they all ran the same model.
-pub fn of_distinct_outputs(outputs: &[&Generation]) -> Option<Doubt> {
+/// Quality is scored once, so it stands for every process only if they all ran the same model.
+pub fn of_distinct_outputs(outputs: &[&Answers]) -> Option<Doubt> {
+    let outputs = outputs.iter().filter_map(|own| own.local()).collect_vec();
     let (first, others) = outputs.split_first()?;
-    if others.iter().all(|other| differ_by_rounding(first, other)) {
+    if others.iter().all(|other| {
+        first.all().zip(other.all()).all(|(one, other)| differ_by_rounding(one, other))
+    }) {
         return None;
     }
     Some(DoubtName::UnstableQuality.because(
-        "its timed calls predicted unlike things from one text, so its perplexity may hold in \
+        "its timed calls predicted unlike things from one text, so its quality may hold in \
          only some processes; look for state that a call or a process leaves behind",
     ))
 }
@@ -61,7 +68,9 @@ fn is_short(answer: &Generation, prompt: &Prompt) -> bool {
 /// Greedy answers may fork at a near tie, where both tokens are about as likely.
 fn differ_by_rounding(one: &Generation, other: &Generation) -> bool {
     if one.logprobs.is_empty() || other.logprobs.is_empty() {
-        return one.sampled || one.generated_tokens == other.generated_tokens;
+        return one.sampled
+            || (&one.generated_tokens, &one.generated_text)
+                == (&other.generated_tokens, &other.generated_text);
     }
     let tokens = one.generated_tokens.iter().zip(&other.generated_tokens);
     let shared = tokens.take_while(|(one, other)| one == other).count();

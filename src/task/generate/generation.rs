@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::accuracy::graded::Graded;
 use super::agreement::GREATEST_LOGPROB;
 use super::penalty::Penalty;
 use super::prompt::Prompt;
@@ -15,6 +16,8 @@ use crate::value::Real;
 pub struct Generation {
     #[serde(default)]
     pub prompt_tokens: Vec<u32>,
+    /// Empty if a worker gives only text.
+    #[serde(default)]
     pub generated_tokens: Vec<u32>,
     /// The model's own for each new token, before temperature. Empty if a worker gives none.
     #[serde(default)]
@@ -33,6 +36,12 @@ pub struct Generation {
     /// The repetition penalty: the spec's, or else one that the worker took from the model's files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub penalty: Option<Penalty>,
+    /// Where the request has `first_item`: whether a limit on tokens ended the answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cut: Option<bool>,
+    /// Set by `runner`, where every question of the input was graded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub graded: Option<Graded>,
     /// For a corpus of prompts: the answers to the second and each later one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<Generation>,
@@ -59,6 +68,17 @@ impl Generation {
         self.all().map(|answer| answer.prompt_tokens.len()).sum()
     }
 
+    /// Whether its worker gave no ids.
+    pub fn is_only_text(&self) -> bool {
+        self.new_tokens() == 0
+    }
+
+    /// Whether this one answer has as many tokens as it was allowed.
+    pub fn fills_its_room(&self, prompt: &Prompt) -> bool {
+        let room = prompt.max_length.map(|most| most.saturating_sub(self.prompt_tokens.len()));
+        self.generated_tokens.len() >= prompt.max_new_tokens.min(room.unwrap_or(usize::MAX))
+    }
+
     /// Checks a worker's answers against what it was asked, and notes how they were drawn.
     pub fn accept(&mut self, prompt: &Prompt) -> Result<()> {
         let [answers, prompts] = [self.all().count(), prompt.prompts.len().max(1)];
@@ -75,13 +95,30 @@ impl Generation {
                  help: have the worker cut its prompt to `truncate` tokens"
             );
         }
+        // To a question, no answer is one that can be graded.
+        let is_empty = self.is_only_text() && self.all().all(|own| own.generated_text.is_empty());
+        if is_empty && prompt.first_item.is_none() {
+            bail!(
+                "the worker generated no token and no text\n\
+                 help: return the new ids as `generated_tokens`, or the text as `generated_text`"
+            );
+        }
+        if !self.is_only_text()
+            && self
+                .all()
+                .any(|own| own.generated_tokens.is_empty() && !own.generated_text.is_empty())
+        {
+            bail!(
+                "only some answers have `generated_tokens`\nhelp: give them for all, or for none"
+            );
+        }
         for other in &mut self.others {
             other.accept_one(prompt)?;
         }
         self.accept_one(prompt)
     }
 
-    /// Checks that a worker gave tokens, and that its lists fit them.
+    /// Checks that an answer's lists fit its tokens.
     fn accept_one(&mut self, prompt: &Prompt) -> Result<()> {
         self.sampled = prompt.temperature > 0.0;
         if let Some(value) = prompt.repetition_penalty {
@@ -89,8 +126,13 @@ impl Generation {
         }
         self.penalised = self.penalty.as_ref().is_some_and(|penalty| penalty.value != 1.0);
         let count = self.generated_tokens.len();
-        if count == 0 {
-            bail!("the worker generated no token\nhelp: return the new ids as `generated_tokens`");
+        self.graded = None;
+        // A worker need not know of `stop`.
+        if prompt.cut_at_stop(&mut self.generated_text) {
+            self.cut = Some(false);
+        }
+        if prompt.first_item.is_none() {
+            self.cut = None;
         }
         for (name, length) in [("logprobs", self.logprobs.len()), ("margins", self.margins.len())] {
             if length != 0 && length != count {
@@ -125,6 +167,7 @@ impl Generation {
                 format!("{}, sha256 {sha256:.12}", self.others.len()),
             );
         }
+        facts.extend(self.graded.as_ref().map(Graded::summarise));
         facts
     }
 }

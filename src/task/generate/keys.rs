@@ -5,19 +5,25 @@ use std::num::NonZeroUsize;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::accuracy::matching::{Match, Matcher};
+use super::accuracy::wording;
 use crate::input::corpus;
+use crate::score::keys::{Function, ScoreKey};
+use crate::score::metrics::Definition;
+use crate::score::metrics::answers::{ACCURACY, ACCURACY_NORM};
 use crate::spec::{Form, Keys, Problem, Sample, Source, Want};
+use crate::task::functions;
 use crate::value::Objective;
 
 /// Each call answers every prompt, so for more than this the spec must say how many.
 pub const DEFAULT_SAMPLES: usize = 16;
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub struct InputKeys {
     pub prompt: Option<String>,
     /// a text file that holds the prompt
     pub prompt_file: Option<Source>,
-    /// a corpus of prompts or chats, all of which each call answers
+    /// a corpus of prompts or chats, all of which each call answers; with a `truth`, a table of questions
     pub prompts: Option<Source>,
     /// a seeded prompt of exactly this many tokens
     #[schemars(range(max = 2_000_000))]
@@ -26,6 +32,53 @@ pub struct InputKeys {
     pub corpus: Option<Source>,
     /// for a server: JSON lines of request bodies, which are sent as they are
     pub requests: Option<Source>,
+    /// the column of `prompts` that has each question's right answer
+    pub truth: Option<String>,
+    /// the column that has each question's list of choices, or a column for each choice
+    pub choices: Option<Names>,
+    /// how a written answer is held against its truth: "exact", the default, "number", "json" or a `pattern`
+    #[serde(rename = "match")]
+    pub matching: Option<Match>,
+    /// the metrics, by name or as functions of your own; by default `accuracy`, and with `choices` also `accuracy_norm`
+    #[schemars(length(min = 1))]
+    pub score: Option<Vec<ScoreKey>>,
+    /// a column, such as the subject: each figure is also given for each of its values
+    pub by: Option<String>,
+}
+
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a column's name, or a list of them")]
+pub enum Names {
+    One(String),
+    Several(#[schemars(length(min = 2), extend("uniqueItems" = true))] Vec<String>),
+}
+
+impl InputKeys {
+    /// Whether its prompts are questions, all of which are graded.
+    pub fn is_exam(&self) -> bool {
+        self.truth.is_some() || self.score.is_some()
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = &Function> {
+        self.score.iter().flatten().filter_map(ScoreKey::function)
+    }
+
+    /// Those of runner's own that its questions are graded by.
+    pub fn metrics(&self) -> Vec<&'static Definition> {
+        let mut all = vec![&ACCURACY];
+        if self.choices.is_some() {
+            all.push(&ACCURACY_NORM);
+        }
+        if let Some(entries) = &self.score {
+            all.retain(|own| entries.iter().any(|entry| entry.name() == own.metric.name));
+        }
+        all
+    }
+
+    /// Whether written answers are held against their truth by `match`.
+    pub fn is_matched(&self) -> bool {
+        self.choices.is_none() && self.truth.is_some() && !self.metrics().is_empty()
+    }
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -55,11 +108,23 @@ pub struct Settings {
     /// send the prompt as a user's message, through the model's chat template
     #[serde(default)]
     pub chat: bool,
+    /// texts that end an answer, and are no part of it
+    #[serde(default)]
+    #[schemars(inner(length(min = 1)))]
+    pub stop: Vec<String>,
+    /// in place of `column`: makes a prompt of each row of `prompts`, as "Q: {{ question }}\nA:" does
+    #[schemars(length(min = 1))]
+    pub template: Option<String>,
+    /// so many solved questions go before each
+    #[schemars(range(max = 1000))]
+    pub shots: Option<usize>,
+    /// the table whose first rows those are; by default `prompts`, where they are then not scored
+    pub shots_from: Option<Source>,
     /// the column of `prompts` or `corpus` that holds the text or the chats
     pub column: Option<String>,
     /// whether quote marks in CSV enclose fields; by default true
     pub quoting: Option<bool>,
-    /// how many of `prompts` are used; by default all, which may be at most 16. Of `requests`, how many answers are compared
+    /// how many of `prompts` are used; by default all, which with no `truth` may be at most 16. Of `requests`, how many answers are compared
     pub samples: Option<NonZeroUsize>,
     /// the tokens in each window of `corpus`; by default 512
     #[schemars(range(min = 4, max = 2_000_000))]
@@ -106,6 +171,15 @@ pub fn check_load(
         let problem = keys.key(&["objective"]).problem("every request would meet this `objective`");
         return Err(problem.help("give it `ttft_ms`, `tpot_ms` or `latency_ms`"));
     }
+    if input.choices.is_some() && is_served {
+        let problem = keys.key(&["choices"]).problem(
+            "`choices` needs the likelihood of a given text, which a server does not give",
+        );
+        return Err(problem.help(
+            "run the same file on `candle` or builtin = \"llama-cpp\"; or give the server an input of its \
+             own, whose `template` lists the choices, with `match` for the letter that it writes",
+        ));
+    }
     let needing_tokens = [
         ("corpus", input.corpus.is_some(), "name this model's other `inputs`"),
         ("truncate", settings.truncate.is_some(), "shorten the prompt itself"),
@@ -119,6 +193,49 @@ pub fn check_load(
         }
         None => Ok(()),
     }
+}
+
+fn check_grading(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<(), Problem> {
+    let (has_prompts, has_truth) = (input.prompts.is_some(), input.truth.is_some());
+    let entries = input.score.as_deref().unwrap_or_default();
+    let names = |name: &str| entries.iter().any(|entry| entry.name() == name);
+    for (key, is_set, is_met, need) in [
+        ("truth", has_truth, has_prompts, "a table of questions as `prompts`"),
+        ("score", input.score.is_some(), has_prompts, "a table of questions as `prompts`"),
+        ("choices", input.choices.is_some(), has_truth, "a `truth`"),
+        ("by", input.by.is_some(), input.is_exam(), "a `truth`"),
+        ("score", names(ACCURACY.metric.name), has_truth, "a `truth`"),
+        (
+            "score",
+            names(ACCURACY_NORM.metric.name),
+            input.choices.is_some(),
+            "`choices` for `accuracy_norm`",
+        ),
+        (
+            "match",
+            input.matching.is_some(),
+            input.is_matched(),
+            "a `truth`, no `choices`, and `accuracy` among any `score`",
+        ),
+        (
+            "shots_from",
+            has_truth && settings.shots_from.is_some(),
+            settings.shots.is_some(),
+            "`shots`",
+        ),
+    ] {
+        if is_set && !is_met {
+            return Err(keys.key(&[key]).problem(format!("`{key}` needs {need}")).at_name());
+        }
+    }
+    functions::check_score(entries, &[ACCURACY.metric, ACCURACY_NORM.metric], keys)?;
+    if let Err(cause) = Matcher::new(input.matching.as_ref()) {
+        return Err(keys.key(&["match", "pattern"]).problem(format!("`pattern`: {cause}")));
+    }
+    if let Some(Err(cause)) = settings.template.as_deref().map(wording::compile) {
+        return Err(keys.key(&["template"]).problem(format!("`template`: {cause}")));
+    }
+    Ok(())
 }
 
 /// Validates the keys, and lists the files that they name.
@@ -146,27 +263,33 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
             keys.key(&["repetition_penalty"]).problem("`repetition_penalty` must be above 0");
         return Err(problem.help("1 is no penalty"));
     }
-    let first_prompts = Sample {
+    check_grading(input, settings, keys)?;
+    let is_one_column = !input.is_exam() && settings.template.is_none();
+    let first_prompts = is_one_column.then(|| Sample {
         rows: settings.samples.map_or(DEFAULT_SAMPLES + 1, usize::from),
         columns: settings.column.iter().cloned().collect(),
         quoting: settings.quoting.unwrap_or(true),
-    };
+    });
+    let shots_from = if input.truth.is_some() { &settings.shots_from } else { &None };
     let sources = [
         ("prompt_file", &input.prompt_file, Form::File, None),
         ("requests", &input.requests, Form::File, None),
-        ("prompts", &input.prompts, Form::Items(corpus::ENDINGS), Some(first_prompts)),
+        ("prompts", &input.prompts, Form::Items(corpus::ENDINGS), first_prompts),
+        ("shots_from", shots_from, Form::File, None),
         ("corpus", &input.corpus, Form::Items(corpus::ENDINGS), None),
     ];
     let wants = sources.into_iter().filter_map(|(name, source, form, sample)| {
         Some(Want { sample, ..Want::new(keys, &[name], source.clone()?, form) })
     });
-    Ok(wants.collect())
+    Ok(wants.chain(input.functions().map(|function| functions::want(function, keys))).collect())
 }
 
 /// The settings that a cell with these keys does not read.
 pub fn idle_settings(input: &InputKeys, settings: &Settings, is_served: bool) -> Vec<&'static str> {
     let makes_requests = input.requests.is_none();
-    let groups: [(bool, &[&str]); 8] = [
+    let has_template = input.prompts.is_some() && settings.template.is_some();
+    let is_written_out = makes_requests && input.corpus.is_none() && input.prompt_tokens.is_none();
+    let groups: [(bool, &[&str]); 12] = [
         (is_served, &["concurrency", "rate", "objective"]),
         (is_served && makes_requests, &["shared_prefix"]),
         (
@@ -177,14 +300,17 @@ pub fn idle_settings(input: &InputKeys, settings: &Settings, is_served: bool) ->
                 "repetition_penalty",
                 "generation_config",
                 "ignore_eos",
+                "stop",
             ],
         ),
         (makes_requests && settings.temperature > 0.0, &["top_p", "top_k"]),
-        (
-            makes_requests && input.corpus.is_none() && input.prompt_tokens.is_none(),
-            &["chat", "truncate"],
-        ),
-        (input.corpus.is_some() || input.prompts.is_some(), &["column", "quoting"]),
+        (is_written_out, &["chat"]),
+        // It keeps a prompt's start, and a question comes last.
+        (is_written_out && !input.is_exam(), &["truncate"]),
+        (input.corpus.is_some() || input.prompts.is_some(), &["quoting"]),
+        (input.corpus.is_some() || (input.prompts.is_some() && !has_template), &["column"]),
+        (input.prompts.is_some(), &["template"]),
+        (input.truth.is_some(), &["shots", "shots_from"]),
         (input.corpus.is_some(), &["context", "windows"]),
         (input.prompts.is_some() || input.requests.is_some(), &["samples"]),
     ];

@@ -1,5 +1,6 @@
 //! The task `generate`: one call turns a prompt into text, from tokenising to detokenising.
 
+mod accuracy;
 mod agreement;
 mod answers;
 mod compare;
@@ -17,8 +18,10 @@ mod prepare;
 mod prompt;
 mod questions;
 mod sampling;
+mod scoring;
 pub mod served;
 mod tables;
+mod tokenizers;
 mod tolerance;
 mod workload;
 
@@ -34,13 +37,16 @@ use crate::check::parity::Pair;
 use crate::explain::layers::Item;
 use crate::report::difference::Facts;
 use crate::report::{Finding, Report};
+use crate::score::metrics::answers::{ACCURACY, ACCURACY_NORM};
 use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::{Table, overall};
-use crate::value::{Blobs, Load, Metric, Notice, Remark};
+use crate::value::{Blobs, DoubtName, Load, Metric, Notice, Remark};
+use accuracy::exam::Exam;
 use answers::{Answers, Asked};
 use metrics::{DECODE, FIRST_TOKEN, PREFILL, TOKENS_PER_S, TOTAL_TOKENS_PER_S};
-pub use model::{LanguageModel, Prediction, Stage, Staged};
+pub use model::{LanguageModel, Prediction, Stage, Staged, Tree};
 pub use penalty::Penalty;
+use perplexity::pass::{KL_DIVERGENCE, PERPLEXITY, TOP1_AGREEMENT};
 pub use prompt::OnePrompt;
 use served::requests::Requests;
 use tolerance::Tolerance;
@@ -54,8 +60,21 @@ impl Task for Generate {
     const INFO: TaskInfo = TaskInfo {
         name: NAME,
         throughput: TOKENS_PER_S,
-        other_metrics: &[TOTAL_TOKENS_PER_S, FIRST_TOKEN, PREFILL, DECODE],
-        quality_metrics: perplexity::pass::METRICS,
+        other_metrics: &[
+            TOTAL_TOKENS_PER_S,
+            FIRST_TOKEN,
+            PREFILL,
+            DECODE,
+            Metric::CHARACTERS_PER_S,
+        ],
+        quality_metrics: &[
+            ACCURACY.metric,
+            ACCURACY_NORM.metric,
+            PERPLEXITY,
+            KL_DIVERGENCE,
+            TOP1_AGREEMENT,
+        ],
+        second_qualities: &[PERPLEXITY, KL_DIVERGENCE],
         served_metrics: served::figures::METRICS,
         curves: &[("Prefill", PREFILL), ("Decoding", DECODE)],
         default_counts: Counts::FEW,
@@ -85,7 +104,7 @@ impl Task for Generate {
     }
 
     fn digest(asked: &Asked, mut answers: Answers, context: &mut Digestion) -> Result<Answers> {
-        let doubts = match (asked, &mut answers) {
+        let mut doubts = match (asked, &mut answers) {
             (Asked::Local(prompt), Answers::Local(generation)) => {
                 generation.accept(prompt)?;
                 doubts::of_answers(prompt, generation)
@@ -93,6 +112,10 @@ impl Task for Generate {
             (Asked::Served(requests), Answers::Served(replies)) => replies.accept(requests)?,
             _ => bail!("only the backend `openai` gives `served`"),
         };
+        // A few questions may rightly have one answer, and the pass sees them all.
+        if context.dataset.get::<Exam>().is_ok() {
+            doubts.retain(|doubt| doubt.name != DoubtName::ConstantOutput);
+        }
         context.notices.extend(doubts.into_iter().map(Notice::from));
         Ok(answers)
     }
@@ -102,10 +125,13 @@ impl Task for Generate {
     }
 
     fn has_truth(case: &Case<Self>) -> bool {
-        case.input.corpus.is_some()
+        case.input.corpus.is_some() || case.input.is_exam()
     }
 
     fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
+        if subjects.iter().all(|subject| subject.dataset.get::<Exam>().is_ok()) {
+            return accuracy::pass::evaluate(subjects, workers);
+        }
         perplexity::pass::evaluate(subjects, workers)
     }
 
@@ -114,10 +140,16 @@ impl Task for Generate {
         let prompts = generation.all().count() as f64;
         let prompt_tokens = generation.given_tokens() as f64;
         let new_tokens = timing.work.unwrap_or(generation.new_tokens() as f64);
-        let mut rates = vec![
-            (TOKENS_PER_S, new_tokens / timing.call),
-            (TOTAL_TOKENS_PER_S, (prompt_tokens + new_tokens) / timing.call),
-        ];
+        let mut rates = Vec::new();
+        if !generation.is_only_text() {
+            rates.push((TOKENS_PER_S, new_tokens / timing.call));
+            rates.push((TOTAL_TOKENS_PER_S, (prompt_tokens + new_tokens) / timing.call));
+        }
+        let characters: usize =
+            generation.all().map(|own| own.generated_text.chars().count()).sum();
+        if characters > 0 {
+            rates.push((Metric::CHARACTERS_PER_S, characters as f64 / timing.call));
+        }
         let Some(first_token) = timing.first_token else { return rates };
         rates.push((FIRST_TOKEN, first_token * 1e3 / prompts));
         if prompt_tokens > 0.0 {
@@ -143,12 +175,17 @@ impl Task for Generate {
             }
             _ => compare_transcripts(reference, candidate, tolerance.for_golden()),
         };
-        naming_penalties(finding, reference, candidate)
+        let is_served = reference.local().is_none() || candidate.local().is_none();
+        let finding = naming_penalties(finding, reference, candidate);
+        match accuracy::graded::compare(reference.graded(), candidate.graded(), is_served) {
+            Some(of_questions) => Finding::joined(vec![finding, of_questions]),
+            None => finding,
+        }
     }
 
     fn parity(pair: &Pair<Answers>, tolerances: &[Tolerance]) -> Finding {
         let tolerance = Tolerance::merged(tolerances);
-        let finding = match pair.narrowed(Answers::local) {
+        let finding = match pair.narrowed(|own| own.local().filter(|own| !own.is_only_text())) {
             Some(local) => parity::scored::compare(&local, tolerance),
             None => pair.compare_each(|reference, candidate| {
                 compare_transcripts(reference, candidate, tolerance.for_parity())
@@ -164,7 +201,11 @@ impl Task for Generate {
     }
 
     fn question_schemas(generator: &mut SchemaGenerator) -> Vec<Schema> {
-        vec![questions::Score::json_schema(generator), questions::Tokenize::json_schema(generator)]
+        vec![
+            questions::Score::json_schema(generator),
+            questions::Tokenize::json_schema(generator),
+            questions::Render::json_schema(generator),
+        ]
     }
 
     fn tables(report: &Report) -> Vec<Option<Table>> {
@@ -173,6 +214,7 @@ impl Task for Generate {
             tables::generation(report),
             overall::summary(report, tables::add_summary_columns),
             overall::pinned(report),
+            tables::graded(report),
             tables::texts(report),
         ]);
         all
@@ -204,6 +246,7 @@ impl Task for Generate {
             ("`max_length`".into(), tokens(prompt.max_length)),
             ("`truncate`".into(), tokens(prompt.truncate)),
             ("`ignore_eos`".into(), prompt.ignore_eos.to_string()),
+            ("`stop`".into(), format!("{:?}", prompt.stops())),
             ("`chat`".into(), prompt.chat.to_string()),
             ("the load".into(), load.to_string()),
             ("`shared_prefix`".into(), shares_prefix.to_string()),
@@ -211,7 +254,8 @@ impl Task for Generate {
     }
 
     fn work_done(answers: &Answers) -> Option<f64> {
-        Some(answers.transcripts().iter().map(|own| own.new_tokens).sum::<usize>() as f64)
+        let tokens: usize = answers.transcripts().iter().map(|own| own.new_tokens).sum();
+        (tokens > 0).then_some(tokens as f64)
     }
 
     fn calls_differ(answers: &Answers) -> bool {

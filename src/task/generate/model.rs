@@ -15,7 +15,11 @@ pub trait LanguageModel {
     /// Like [`Self::encode`], but what looks like a special token is only text.
     fn encode_literally(&mut self, text: &str) -> Result<Vec<u32>>;
 
-    fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>>;
+    /// A chat as its template words it, up to where the assistant answers.
+    fn render_chat(&self, messages: &[Message]) -> Result<String>;
+
+    /// Tokenises that, which has its own start token.
+    fn encode_rendered(&self, chat: &str) -> Result<Vec<u32>>;
 
     fn decode(&self, tokens: &[u32]) -> Result<String>;
 
@@ -28,15 +32,32 @@ pub trait LanguageModel {
     fn context(&self) -> usize;
 
     /// Forgets every token, and makes room for this many.
-    fn restart(&mut self, positions: usize) -> Result<()>;
+    fn restart(&mut self, positions: usize) -> Result<()> {
+        self.resume(&[], positions).map(drop)
+    }
+
+    /// Likewise, but it may keep the tokens that `start` begins with too. Returns how many it kept.
+    fn resume(&mut self, start: &[u32], positions: usize) -> Result<usize>;
 
     /// Takes more tokens, and predicts what follows each of the `last` ones.
     fn predict(&mut self, tokens: &[u32], last: usize) -> Result<Prediction>;
+
+    /// Predicts what follows each `wanted` token of a tree, a row for each. The tree grows from
+    /// the tokens so far, and is forgotten afterwards.
+    fn predict_branches(&mut self, tree: &Tree, wanted: &[usize]) -> Result<Vec<f32>>;
 
     fn peak_device_bytes(&self) -> Option<u64>;
 
     /// For `runner explain`.
     fn as_stages(&mut self) -> &mut dyn Staged;
+}
+
+/// Several continuations of one text, which have each token that they share only once.
+#[derive(Default)]
+pub struct Tree {
+    pub tokens: Vec<u32>,
+    /// For each token, the places in `tokens` of those that lead to it, and last its own. They rise.
+    pub paths: Vec<Vec<usize>>,
 }
 
 pub struct Prediction {

@@ -1,5 +1,6 @@
 //! Turns each kind of input into what a worker is given. Start at [`prompt`].
 
+use std::ops::ControlFlow::{Break, Continue};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -7,15 +8,19 @@ use itertools::Itertools;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
+use super::accuracy::exam::Exam;
+use super::accuracy::wording::{Wording, each_row};
 use super::keys::{DEFAULT_SAMPLES, InputKeys, Settings};
 use super::perplexity::corpus::Corpus;
 use super::prompt::{COMMON_WORDS, OnePrompt, Prompt};
 use crate::files;
-use crate::input::corpus::{self, Entry};
+use crate::input::corpus;
 use crate::task::{Dataset, Preparation};
 use crate::value::Remark;
 
 const DEFAULT_NEW_TOKENS: usize = 128;
+/// Choices are scored with no token written, so those of their timed calls only give a speed.
+const NEW_TOKENS_AFTER_CHOICES: usize = 16;
 
 pub fn prompt(input: &InputKeys, settings: &Settings, context: &mut Preparation) -> Result<Prompt> {
     let mut prompt = with_settings(settings);
@@ -32,9 +37,15 @@ pub fn prompt(input: &InputKeys, settings: &Settings, context: &mut Preparation)
         prompt = start_of(corpus.beginning()?, corpus.context / 2, prompt);
         prompt.context = Some(corpus.context);
         context.dataset = Dataset::new(corpus);
+    } else if input.is_exam() {
+        if input.choices.is_some() && settings.max_new_tokens.is_none() {
+            prompt.max_new_tokens = NEW_TOKENS_AFTER_CHOICES;
+        }
+        let exam = Exam::write(input, settings, Prompt { truncate: None, ..prompt }, context)?;
+        prompt = exam.timed.clone();
+        context.dataset = Dataset::new(exam);
     } else if input.prompts.is_some() {
-        prompt.prompts = read_prompts(settings, context)?;
-        prompt.prompt = prompt.prompts[0].text().into();
+        prompt.set_prompts(read_prompts(settings, context)?);
     }
     Ok(prompt)
 }
@@ -58,6 +69,8 @@ fn with_settings(settings: &Settings) -> Prompt {
         generation_config: settings.generation_config,
         ignore_eos: settings.ignore_eos.unwrap_or(false),
         chat: settings.chat,
+        stop: settings.stop.clone(),
+        first_item: None,
         context: None,
         prompt_tokens: None,
     }
@@ -95,12 +108,22 @@ fn read_prompts(settings: &Settings, context: &mut Preparation) -> Result<Vec<On
         if room == 0 {
             break;
         }
+        if settings.template.is_some() {
+            let wording = Wording::new(settings)?;
+            each_row(path, settings.quoting, |row| {
+                prompts.push(wording.prompt(row)?);
+                Ok(if prompts.len() > wanted { Break(()) } else { Continue(()) })
+            })?;
+            continue;
+        }
         let usual =
             if settings.column.is_none() { corpus::first_column(path, &["prompt"])? } else { None };
         let options = settings.corpus_options(usual.unwrap_or("text"));
         for entry in corpus::read_entries(path, options, room)? {
-            prompts
-                .push(to_prompt(entry, settings.chat).with_context(|| path.display().to_string())?);
+            prompts.push(
+                OnePrompt::of_entry(entry, settings.chat)
+                    .with_context(|| path.display().to_string())?,
+            );
         }
     }
     let found = prompts.len();
@@ -122,16 +145,4 @@ fn read_prompts(settings: &Settings, context: &mut Preparation) -> Result<Vec<On
     }
     prompts.truncate(wanted);
     Ok(prompts)
-}
-
-/// A data set's chats end with an answer, which is here the model's to give.
-fn to_prompt(entry: Entry, is_chat: bool) -> Result<OnePrompt> {
-    match entry {
-        Entry::Text(text) => Ok(OnePrompt::of_text(text, is_chat)),
-        Entry::Chat(mut messages) => {
-            let last = messages.iter().rposition(|message| message.role == "user");
-            messages.truncate(1 + last.context("a chat has no message whose role is `user`")?);
-            Ok(OnePrompt::Chat(messages))
-        }
-    }
 }

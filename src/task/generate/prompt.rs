@@ -1,9 +1,10 @@
 //! The prompts and settings that a model is given. Start at [`Prompt`].
 
+use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::input::corpus::Message;
+use crate::input::corpus::{Entry, Message};
 
 /// Each of these is one token in the usual vocabularies, and at least one in any.
 pub const COMMON_WORDS: &str = "the of and to in is that for it as with was on be by at this not are \
@@ -32,6 +33,13 @@ pub struct Prompt {
     pub generation_config: Option<bool>,
     pub ignore_eos: bool,
     pub chat: bool,
+    /// An answer ends before the first of these, unless `ignore_eos` is set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stop: Vec<String>,
+    /// For questions that are to be graded: how many came before `prompts`. Only the texts of
+    /// their answers are read, and the seed of each is the request's plus its number.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_item: Option<usize>,
     /// For perplexity: the most tokens that `score` will be given at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub context: Option<usize>,
@@ -53,6 +61,18 @@ impl OnePrompt {
         if is_chat { Self::Chat(vec![Message::of_user(&text)]) } else { Self::Text(text) }
     }
 
+    /// A data set's chats end with an answer, which is here the model's to give.
+    pub fn of_entry(entry: Entry, is_chat: bool) -> Result<Self> {
+        match entry {
+            Entry::Text(text) => Ok(Self::of_text(text, is_chat)),
+            Entry::Chat(mut messages) => {
+                let last = messages.iter().rposition(|message| message.role == "user");
+                messages.truncate(1 + last.context("a chat has no message whose role is `user`")?);
+                Ok(Self::Chat(messages))
+            }
+        }
+    }
+
     /// The size of the text, or of all the chat's messages.
     pub fn bytes(&self) -> usize {
         match self {
@@ -71,6 +91,29 @@ impl OnePrompt {
 }
 
 impl Prompt {
+    /// There must be at least one.
+    pub fn set_prompts(&mut self, prompts: Vec<OnePrompt>) {
+        self.prompt = prompts[0].text().into();
+        self.prompts = prompts;
+    }
+
+    /// Sampled answers to a set of questions must not all draw the same numbers.
+    pub fn seed_of(&self, index: usize, seed: u64) -> u64 {
+        self.first_item.map_or(seed, |first| seed.wrapping_add((first + index) as u64))
+    }
+
+    /// The texts that end an answer.
+    pub fn stops(&self) -> &[String] {
+        if self.ignore_eos { &[] } else { &self.stop }
+    }
+
+    /// Cuts a text at its first stop, and returns whether it had one.
+    pub fn cut_at_stop(&self, text: &mut String) -> bool {
+        let end = self.stops().iter().filter_map(|stop| text.find(stop)).min();
+        text.truncate(end.unwrap_or(text.len()));
+        end.is_some()
+    }
+
     /// Each prompt that a call answers.
     pub fn all(&self) -> Vec<OnePrompt> {
         if self.prompts.is_empty() {

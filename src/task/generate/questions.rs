@@ -1,10 +1,12 @@
-//! The untimed questions that a language model's worker is asked: `score` and `tokenize`.
+//! The untimed questions that a language model's worker is asked.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::prompt::Prompt;
+use crate::input::corpus::Message;
 use crate::value::{RawTensor, Table};
 
 /// Asks a fresh worker a question, by its action and its arguments.
@@ -26,6 +28,9 @@ pub struct Score {
     /// For `score`: further sequences. Those that a worker leaves are asked of another.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub more: Vec<Sequence>,
+    /// For `score`: only the given tokens' log-probabilities are read, and neighbours mostly start alike.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub given_tokens_only: bool,
 }
 
 /// A worker's answer to it.
@@ -42,9 +47,25 @@ impl Score {
 
     /// The scores of each sequence, or `None` from a worker that cannot score.
     pub fn ask(sequences: &[Sequence], ask: Ask) -> Result<Option<Vec<RawTensor>>> {
+        Self::ask_all(sequences, false, ask)
+    }
+
+    /// The same, where no whole distribution is needed.
+    pub fn ask_for_given_tokens(
+        sequences: &[Sequence],
+        ask: Ask,
+    ) -> Result<Option<Vec<RawTensor>>> {
+        Self::ask_all(sequences, true, ask)
+    }
+
+    fn ask_all(
+        sequences: &[Sequence],
+        given_tokens_only: bool,
+        ask: Ask,
+    ) -> Result<Option<Vec<RawTensor>>> {
         let mut all = Vec::new();
         while let [first, more @ ..] = &sequences[all.len()..] {
-            let question = Self { first: first.clone(), more: more.into() };
+            let question = Self { first: first.clone(), more: more.into(), given_tokens_only };
             let answer = Scores::deserialize(ask(Self::ACTION, arguments(&question)?)?)?;
             let Some(logprobs) = answer.logprobs else { return Ok(None) };
             all.push(logprobs);
@@ -57,8 +78,24 @@ impl Score {
 /// The arguments of the question `tokenize`.
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Tokenize {
-    /// For `tokenize`: texts, each to be tokenised as a plain prompt is, with any start token.
+    /// For `tokenize`: the texts.
     pub texts: Vec<String>,
+    /// For `tokenize`: what they are.
+    #[serde(default)]
+    pub kind: TextKind,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[schemars(inline)]
+pub enum TextKind {
+    /// It gets any start token, and what looks like a special token is only text.
+    #[default]
+    Literal,
+    /// A plain prompt, which gets any start token.
+    Prompt,
+    /// What `render` gave, which has its own.
+    Chat,
 }
 
 /// A worker's answer to it.
@@ -75,6 +112,53 @@ impl Tokenize {
     pub fn ask(&self, ask: Ask) -> Result<Option<Vec<Vec<u32>>>> {
         let answer = Tokens::deserialize(ask(Self::ACTION, arguments(self)?)?)?;
         Ok(answer.tokens.filter(|tokens| tokens.len() == self.texts.len()))
+    }
+}
+
+/// The arguments of the question `render`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Render {
+    /// For `render`: chats, each to go through the model's template up to the assistant's answer.
+    pub chats: Vec<Vec<Message>>,
+}
+
+/// A worker's answer to it.
+#[derive(Serialize, Deserialize)]
+pub struct Rendered {
+    /// Null if it has no template.
+    pub texts: Option<Vec<String>>,
+}
+
+impl Render {
+    pub const ACTION: &str = "render";
+
+    pub fn ask(&self, ask: Ask) -> Result<Option<Vec<String>>> {
+        let answer = Rendered::deserialize(ask(Self::ACTION, arguments(self)?)?)?;
+        Ok(answer.texts.filter(|texts| texts.len() == self.chats.len()))
+    }
+}
+
+/// The arguments of the question `complete`, which only a server's client is asked.
+#[derive(Serialize, Deserialize)]
+pub struct Complete {
+    pub asked: Prompt,
+}
+
+/// One answer, without any reasoning that came apart from it.
+#[derive(Serialize, Deserialize)]
+pub struct Written {
+    pub text: String,
+    /// Whether a limit on tokens ended it.
+    pub is_cut: bool,
+}
+
+impl Complete {
+    pub const ACTION: &str = "complete";
+
+    pub fn ask(&self, ask: Ask) -> Result<Vec<Written>> {
+        let answers = Vec::deserialize(ask(Self::ACTION, arguments(self)?)?)?;
+        ensure!(answers.len() == self.asked.prompts.len(), "some questions got no answer");
+        Ok(answers)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::accuracy::graded::Graded;
 use super::answers::Answers;
 use super::metrics::{DECODE, FIRST_TOKEN, PREFILL, TOKENS_PER_S};
 use super::served::transcript::Transcript;
@@ -52,6 +53,20 @@ pub fn add_summary_columns<'a, 'b>(table: SummaryTable<'a, 'b>) -> SummaryTable<
         .minor()
 }
 
+/// What became of the written answers to each input's questions.
+pub fn graded(report: &Report) -> Option<Table> {
+    fn graded(cell: &MeasuredCell) -> Option<&Graded> {
+        cell.output.get::<Answers>().ok()?.graded().filter(|graded| graded.cut_off.is_some())
+    }
+    let mut cells = with_distinct_outputs(&report.measured());
+    cells.retain(|cell| graded(cell).is_some());
+    by_output("Written answers", Role::Detail, &cells)
+        .count("Questions", |cell| Some(graded(cell)?.questions))
+        .count("Cut off", |cell| graded(cell)?.cut_off)
+        .count("Nothing matched", |cell| graded(cell)?.unmatched)
+        .finish()
+}
+
 pub fn texts(report: &Report) -> Option<Table> {
     by_output("Generated text", Role::Detail, &with_distinct_outputs(&report.measured()))
         .count("Prompts", |cell| Some(transcripts(cell).len()).filter(|&count| count > 1))
@@ -64,7 +79,7 @@ pub fn texts(report: &Report) -> Option<Table> {
 }
 
 fn new_tokens(cell: &MeasuredCell) -> Option<usize> {
-    Some(transcripts(cell).iter().map(|own| own.new_tokens).sum())
+    Some(transcripts(cell).iter().map(|own| own.new_tokens).sum()).filter(|&tokens| tokens > 0)
 }
 
 fn transcripts(cell: &MeasuredCell) -> Vec<Transcript> {

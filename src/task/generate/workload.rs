@@ -10,15 +10,16 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::generation::Generation;
-use super::model::{LanguageModel, Prediction};
+use super::model::LanguageModel;
 use super::penalty::Penalty;
 use super::prompt::{OnePrompt, Prompt};
-use super::questions::{Score, Scores, Sequence, Tokenize, Tokens};
+use super::questions::{Render, Rendered, Score, Scores, TextKind, Tokenize, Tokens};
 use super::sampling::choose;
+use super::scoring;
 use crate::explain;
 use crate::protocol::Question;
 use crate::task::{Engine, Work, Workload};
-use crate::value::{Dtype, Payload, RawTensor, Real, Setup, Tensor};
+use crate::value::{Payload, RawTensor, Real, Setup, Tensor};
 
 /// Makes a language model ready for `runner worker`.
 pub fn engine(model: impl LanguageModel + 'static) -> Box<dyn Engine> {
@@ -37,11 +38,22 @@ impl Engine for Box<dyn LanguageModel> {
     ) -> Result<(Value, Box<dyn Engine>)> {
         match question.action.as_str() {
             Score::ACTION => {
-                let Score { first, more } = Score::deserialize(&question.arguments)?;
+                let Score { first, more, given_tokens_only } =
+                    Score::deserialize(&question.arguments)?;
+                let sequences = [vec![first], more].concat();
                 let mut all = Vec::new();
-                for sequence in [first].iter().chain(&more) {
+                let mut write = |scores: Tensor| {
                     let path = question.output_folder.join(format!("logprobs-{}", all.len()));
-                    all.push(RawTensor::write("logprobs", &score(&mut **self, sequence)?, path)?);
+                    RawTensor::write("logprobs", &scores, path).map(|raw| all.push(raw))
+                };
+                if given_tokens_only {
+                    scoring::given_tokens(&mut **self, &sequences)?
+                        .into_iter()
+                        .try_for_each(write)?;
+                } else {
+                    for sequence in &sequences {
+                        write(scoring::distributions(&mut **self, sequence)?)?;
+                    }
                 }
                 Ok((
                     serde_json::to_value(Scores { logprobs: Some(all.remove(0)), more: all })?,
@@ -49,10 +61,20 @@ impl Engine for Box<dyn LanguageModel> {
                 ))
             }
             Tokenize::ACTION => {
-                let Tokenize { texts } = Tokenize::deserialize(&question.arguments)?;
-                let tokens = texts.iter().map(|text| self.encode_literally(text));
+                let Tokenize { texts, kind } = Tokenize::deserialize(&question.arguments)?;
+                let tokens = texts.iter().map(|text| match kind {
+                    TextKind::Literal => self.encode_literally(text),
+                    TextKind::Prompt => self.encode(text),
+                    TextKind::Chat => self.encode_rendered(text),
+                });
                 let tokens = Some(tokens.collect::<Result<_>>()?);
                 Ok((serde_json::to_value(Tokens { tokens })?, self))
+            }
+            Render::ACTION => {
+                let Render { chats } = Render::deserialize(&question.arguments)?;
+                let texts =
+                    chats.iter().map(|chat| self.render_chat(chat)).collect::<Result<_>>()?;
+                Ok((serde_json::to_value(Rendered { texts: Some(texts) })?, self))
             }
             _ => {
                 let mut workload =
@@ -87,7 +109,7 @@ impl GenerateWorkload {
             let tokens = encode(model.as_ref(), &prompt, &settings)?.len();
             let name = match settings.prompts.len() {
                 0 => "the prompt".into(),
-                _ => format!("prompt {}", prompts.len() + 1),
+                _ => format!("prompt {}", settings.first_item.unwrap_or(0) + prompts.len() + 1),
             };
             prompts.push((prompt, greatest_length(&name, tokens, model.context(), &settings)?));
         }
@@ -107,10 +129,14 @@ impl GenerateWorkload {
         let start = Instant::now();
         let Self { model, settings, penalty, .. } = self;
         let (prompt, length) = &self.prompts[index];
-        let mut rng = ChaCha8Rng::seed_from_u64(self.seed);
+        let mut rng = ChaCha8Rng::seed_from_u64(settings.seed_of(index, self.seed));
         let prompt_tokens = encode(model.as_ref(), prompt, settings)?;
         let mut so_far = prompt_tokens.clone();
-        let mut prediction = model.predict(&prompt_tokens, 1)?;
+        // Questions share their shots. A timed call must do all of its work.
+        let is_graded = settings.first_item.is_some();
+        let start_to_keep = if is_graded { &prompt_tokens[..prompt_tokens.len() - 1] } else { &[] };
+        let kept = model.resume(start_to_keep, *length)?;
+        let mut prediction = model.predict(&prompt_tokens[kept..], 1)?;
         let mut generation =
             Generation { prompt_tokens, penalty: penalty.clone(), ..Generation::default() };
         let mut wait = None;
@@ -125,8 +151,10 @@ impl GenerateWorkload {
             let token = token as u32;
             generation.generated_tokens.push(token);
             so_far.push(token);
-            let has_ended = !settings.ignore_eos && model.end_tokens().contains(&token);
+            let has_ended = (!settings.ignore_eos && model.end_tokens().contains(&token))
+                || has_stop(model.as_ref(), &generation.generated_tokens, settings)?;
             if has_ended || generation.given_tokens() + generation.new_tokens() >= *length {
+                generation.cut = is_graded.then_some(!has_ended);
                 break;
             }
             prediction = model.predict(&[token], 1)?;
@@ -134,6 +162,14 @@ impl GenerateWorkload {
         generation.generated_text = model.decode(&generation.generated_tokens)?;
         Ok((generation, wait.unwrap_or_default()))
     }
+}
+
+/// Only the last tokens are decoded, since a stop would have been seen in those before.
+fn has_stop(model: &dyn LanguageModel, tokens: &[u32], settings: &Prompt) -> Result<bool> {
+    let Some(longest) = settings.stops().iter().map(String::len).max() else { return Ok(false) };
+    let mut tail = model.decode(&tokens[tokens.len().saturating_sub(longest + 2)..])?;
+    // A tail may lose its first space, and so seem to start with a stop that the text lacks.
+    Ok(settings.cut_at_stop(&mut tail) && settings.cut_at_stop(&mut model.decode(tokens)?))
 }
 
 /// The most tokens that a prompt of so many may have together with its answer.
@@ -161,7 +197,7 @@ fn greatest_length(name: &str, tokens: usize, context: usize, settings: &Prompt)
 fn encode(model: &dyn LanguageModel, prompt: &OnePrompt, settings: &Prompt) -> Result<Vec<u32>> {
     let mut tokens = match prompt {
         OnePrompt::Text(text) => model.encode(text)?,
-        OnePrompt::Chat(messages) => model.encode_chat(messages)?,
+        OnePrompt::Chat(messages) => model.encode_rendered(&model.render_chat(messages)?)?,
     };
     tokens.truncate(settings.truncate.unwrap_or(usize::MAX));
     Ok(tokens)
@@ -178,7 +214,6 @@ impl Workload for GenerateWorkload {
         let start = Instant::now();
         let (mut generation, mut waits) = self.answer(0)?;
         for index in 1..self.prompts.len() {
-            self.model.restart(self.prompts[index].1)?;
             let (other, wait) = self.answer(index)?;
             generation.others.push(other);
             waits += wait;
@@ -192,6 +227,10 @@ impl Workload for GenerateWorkload {
         Ok(serde_json::to_value(&self.generation)?)
     }
 
+    fn into_engine(self: Box<Self>) -> Option<Box<dyn Engine>> {
+        Some(Box::new(self.model))
+    }
+
     fn first_token(&self) -> Option<Instant> {
         self.first_token
     }
@@ -199,25 +238,4 @@ impl Workload for GenerateWorkload {
     fn peak_device_bytes(&self) -> Option<u64> {
         self.model.peak_device_bytes()
     }
-}
-
-/// The distribution from which each token would be drawn, after the prompt and those before it.
-fn score(model: &mut dyn LanguageModel, sequence: &Sequence) -> Result<Tensor> {
-    let Sequence { prompt_tokens, tokens } = sequence;
-    if tokens.is_empty() || prompt_tokens.is_empty() {
-        bail!("there are no tokens to score");
-    }
-    let length = prompt_tokens.len() + tokens.len();
-    if length > model.context() {
-        bail!(
-            "there are {length} tokens to score, and the model's context is only {}\n\
-             help: lower `context`",
-            model.context()
-        );
-    }
-    model.restart(length)?;
-    let given = [prompt_tokens, &tokens[..tokens.len() - 1]].concat();
-    let Prediction { logprobs, .. } = model.predict(&given, tokens.len())?;
-    let shape = vec![tokens.len(), logprobs.len() / tokens.len()];
-    Tensor::from_values(Dtype::Float32, shape, logprobs.into_iter().map(f64::from))
 }

@@ -53,6 +53,7 @@ impl Task for Infer {
         throughput: FPS,
         other_metrics: &[],
         quality_metrics: metrics::OF_QUALITY,
+        second_qualities: &[],
         served_metrics: &[],
         curves: &[],
         default_counts: Counts::MANY,

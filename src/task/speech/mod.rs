@@ -55,6 +55,7 @@ impl Task for SpeechTokens {
         throughput: AUDIO_PER_S,
         other_metrics: &[],
         quality_metrics: &[],
+        second_qualities: &[],
         served_metrics: &[],
         curves: &[],
         default_counts: Counts::FEW,

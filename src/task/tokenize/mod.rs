@@ -73,6 +73,7 @@ impl Task for Tokenize {
             FIRST_PASS,
         ],
         quality_metrics: &[],
+        second_qualities: &[],
         served_metrics: &[],
         curves: &[],
         default_counts: Counts::FEW,

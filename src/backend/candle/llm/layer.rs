@@ -12,9 +12,11 @@ pub type Hook<'a> = &'a mut dyn FnMut(usize, &[f32]);
 
 /// The tokens that one pass adds, as the layers of one `Attention` see them.
 pub struct Step {
-    /// The position of the first token.
+    /// How many tokens came before.
     pub start: usize,
     pub tokens: usize,
+    /// As a `Tree` has them. There are none where each token follows the one before.
+    pub paths: Vec<Vec<usize>>,
     /// How many positions a token sees, itself included.
     pub window: usize,
     pub cos: Vec<f32>,
@@ -66,20 +68,22 @@ pub struct Layer<O: Operations> {
     weights: LayerWeights<O::Norm>,
 }
 
-/// Takes `x` through layers that are on one device. Its first token is at the position `start`.
+/// Takes `x` through layers that are on one device. It comes after `start` tokens, in a line or
+/// along a tree's `paths`.
 pub fn run<O: Operations>(
     layers: &mut [Layer<O>],
     x: Vec<f32>,
-    start: usize,
+    (start, paths): (usize, &[Vec<usize>]),
     config: &Config,
     hook: &mut Option<Hook>,
 ) -> Result<Vec<f32>> {
     let Some(Layer { operations, .. }) = layers.first() else { return Ok(x) };
     let tokens = x.len() / config.width;
+    let depth = |token: usize| paths.get(token).map_or(token, |path| path.len() - 1);
     let mut positions = Vec::new();
     for attention in &config.attentions {
-        let (cos, sin) = attention.rope.angles(start..start + tokens);
-        let step = Step { start, tokens, window: attention.window, cos, sin };
+        let (cos, sin) = attention.rope.angles((0..tokens).map(|token| start + depth(token)));
+        let step = Step { start, tokens, paths: paths.into(), window: attention.window, cos, sin };
         positions.push(operations.positions(step, config)?);
     }
     let mut x = operations.to_rows(x, config.width)?;

@@ -23,14 +23,14 @@ use std::path::Path;
 use anyhow::{Result, anyhow, bail};
 use candle_core::Device;
 
-use super::kernels::rows;
+use super::kernels::{parallel, rows};
 use super::kind::Kind;
 use super::matrix::{Matrix, Place};
 use super::model_files::other_backend_help;
 use super::{DeviceName, FloatType, Quantize, Variant, WRITTEN_PATH, cuda};
 use crate::backend::Loaded;
 use crate::input::corpus::Message;
-use crate::task::generate::{self, LanguageModel, Penalty, Prediction, Staged};
+use crate::task::generate::{self, LanguageModel, Penalty, Prediction, Staged, Tree};
 use crate::value::{Runtime, Setup};
 use config::Config;
 use config_keys::NotImplemented;
@@ -72,8 +72,9 @@ struct Llm {
     norm: Vec<f32>,
     /// The output matrix, or `None` where the embedding serves as that too.
     head: Option<Matrix>,
-    /// The position of the next token.
-    position: usize,
+    /// The tokens that the layers' caches hold, and how many they have room for.
+    seen: Vec<u32>,
+    room: usize,
     /// Whether its weights may have fewer than 32 bits.
     is_rounded: bool,
     stopwatch: Stopwatch,
@@ -144,7 +145,8 @@ impl Llm {
                 stock,
                 norm,
                 head,
-                position: 0,
+                seen: Vec::new(),
+                room: 0,
                 is_rounded,
                 stopwatch,
             },
@@ -178,22 +180,32 @@ impl Llm {
 
     /// Runs more tokens through every layer, and returns the last layer's output for the `last` ones.
     fn hidden(&mut self, tokens: &[u32], last: usize, mut hook: Option<Hook>) -> Result<Vec<f32>> {
+        let mut hidden = Vec::new();
+        for part in tokens.chunks(PREFILL_TOKENS) {
+            hidden.extend(self.run_layers(part, &[], &mut hook)?);
+            hidden.drain(..hidden.len().saturating_sub(last * self.config.width));
+            self.seen.extend(part);
+        }
+        Ok(hidden)
+    }
+
+    /// The last layer's output for tokens that follow those seen, in a line or along a tree's `paths`.
+    fn run_layers(
+        &mut self,
+        tokens: &[u32],
+        paths: &[Vec<usize>],
+        hook: &mut Option<Hook>,
+    ) -> Result<Vec<f32>> {
         let on_one_device = |one: &Layer<Stock>, other: &Layer<Stock>| {
             one.operations.device.same_device(&other.operations.device)
         };
-        let mut hidden = Vec::new();
-        for part in tokens.chunks(PREFILL_TOKENS) {
-            let mut x = self.embed(part)?;
-            let Self { config, position, .. } = self;
-            x = layer::run(&mut self.tuned, x, *position, config, &mut hook)?;
-            for layers in self.stock.chunk_by_mut(on_one_device) {
-                x = layer::run(layers, x, *position, config, &mut hook)?;
-            }
-            *position += part.len();
-            hidden.extend(x);
-            hidden.drain(..hidden.len().saturating_sub(last * config.width));
+        let place = (self.seen.len(), paths);
+        let embedded = self.embed(tokens)?;
+        let mut x = layer::run(&mut self.tuned, embedded, place, &self.config, hook)?;
+        for layers in self.stock.chunk_by_mut(on_one_device) {
+            x = layer::run(layers, x, place, &self.config, hook)?;
         }
-        Ok(hidden)
+        Ok(x)
     }
 
     /// Runs the latest tokens again, to find the first layer whose output is not finite.
@@ -204,7 +216,7 @@ impl Llm {
                 broken.get_or_insert(index);
             }
         };
-        self.position -= tokens.len();
+        self.seen.truncate(self.seen.len() - tokens.len());
         self.hidden(tokens, 0, Some(&mut note))?;
         Ok(broken)
     }
@@ -230,8 +242,12 @@ impl LanguageModel for Llm {
         self.text.encode(prompt)
     }
 
-    fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
-        self.text.encode_chat(messages)
+    fn render_chat(&self, messages: &[Message]) -> Result<String> {
+        self.text.render_chat(messages)
+    }
+
+    fn encode_rendered(&self, chat: &str) -> Result<Vec<u32>> {
+        self.text.encode_rendered(chat)
     }
 
     fn encode_literally(&mut self, text: &str) -> Result<Vec<u32>> {
@@ -254,15 +270,32 @@ impl LanguageModel for Llm {
         self.config.context
     }
 
-    fn restart(&mut self, positions: usize) -> Result<()> {
-        self.position = 0;
+    fn resume(&mut self, start: &[u32], positions: usize) -> Result<usize> {
+        if positions <= self.room {
+            let shared = self.seen.iter().zip(start).take_while(|(seen, own)| seen == own).count();
+            self.seen.truncate(shared);
+            return Ok(shared);
+        }
+        (self.seen, self.room) = (Vec::with_capacity(positions), positions);
         for layer in &mut self.tuned {
             layer.operations.reserve(&self.config, positions)?;
         }
         for layer in &mut self.stock {
             layer.operations.reserve(&self.config, positions)?;
         }
-        Ok(())
+        Ok(0)
+    }
+
+    fn predict_branches(&mut self, tree: &Tree, wanted: &[usize]) -> Result<Vec<f32>> {
+        self.check_tokens(&tree.tokens)?;
+        let Config { width, vocabulary, .. } = self.config;
+        let hidden = self.run_layers(&tree.tokens, &tree.paths, &mut None)?;
+        let rows = wanted.iter().flat_map(|token| &hidden[token * width..][..width]);
+        let mut logprobs = self.logits(&rows.copied().collect::<Vec<_>>())?;
+        parallel::chunks(&mut logprobs, vocabulary, |_, row| {
+            rows::log_softmax(row);
+        });
+        Ok(logprobs)
     }
 
     fn predict(&mut self, tokens: &[u32], last: usize) -> Result<Prediction> {
@@ -305,6 +338,40 @@ impl LanguageModel for Llm {
 mod tests {
     use super::*;
     use crate::backend::candle::kernels::Isa;
+
+    /// Gemma's window is shorter than the longest branch.
+    #[test]
+    fn a_tree_gives_what_each_of_its_branches_gives_alone() {
+        let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/llm");
+        let trunk = [5, 9, 2];
+        let branches: [Vec<usize>; 3] = [vec![0, 1, 2], vec![0, 3], (4..44).collect()];
+        let mut tree = Tree { tokens: (10..54).collect(), paths: vec![Vec::new(); 44] };
+        for branch in &branches {
+            for (depth, &token) in branch.iter().enumerate() {
+                tree.paths[token] = branch[..=depth].into();
+            }
+        }
+        for name in ["llama-q8_0.gguf", "qwen3-f16.gguf", "gemma3-f16.gguf"] {
+            for gpu in [None, Some(Device::Cpu)] {
+                let allowed = if gpu.is_none() && Isa::best().is_some() { 0.0 } else { 0.05 };
+                let (mut model, _) =
+                    Llm::open(&fixtures.join(name), None, None, &Variant::default(), gpu).unwrap();
+                model.restart(64).unwrap();
+                model.predict(&trunk, 1).unwrap();
+                for branch in &branches {
+                    assert_eq!(model.resume(&trunk, 64).unwrap(), trunk.len());
+                    let together = model.predict_branches(&tree, branch).unwrap();
+                    let tokens: Vec<u32> = branch.iter().map(|&at| tree.tokens[at]).collect();
+                    let alone = model.predict(&tokens, tokens.len()).unwrap().logprobs;
+
+                    assert_eq!(together.len(), alone.len());
+                    let mut gaps =
+                        together.iter().zip(alone).map(|(one, other)| (one - other).abs());
+                    assert!(gaps.all(|gap| gap <= allowed), "{name}");
+                }
+            }
+        }
+    }
 
     /// The CPU stands in for the GPU, so offloaded layers run the code that a GPU would.
     #[test]

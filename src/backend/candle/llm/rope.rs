@@ -1,7 +1,6 @@
 //! Rotary positions, and the ways of stretching them to a longer context. Start at [`Rope`].
 
 use std::f64::consts::TAU;
-use std::ops::Range;
 
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
@@ -38,7 +37,7 @@ impl Rope {
     }
 
     /// The cosines and the sines for these positions, with a row for each position.
-    pub fn angles(&self, positions: Range<usize>) -> (Vec<f32>, Vec<f32>) {
+    pub fn angles(&self, positions: impl Iterator<Item = usize>) -> (Vec<f32>, Vec<f32>) {
         let angles = positions.flat_map(|position| {
             self.frequencies.iter().map(move |frequency| position as f32 * frequency)
         });

@@ -58,17 +58,20 @@ impl Operations for Stock {
     }
 
     fn positions(&self, step: Step, config: &Config) -> Result<Positions> {
-        let Step { start, tokens, window, cos, sin } = step;
+        let Step { start, tokens, paths, window, cos, sin } = step;
         let known = start + tokens;
-        let row = |own: usize| {
-            let is_seen = move |other: usize| other <= own && own - other < window;
-            (0..known).map(move |other| if is_seen(other) { 0.0 } else { f32::NEG_INFINITY })
+        let row = |token: usize| {
+            let path = paths.get(token).cloned().unwrap_or_else(|| (0..=token).collect());
+            let seen = (0..start).chain(path.into_iter().map(|place| start + place));
+            let mut mask = vec![f32::NEG_INFINITY; known];
+            seen.rev().take(window).for_each(|place| mask[place] = 0.0);
+            mask
         };
         Ok(Positions {
             start,
             cos: self.to_rows(cos, config.head_width / 2)?,
             sin: self.to_rows(sin, config.head_width / 2)?,
-            mask: self.to_rows((start..known).flat_map(row).collect(), known)?,
+            mask: self.to_rows((0..tokens).flat_map(row).collect(), known)?,
         })
     }
 

@@ -50,12 +50,16 @@ impl Text {
         ids
     }
 
-    /// Tokenises a chat. Its template writes its own start token.
-    pub fn encode_chat(&self, messages: &[Message]) -> Result<Vec<u32>> {
+    pub fn render_chat(&self, messages: &[Message]) -> Result<String> {
         let Some(template) = &self.template else {
             bail!("the model has no chat template\nhelp: set `chat = false`");
         };
-        self.ids(&chat::render(template, &self.special_tokens, messages)?, false)
+        chat::render(template, &self.special_tokens, messages)
+    }
+
+    /// A chat's template writes its own start token.
+    pub fn encode_rendered(&self, chat: &str) -> Result<Vec<u32>> {
+        self.ids(chat, false)
     }
 
     /// Turns tokens back into text, without the special ones.

@@ -49,21 +49,43 @@ impl Tuned {
 }
 
 impl HeadCache {
-    /// What some queries take from the values. They are `group` for each position from `first` on.
-    fn attend(&self, mut queries: Vec<f32>, group: usize, first: usize, window: usize) -> Vec<f32> {
+    /// What some queries take from the values. They are `group` for each of the step's tokens from `first` on.
+    fn attend(&self, mut queries: Vec<f32>, group: usize, first: usize, step: &Step) -> Vec<f32> {
         let head_width = self.keys.columns;
-        let known = first + queries.len() / head_width / group;
+        let known = step.start + first + queries.len() / head_width / group;
         let mut scores = Vec::new();
         self.keys.apply_corner(&queries, known, head_width, &mut scores);
         for (index, row) in scores.chunks_exact_mut(known).enumerate() {
-            let end = first + index / group + 1;
-            let start = end.saturating_sub(window);
-            rows::softmax(&mut row[start..end]);
-            row[..start].fill(0.0);
-            row[end..].fill(0.0);
+            let token = first + index / group;
+            match step.paths.get(token) {
+                Some(path) => weigh_path(row, step, path),
+                None => weigh(row, step.start + token + 1, step.window),
+            }
         }
         self.values.apply_corner(&scores, head_width, known, &mut queries);
         queries
+    }
+}
+
+/// Makes scores into weights, for a token that sees the `window` before `end`.
+fn weigh(scores: &mut [f32], end: usize, window: usize) {
+    let start = end.saturating_sub(window);
+    rows::softmax(&mut scores[start..end]);
+    scores[..start].fill(0.0);
+    scores[end..].fill(0.0);
+}
+
+/// The path's scores are moved together for the softmax, and then back. So they are summed in the
+/// same order as in a line, and the other branches change no bit of an answer.
+fn weigh_path(scores: &mut [f32], step: &Step, path: &[usize]) {
+    let places =
+        path.iter().enumerate().map(|(depth, place)| (step.start + depth, step.start + place));
+    for (in_line, in_tree) in places.clone() {
+        scores[in_line] = scores[in_tree];
+    }
+    weigh(scores, step.start + path.len(), step.window);
+    for (in_line, in_tree) in places.rev() {
+        scores.swap(in_line, in_tree);
     }
 }
 
@@ -148,7 +170,7 @@ impl Operations for Tuned {
                 let own = &row[head * group_width..][..group_width];
                 queries.extend(own.iter().map(|value| value * query_scale));
             }
-            self.cache[head].attend(queries, group, step.start + first, step.window)
+            self.cache[head].attend(queries, group, first, step)
         });
         let mut attended = Vec::with_capacity(step.tokens * heads * head_width);
         for token in 0..step.tokens {

@@ -69,6 +69,8 @@ pub struct Reader<'a> {
     /// The modules that `quantize` does not fit, by their width.
     unquantised: IndexMap<usize, Vec<String>>,
     any_quantised: bool,
+    /// The size of the matrices so far, as they are held.
+    held_bytes: usize,
     /// Each change that was made to the kind of a matrix which the file has quantised.
     converted: IndexSet<String>,
 }
@@ -92,6 +94,7 @@ impl<'a> Reader<'a> {
             storage,
             unquantised,
             any_quantised: false,
+            held_bytes: 0,
             converted: IndexSet::new(),
         }
     }
@@ -120,6 +123,7 @@ impl<'a> Reader<'a> {
             return Ok((self.place(&raw, &Place::cpu())?, None));
         }
         let embedding = Matrix::new(&raw, &Place::cpu())?;
+        self.held_bytes += raw.rows * raw.kind.row_bytes(raw.columns);
         drop(raw);
         let raw = self.matrix(HEAD, shape)?;
         Ok((embedding, Some(self.place(&raw, head_place)?)))
@@ -191,6 +195,7 @@ impl<'a> Reader<'a> {
             ));
         }
         runtime.notes.extend(notes);
+        runtime.weight_bytes = self.any_quantised.then_some(self.held_bytes as u64);
         self.usage.describe(runtime);
         Ok(())
     }
@@ -198,6 +203,7 @@ impl<'a> Reader<'a> {
     /// Makes a matrix that will be multiplied.
     fn place(&mut self, raw: &Raw, place: &Place) -> Result<Matrix> {
         let matrix = Matrix::new(raw, place)?;
+        self.held_bytes += raw.rows * raw.kind.row_bytes(raw.columns);
         self.usage.add(raw, place, &matrix);
         Ok(matrix)
     }

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Instant;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -17,28 +17,27 @@ use crate::stats::mean;
 use crate::task::generate::agreement::{Agreement, read_scores, scores_of};
 use crate::task::generate::answers::Answers;
 use crate::task::generate::doubts;
-use crate::task::generate::questions::{Score, Sequence, Tokenize};
+use crate::task::generate::questions::{Score, Sequence, TextKind, Tokenize};
+use crate::task::generate::tokenizers::Tokenizers;
 use crate::task::{Evaluation, Subject, Workers};
 use crate::text::short;
 use crate::value::{
     Better, DoubtName, Metric, MetricKind, Notice, Output, RawTensor, Remark, Tensor,
 };
 
-const PERPLEXITY: Metric = Metric {
+pub const PERPLEXITY: Metric = Metric {
     better: Better::Lower,
     range: [1.0, f64::INFINITY],
     ..Metric::quality("perplexity", "Perplexity")
 };
-const KL_DIVERGENCE: Metric = Metric {
+pub const KL_DIVERGENCE: Metric = Metric {
     better: Better::Lower,
     kind: MetricKind::Agreement,
     range: Metric::POSITIVE,
     ..Metric::quality("kl_divergence", "KL divergence")
 };
-const TOP1_AGREEMENT: Metric =
+pub const TOP1_AGREEMENT: Metric =
     Metric { kind: MetricKind::Agreement, ..Metric::quality("top1_agreement", "top-1 agreement") };
-
-pub const METRICS: &[Metric] = &[PERPLEXITY, KL_DIVERGENCE, TOP1_AGREEMENT];
 
 /// One question holds as many windows as take about this much disk, or this much time.
 const CHUNK_BYTES: f64 = (512 << 20) as f64;
@@ -52,7 +51,7 @@ pub fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evalu
     let corpora = subjects.iter().map(|subject| subject.dataset.get::<Corpus>().ok());
     let Some(corpora) = corpora.collect::<Option<Vec<_>>>() else { return Vec::new() };
     // A model's divergence needs the baseline's whole distributions, so all resume or none.
-    let kept = subjects.iter().map(|subject| subject.diary.read().pop().map(Ok));
+    let kept = subjects.iter().map(|subject| subject.diary.read().last().map(Ok));
     let scored =
         kept.collect::<Option<_>>().unwrap_or_else(|| score_all(corpora, subjects, workers));
     scored.into_iter().zip(subjects).map(|(scored, subject)| scored?.evaluate(subject)).collect()
@@ -115,8 +114,7 @@ struct Pass<'a> {
     number: usize,
     is_baseline: bool,
     windows: Windows<'a>,
-    /// The subjects that may tokenise for it: itself, and those that cut the timed prompt alike.
-    tokenizers: Vec<usize>,
+    tokenizers: Tokenizers,
     /// Of every token that it was given.
     fingerprint: DefaultHasher,
     /// For each window, the mean of its tokens' negative log-probabilities.
@@ -131,18 +129,11 @@ struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     fn new(number: usize, corpus: &'a Corpus, subjects: &[Subject]) -> Result<Self> {
-        let prompt = |at: usize| {
-            let generation = subjects[at].outputs[0].get::<Answers>().ok()?.local()?;
-            Some(&generation.prompt_tokens).filter(|tokens| !tokens.is_empty())
-        };
-        let others = (0..subjects.len()).filter(|&other| other != number);
-        let alike =
-            others.filter(|&other| prompt(other).is_some() && prompt(other) == prompt(number));
         Ok(Self {
             number,
             is_baseline: subjects.iter().any(|subject| subject.baseline == Some(number)),
             windows: corpus.windows()?,
-            tokenizers: [number].into_iter().chain(alike).collect(),
+            tokenizers: Tokenizers::of(number, subjects),
             fingerprint: DefaultHasher::new(),
             losses: Vec::new(),
             tokens: 0,
@@ -158,7 +149,8 @@ impl<'a> Pass<'a> {
         baseline: Option<&Chunk>,
         workers: &dyn Workers,
     ) -> Result<Option<Chunk>> {
-        let mut tokenizer = |texts| tokenize(texts, &mut self.tokenizers, workers);
+        let mut tokenizer =
+            |texts| self.tokenizers.ask(&Tokenize { texts, kind: TextKind::Literal }, workers);
         let windows = self.windows.next(count, &mut tokenizer)?;
         if windows.is_empty() {
             return Ok(None);
@@ -244,7 +236,6 @@ impl Scored {
         let mut metrics = vec![(PERPLEXITY, by_tokens(perplexity))];
         let mut notices = Vec::from_iter(self.shortfall.clone().map(Notice::from));
         let outputs: Vec<&Answers> = subject.outputs.iter().map(Output::get).try_collect()?;
-        let outputs = outputs.into_iter().filter_map(Answers::local).collect_vec();
         notices.extend(doubts::of_distinct_outputs(&outputs).map(Notice::from));
         // Guessing gives the size of the vocabulary.
         if self.vocabulary.is_some_and(|size| mean(&self.losses).exp() >= 0.9 * size as f64) {
@@ -296,29 +287,4 @@ fn agreement(
         bail!("it rules out a token that the baseline does not");
     }
     Ok([divergence, mean(&agreement.top1)])
-}
-
-/// Asks the first of `subjects` that can tokenise, and forgets those before it.
-fn tokenize(
-    texts: Vec<String>,
-    subjects: &mut Vec<usize>,
-    workers: &dyn Workers,
-) -> Result<Vec<Vec<u32>>> {
-    let question = Tokenize { texts };
-    let mut failure = None;
-    while let Some(&subject) = subjects.first() {
-        // A worker that was written by hand may fail on an action that it does not know.
-        match question.ask(&|action, arguments| workers.ask(subject, action, arguments, "tokens")) {
-            Ok(Some(tokens)) => return Ok(tokens),
-            Ok(None) => {}
-            Err(error) => failure = failure.or(Some(error)),
-        }
-        subjects.remove(0);
-    }
-    Err(failure.unwrap_or_else(|| {
-        anyhow!(
-            "its worker cannot tokenise a corpus, and no other model with its vocabulary can\n\
-             help: give it the method `tokenize`: see docs/workers.md"
-        )
-    }))
 }

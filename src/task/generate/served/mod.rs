@@ -1,6 +1,7 @@
 //! `generate` behind a server. A backend provides a `server::Server`, of which `model` makes a
 //! service that a worker can put under load.
 
+mod callers;
 pub(super) mod compare;
 pub(super) mod figures;
 mod fork;

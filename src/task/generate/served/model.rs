@@ -4,23 +4,24 @@
 //! open with words of their own, so that no cache helps them, and ask for no log-probabilities.
 
 use std::sync::Mutex;
-use std::thread;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use itertools::Itertools;
+use serde::Deserialize;
 use serde_json::Value;
 
+use super::callers::{self, at_once};
 use super::opening::Openings;
 use super::recheck::{self, Rechecks, UnderLoad};
 use super::reply::{Replies, Reply, Served, usable_steps};
 use super::requests::Requests;
 use super::server::{Completion, Content, Extras, Request, Server};
 use super::transcript::Transcript;
+use crate::protocol::Question;
 use crate::task::generate::penalty::Penalty;
+use crate::task::generate::questions::Complete;
 use crate::task::{Answer, Engine, Service, Work};
-use crate::value::{
-    Fault, FaultCount, FaultKind, Load, Objective, Payload, Runtime, Setup, Table, Traffic,
-};
+use crate::value::{Fault, FaultCount, Load, Objective, Payload, Runtime, Setup, Table, Traffic};
 
 /// How often a prompt is tried alone, where a limit tolerates errors.
 const TRIES: usize = 5;
@@ -37,6 +38,22 @@ pub fn engine(server: impl Server + 'static) -> Box<dyn Engine> {
 impl Engine for Box<dyn Server> {
     fn into_work(self: Box<Self>, data: &Payload, setup: &Setup) -> Result<Work> {
         Ok(Work::Requests(Box::new(ServedModel::new(*self, data.parse()?, setup.seed)?)))
+    }
+
+    fn answer(
+        mut self: Box<Self>,
+        question: &Question,
+        setup: &Setup,
+    ) -> Result<(Value, Box<dyn Engine>)> {
+        ensure!(
+            question.action == Complete::ACTION,
+            "a server has no action `{}`",
+            question.action
+        );
+        let Complete { asked } = Complete::deserialize(&question.arguments)?;
+        let load = question.data.parse::<Requests>()?.load;
+        let answers = callers::answer_all(&mut **self, &asked, load, setup.seed)?;
+        Ok((serde_json::to_value(answers)?, self))
     }
 }
 
@@ -117,15 +134,7 @@ impl ServedModel {
             Load::Concurrency(callers) => callers,
             Load::Rate(_) => PROBES,
         };
-        let this = &*self;
-        let outcomes: Vec<_> = thread::scope(|scope| {
-            let call = |caller| {
-                let numbers = (caller..PROBES.max(callers)).step_by(callers);
-                scope.spawn(|| numbers.map(|number| this.send(number, true)).collect_vec())
-            };
-            let threads = (0..callers).map(call).collect_vec();
-            threads.into_iter().flat_map(|own| own.join().expect("no caller panics")).collect()
-        });
+        let outcomes = at_once(callers, PROBES.max(callers), |number| self.send(number, true));
         let (answers, faults): (Vec<_>, Vec<_>) = outcomes.into_iter().partition_result();
         faults.into_iter().for_each(|fault| FaultCount::add(&mut self.faults, fault, 1));
         answers.into_iter().map(|(_, answer)| answer).collect()
@@ -141,8 +150,7 @@ impl ServedModel {
         ];
         let mut outcome = self.server.complete(&self.alone(content, all));
         for extras in fewer.into_iter().filter(|extras| *extras != all).dedup() {
-            let fault = outcome.as_ref().err().map(|fault| fault.kind);
-            if !matches!(fault, Some(FaultKind::Status(400 | 403 | 422 | 501))) {
+            if !outcome.as_ref().is_err_and(callers::may_refuse_a_field) {
                 break;
             }
             outcome = self.server.complete(&self.alone(content, extras));
@@ -179,13 +187,13 @@ impl ServedModel {
     }
 
     fn reply(&self, completion: Completion) -> Reply {
-        let Completion { answer, text, has_reasoning, tool_calls, steps, is_greedy, .. } =
+        let Completion { answer, text, reasoning_bytes, tool_calls, steps, is_greedy, .. } =
             completion;
         let served = Served {
             prompt_tokens: answer.usage.map(|usage| usage.prompt).filter(|&count| count > 0),
             new_tokens: answer.new_tokens(),
             steps: usable_steps(steps, &text, answer.new_tokens()),
-            has_reasoning,
+            has_reasoning: reasoning_bytes > 0,
             tool_calls,
             wrong_under_load: None,
         };
@@ -283,6 +291,6 @@ impl Service for ServedModel {
         let mut before = self.before.drain(..);
         let mut first = before.next().context("no prompt was answered")?;
         first.served.wrong_under_load = rechecks.doubt();
-        Ok(serde_json::to_value(Replies { first, others: before.collect() })?)
+        Ok(serde_json::to_value(Replies { first, others: before.collect(), graded: None })?)
     }
 }

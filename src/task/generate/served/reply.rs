@@ -12,6 +12,7 @@ use serde_json::Value;
 use super::requests::Requests;
 use crate::files;
 use crate::report::difference::Facts;
+use crate::task::generate::accuracy::graded::Graded;
 use crate::task::generate::doubts;
 use crate::task::generate::generation::check_logprobs;
 use crate::task::generate::penalty::Penalty;
@@ -24,6 +25,9 @@ pub struct Replies {
     pub first: Reply,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub others: Vec<Reply>,
+    /// Set by `runner`, where every question of the input was graded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub graded: Option<Graded>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -50,7 +50,10 @@ pub struct Completion {
     pub answer: Answer,
     /// Any reasoning, and then the answer itself.
     pub text: String,
-    pub has_reasoning: bool,
+    /// Where in it the answer starts.
+    pub reasoning_bytes: usize,
+    /// Whether `max_tokens` ended it.
+    pub is_cut: bool,
     pub tool_calls: Vec<ToolCall>,
     pub steps: Vec<Step>,
     /// Whether its request had a temperature of 0.

@@ -6,8 +6,8 @@ use itertools::Itertools;
 use super::settings::{Columns, InputKeys, Numbers, Preprocess, Settings};
 use crate::input::conventions::{AUDIO_FILES, OUTPUT_FILES, PICTURE_FILES, TEXT_FILES};
 use crate::input::{audio, corpus, image};
-use crate::score::keys::ScoreKey;
 use crate::spec::{ByName, Form, Keys, Problem, Sample, Source, Want};
+use crate::task::functions;
 use crate::task::infer::metrics::OF_QUALITY;
 
 const ARRAYS: Form = Form::Items(&[".npy", ".npz"]);
@@ -78,25 +78,7 @@ fn validate_scoring(input: &InputKeys, keys: &Keys) -> Result<(), Problem> {
             return Err(keys.key(&[key]).problem(format!("`{key}` needs {need}")).at_name());
         }
     }
-    let known = OF_QUALITY.iter().map(|metric| metric.name);
-    let names = entries.iter().map(|entry| match entry {
-        ScoreKey::Named(name) => name,
-        ScoreKey::Own(function) => &function.name,
-    });
-    if let Some(name) = names.duplicates().next() {
-        return Err(keys.key(&["score"]).problem(format!("`score` has `{name}` twice")));
-    }
-    for entry in entries {
-        if let ScoreKey::Named(name) = entry
-            && !known.clone().contains(name.as_str())
-        {
-            return Err(keys
-                .key(&["score"])
-                .problem(format!("there is no metric `{name}`"))
-                .suggest(name, known));
-        }
-    }
-    Ok(())
+    functions::check_score(entries, OF_QUALITY, keys)
 }
 
 /// torchvision and `transformers` write `mean` and `std` for pixels that were divided by 255.
@@ -149,13 +131,7 @@ pub fn wants(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<Vec<
             source.clone().map(|source| Want::new(keys, &[key], source, Form::Items(endings))),
         );
     }
-    for function in input.functions() {
-        let file = Source::Path(function.file_and_name().0.into());
-        wants.push(Want {
-            name: function.source(),
-            ..Want::new(keys, &["score"], file, Form::File)
-        });
-    }
+    wants.extend(input.functions().map(|function| functions::want(function, keys)));
     if let (Some(Preprocess::From(source)), Some(_)) = (&settings.preprocess, &input.audio) {
         let named = Want::new(keys, &["preprocess"], source.clone(), Form::Bundle(pick_recipe));
         wants.extend([named.beside(BESIDE_PREPROCESS, AUDIO_FILES), named]);

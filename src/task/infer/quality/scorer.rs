@@ -2,16 +2,16 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use super::categories::Numbering;
-use super::functions::{self, Asker};
 use super::method::Method;
-use super::{masks, precision, similarity};
+use super::{functions, masks, precision, similarity};
 use crate::score::keys::ScoreKey;
 use crate::score::metrics::{self, Definition};
 use crate::score::{Scores, Sheet};
+use crate::task::functions::Asker;
 use crate::task::infer::input::truth::coco::Coco;
 use crate::task::infer::input::truth::read::Truth;
 use crate::task::infer::output::inference::{Inference, Item};
@@ -145,10 +145,7 @@ impl<'a> Scorer<'a> {
             Way::Functions => {}
         }
         for function in reader.items.keys.functions() {
-            let values = functions::apply(function, &rows, items, reader, asker);
-            let values =
-                values.map_err(|cause| anyhow!("the function {}: {cause:#}", function.function))?;
-            sheet.own.push((function.own_metric().metric(), values));
+            sheet.own.push(functions::apply(function, &rows, items, reader, asker)?);
         }
         let mut scores = sheet.score(&wanted, notices)?;
         scores.fingerprint = self.fingerprint();
