@@ -21,6 +21,7 @@ from gguf_benchmark import gguf
 from harness import OUT, ROOT, RUNNER, Report, light_peers, python, run, torch_peers
 from many_items import many_documents, many_rows
 from many_pictures import many_boxes, many_pictures
+from search_benchmark import capacity, search_errors, search_time
 from served_benchmark import served_chunks, served_client, served_peer, served_truth
 
 
@@ -196,6 +197,9 @@ BENCHMARKS: list[Callable[[], None]] = [
     served_chunks,
     served_peer,
     served_client,
+    capacity,
+    search_errors,
+    search_time,
     explain_planted,
     explain_quantised,
     explain_cost,

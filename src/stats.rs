@@ -76,6 +76,11 @@ impl Estimate {
         Self { value, variance: 0.0, dispersion: 0.0 }
     }
 
+    /// Nothing, give or take `reach`: an error that is known, and does not shrink with more processes.
+    pub fn within(reach: f64) -> Self {
+        Self { value: 0.0, variance: (reach / NORMAL_QUANTILE).powi(2), dispersion: 0.0 }
+    }
+
     fn new(value: f64, squared_deviations: f64, count: usize) -> Self {
         let freedom = count as f64 - 1.0;
         let variance =
@@ -128,10 +133,11 @@ impl Estimate {
     /// Each look is another chance to be wrong, so they share the 5 % equally (Bonferroni).
     pub fn interval_after(self, looks: usize) -> Option<Interval> {
         let half = if self.dispersion == 0.0 {
-            0.0
+            NORMAL_QUANTILE * self.variance.sqrt()
         } else {
-            let t =
-                StudentsT::new(0.0, 1.0, self.variance * self.variance / self.dispersion).ok()?;
+            // So many degrees of freedom are as good as any more, which the inverse cannot take.
+            let freedom = (self.variance * self.variance / self.dispersion).clamp(0.0, 1e5);
+            let t = StudentsT::new(0.0, 1.0, freedom).ok()?;
             t.inverse_cdf(1.0 - 0.025 / looks.max(1) as f64) * self.variance.sqrt()
         };
         Some([self.value - half, self.value + half])

@@ -8,7 +8,7 @@ use super::metric::{LatencyFigure, LimitMetric, Metrics};
 use super::speed::{self, Band, Figure};
 use super::{Evidence, quality, requests};
 use crate::plan::Reason;
-use crate::report::{Check, CheckKind, Finding, MeasuredCell, Subject, speedup};
+use crate::report::{Check, CheckKind, Finding, MeasuredCell, Subject, Verdict, capacity, speedup};
 use crate::spec::{Key, Limit, Problem};
 use crate::stats::{Estimate, Latency};
 use crate::text::short;
@@ -24,12 +24,14 @@ pub struct Gate {
     pub metric: LimitMetric,
     /// Whether only the older revision's spec has it, under `--base`.
     pub is_older: bool,
+    /// Among how many shares a search parts the chance of a wrong pass on quality. Otherwise it is 1.
+    pub shares: usize,
 }
 
 impl Gate {
     pub fn new(keys: &Limit, metrics: &Metrics) -> Self {
         let metric = LimitMetric::parse(&keys.metric, metrics);
-        Self { keys: keys.clone(), metric, is_older: false }
+        Self { keys: keys.clone(), metric, is_older: false, shares: 1 }
     }
 
     /// The same limit, as one that a change has removed or altered.
@@ -39,6 +41,28 @@ impl Gate {
 
     fn compares(&self) -> bool {
         matches!(self.metric, LimitMetric::Speedup | LimitMetric::Change(_))
+    }
+
+    /// Whether its figure says how a cell stands to another.
+    pub fn needs_baseline(&self) -> bool {
+        self.compares()
+            || matches!(
+                self.metric,
+                LimitMetric::Quality(Metric { kind: MetricKind::Agreement, .. })
+            )
+    }
+
+    /// By what share of the bound a finding's estimate is outside. It is 0 for one that is inside.
+    pub fn miss(&self, finding: &Finding) -> f64 {
+        let Band { min, max, .. } = self.band();
+        match finding.actual.as_f64() {
+            Some(value) if self.band().contains(value) => 0.0,
+            Some(value) => {
+                (value - value.clamp(min, max)).abs() / value.clamp(min, max).abs().max(1e-9)
+            }
+            None if finding.verdict == Verdict::Fail => f64::INFINITY,
+            None => 0.0,
+        }
     }
 
     pub(super) fn band(&self) -> Band {
@@ -117,25 +141,54 @@ impl Gate {
         }
         let targets = self.targets(evidence);
         if targets.is_empty() {
-            let message = format!(
-                "no cell that matches {} has a {}, so there was nothing to check",
-                json!(self.keys.selector),
-                self.keys.metric
-            );
-            return vec![Finding::fail(message).into_check(self.kind(None), Subject::Run)];
+            return vec![self.nothing_to_check()];
         }
-        let mut checks = Vec::new();
-        for (label, base) in targets {
-            // A speed-up over a cell of another shard is left to `runner merge`.
-            let is_deferred = base.is_some_and(|base| evidence.is_in_another_shard(base));
-            if evidence.has(label) && !is_deferred {
-                let finding = self.judge(label, base, evidence).unwrap_or_else(|lack| lack);
-                let prefix = if self.is_older { BY_OLDER_RULES } else { "" };
-                let finding = Finding { expected: self.expected(), ..finding.prefixed(prefix) };
-                checks.push(finding.into_check(self.kind(base), Subject::cell(label)));
-            }
-        }
-        checks
+        // A speed-up over a cell of another shard is left to `runner merge`.
+        let made_here = targets.into_iter().filter(|(label, base)| {
+            evidence.has(label) && !base.is_some_and(|base| evidence.is_in_another_shard(base))
+        });
+        made_here.map(|(label, base)| self.check(label, base, evidence)).collect()
+    }
+
+    /// Fails if it selects no cell of the spec.
+    pub fn check_targets(&self, evidence: &Evidence) -> Option<Check> {
+        let selects_none = !evidence.current().any(|label| label.matches(&self.keys.selector));
+        selects_none.then(|| self.nothing_to_check())
+    }
+
+    fn nothing_to_check(&self) -> Check {
+        let message = format!(
+            "no cell that matches {} has a {}, so there was nothing to check",
+            json!(self.keys.selector),
+            self.keys.metric
+        );
+        Finding::fail(message).into_check(self.kind(None), Subject::Run)
+    }
+
+    /// The check of one cell, against `base` if it compares two.
+    pub fn check(&self, label: &Label, base: Option<&Label>, evidence: &Evidence) -> Check {
+        let base = base.filter(|_| self.compares());
+        let finding = self.judge(label, base, evidence).unwrap_or_else(|lack| lack);
+        let prefix = if self.is_older { BY_OLDER_RULES } else { "" };
+        let finding = Finding { expected: self.expected(), ..finding.prefixed(prefix) };
+        finding.into_check(self.kind(base), Subject::cell(label))
+    }
+
+    /// Where the baseline is a candidate itself: fails if the limit asks for more than it is.
+    pub fn check_baseline(&self, label: &Label) -> Option<Check> {
+        let value = match self.metric {
+            LimitMetric::Speedup => 1.0,
+            LimitMetric::Change(_) => 0.0,
+            _ => return None,
+        };
+        let message = format!(
+            "{} is {value} for the baseline, and must be {}",
+            self.keys.metric,
+            self.bounds()
+        );
+        let finding = Finding::fail(message).values(self.expected(), value);
+        (!self.band().contains(value))
+            .then(|| finding.into_check(self.kind(None), Subject::cell(label)))
     }
 
     fn kind(&self, base: Option<&Label>) -> CheckKind {
@@ -150,11 +203,9 @@ impl Gate {
     fn targets<'a>(&self, evidence: &Evidence<'a>) -> Vec<(&'a Label, Option<&'a Label>)> {
         let compares = self.compares();
         let reason = if self.keys.is_against_base() { Reason::Revision } else { Reason::Baseline };
-        let is_agreement =
-            matches!(self.metric, LimitMetric::Quality(Metric { kind: MetricKind::Agreement, .. }));
         let mut targets = Vec::new();
         for label in evidence.current().filter(|label| label.matches(&self.keys.selector)) {
-            let needs_baseline = reason == Reason::Baseline && (compares || is_agreement);
+            let needs_baseline = reason == Reason::Baseline && self.needs_baseline();
             if needs_baseline && label.model == evidence.baseline {
                 continue;
             }
@@ -181,6 +232,13 @@ impl Gate {
             return self.judge_alone(evidence.measured(label)?, evidence);
         };
         let [cell, base] = evidence.both_measured(label, base)?;
+        if self.keys.metric == LimitMetric::CAPACITY_RATIO
+            && !(cell.has_searched() && base.has_searched())
+        {
+            return Err(Finding::fail(
+                "both need a capacity\nhelp: give `rate` or `concurrency` a `search`",
+            ));
+        }
         let LimitMetric::Change(metric @ Metric { name, .. }) = self.metric else {
             return Ok(judge_speedup(cell, base, self.band(), &self.bounds()));
         };
@@ -239,6 +297,14 @@ impl Gate {
                 Reading::Noisy(Figure::from_logarithm(speedup::log_throughput(cell)?, cell.looks))
             }
             LimitMetric::Latency(figure) => read_latency(cell, figure),
+            LimitMetric::Figure(Metric::CAPACITY) => {
+                let mut figure =
+                    Figure::from_logarithm(capacity::logarithm(&cell.processes)?, cell.looks);
+                if cell.has_held_the_top() {
+                    figure.deciding = figure.deciding.map(|[low, _]| [low, f64::INFINITY]);
+                }
+                Reading::Noisy(figure)
+            }
             LimitMetric::Figure(metric) if metric == Metric::LOAD => {
                 let each = cell.processes.iter().map(|process| process.load_ms);
                 with_spread(cell.metric(metric)?, each, cell.looks)
@@ -283,7 +349,9 @@ pub fn judge_speedup(
     band: Band,
     bounds: &str,
 ) -> Finding {
-    let name = format!("speedup over {}", base.label.id);
+    let metric =
+        if cell.has_searched() { LimitMetric::CAPACITY_RATIO } else { LimitMetric::SPEEDUP };
+    let name = format!("{metric} over {}", base.label.id);
     let Some(ratio) = speedup::of(&[cell], &[base]) else {
         return Finding::fail(format!("the cell has no {name}"));
     };
@@ -300,18 +368,14 @@ fn read_latency(cell: &MeasuredCell, figure: LatencyFigure) -> Reading {
             ci95: latency.ci95,
             deciding: Estimate::mean_latency(&cell.samples()).interval_after(cell.looks),
         }),
-        LatencyFigure::Median => quantile(cell, |latency| latency.median),
-        LatencyFigure::P95 => quantile(cell, |latency| latency.p95),
-        LatencyFigure::P99 => quantile(cell, |latency| latency.p99),
-        LatencyFigure::Min => Reading::Exact(latency.min),
-        LatencyFigure::Max => Reading::Exact(latency.max),
-        LatencyFigure::Stddev => Reading::Exact(latency.stddev),
+        LatencyFigure::Median | LatencyFigure::P95 | LatencyFigure::P99 => {
+            let each = cell.samples().into_iter().map(|own| figure.of(&Latency::of(&[vec![own]])));
+            with_spread(figure.of(latency), each, cell.looks)
+        }
+        LatencyFigure::Min | LatencyFigure::Max | LatencyFigure::Stddev => {
+            Reading::Exact(figure.of(latency))
+        }
     }
-}
-
-fn quantile(cell: &MeasuredCell, pick: fn(&Latency) -> f64) -> Reading {
-    let each = cell.samples().into_iter().map(|samples| pick(&Latency::of(&[vec![samples]])));
-    with_spread(pick(&cell.latency_ms), each, cell.looks)
 }
 
 /// Gives a figure of all processes together the spread of each one's own, where they have one.

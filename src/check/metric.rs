@@ -1,7 +1,8 @@
 //! What a limit's `metric` names. Start at [`LimitMetric::parse`].
 
 use crate::score::CHANGE_SUFFIX;
-use crate::value::{Aspect, Metric, MetricKind};
+use crate::stats::Latency;
+use crate::value::{Aspect, Better, Metric, MetricKind};
 
 /// The metrics of one task.
 pub struct Metrics {
@@ -49,6 +50,18 @@ impl LatencyFigure {
         ("stddev", Self::Stddev),
     ];
 
+    pub fn of(self, latency: &Latency) -> f64 {
+        match self {
+            Self::Mean => latency.mean,
+            Self::Median => latency.median,
+            Self::P95 => latency.p95,
+            Self::P99 => latency.p99,
+            Self::Min => latency.min,
+            Self::Max => latency.max,
+            Self::Stddev => latency.stddev,
+        }
+    }
+
     /// The figure's own name, if `name` is that of its column in the CSV or its path in the JSON.
     pub fn respell(name: &str) -> Option<&'static str> {
         let bare = name.strip_prefix("latency_ms.").or(name.strip_suffix("_ms"))?;
@@ -58,10 +71,12 @@ impl LatencyFigure {
 
 impl LimitMetric {
     pub const SPEEDUP: &str = "speedup";
+    /// That is what a speed-up is, between servers whose load was searched for.
+    pub const CAPACITY_RATIO: &str = "capacity_ratio";
 
     pub fn parse(name: &str, metrics: &Metrics) -> Self {
         let changed = name.strip_suffix(CHANGE_SUFFIX);
-        if name == Self::SPEEDUP {
+        if name == Self::SPEEDUP || name == Self::CAPACITY_RATIO {
             Self::Speedup
         } else if name == metrics.throughput.name {
             Self::Throughput
@@ -88,6 +103,18 @@ impl LimitMetric {
             Self::Figure(Metric { kind: MetricKind::Size, .. }) => Aspect::Memory,
             Self::Figure(_) | Self::Quality(_) | Self::Change(_) => Aspect::Answers,
             Self::OfWorker(aspect) => aspect,
+        }
+    }
+
+    /// Only its author knows that of a worker's own figure.
+    pub fn better(self) -> Option<Better> {
+        match self {
+            Self::Speedup | Self::Throughput => Some(Better::Higher),
+            Self::Latency(_) => Some(Better::Lower),
+            Self::Figure(metric) | Self::Quality(metric) | Self::Change(metric) => {
+                Some(metric.better)
+            }
+            Self::OfWorker(_) => None,
         }
     }
 

@@ -98,12 +98,30 @@ pub fn checks(
             }
             Err(lack) => lack,
         };
-        let name = if reference.axes == candidate.axes { &reference.model } else { &reference.id };
-        let finding = finding.prefixed(&format!("against {name}: "));
-        let kind = CheckKind::Parity { reference: Some(reference.id.clone()) };
-        checks.push(finding.into_check(kind, Subject::cell(candidate)));
+        checks.push(filed(finding, [reference, candidate]));
     }
     checks
+}
+
+/// The check of one pair, which has the reference first.
+pub fn check(
+    parity: &Parity,
+    rule: &dyn Rule,
+    labels @ [reference, candidate]: [&Label; 2],
+    evidence: &Evidence,
+    outputs: &WholeOutputs,
+) -> Check {
+    let both = evidence.both_measured(candidate, reference);
+    filed(
+        both.map_or_else(|lack| lack, |_| rule.parity(&outputs.pair(parity, reference, candidate))),
+        labels,
+    )
+}
+
+fn filed(finding: Finding, [reference, candidate]: [&Label; 2]) -> Check {
+    let name = if reference.axes == candidate.axes { &reference.model } else { &reference.id };
+    let kind = CheckKind::Parity { reference: Some(reference.id.clone()) };
+    finding.prefixed(&format!("against {name}: ")).into_check(kind, Subject::cell(candidate))
 }
 
 impl WholeOutputs<'_> {

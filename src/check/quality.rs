@@ -7,7 +7,7 @@ use super::limit::Gate;
 use super::speed::{Band, Figure};
 use crate::report::{Finding, Verdict};
 use crate::score::{Change, FEWEST_ITEMS, Quality};
-use crate::stats::Interval;
+use crate::stats::{Interval, share_of_items};
 use crate::text::{clipped, count, short};
 use crate::value::{Label, Metric};
 
@@ -120,6 +120,9 @@ fn finding(
     interval_with: impl Fn(f64) -> Option<Interval>,
 ) -> Finding {
     let band = gate.band();
+    let interval_with = |factor: f64| interval_with(factor * share_of_items(gate.shares));
+    let figure =
+        if gate.shares > 1 { Figure { deciding: interval_with(1.0), ..figure } } else { figure };
     let verdict = band.judge(figure);
     let mut message = format!("{} is {}", gate.keys.metric, short(figure.value));
     if let Some([low, high]) = figure.ci95 {

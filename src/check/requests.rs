@@ -68,7 +68,28 @@ pub fn objectives(gates: &[Gate], evidence: &Evidence) -> Vec<Check> {
     checks
 }
 
+/// Each process of a search has confirmed its own load, where the share is at its bound by design.
+fn judge_search(cell: &MeasuredCell) -> Finding {
+    let held =
+        cell.traffic().filter(|own| own.search.is_some_and(|own| own.held.is_some())).count();
+    match cell.capacity() {
+        Some(capacity) => {
+            Finding::pass(format!("it meets its objective up to a load of {capacity}"))
+        }
+        None if held == 0 => {
+            Finding::fail("it misses its objective at the lowest load of its `search`")
+        }
+        None => Finding::inconclusive(format!(
+            "only {held} of {} processes met its objective at the lowest load of its `search`",
+            cell.processes.len()
+        )),
+    }
+}
+
 fn judge_objective(cell: &MeasuredCell) -> Option<Finding> {
+    if cell.has_searched() {
+        return Some(judge_search(cell));
+    }
     let least = cell.traffic().next()?.objective?.least_attainment();
     let band = Band { min: least, max: f64::INFINITY, includes_max: true };
     let share = cell.share(Metric::ATTAINMENT)?;

@@ -121,6 +121,9 @@ fn load_all(args: &RunArgs) -> Result<Vec<Plan>, Invalid> {
                     report_name(&plan)
                 ));
             }
+            Ok((plan, _)) if let Some((flag, why)) = flag_against_a_search(&plan, args) => {
+                faults.push(format!("{}: [choose] cannot run with {flag}: {why}", path.display()));
+            }
             Ok((plan, used)) => {
                 plans.push(plan);
                 used_patterns.extend(used);
@@ -138,6 +141,30 @@ fn load_all(args: &RunArgs) -> Result<Vec<Plan>, Invalid> {
         }
     }
     Ok(plans)
+}
+
+/// The first flag that a spec with `[choose]` cannot take, and why.
+fn flag_against_a_search(plan: &Plan, args: &RunArgs) -> Option<(&'static str, &'static str)> {
+    let flags = [
+        (
+            args.choice.shard.is_some(),
+            "--shard",
+            "each step of a search depends on the last\nhelp: to use another machine, pass --launcher",
+        ),
+        (
+            args.options.verify,
+            "--verify",
+            "a search needs its rounds\nhelp: pin the choice in a spec of its own, and verify that",
+        ),
+        (
+            args.options.base.is_some(),
+            "--base",
+            "each revision could choose another candidate\nhelp: pin the choice in a spec of its own, and gate that",
+        ),
+    ];
+    let (_, flag, why) =
+        flags.into_iter().find(|(is_set, ..)| *is_set && plan.spec.choose.is_some())?;
+    Some((flag, why))
 }
 
 fn report_name(plan: &Plan) -> String {

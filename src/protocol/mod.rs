@@ -61,6 +61,9 @@ pub struct Measure {
     /// For a server: whether a limit on `error_rate` lets some requests fail.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub tolerates_errors: bool,
+    /// Counts the cell's processes. A search for a load draws other arrivals in each.
+    #[serde(default)]
+    pub round: usize,
 }
 
 /// The parent's answer to `waiting`.

@@ -128,7 +128,8 @@ fn check_samples(process: &Process, asked: &Measure) -> Result<()> {
     let samples = &process.samples_ms;
     let count = samples.len();
     let failed = process.traffic.as_deref().map_or(0, Traffic::failed);
-    if asked.duration_ms.is_none() && count + failed != asked.timed {
+    let has_searched = process.traffic.as_ref().is_some_and(|traffic| traffic.search.is_some());
+    if asked.duration_ms.is_none() && !has_searched && count + failed != asked.timed {
         bail!("the worker sent {count} samples, and {} were asked for", asked.timed);
     }
     if count == 0 || count > MAX_SAMPLES {

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use bytesize::ByteSize;
+use indexmap::IndexMap;
 use itertools::Itertools;
 
-use crate::report::{Cell, Decision, MeasuredCell, Report};
+use crate::report::{Cell, Decision, MeasuredCell, Report, Summary, load};
 use crate::score::{Change, Quality};
 use crate::stats::Interval;
 use crate::table::cells::{by_label, with_distinct_outputs};
@@ -23,6 +24,15 @@ pub fn table(report: &Report, metrics: &[Metric], seconds: &[Metric]) -> Option<
         .verdict(|row| row.verdict)
         .figure("Threads", |row| threads(row).filter(|_| has_thread_counts && !report.verify))
         .figure("Speed-up", |row| speedup(row, &report.baseline).filter(|_| has_rivals));
+    for (load, summaries) in later_loads(report) {
+        table = table.figure(&format!("At {load}"), |row| {
+            let summary =
+                summaries.iter().find(|own| own.model == row.model && own.doubts.is_empty())?;
+            let ratio = text::speedup(summary.speedup?, summary.ci95);
+            Some(if row.model == report.baseline { "baseline".into() } else { ratio })
+                .filter(|_| has_rivals)
+        });
+    }
     let is_shown = |metric: &&Metric| rows.iter().any(|row| row.quality.contains_key(metric.name));
     let first = metrics.iter().find(is_shown);
     if let Some(metric) = first {
@@ -48,6 +58,30 @@ pub fn table(report: &Report, metrics: &[Metric], seconds: &[Metric]) -> Option<
             "Change is against the baseline, on the same items, with the 95 % interval.",
         )
         .finish()
+}
+
+/// Servers rank otherwise under another load. So these are the summaries at each load of a sweep
+/// but the one at which the decision stands, and otherwise at the decision's own axes.
+fn later_loads(report: &Report) -> IndexMap<String, Vec<&Summary>> {
+    let mut loads: IndexMap<String, Vec<&Summary>> = IndexMap::new();
+    for sweep in load::sweeps(&report.measured()).into_values().filter(|_| !report.verify) {
+        let is_decided = |cell: &MeasuredCell| {
+            report.decision.iter().any(|row| {
+                row.model == cell.label.model && row.axes.as_ref() == Some(&cell.label.axes)
+            })
+        };
+        if !sweep.iter().any(|cell| is_decided(cell)) {
+            continue;
+        }
+        for cell in sweep.into_iter().filter(|cell| !is_decided(cell)) {
+            let summary = report
+                .summary
+                .iter()
+                .find(|own| own.model == cell.label.model && own.axes == cell.label.axes);
+            loads.entry(cell.load().iter().join("")).or_default().extend(summary);
+        }
+    }
+    loads
 }
 
 fn flips_text(change: &Change) -> Option<String> {

@@ -12,6 +12,9 @@ use crate::value::Aspect;
 
 /// What did not pass, if anything, and then what was measured.
 pub fn headline(report: &Report) -> String {
+    if !report.spec["choose"].is_null() {
+        return super::search::headline(report);
+    }
     match trouble(report) {
         Some(trouble) => format!("{trouble} {}", finding(report)),
         None => finding(report),

@@ -9,6 +9,7 @@ pub mod explanation;
 mod headline;
 mod history;
 mod revisions;
+mod search;
 mod sheet;
 mod template;
 mod view;
@@ -112,7 +113,10 @@ pub fn terminal(report: &Report) -> String {
     let mut parts = vec![view.headline];
     let brief = view.tables.iter().skip(1).filter(|table| is_brief(table));
     let opening = view.revisions.iter().chain(&view.decision).take(1);
-    for table in opening.chain(view.tables.first()).chain(brief) {
+    let of_cells =
+        view.tables.first().into_iter().chain(brief).filter(|_| report.searches.is_empty());
+    parts.extend(view.pins.iter().cloned());
+    for table in opening.chain(of_cells) {
         parts.push(format!("{}\n{}", table.plain(), table.note).trim_end().into());
     }
     for problem in &view.problems {

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{decision, revisions};
+use super::{decision, revisions, search};
 use crate::machine::Machine;
 use crate::report::{Cell, Check, Report, Status, Verdict};
 use crate::table::{Builder, Role, Table};
@@ -19,6 +19,9 @@ pub struct View {
     pub verdict: Verdict,
     /// The verdict and its counts, in one line.
     pub outcome: String,
+    /// Under `[choose]`: the lines of a spec that run each choice.
+    pub pins: Vec<String>,
+    /// Under `[choose]`, that is the table of candidates.
     pub decision: Option<Table>,
     /// Under `--base`: each model before and after, and how the rules have changed.
     pub revisions: Option<Table>,
@@ -58,7 +61,8 @@ impl View {
             headline: super::headline::headline(report),
             outcome: outcome(report),
             verdict: report.verdict,
-            decision: decision::table(report, metrics, seconds),
+            pins: search::pins(report),
+            decision: search::table(report).or_else(|| decision::table(report, metrics, seconds)),
             revisions: revisions::table(report, metrics),
             rule_changes: revisions::rule_changes(report),
             doubts: report.doubts.iter().map(ToString::to_string).collect(),
@@ -84,7 +88,7 @@ fn tables(report: &Report, quality_metrics: &[Metric]) -> Vec<Table> {
         after_the_first..after_the_first,
         decision::quality_tables(report, quality_metrics),
     );
-    tables.into_iter().flat_map(Table::fitted).collect()
+    search::reasons(report).into_iter().chain(tables).flat_map(Table::fitted).collect()
 }
 
 fn outcome(report: &Report) -> String {

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Number;
 
+use super::capacity::Capacity;
 use super::difference::Facts;
 use crate::machine::Machine;
 use crate::score::{Changes, Qualities};
@@ -143,6 +144,9 @@ impl MeasuredCell {
 
     /// Like [`Self::metric`], by a name that may also be one of the worker's own figures.
     pub fn figure(&self, name: &str) -> Option<f64> {
+        if name == Metric::MODEL_SIZE.name {
+            return self.model_bytes.map(|bytes| bytes as f64);
+        }
         self.metrics.get(name)?.as_f64()
     }
 
@@ -186,6 +190,9 @@ struct WireCell {
     latency_ms: Option<Latency>,
     /// The first is the task's throughput.
     metrics: IndexMap<String, Number>,
+    /// Where the load was searched for. It follows from the processes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    capacity: Option<Capacity>,
     /// By metric, where the input has a `truth`.
     #[serde(default, skip_serializing_if = "IndexMap::is_empty")]
     quality: Qualities,
@@ -222,6 +229,7 @@ impl From<Cell> for WireCell {
         let status = cell.status();
         match cell {
             Cell::Measured(cell) => Self {
+                capacity: cell.capacity(),
                 label: cell.label,
                 status,
                 reason: None,
@@ -247,6 +255,7 @@ impl From<Cell> for WireCell {
                 processes: Vec::new(),
                 latency_ms: None,
                 metrics: IndexMap::new(),
+                capacity: None,
                 quality: IndexMap::new(),
                 quality_changes: IndexMap::new(),
                 model_bytes: None,

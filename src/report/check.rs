@@ -94,6 +94,8 @@ pub enum CheckKind {
         about: Option<Aspect>,
         baseline: Option<String>,
     },
+    /// Whether a search has a confirmed choice.
+    Choice,
     /// Whether a server meets its `objective` at any load.
     Objective,
     /// Under `--base`, a cell's speed against its older revision's.
@@ -125,13 +127,14 @@ impl CheckKind {
         reference: Option<String>,
         metric: Option<String>,
         about: Option<Aspect>,
-    ) -> [Self; 12] {
+    ) -> [Self; 13] {
         [
             Self::Parity { reference: reference.clone() },
             Self::Limit { metric, about, baseline: reference.clone() },
             Self::BaseSpeed { base: reference.clone() },
             Self::BaseQuality { base: reference },
             Self::Rules,
+            Self::Choice,
             Self::Objective,
             Self::GoldenOutputs,
             Self::GoldenSpeed,
@@ -150,6 +153,7 @@ impl CheckKind {
             Self::BaseSpeed { .. } => "base",
             Self::BaseQuality { .. } => "quality",
             Self::Rules => "rules",
+            Self::Choice => "choice",
             Self::Objective => "objective",
             Self::GoldenOutputs => "outputs",
             Self::GoldenSpeed => "speed",
@@ -170,9 +174,12 @@ impl CheckKind {
             Self::Limit { about, .. } => *about,
             Self::BaseSpeed { .. } | Self::GoldenSpeed | Self::Objective => Some(Aspect::Speed),
             Self::GoldenMemory => Some(Aspect::Memory),
-            Self::Rules | Self::Tolerance | Self::Bless | Self::SaveOutputs | Self::Field(_) => {
-                None
-            }
+            Self::Choice
+            | Self::Rules
+            | Self::Tolerance
+            | Self::Bless
+            | Self::SaveOutputs
+            | Self::Field(_) => None,
         }
     }
 

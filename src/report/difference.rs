@@ -103,10 +103,14 @@ fn quality_facts(cell: &MeasuredCell, metrics: &[Metric]) -> Facts {
 
 /// How the work that the second cell was given differs from the first's, a phrase each.
 pub fn of_work(first: &MeasuredCell, second: &MeasuredCell) -> Vec<String> {
-    let known =
-        between([first.work.clone(), second.work.clone()]).into_iter().filter_map(|change| {
-            Some(format!("{} is {}, against {}", change.subject, change.after?, change.before?))
-        });
+    of_facts(&first.work, &second.work)
+}
+
+/// The same for any facts. One that only a side has is no difference.
+pub fn of_facts(first: &Facts, second: &Facts) -> Vec<String> {
+    let known = between([first.clone(), second.clone()]).into_iter().filter_map(|change| {
+        Some(format!("{} is {}, against {}", change.subject, change.after?, change.before?))
+    });
     known.collect()
 }
 

@@ -148,7 +148,8 @@ fn doubts(cell: &MeasuredCell) -> Vec<Doubt> {
              so it did less work than was asked",
         ));
     }
-    if cell.traffic().any(is_short_of_requests) {
+    // A search sends enough, and ends a trial early only once it has missed.
+    if !cell.has_searched() && cell.traffic().any(is_short_of_requests) {
         doubts.push(DoubtName::FewRequests.because(
             "with under four requests for each caller, the server was often short of its load; \
              raise `timed`",

@@ -1,5 +1,6 @@
 //! The report's types. Start at [`Report`]; `schema/report.schema.json` is made from them.
 
+pub mod capacity;
 mod cell;
 mod check;
 pub mod decision;
@@ -8,6 +9,7 @@ mod doubts;
 #[cfg(test)]
 pub mod examples;
 pub mod load;
+pub mod search;
 pub mod speedup;
 pub mod symptoms;
 pub mod warnings;
@@ -29,6 +31,7 @@ pub use cell::{Cell, MeasuredCell, Status};
 pub use check::{Check, CheckKind, Finding, Subject, Verdict};
 pub use decision::Decision;
 pub use doubts::{OpenDoubts, RaisedDoubt};
+use search::{Choice, Nearest, Search};
 
 pub const FORMAT: u32 = 1;
 
@@ -50,7 +53,15 @@ pub struct Report {
     #[serde(default)]
     pub verify: bool,
     pub baseline: String,
-    /// A row for each model.
+    /// Under `[choose]`: that of the first of the `searches`.
+    #[serde(default)]
+    pub choice: Option<Choice>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nearest: Option<Nearest>,
+    /// Under `[choose]`: one for each value of the axes that change the work.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub searches: Vec<Search>,
+    /// A row for each model. A search has its candidates in place of these.
     #[serde(default)]
     pub decision: Vec<Decision>,
     /// The spec as it ran, without the values of `env`. It is there to be shown.
@@ -199,6 +210,9 @@ impl Report {
             platform: machine.platform(),
             verify: false,
             baseline: String::new(),
+            choice: None,
+            nearest: None,
+            searches: Vec::new(),
             decision: Vec::new(),
             spec: Value::Null,
             rules: Rules::default(),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::{Comparison, MeasuredCell, OpenDoubts, Summary};
+use super::{Comparison, MeasuredCell, OpenDoubts, Summary, capacity};
 use crate::plan::{Pairing, Pairs, Reason};
 use crate::stats::{self, Estimate, Latency};
 use crate::value::{Aspect, DoubtName, Load, Metric, Process};
@@ -25,14 +25,18 @@ impl<'a> Rated<'a> {
         Self { cell, rate: cell.throughput }
     }
 
-    /// That is their throughput, unless one of them gives text without tokens.
+    fn by_items(cell: &'a MeasuredCell) -> Self {
+        Self { cell, rate: cell.metric(Metric::ITEMS_PER_S).unwrap_or(cell.throughput) }
+    }
+
+    /// That is their items or else their throughput, unless one of them gives text without tokens.
     fn pair(cells: [&'a MeasuredCell; 2]) -> [Self; 2] {
         let has_throughputs = cells.iter().all(|cell| !cell.throughput.is_nan());
         match cells.map(|cell| cell.metric(Metric::CHARACTERS_PER_S)) {
             [Some(one), Some(other)] if !has_throughputs => {
                 [Self { cell: cells[0], rate: one }, Self { cell: cells[1], rate: other }]
             }
-            _ => cells.map(Self::by_throughput),
+            _ => cells.map(Self::by_items),
         }
     }
 
@@ -58,6 +62,10 @@ impl<'a> Rated<'a> {
     /// there it is the time for which its callers waited.
     fn seconds_for_one_unit(self, process: &Process) -> f64 {
         match &process.traffic {
+            Some(traffic) if traffic.search.is_some() => {
+                capacity::logarithm(std::slice::from_ref(process))
+                    .map_or(f64::NAN, |own| (-own.value).exp())
+            }
             Some(traffic) if matches!(traffic.load, Load::Rate(_)) => {
                 process.samples_ms.iter().sum::<f64>() / 1e3 / traffic.counted_tokens()
             }
@@ -66,6 +74,9 @@ impl<'a> Rated<'a> {
     }
 
     fn log_speed(self) -> Option<Estimate> {
+        if self.cell.has_searched() {
+            return capacity::logarithm(&self.cell.processes);
+        }
         if !matches!(self.cell.load(), Some(Load::Rate(_))) {
             return self.log_rate();
         }
@@ -86,6 +97,11 @@ pub fn log_throughput(cell: &MeasuredCell) -> Option<Estimate> {
     Rated::by_throughput(cell).log_rate()
 }
 
+/// The same, but of its items where a call has several.
+pub fn log_items_or_throughput(cell: &MeasuredCell) -> Option<Estimate> {
+    Rated::by_items(cell).log_rate()
+}
+
 /// The logarithm of the geometric mean speed-up, over the inputs that both rows have.
 ///
 /// Every speed-up within one run comes from here: in tables, in the headline and in checks.
@@ -99,8 +115,20 @@ pub fn of(row: &[&MeasuredCell], baseline: &[&MeasuredCell]) -> Option<Estimate>
     ratios.into_iter().reduce(|sum, ratio| sum + ratio).map(|sum| sum * count.recip())
 }
 
+/// The speed-up of one cell's process over another's.
+pub fn of_processes(
+    (cell, own): (&MeasuredCell, &Process),
+    (base, other): (&MeasuredCell, &Process),
+) -> f64 {
+    let [cell, base] = Rated::pair([cell, base]);
+    base.seconds_for_one_unit(other) / cell.seconds_for_one_unit(own)
+}
+
 /// The logarithm of a speed-up between cells that were not measured together.
 pub fn between_runs(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate> {
+    if cell.has_searched() != base.has_searched() {
+        return None;
+    }
     let [cell, base] = Rated::pair([cell, base]);
     Some(cell.log_speed()? - base.log_speed()?)
 }
@@ -110,7 +138,12 @@ pub fn between_runs(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate
 /// Nothing is trimmed. The machine's noise meets both sides of a round, so a round in which only
 /// one side is slow is probably that model's own doing, and its users would meet it too.
 fn within_rounds(cell: &MeasuredCell, base: &MeasuredCell) -> Option<Estimate> {
-    if cell.group.is_none() || cell.group != base.group {
+    // A search for a load is one long turn, so its rounds share no luck.
+    if cell.group.is_none()
+        || cell.group != base.group
+        || cell.has_searched()
+        || base.has_searched()
+    {
         return None;
     }
     let [own, of_base] = Rated::pair([cell, base]);

@@ -1,6 +1,7 @@
 //! The order of things in a run. Start at [`run`].
 //!
 //! Each stage uses only those before it: `prepare`, `measure`, `judge`, `publish`.
+//! Under `[choose]`, `search` decides what to measure and to judge.
 
 mod explain;
 mod judge;
@@ -8,6 +9,7 @@ mod measure;
 mod options;
 mod prepare;
 mod publish;
+mod search;
 
 use std::path::Path;
 
@@ -44,13 +46,18 @@ pub fn run(plan: &Plan, options: &Options, out: &Path) -> Result<Finished> {
     let cells = prepare::cells(&setting);
 
     signals::defer(true);
-    let mut judge = Judge::new(&setting, goldens);
-    let measured = measurer.measure(cells, &judge);
-    setting.scratch.check_room()?;
-
-    let mut report = publish::draft(&setting, &measured);
-    judge.judge(&measured.cells, &mut report);
-    let blessed = judge.bless(&measured.cells, &mut report);
+    let mut blessed = Vec::new();
+    let (measured, mut report) = if plan.spec.choose.is_some() {
+        search::choose(&setting, measurer, cells)?
+    } else {
+        let mut judge = Judge::new(&setting, goldens);
+        let measured = measurer.measure(cells, &judge);
+        setting.scratch.check_room()?;
+        let mut report = publish::draft(&setting, &measured);
+        judge.judge(&measured.cells, &mut report);
+        blessed = judge.bless(&measured.cells, &mut report);
+        (measured, report)
+    };
     publish::finish(&setting, &measured.cells, &mut report);
 
     setting.scratch.shrink();

@@ -7,12 +7,14 @@
 mod figures;
 pub mod keys;
 pub mod metrics;
+mod portion;
 pub mod proportion;
 mod resample;
 mod scores;
 pub mod sheet;
 
 pub use figures::{Change, Changes, Qualities, Quality};
+pub use portion::Portion;
 pub use resample::FEWEST_ITEMS;
 pub use scores::{Scores, Shown, Tally, weighted_sum};
 pub use sheet::Sheet;

@@ -121,13 +121,14 @@ impl Sheet {
         rows
     }
 
-    fn part(&self, rows: &[usize]) -> Self {
+    /// Only these of its rows.
+    pub fn part(&self, rows: &[usize]) -> Self {
         fn pick<T: Clone>(all: &[T], rows: &[usize]) -> Vec<T> {
             rows.iter().filter_map(|&row| all.get(row).cloned()).collect()
         }
         Self {
             names: pick(&self.names, rows),
-            slices: Vec::new(),
+            slices: pick(&self.slices, rows),
             classes: pick(&self.classes, rows),
             classes_by_length: pick(&self.classes_by_length, rows),
             shown: None,

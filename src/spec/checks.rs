@@ -1,11 +1,11 @@
-//! The tables that ask for checks: `[[parity]]`, `[[limit]]`, `[golden]` and `[base]`.
+//! The tables that ask for checks: `[[parity]]`, `[[limit]]`, `[golden]`, `[base]` and `[choose]`.
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Table, ToleranceKeys};
-use crate::value::{Label, axis_text};
+use crate::value::{Better, Label, axis_text};
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -56,6 +56,26 @@ impl Limit {
 
     pub fn is_against_base(&self) -> bool {
         self.against == Some(Against::Base)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ChooseKeys {
+    /// the metric of which the choice has the most, such as "speedup" or "items_per_s"
+    pub maximize: Option<String>,
+    /// the metric of which it has the least, such as "p95" or "model_bytes"
+    pub minimize: Option<String>,
+}
+
+impl ChooseKeys {
+    /// The metric, and which way is better. There is none unless exactly one key is set.
+    pub fn goal(&self) -> Option<(&str, Better)> {
+        match (&self.maximize, &self.minimize) {
+            (Some(name), None) => Some((name, Better::Higher)),
+            (None, Some(name)) => Some((name, Better::Lower)),
+            _ => None,
+        }
     }
 }
 

@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 
 use crate::value::{DoubtName, Label};
 
-pub use checks::{BaseKeys, GoldenCheck, GoldenKeys, Limit, Parity};
+pub use checks::{BaseKeys, ChooseKeys, GoldenCheck, GoldenKeys, Limit, Parity};
 pub use document::{Document, Invalid};
 pub use key::{Key, Problem};
 pub use keys::{ByName, Keys, Text};
@@ -76,6 +76,8 @@ pub struct Spec {
     pub parity: Vec<Parity>,
     #[serde(default)]
     pub limit: Vec<Limit>,
+    /// finds the best model and settings that the limits and parities allow
+    pub choose: Option<ChooseKeys>,
     pub golden: Option<GoldenKeys>,
     /// how `--base` holds a model against its older revision
     pub base: Option<BaseKeys>,

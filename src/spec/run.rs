@@ -136,6 +136,9 @@ impl Counts {
     /// For calls that take seconds.
     pub const FEW: Self = Self { warmup: 1, timed: 3, processes: 3 };
 
+    /// For each load that a search tries. Fewer requests would not show a queue that grows slowly.
+    pub const OF_SEARCH: Self = Self { warmup: 1, timed: 200, processes: 3 };
+
     /// For requests to a server. Three processes of 40 support a 99th percentile.
     pub fn of_requests(callers: usize) -> Self {
         Self { warmup: callers, timed: (8 * callers).max(40), processes: 3 }

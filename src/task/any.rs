@@ -44,7 +44,7 @@ pub trait AnyTask {
     fn rates(&self, output: &Output, timing: Timing) -> Vec<(Metric, f64)>;
     fn tables(&self, report: &Report) -> Vec<Table>;
     fn summarise(&self, output: &Output) -> Facts;
-    fn describe_work(&self, payload: &Payload) -> Facts;
+    fn describe_work(&self, payload: &Payload, dataset: &Dataset) -> Facts;
     fn work_done(&self, output: &Output) -> Option<f64>;
     fn bulk<'a>(&self, output: &'a Output) -> Vec<&'a str>;
     fn output_names<'a>(&self, output: &'a Output) -> Vec<&'a str>;
@@ -65,7 +65,7 @@ pub trait AnyTask {
 pub trait AnyCase {
     fn files_beside_model(&self) -> &'static [&'static str];
     fn idle_settings(&self) -> Vec<&'static str>;
-    fn callers(&self) -> usize;
+    fn callers(&self) -> Option<usize>;
     fn has_truth(&self) -> bool;
     fn prepare(&self, context: &mut Preparation) -> Result<Payload>;
 }
@@ -157,8 +157,8 @@ impl<T: Task> AnyTask for T {
         output.get().map(T::summarise).unwrap_or_default()
     }
 
-    fn describe_work(&self, payload: &Payload) -> Facts {
-        payload.parse().map(|payload| T::describe_work(&payload)).unwrap_or_default()
+    fn describe_work(&self, payload: &Payload, dataset: &Dataset) -> Facts {
+        payload.parse().map(|payload| T::describe_work(&payload, dataset)).unwrap_or_default()
     }
 
     fn work_done(&self, output: &Output) -> Option<f64> {
@@ -215,7 +215,7 @@ impl<T: Task> AnyCase for Case<T> {
         T::idle_settings(self)
     }
 
-    fn callers(&self) -> usize {
+    fn callers(&self) -> Option<usize> {
         T::callers(self)
     }
 

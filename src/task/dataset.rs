@@ -15,7 +15,7 @@ use serde_json::Value;
 
 use super::Sources;
 use crate::files;
-use crate::score::Scores;
+use crate::score::{Portion, Scores};
 use crate::value::{Blobs, Notice, Output, Payload, Table};
 
 /// What a task keeps of an input, beside the payload. No worker sees it.
@@ -50,6 +50,8 @@ pub struct Subject<'a> {
     /// Whether its worker can stay for further requests, and takes items with a `count`.
     pub stays: bool,
     pub call_seconds: f64,
+    /// The items that are to be run and scored. The subjects of one pass have the same.
+    pub portion: Portion,
     pub diary: Diary,
 }
 
@@ -81,7 +83,7 @@ impl Diary {
 
 /// What evaluating gave for one subject.
 pub struct Evaluation {
-    /// Each of the subject's outputs, now with every item.
+    /// Each of the subject's outputs, now with every item of the portion.
     pub outputs: Vec<Output>,
     /// These are there if the input has a truth.
     pub scores: Option<Scores>,

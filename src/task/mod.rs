@@ -180,9 +180,9 @@ pub trait Task: Sized + 'static {
         Vec::new()
     }
 
-    /// How many requests a server is sent at once, where that number is fixed.
-    fn callers(_: &Case<Self>) -> usize {
-        1
+    /// How many requests a server is sent at once: 1 under a rate, and none where it searches for the load.
+    fn callers(_: &Case<Self>) -> Option<usize> {
+        Some(1)
     }
 
     /// Whether a cell with these keys will be scored against a truth.
@@ -198,7 +198,7 @@ pub trait Task: Sized + 'static {
     /// What in an input decides how much work it is. Two cells that differ in any of it have
     /// speeds that cannot be compared. What is the model's own doing, such as how many tokens it
     /// makes of a text, does not belong here.
-    fn describe_work(_: &Self::Payload) -> Facts {
+    fn describe_work(_: &Self::Payload, _: &Dataset) -> Facts {
         Facts::new()
     }
 
@@ -303,7 +303,17 @@ pub struct Preparation<'a> {
     pub folder: &'a Path,
     /// The task may leave here what it will need of the input later.
     pub dataset: Dataset,
+    pub extent: Extent,
     pub notices: Vec<Notice>,
+}
+
+/// How much an input holds.
+#[derive(Clone, Copy, Default)]
+pub struct Extent {
+    /// About how many items its untimed pass scores or compares.
+    pub items: usize,
+    /// Where the speeds of unlike batches are compared: so many calls take each timed item once.
+    pub calls_a_cycle: Option<usize>,
 }
 
 /// The cell whose input a candidate's must match.

@@ -11,6 +11,9 @@ use crate::value::{Fault, Load, Objective, Runtime, Traffic};
 pub trait Service: Sync {
     fn load(&self) -> Load;
 
+    /// For a search, which starts from that load: the highest to try.
+    fn highest_load(&self) -> Option<f64>;
+
     fn objective(&self) -> Option<Objective>;
 
     /// Gets the output, one request at a time, and tells `runtime` what it learned of the server.

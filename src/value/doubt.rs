@@ -34,6 +34,7 @@ pub enum DoubtName {
     EndedEarly,
     FewRequests,
     CachedPrompts,
+    OpenCapacity,
     SameFile,
     StaleFile,
     WorkerWarning,
@@ -77,6 +78,7 @@ impl DoubtName {
             | Self::NotStreamed
             | Self::EndedEarly
             | Self::FewRequests
+            | Self::OpenCapacity
             | Self::CachedPrompts => &[Aspect::Speed],
             Self::Guessing
             | Self::ConstantOutput

@@ -124,10 +124,7 @@ impl Process {
             &traffic.new_tokens
         );
         let good = answers.filter(|&(place, &first, &per_token, &whole, &tokens)| {
-            // Tokens that could not be timed can only be known to have taken no longer than this.
-            let at_most = whole / tokens.saturating_sub(1).max(1) as f64;
-            let is_lone = tokens == 1 && traffic.uncounted == 0;
-            objective.is_met(first, per_token.or((!is_lone).then_some(at_most)), whole)
+            objective.is_met([first, whole], per_token, tokens, traffic.uncounted == 0)
                 && traffic.early_answers.binary_search(&place).is_err()
         });
         Some(good.count())

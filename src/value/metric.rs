@@ -48,6 +48,12 @@ impl Metric {
     pub const PEAK_MEMORY: Self = Self::size("peak_rss_bytes");
     pub const PEAK_DEVICE_MEMORY: Self = Self::size("peak_device_bytes");
 
+    pub const MODEL_SIZE: Self = Self::size("model_bytes");
+
+    /// What speed-ups compare where a call may have several items.
+    pub const ITEMS_PER_S: Self = Self::rate("items_per_s", "items/s");
+    /// What they compare where the load was searched for.
+    pub const CAPACITY: Self = Self::rate("capacity", "callers or requests/s");
     /// What speed-ups compare where a language model gives only text.
     pub const CHARACTERS_PER_S: Self = Self::rate("characters_per_s", "characters/s");
 
@@ -58,7 +64,8 @@ impl Metric {
     pub const ATTAINMENT: &str = "attainment";
 
     /// The metrics that every task has.
-    pub const COMMON: [Self; 3] = [Self::LOAD, Self::PEAK_MEMORY, Self::PEAK_DEVICE_MEMORY];
+    pub const COMMON: [Self; 4] =
+        [Self::LOAD, Self::PEAK_MEMORY, Self::PEAK_DEVICE_MEMORY, Self::MODEL_SIZE];
 
     /// So much work a second.
     pub const fn rate(name: &'static str, unit: &'static str) -> Self {

@@ -26,7 +26,7 @@ pub use raw::RawTensor;
 pub use real::Real;
 pub use setup::{Setup, Table};
 pub use tensor::{Dim, Dtype, INDEXED_LABELS, Quantization, Signature, Tensor, TensorInfo, best};
-pub use traffic::{Fault, FaultCount, FaultKind, Load, Objective, Traffic};
+pub use traffic::{Bracket, Fault, FaultCount, FaultKind, Load, Objective, Traffic};
 
 /// A library or device that this machine lacks: it skips an optional model, and fails any other.
 #[derive(Debug, thiserror::Error)]

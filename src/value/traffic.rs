@@ -13,6 +13,9 @@ pub struct Traffic {
     pub load: Load,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub objective: Option<Objective>,
+    /// Where the load was searched for. The requests here are then those that confirmed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub search: Option<Bracket>,
     /// From the start of the load to the end of its last request, without the waits between turns.
     pub wall_ms: f64,
     pub new_tokens: Vec<usize>,
@@ -46,6 +49,15 @@ pub struct Traffic {
     pub rechecked: usize,
     /// How many of those had another answer then.
     pub differed: usize,
+}
+
+/// Where one process found a server's capacity to lie.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Bracket {
+    /// The highest load that met the objective; null if the lowest did not.
+    pub held: Option<f64>,
+    /// The lowest above it that did not; null if the top of the range held.
+    pub missed: Option<f64>,
 }
 
 /// How requests are sent.
@@ -162,6 +174,14 @@ impl Traffic {
 }
 
 impl Load {
+    /// A load of the same kind, to whole callers or four digits of a rate.
+    pub fn with_value(self, value: f64) -> Self {
+        match self {
+            Self::Concurrency(_) => Self::Concurrency(value.round() as usize),
+            Self::Rate(_) => Self::Rate(format!("{value:.3e}").parse().unwrap_or(value)),
+        }
+    }
+
     /// The number of callers, or the rate.
     pub fn value(self) -> f64 {
         match self {
@@ -182,8 +202,18 @@ impl fmt::Display for Load {
 }
 
 impl Objective {
-    /// Whether an answered request is good. A lone token has no time per token to miss.
-    pub fn is_met(&self, ttft_ms: f64, tpot_ms: Option<f64>, latency_ms: f64) -> bool {
+    /// Whether an answered request is good. `is_counted` says whether the server counted its `tokens`.
+    pub fn is_met(
+        &self,
+        [ttft_ms, latency_ms]: [f64; 2],
+        tpot_ms: Option<f64>,
+        tokens: usize,
+        is_counted: bool,
+    ) -> bool {
+        // Tokens that could not be timed can only be known to have taken no longer than this. A
+        // lone one has no time per token to miss.
+        let at_most = latency_ms / tokens.saturating_sub(1).max(1) as f64;
+        let tpot_ms = tpot_ms.or((tokens != 1 || !is_counted).then_some(at_most));
         self.ttft_ms.is_none_or(|most| ttft_ms <= most)
             && self.tpot_ms.zip(tpot_ms).is_none_or(|(most, tpot_ms)| tpot_ms <= most)
             && self.latency_ms.is_none_or(|most| latency_ms <= most)

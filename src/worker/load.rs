@@ -1,51 +1,39 @@
-//! The timing loops for servers, closed and open. Start at [`LoadTimer`].
-//!
-//! Each request in flight has a thread, which sleeps in a read until the server writes.
+//! Times a server under its load, or searches for that load. Start at [`LoadTimer`].
 
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::thread::{self, Scope};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use rand::rngs::ChaCha8Rng;
-use rand::{RngExt, SeedableRng};
 use serde_json::Value;
 
+use super::burst::{Burst, Exchange, poisson_times};
+use super::capacity::{self, Trial};
 use super::timer::{cpu_time, milliseconds};
 use crate::protocol::{Measure, Waiting};
 use crate::task::{Answer, Service};
-use crate::value::{Fault, FaultCount, FaultKind, Load, Process, Traffic};
+use crate::value::{Bracket, FaultCount, Load, Process, Traffic};
 use crate::{machine, stats};
 
 /// A turn of several callers starts on an idle server and ends by draining it. With so many
 /// requests for each caller, that moves the throughput by about 1 %.
 const REQUESTS_A_CALLER_IN_A_TURN: usize = 50;
 
-const STACK_BYTES: usize = 256 << 10;
-
-/// One request, as the client saw it.
-struct Exchange {
-    due: Instant,
-    sent: Instant,
-    outcome: Result<Answer, Fault>,
-}
-
-impl Exchange {
-    /// A timeout has already failed the cell, and each further request could wait as long.
-    fn ends_the_load(&self, asked: &Measure) -> bool {
-        let kind = self.outcome.as_ref().err().map(|fault| fault.kind);
-        !asked.tolerates_errors && matches!(kind, Some(FaultKind::Stalled | FaultKind::Endless))
-    }
-}
+/// A brief trial lasts about this long, with at least and at most so many requests.
+const BRIEF_SECONDS: f64 = 5.0;
+const BRIEF_REQUESTS: [usize; 2] = [8, 40];
+/// A server has not kept up with a rate if it ends this share of the load's time behind.
+const MOST_BACKLOG: f64 = 0.05;
 
 /// Puts a service under its load, all at once or a turn at a time.
 pub struct LoadTimer<'a> {
     service: &'a mut dyn Service,
     asked: &'a Measure,
     seed: u64,
+    load: Load,
+    /// What a search found, and how many requests it sent before those that are `timed`.
+    bracket: Option<Bracket>,
+    searched: usize,
     warm_up: Vec<Exchange>,
     timed: Vec<Exchange>,
     wall: Duration,
@@ -69,6 +57,9 @@ impl<'a> LoadTimer<'a> {
             bail!("some untimed requests failed: {}", count_faults(&warm_up).iter().join("; "));
         }
         Ok(Self {
+            load: service.load(),
+            bracket: None,
+            searched: 0,
             service,
             asked,
             seed,
@@ -93,13 +84,22 @@ impl<'a> LoadTimer<'a> {
         if self.done >= until {
             return Ok(());
         }
+        // One request is all that `--verify` sends.
+        if let Some(highest) = self.service.highest_load().filter(|_| self.asked.timed > 1) {
+            self.bracket =
+                Some(capacity::search(self.load, highest, |load, trial| self.holds(load, trial))?);
+            self.done = 1.0;
+            return Ok(());
+        }
         let burst =
             Burst::new(self.service, self.asked, self.warm_up.len() + self.timed.len(), true);
         let cpu_at_start = cpu_time()?;
         let start = Instant::now();
-        let exchanges = match self.service.load() {
+        let exchanges = match self.load {
             // A pause would empty the queue that an overloaded server builds up.
-            Load::Rate(rate) => burst.open_loop(&self.arrivals(rate))?,
+            Load::Rate(rate) => {
+                burst.open_loop(&poisson_times(self.count_at(rate), rate, self.seed))?
+            }
             Load::Concurrency(callers) => {
                 let (count, span) = self.size_of_turn(callers, until);
                 burst.closed_loop(callers, count, span)?
@@ -109,7 +109,7 @@ impl<'a> LoadTimer<'a> {
         self.cpu += cpu_time()? - cpu_at_start;
         let is_over = exchanges.iter().any(|one| one.ends_the_load(self.asked));
         self.timed.extend(exchanges);
-        self.done = match (self.service.load(), self.asked.duration_ms) {
+        self.done = match (self.load, self.asked.duration_ms) {
             _ if is_over => 1.0,
             (Load::Rate(_), _) => 1.0,
             (_, Some(ms)) if self.timed.len() < self.asked.timed => {
@@ -136,10 +136,61 @@ impl<'a> LoadTimer<'a> {
         (if count + fewest > left { left } else { count }, None)
     }
 
-    fn arrivals(&self, rate: f64) -> Vec<Duration> {
+    fn count_at(&self, rate: f64) -> usize {
         let in_duration = self.asked.duration_ms.map(|ms| (rate * ms / 1e3).ceil() as usize);
-        let count = in_duration.unwrap_or(usize::MAX).clamp(1, self.asked.timed);
-        poisson_times(count, rate, self.seed)
+        in_duration.unwrap_or(usize::MAX).clamp(1, self.asked.timed)
+    }
+
+    /// Tries one load of a search, whose requests take the place of the timed ones so far.
+    fn holds(&mut self, load: Load, trial: Trial) -> Result<bool> {
+        let objective = self.service.objective().context("a search needs an objective")?;
+        let allowed =
+            |count: usize| ((1.0 - objective.least_attainment()) * count as f64 + 1e-9) as usize;
+        self.searched += self.timed.len();
+        let mut burst =
+            Burst::new(self.service, self.asked, self.warm_up.len() + self.searched, true);
+        let [fewest, most] = BRIEF_REQUESTS;
+        let count = match (load, trial) {
+            (Load::Rate(rate), Trial::Brief) => {
+                ((rate * BRIEF_SECONDS) as usize).clamp(fewest, most)
+            }
+            (Load::Rate(rate), Trial::Whole) => self.count_at(rate),
+            (Load::Concurrency(callers), Trial::Brief) => fewest.max(2 * callers),
+            (Load::Concurrency(callers), Trial::Whole) => self.asked.timed.max(8 * callers),
+        };
+        burst.most_misses = allowed(count);
+        let (start, cpu_at_start) = (Instant::now(), cpu_time()?);
+        self.timed = match load {
+            Load::Rate(rate) => {
+                let seed = self.seed ^ ((self.asked.round as u64) << 32) ^ self.searched as u64;
+                burst.open_loop(&poisson_times(count, rate, seed))?
+            }
+            Load::Concurrency(callers) => {
+                let span = self.asked.duration_ms.map(|ms| Duration::from_secs_f64(ms / 1e3));
+                burst.closed_loop(callers, count, span)?
+            }
+        };
+        (self.load, self.wall, self.cpu) = (load, start.elapsed(), cpu_time()? - cpu_at_start);
+        self.service.check_alive()?;
+        let misses = self.timed.iter().filter(|one| !one.meets(objective)).count();
+        let has_errors =
+            !self.asked.tolerates_errors && self.timed.iter().any(|one| one.outcome.is_err());
+        let is_behind =
+            trial == Trial::Whole && matches!(load, Load::Rate(_)) && self.has_fallen_behind();
+        Ok(misses <= allowed(self.timed.len()) && !has_errors && !is_behind)
+    }
+
+    /// A queue that grows would miss any objective in the end, however well a short load meets it.
+    fn has_fallen_behind(&self) -> bool {
+        let answers = self.answers().collect_vec();
+        let ([(first, _), .., (last, _)], tenth @ 1..) = (&answers[..], answers.len() / 10) else {
+            return false;
+        };
+        let wait = |some: &[(Instant, &Answer)]| {
+            stats::median(some.iter().map(|(due, answer)| milliseconds(answer.end - *due)))
+        };
+        let growth = wait(&answers[answers.len() - tenth..]) - wait(&answers[..tenth]);
+        growth > MOST_BACKLOG * milliseconds(*last - *first)
     }
 
     /// Sends the requests that are left. Returns the figures, and the output.
@@ -190,7 +241,8 @@ impl<'a> LoadTimer<'a> {
         let usages = answers.iter().filter_map(|answer| answer.usage).collect_vec();
         let delays = self.timed.iter().map(|one| milliseconds(one.sent - one.due)).collect_vec();
         Traffic {
-            load: self.service.load(),
+            load: self.load,
+            search: self.bracket,
             objective: self.service.objective(),
             wall_ms: milliseconds(self.wall),
             new_tokens: answers.iter().map(|answer| answer.new_tokens()).collect(),
@@ -218,125 +270,4 @@ fn count_faults(exchanges: &[Exchange]) -> Vec<FaultCount> {
         FaultCount::add(&mut counts, fault.clone(), 1);
     }
     counts
-}
-
-/// The arrivals of a Poisson process, given that the last of `count` comes when the rate says.
-///
-/// Left free, a hundred arrivals would miss their rate by a tenth.
-fn poisson_times(count: usize, rate: f64, seed: u64) -> Vec<Duration> {
-    let mut rng = ChaCha8Rng::seed_from_u64(seed);
-    let shares = (1..count).map(|_| rng.random::<f64>()).sorted_by(f64::total_cmp);
-    // A lone request, as under `--verify`, has nothing to wait for.
-    let span = if count == 1 { 0.0 } else { count as f64 / rate };
-    shares.chain([1.0]).map(|share| Duration::from_secs_f64(share * span)).collect()
-}
-
-/// Some requests that are sent with no pause.
-struct Burst<'a> {
-    service: &'a dyn Service,
-    asked: &'a Measure,
-    first_number: usize,
-    is_timed: bool,
-    is_over: AtomicBool,
-    exchanges: Mutex<Vec<Exchange>>,
-}
-
-impl<'a> Burst<'a> {
-    fn new(
-        service: &'a dyn Service,
-        asked: &'a Measure,
-        first_number: usize,
-        is_timed: bool,
-    ) -> Self {
-        Self {
-            service,
-            asked,
-            first_number,
-            is_timed,
-            is_over: false.into(),
-            exchanges: Mutex::default(),
-        }
-    }
-
-    /// Each caller sends one request after another, until `count` are sent or `span` is over.
-    fn closed_loop(
-        self,
-        callers: usize,
-        count: usize,
-        span: Option<Duration>,
-    ) -> Result<Vec<Exchange>> {
-        let start = Instant::now();
-        let next = AtomicUsize::new(0);
-        let caller = || {
-            loop {
-                let index = next.fetch_add(1, Ordering::Relaxed);
-                let is_over = index >= callers && span.is_some_and(|span| start.elapsed() >= span);
-                if index >= count || is_over || self.is_over.load(Ordering::Relaxed) {
-                    return;
-                }
-                self.send(index, Instant::now());
-            }
-        };
-        thread::scope(|scope| (0..callers.min(count)).try_for_each(|_| spawn(scope, caller)))?;
-        Ok(self.into_exchanges())
-    }
-
-    /// Sends a request at each of these times, however many are still in flight.
-    fn open_loop(self, arrivals: &[Duration]) -> Result<Vec<Exchange>> {
-        let start = Instant::now();
-        let burst = &self;
-        thread::scope(|scope| {
-            let wanted = arrivals.iter().take_while(|_| !burst.is_over.load(Ordering::Relaxed));
-            wanted.enumerate().try_for_each(|(index, &arrival)| {
-                thread::sleep(arrival.saturating_sub(start.elapsed()));
-                spawn(scope, move || burst.send(index, start + arrival))
-            })
-        })?;
-        Ok(self.into_exchanges())
-    }
-
-    fn send(&self, index: usize, due: Instant) {
-        let sent = Instant::now();
-        let outcome = self.service.request(self.first_number + index, self.is_timed);
-        let exchange = Exchange { due, sent, outcome };
-        self.is_over.fetch_or(exchange.ends_the_load(self.asked), Ordering::Relaxed);
-        self.exchanges.lock().expect("no caller panics").push(exchange);
-    }
-
-    fn into_exchanges(self) -> Vec<Exchange> {
-        let mut exchanges = self.exchanges.into_inner().expect("no caller panics");
-        exchanges.sort_by_key(|exchange| exchange.due);
-        exchanges
-    }
-}
-
-fn spawn<'scope>(
-    scope: &'scope Scope<'scope, '_>,
-    work: impl FnOnce() + Send + 'scope,
-) -> Result<()> {
-    let started = thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
-    started
-        .map(drop)
-        .context("the client cannot hold more requests in flight\nhelp: lower the load")
-}
-
-#[cfg(test)]
-mod tests {
-    use proptest::proptest;
-
-    use super::*;
-
-    proptest! {
-        #![proptest_config(crate::stats::seeded(30))]
-
-        #[test]
-        fn arrivals_keep_their_rate_and_have_exponential_gaps(rate in 0.1..1000.0, seed: u64) {
-            let times = poisson_times(4000, rate, seed);
-            let gaps = times.iter().tuple_windows().map(|(one, next)| (*next - *one).as_secs_f64());
-            let longer_than_the_mean = gaps.filter(|gap| gap * rate > 1.0).count() as f64 / 4000.0;
-
-            assert!((times[3999].as_secs_f64() * rate - 4000.0).abs() < 1e-3);
-            assert!((longer_than_the_mean - (-1.0_f64).exp()).abs() < 0.03);
-        }
-    }
 }

@@ -1,5 +1,7 @@
 //! The child's side: `runner worker` answers one request, or several where it is asked to stay.
 
+mod burst;
+mod capacity;
 mod load;
 mod timer;
 

@@ -225,6 +225,7 @@ mod tests {
 
     fn calls(warmup: usize, timed: usize) -> Measure {
         Measure {
+            round: 0,
             data: Payload::new(&()).unwrap(),
             warmup,
             timed,

@@ -90,6 +90,8 @@ fn every_spec_worker_and_template_runs() {
         // A spec of servers that are not here is only validated.
         let mut command = project.command(if block.contains("\"openai\"") {
             "plan specs/doc.toml"
+        } else if block.contains("[choose]") {
+            "specs/doc.toml --timed 2 --processes 3 --set accept=['speeding-up','slowing-down']"
         } else {
             "specs/doc.toml --verify --no-golden"
         });

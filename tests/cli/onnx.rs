@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Project, cell, failed, has, install, list, not_run, text};
+use crate::support::{Project, cell, close, failed, has, install, list, not_run, text};
 
 fn project(keys: &str, input: &str) -> Project {
     Project::new(&format!(
@@ -243,5 +243,58 @@ runner.wait()",
         project.runner(&format!("spec.toml --launcher ./spy {flags}")).code(1);
 
         assert_eq!(project.read("sent").contains(r#"["NVIDIA_TF32_OVERRIDE","0"]"#), is_kept);
+    }
+}
+
+#[test]
+fn a_batch_has_different_items_and_each_keeps_its_own_output() {
+    let project = project("batch = '{{ batch }}'", "table = 'rows.csv'\ntruth = 'y'");
+    project.write("spec.toml", project.read("spec.toml") + "\n[matrix]\nbatch = [1, 8]");
+    // The second model adds up its whole batch, so it is right only on one item at a time.
+    let rmse = project.python(
+        "import models
+rows = np.arange(203.0)
+np.savetxt('rows.csv', np.c_[rows, 2 * rows + rows % 3], '%g', ',', header='x,y', comments='')
+models.save('m.onnx', 'g (float[N, 1] x) => (float[N, 1] y) { y = Add(x, x) }')
+models.save('mixed.onnx', 'g (float[N, 1] x) => (float[N, 1] y) { s = ReduceMean(x) y = Add(x, s) }')
+models.save('fixed.onnx', 'g (float[1, 1] x) => (float[1, 1] y) { y = Add(x, x) }')
+print(np.sqrt(np.mean((rows % 3) ** 2)))",
+    );
+
+    let report = project.run("", 0);
+
+    for (cell, batch) in list(&report["cells"]).iter().zip([1.0, 8.0]) {
+        close(&cell["quality"]["rmse"]["value"], rmse.parse().unwrap());
+        close(&cell["metrics"]["items_per_s"], batch * cell["metrics"]["fps"].as_f64().unwrap());
+    }
+    let mixed = project.run("--set models.m.path=mixed.onnx", 0);
+    close(&mixed["cells"][0]["quality"]["rmse"]["value"], rmse.parse().unwrap());
+    assert!(mixed["cells"][1]["quality"]["rmse"]["value"].as_f64().unwrap() > 2.0);
+    let fixed = project.run("--set models.m.path=fixed.onnx", 1);
+    has(&text(&fixed["cells"][1]["reason"]), &["`batch` is 8", "[1, 1]"]);
+}
+
+#[test]
+fn session_options_reach_the_runtime_and_one_that_it_would_ignore_is_refused() {
+    let project = project("", "npy = 'x.npy'");
+    let expected = project.python(
+        "import models
+np.save('x', np.float32([1e-20]))
+models.save('m.onnx', 'g (float[1] x) => (float[1] y) { y = Mul(x, x) }')
+for value in np.float32(1e-20) ** 2, np.float32(0):
+    print(hashlib.sha256(value.tobytes()).hexdigest())",
+    );
+    let set = "--set models.m.session_options.session";
+
+    for (value, expected) in ["false", "true"].iter().zip(expected.lines()) {
+        let report = project.run(&format!("{set}.set_denormal_as_zero={value}"), 0);
+        assert_eq!(report["cells"][0]["output"]["tensors"][0]["sha256"], expected);
+    }
+    for (entry, cause) in [
+        ("disable_prepaking=true", "session.disable_prepacking"),
+        ("disable_prepacking=yes", "true or false"),
+        ("disable_quant_qdq=true --set models.m.optimization=none", "ignores"),
+    ] {
+        project.runner(&format!("spec.toml {set}.{entry}")).code(2).complains(&[cause]);
     }
 }

@@ -32,6 +32,7 @@ from unittest.mock import MagicMock
 names = 'runner_worker torch torch.export.passes transformers peft bitsandbytes accelerate llama_cpp llama_cpp.llama_chat_format numpy'
 sys.modules.update((name, MagicMock(__version__='0')) for name in names.split())
 import torch, transformers, peft, llama_cpp
+transformers.AutoConfig.from_pretrained().is_encoder_decoder = False
 Model = runpy.run_path(ROOT + '/specs/workers/{worker}_worker.py')['Model']
 cell = MagicMock(options={{}}, input=dict(temperature=0, ignore_eos=True, max_new_tokens=2))
 {code}"

@@ -6,6 +6,8 @@ mod answers;
 mod base;
 mod base_rules;
 mod base_trees;
+mod capacity;
+mod choosing;
 mod devices;
 mod doubts;
 mod downloads;

@@ -3,7 +3,8 @@
 //!
 //! A new defect is a row here, and a branch in `tests/workers/saboteur.py`. A new gate is an entry
 //! of [`GATES`], and a column. A new task is an entry of [`TASKS`], and a test at the end.
-//! Servers, and their `objective`, have a table of their own in `servers`, and each further
+//! Servers, and their `objective`, have a table of their own in `servers`. A `choice` holds its
+//! candidates to these gates, and `choosing.rs` plants defects in them. Each further
 //! metric has a line in that of `tests/cli/scores.rs`, since its models need NumPy.
 
 mod servers;
@@ -235,7 +236,7 @@ fn the_table_has_a_column_for_every_kind_of_check_and_a_reason_for_every_gap() {
     let schema = std::fs::read(root("schema/report.schema.json")).unwrap();
     let schema: Value = serde_json::from_slice(&schema).unwrap();
     let kinds = list(&schema["$defs"]["CheckKind"]["examples"]).iter().map(text);
-    let known = GATES.iter().map(|gate| gate.kind).chain(NO_GATES).chain(["objective"]);
+    let known = GATES.iter().map(|gate| gate.kind).chain(NO_GATES).chain(["objective", "choice"]);
     assert_eq!(kinds.sorted().collect_vec(), known.sorted().dedup().collect_vec());
 
     let table = table();

@@ -184,7 +184,7 @@ fn a_row_that_would_be_sent_in_part_is_refused_by_its_place() {
         ("requests", json!({ "text": "a" }), "line 2: a request needs"),
         ("requests", with("n", json!(2)), "line 2: `n` asks"),
         ("prompts", json!({ "question": "a" }), "line 2: there is no column"),
-        ("prompts", with("tools", with_tools()["tools"].clone()), "row 2 has `tools`"),
+        ("prompts", with("tools", with_tools()["tools"].clone()), "row 2: it has `tools`"),
         ("prompts", with("messages", json!([messages[0]])), "row 2: its chat has a picture"),
         ("prompts", with("messages", json!([messages[1]])), "row 2: its chat has a tool's"),
     ] {

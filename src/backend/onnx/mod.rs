@@ -2,6 +2,7 @@
 
 #[cfg(feature = "onnx")]
 mod classes;
+mod entries;
 #[cfg(feature = "onnx")]
 mod explain;
 #[cfg(feature = "onnx")]
@@ -21,7 +22,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, Needs, built_in};
-use crate::spec::{Form, Keys, NativeLibrary, Problem, Source, Text, Want};
+use crate::spec::{Form, Keys, NativeLibrary, Problem, Source, Table, Text, Want};
 use crate::task::{infer, speech};
 
 pub const BACKEND: Backend = Backend {
@@ -76,6 +77,9 @@ struct Options {
     /// how far the graph is optimised; by default "all"
     #[serde(default)]
     optimization: Optimization,
+    /// ONNX Runtime's configuration entries, such as "session.intra_op.allow_spinning"
+    #[serde(default)]
+    session_options: Table,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
@@ -108,7 +112,11 @@ impl Options {
 }
 
 fn needs(keys: &Keys) -> Result<Needs, Problem> {
-    let OnnxKeys { path, library, provider_library, options } = keys.parse()?;
+    let OnnxKeys { path, library, provider_library, mut options } = keys.parse()?;
+    let optimises = !matches!(options.optimization, Optimization::None | Optimization::Disable);
+    let entries =
+        entries::read(&options.session_options, &keys.key(&["session_options"]), optimises)?;
+    options.session_options = entries.into_iter().map(|(name, text)| (name, text.into())).collect();
     let provider = options.provider();
     if provider_library.is_some() && provider == "cpu" {
         let problem =

@@ -25,7 +25,7 @@ use crate::task::infer::{self, GraphModel, Model};
 use crate::task::speech;
 use crate::value::{
     Dim, DoubtName, Dtype, INDEXED_LABELS, Notice, Runtime, Setup, Signature, Tensor, TensorInfo,
-    Unavailable,
+    Unavailable, axis_text,
 };
 
 const ELEMENTS: [(Element, Dtype); 13] = [
@@ -262,7 +262,7 @@ fn session_builder(
     };
     let record_assignment = if options.provider() == "cpu" { "0" } else { "1" };
     let message_only = |cause| anyhow!("{cause}");
-    let builder = Session::builder(environment)?
+    let mut builder = Session::builder(environment)?
         .with_intra_threads(threads)
         .map_err(message_only)?
         .with_optimization_level(level)
@@ -271,7 +271,10 @@ fn session_builder(
         .map_err(message_only)?;
     // XNNPACK has a pool of its own, whose threads must be the only busy ones.
     if options.provider() == "xnnpack" {
-        return builder.with_intra_op_spinning(false).map_err(message_only);
+        builder = builder.with_intra_op_spinning(false).map_err(message_only)?;
+    }
+    for (name, value) in &options.session_options {
+        builder = builder.with_config_entry(name, axis_text(value)).map_err(message_only)?;
     }
     Ok(builder)
 }

@@ -1,6 +1,7 @@
 //! A report's pictures, as SVG. Start at [`charts`].
 
 pub mod explain;
+mod front;
 mod latency;
 mod load;
 mod quality;
@@ -47,11 +48,24 @@ pub fn charts(report: &Report, stem: &str) -> Vec<Chart> {
         return Vec::new();
     };
     let chart = |title, name: &str, svg| Chart::new(title, format!("{stem}.{name}.svg"), svg);
+    if !report.searches.is_empty() {
+        let task = task.info().with_own(&report.rules.own_metrics);
+        let fronts = report.searches.iter().filter_map(|search| front::chart(search, &cells, task));
+        return fronts
+            .zip(1..)
+            .map(|(svg, number)| chart("Candidates", &format!("choice-{number}"), svg))
+            .collect();
+    }
+    let has_batches = cells
+        .all
+        .iter()
+        .any(|cell| cell.metric(Metric::ITEMS_PER_S).is_some_and(|own| own != cell.throughput));
+    let unit = if has_batches { Metric::ITEMS_PER_S } else { task.info().throughput }.unit;
     let mut charts = vec![
         chart(
             "Throughput",
             "throughput",
-            throughput::chart(&cells, &cells.figures(), "Throughput", task.info().throughput.unit),
+            throughput::chart(&cells, &cells.figures(), "Throughput", unit),
         ),
         chart("Latency distribution", "latency", latency::distributions(&cells)),
     ];
@@ -68,7 +82,7 @@ pub fn charts(report: &Report, stem: &str) -> Vec<Chart> {
         }
     }
     let against_quality =
-        quality::chart(report, &cells, task.info().with_own(&report.rules.own_metrics));
+        quality::chart(report, &cells, task.info().with_own(&report.rules.own_metrics), unit);
     charts.extend(against_quality.map(|svg| chart("Speed against quality", "quality", svg)));
     charts
 }
@@ -150,7 +164,7 @@ struct Figure<'a> {
 
 impl<'a> Figure<'a> {
     fn of(cell: &'a MeasuredCell, cells: &Cells) -> Option<Self> {
-        let (rate, ends) = speedup::log_throughput(cell)?.exp();
+        let (rate, ends) = speedup::log_items_or_throughput(cell)?.exp();
         Some(Self { cell, colour: cells.colour(cell), rate, ends })
     }
 

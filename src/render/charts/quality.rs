@@ -9,7 +9,7 @@ use crate::task::TaskInfo;
 use crate::value::Better;
 
 /// There is none unless two models have a quality.
-pub fn chart(report: &Report, cells: &Cells, task: TaskInfo) -> Option<String> {
+pub fn chart(report: &Report, cells: &Cells, task: TaskInfo, unit: &str) -> Option<String> {
     let rows = decision::best_rows(report);
     let scored = rows.values().filter_map(|row| row.iter().find(|cell| !cell.quality.is_empty()));
     let figures = scored.filter_map(|cell| Figure::of(cell, cells)).collect_vec();
@@ -21,7 +21,6 @@ pub fn chart(report: &Report, cells: &Cells, task: TaskInfo) -> Option<String> {
         return None;
     }
 
-    let unit = task.throughput.unit;
     let way = if metric.better == Better::Higher { "up" } else { "down" };
     let title = format!(
         "{} against throughput, with 95 % intervals: {way} and right is better",

@@ -65,6 +65,12 @@ impl Svg {
         self.0 += &format!("<circle fill=\"{colour}\" cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"3.5\"/>\n");
     }
 
+    /// Marks a dot as the one that matters.
+    pub fn ring(&mut self, (x, y): Point) {
+        self.0 +=
+            &format!("<circle class=\"ink\" fill=\"none\" cx=\"{x:.1}\" cy=\"{y:.1}\" r=\"8\"/>\n");
+    }
+
     pub fn finish(self, title: &str, (width, height): Point) -> String {
         format!(
             "<svg xmlns=\"http://www.w3.org/2000/svg\" class=\"chart\" role=\"img\" width=\"{width:.0}\" height=\"{height:.0}\" viewBox=\"0 0 {width:.0} {height:.0}\">\n\

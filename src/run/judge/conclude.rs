@@ -6,7 +6,8 @@ use itertools::Itertools;
 
 use crate::machine::Machine;
 use crate::report::{
-    Cell, Check, CheckKind, OpenDoubts, Report, Status, Subject, Verdict, decision, speedup,
+    Cell, Check, CheckKind, OpenDoubts, RaisedDoubt, Report, Status, Subject, Verdict, decision,
+    speedup,
 };
 use crate::value::{Aspect, Remark};
 
@@ -16,7 +17,7 @@ use crate::value::{Aspect, Remark};
 pub fn conclude(report: &mut Report, is_strict: bool) {
     compare(report);
     gather_versions(report);
-    withhold(report);
+    withhold(&mut report.checks, &report.doubts, &report.cells);
     if is_strict {
         report.checks.iter_mut().for_each(make_strict);
     }
@@ -54,11 +55,11 @@ fn gather_versions(report: &mut Report) {
 }
 
 /// Makes each check that rests on a doubt inconclusive.
-fn withhold(report: &mut Report) {
-    let open = OpenDoubts::among(&report.doubts);
-    let measured = report.cells.iter().filter_map(Cell::measured);
+pub fn withhold(checks: &mut [Check], doubts: &[RaisedDoubt], cells: &[Cell]) {
+    let open = OpenDoubts::among(doubts);
+    let measured = cells.iter().filter_map(Cell::measured);
     let measured: HashSet<&str> = measured.map(|cell| cell.label.id.as_str()).collect();
-    for check in report.checks.iter_mut().filter(|check| check.doubts.is_empty()) {
+    for check in checks.iter_mut().filter(|check| check.doubts.is_empty()) {
         let Some(about) = check.kind.about() else { continue };
         let ids = check.cell_ids().collect_vec();
         // A doubted figure may be too good or too bad. But answers that differ do differ, and a
@@ -99,6 +100,7 @@ fn put_in_order(report: &mut Report) {
         match check.kind {
             CheckKind::Parity { .. } => (0, place),
             CheckKind::GoldenOutputs | CheckKind::BaseQuality { .. } => (1, place),
+            CheckKind::Choice => (0, None),
             CheckKind::Tolerance | CheckKind::Rules => (2, None),
             CheckKind::GoldenSpeed | CheckKind::GoldenMemory => (3, place),
             // These are always made together, in the order of the spec's limits or the file's fields.
@@ -145,7 +147,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::report::{Finding, RaisedDoubt, examples};
+    use crate::report::{Finding, examples};
     use crate::value::DoubtName;
     use Verdict::{Fail, Inconclusive, Pass, Skipped, Unchecked};
 

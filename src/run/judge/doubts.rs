@@ -4,14 +4,25 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use crate::check::Evidence;
-use crate::plan::{Pairing, Reason};
+use crate::plan::Reason;
 use crate::report::{Cell, MeasuredCell, RaisedDoubt, difference};
 use crate::stats;
 use crate::text::short;
-use crate::value::{Aspect, Doubt, DoubtName};
+use crate::value::{Aspect, Doubt, DoubtName, Label};
 
 /// Each doubt once, with its cells, in an order that does not depend on how the run was split.
 pub fn raise(evidence: &Evidence, accepted: &[DoubtName], is_timed: bool) -> Vec<RaisedDoubt> {
+    let for_speed = evidence.pairs.of_rivals().chain(evidence.pairs.because(Reason::Threads));
+    raise_among(evidence, for_speed.map(|pair| [pair.cell, pair.against]), accepted, is_timed)
+}
+
+/// The same, where the speeds that are compared are those of these `pairs`.
+pub fn raise_among<'a>(
+    evidence: &Evidence,
+    pairs: impl Iterator<Item = [&'a Label; 2]>,
+    accepted: &[DoubtName],
+    is_timed: bool,
+) -> Vec<RaisedDoubt> {
     let mut seen: IndexMap<(Doubt, Option<String>), Vec<String>> = IndexMap::new();
     for cell in evidence.chosen().filter_map(Cell::measured) {
         let own = cell.doubts().unique().sorted_by_key(|doubt| (doubt.name, &doubt.message));
@@ -19,10 +30,9 @@ pub fn raise(evidence: &Evidence, accepted: &[DoubtName], is_timed: bool) -> Vec
             seen.entry((doubt.clone(), None)).or_default().push(cell.label.id.clone());
         }
     }
-    let for_speed = evidence.pairs.of_rivals().chain(evidence.pairs.because(Reason::Threads));
-    for Pairing { cell, against, .. } in for_speed {
+    for [cell, against] in pairs.filter(|[cell, against]| cell != against) {
         let Ok([own, other]) = evidence.both_measured(cell, against) else { continue };
-        let finders = [unlike_work, unlike_answers, unlike_machines];
+        let finders = [unlike_work, unlike_answers, unlike_machines, open_capacity];
         for doubt in finders.iter().filter_map(|find| find(own, other)) {
             seen.entry((doubt, Some(against.id.clone()))).or_default().push(cell.id.clone());
         }
@@ -72,6 +82,16 @@ fn unlike_answers(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt> 
             short(own),
             against.label.id,
             short(other)
+        ))
+    })
+}
+
+fn open_capacity(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt> {
+    (cell.has_held_the_top() || against.has_held_the_top()).then(|| {
+        DoubtName::OpenCapacity.because(format!(
+            "it or {} held the highest load of its `search`, so the ratio of their capacities \
+             is not known; raise that load",
+            against.label.id
         ))
     })
 }

@@ -26,7 +26,7 @@ use crate::golden::{self, Goldens};
 use crate::report::{Check, CheckKind, Finding, OpenDoubts, Report, Subject};
 use crate::spec::GoldenCheck;
 use crate::value::DoubtName;
-pub use conclude::{conclude, exit_code};
+pub use conclude::{conclude, exit_code, withhold};
 pub use goldens::{golden_path, open_goldens};
 
 pub struct Judge<'a> {

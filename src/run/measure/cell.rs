@@ -99,9 +99,47 @@ impl<'a> CellRun<'a> {
         self.processes.first().map_or(0.0, |process| stats::mean(&process.samples_ms) / 1e3)
     }
 
-    /// Its distinct outputs, unless it has failed.
+    /// Its distinct outputs, with the items of its latest pass. It has none if it has failed.
     pub fn outputs(&self) -> &[Output] {
+        match &self.evaluation {
+            Some(evaluation) if self.failure.is_none() => &evaluation.outputs,
+            _ => self.timed_outputs(),
+        }
+    }
+
+    /// The same, on the timed sample alone.
+    pub fn timed_outputs(&self) -> &[Output] {
         if self.failure.is_some() { &[] } else { &self.outputs }
+    }
+
+    pub fn failure(&self) -> Option<&Failure> {
+        self.failure.as_ref()
+    }
+
+    /// About how many items its untimed pass has.
+    pub fn items(&self) -> usize {
+        self.ready.as_ref().map_or(0, |ready| ready.input.extent.items)
+    }
+
+    pub fn evaluation(&self) -> Option<Rc<Evaluation>> {
+        self.evaluation.clone()
+    }
+
+    /// Drops its timings and its scores, for another search. Its outputs still count.
+    pub fn start_over(&mut self) {
+        self.processes.clear();
+        self.evaluation = None;
+        self.quality_changes.clear();
+    }
+
+    /// Sets its timings aside, so that the next are judged by themselves.
+    pub fn take_processes(&mut self) -> Vec<Process> {
+        std::mem::take(&mut self.processes)
+    }
+
+    /// Has them count again, in place of those since.
+    pub fn put_back(&mut self, processes: Vec<Process>) {
+        self.processes = processes;
     }
 
     /// Why it was measured in whole processes, although its schedule is turns.
@@ -165,14 +203,14 @@ impl<'a> CellRun<'a> {
 
     /// Takes in what the untimed pass gave.
     pub fn record_evaluation(&mut self, evaluation: &Rc<Evaluation>) {
-        self.outputs = evaluation.outputs.clone();
-        self.notices.extend(evaluation.notices.iter().cloned());
+        self.quality_changes.clear();
         self.evaluation = Some(Rc::clone(evaluation));
     }
 
     /// A worker's own figure is of its timed calls, so a limit on it says little of the other items.
     pub fn doubt_sampled_metrics(&mut self, gates: &[Gate], task: &dyn AnyTask) {
-        let Some((process, output)) = self.processes.first().zip(self.outputs.first()) else {
+        let Some((process, output)) = self.processes.first().zip(self.outputs().first().cloned())
+        else {
             return;
         };
         let scored = self
@@ -186,7 +224,7 @@ impl<'a> CellRun<'a> {
             let is_workers = process.metrics.contains_key(name) && !scored.contains(&name);
             let is_held =
                 metric.about() == Aspect::Answers && self.job.cell.label.matches(&keys.selector);
-            if is_workers && is_held && task.calls_differ(output) {
+            if is_workers && is_held && task.calls_differ(&output) {
                 let message = format!(
                     "a limit holds the worker's own `{name}`, which is of the timed calls alone; \
                      give `score` a function, which sees every item"
@@ -198,7 +236,7 @@ impl<'a> CellRun<'a> {
 
     /// After an interrupted pass it has only a sample's outputs, on which no check may pass.
     pub fn forget_processes(&mut self) {
-        self.processes.clear();
+        self.start_over();
         self.outputs.clear();
     }
 
@@ -222,6 +260,11 @@ impl<'a> CellRun<'a> {
         }
     }
 
+    /// Its figures, if it has any.
+    pub fn measured(&self, task: &dyn AnyTask) -> Option<MeasuredCell> {
+        (self.failure.is_none() && !self.processes.is_empty()).then(|| self.to_measured(task))
+    }
+
     fn to_measured(&self, task: &dyn AnyTask) -> MeasuredCell {
         let label = self.job.cell.label.clone();
         let processes = &self.processes;
@@ -229,7 +272,7 @@ impl<'a> CellRun<'a> {
         // For a server that runs elsewhere, the cores are only the client's.
         let local = processes.iter().filter(|process| process.peak_rss_bytes.is_some());
         let fewest_cores = local.filter_map(|process| process.cores).min();
-        let metrics = metrics(task, &self.outputs[0], processes);
+        let metrics = metrics(task, &self.outputs()[0], processes);
         let throughput = metrics.get(task.info().throughput.name).and_then(Number::as_f64);
         let is_deterministic = self.outputs.len() == 1;
         let mut runtime = self.runtime.clone();
@@ -249,11 +292,17 @@ impl<'a> CellRun<'a> {
             quality: self.scores().map(Scores::qualities).unwrap_or_default(),
             quality_changes: self.quality_changes.clone(),
             model_bytes: runtime.weight_bytes.take().or(file_bytes).filter(|&bytes| bytes > 0),
-            output: self.outputs[0].clone(),
+            output: self.outputs()[0].clone(),
             deterministic: (processes.len() > 1 || !is_deterministic).then_some(is_deterministic),
             machine: self.machine.clone(),
             runtime,
-            notices: self.notices.iter().cloned().collect(),
+            notices: self
+                .notices
+                .iter()
+                .chain(self.evaluation.iter().flat_map(|own| &own.notices))
+                .unique()
+                .cloned()
+                .collect(),
         };
         cell.notices.extend(load::notices(&cell));
         cell.notices.extend(symptoms::notices(&cell, task.calls_differ(&cell.output)));

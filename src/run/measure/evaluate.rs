@@ -17,58 +17,75 @@ use crate::exec::{Failure, signals};
 use crate::plan::Pairs;
 use crate::protocol::{Action, Measure, Reply};
 use crate::run::prepare::{Ready, Setting};
+use crate::score::Portion;
 use crate::spec::Schedule;
 use crate::task::{Diary, Subject, Workers};
-use crate::value::{Blobs, Payload, Table};
+use crate::value::{Blobs, Label, Payload, Table};
 
 /// Completes the cells' outputs, and gives them their quality.
 pub fn evaluate(cells: &mut [CellRun], setting: &Setting, progress: &mut Progress) {
     for sharers in passes(cells, !setting.plan.checks_answers()) {
-        let first_of_each = sharers.iter().map(|sharers| &cells[sharers[0]]).collect_vec();
-        let baseline = |cell: &CellRun| {
-            let own = &cell.job.cell.label;
-            let mut labels = first_of_each.iter().map(|cell| &cell.job.cell.label);
-            let name = &setting.plan.spec.baseline;
-            labels.position(|other| {
-                other.model == *name && own.model != *name && other.same_work(own)
-            })
-        };
-        let subjects =
-            first_of_each.iter().filter_map(|cell| subject(cell, baseline(cell), setting));
-        let (readies, subjects): (Vec<_>, Vec<_>) = subjects.unzip();
-        let input = &cells[sharers[0][0]].job.cell.label.input;
-        // That schedule is for models that do not fit together.
-        let is_crowded =
-            first_of_each.iter().any(|cell| cell.job.cell.run.schedule == Schedule::Processes);
-        let loaded = RefCell::new(Loaded::new(is_crowded));
-        let workers = PassWorkers {
-            setting,
-            readies,
-            input,
-            loaded,
-            runs: Cell::new(0),
-            progress: RefCell::new(progress),
-        };
-        let evaluations = setting.plan.task.evaluate(&subjects, &workers);
-        workers.loaded.into_inner().dismiss_all();
-        for (sharers, evaluation) in sharers.iter().zip(evaluations) {
-            let evaluation = evaluation.map(Rc::new).map_err(Failure::from);
-            for &at in sharers {
-                match &evaluation {
-                    Ok(evaluation) => cells[at].record_evaluation(evaluation),
-                    Err(_) if signals::check().is_err() => cells[at].forget_processes(),
-                    Err(failure) => {
-                        setting.scratch.blames_full_disk();
-                        cells[at].record(Err(failure.clone()));
-                    }
-                }
-            }
-        }
+        let labels = sharers.iter().map(|sharers| &cells[sharers[0]].job.cell.label).collect_vec();
+        let name = &setting.plan.spec.baseline;
+        let turns = sharers.into_iter().zip(&labels).map(|(sharers, own)| {
+            let is_its_baseline =
+                |other: &&Label| other.model == *name && own.model != *name && other.same_work(own);
+            Turn { sharers, baseline: labels.iter().position(is_its_baseline) }
+        });
+        one_input(cells, &turns.collect_vec(), Portion::All, setting, progress);
     }
     for cell in cells.iter_mut() {
         cell.doubt_sampled_metrics(&setting.plan.gates, setting.plan.task);
     }
     compare_quality(cells, &setting.plan.spec.baseline);
+}
+
+/// One model's part in a pass.
+pub struct Turn {
+    /// The places of the cells that get its evaluation. The first one's worker makes it.
+    pub sharers: Vec<usize>,
+    /// The baseline's place among the turns, unless this is the baseline.
+    pub baseline: Option<usize>,
+}
+
+/// Takes a portion of one input's items through each model.
+pub fn one_input(
+    cells: &mut [CellRun],
+    turns: &[Turn],
+    portion: Portion,
+    setting: &Setting,
+    progress: &mut Progress,
+) {
+    let firsts = turns.iter().map(|turn| (&cells[turn.sharers[0]], turn.baseline));
+    let subjects =
+        firsts.clone().filter_map(|(cell, baseline)| subject(cell, baseline, portion, setting));
+    let (readies, subjects): (Vec<_>, Vec<_>) = subjects.unzip();
+    // That schedule is for models that do not fit together.
+    let is_crowded =
+        firsts.clone().any(|(cell, _)| cell.job.cell.run.schedule == Schedule::Processes);
+    let workers = PassWorkers {
+        setting,
+        readies,
+        input: &cells[turns[0].sharers[0]].job.cell.label.input,
+        loaded: RefCell::new(Loaded::new(is_crowded)),
+        runs: Cell::new(0),
+        progress: RefCell::new(progress),
+    };
+    let evaluations = setting.plan.task.evaluate(&subjects, &workers);
+    workers.loaded.into_inner().dismiss_all();
+    for (turn, evaluation) in turns.iter().zip(evaluations) {
+        let evaluation = evaluation.map(Rc::new).map_err(Failure::from);
+        for &at in &turn.sharers {
+            match &evaluation {
+                Ok(evaluation) => cells[at].record_evaluation(evaluation),
+                Err(_) if signals::check().is_err() => cells[at].forget_processes(),
+                Err(failure) => {
+                    setting.scratch.blames_full_disk();
+                    cells[at].record(Err(failure.clone()));
+                }
+            }
+        }
+    }
 }
 
 /// For each input, the sets of cells that share one evaluation.
@@ -101,17 +118,19 @@ fn passes(cells: &[CellRun], may_share: bool) -> Vec<Vec<Vec<usize>>> {
 fn subject<'a>(
     cell: &'a CellRun,
     baseline: Option<usize>,
+    portion: Portion,
     setting: &Setting,
 ) -> Option<(&'a Ready, Subject<'a>)> {
     let ready = cell.ready.as_ref()?;
     let subject = Subject {
         dataset: &ready.input.dataset,
         sources: &ready.sources,
-        outputs: cell.outputs(),
+        outputs: cell.timed_outputs(),
         baseline,
+        portion,
         stays: cell.stays,
         call_seconds: cell.call_seconds(),
-        diary: Diary(setting.scratch.diary(cell.id())),
+        diary: Diary(setting.scratch.diary(&format!("{} {portion:?}", cell.id()))),
     };
     Some((ready, subject))
 }
@@ -128,11 +147,16 @@ fn compare_quality(cells: &mut [CellRun], baseline: &str) {
         if pair.against.is_older() && !readies.is_some_and(|(own, other)| own.has_data_of(other)) {
             continue;
         }
-        if let Some((own, other)) = cells[at].scores().zip(cells[base].scores()) {
-            let changes = own.changes_from(other);
-            let id = cells[base].id().into();
-            cells[at].quality_changes.insert(id, changes);
-        }
+        note_changes(cells, at, base);
+    }
+}
+
+/// Gives the cell at `at` its changes against another, if both have been scored.
+pub fn note_changes(cells: &mut [CellRun], at: usize, base: usize) {
+    if let Some((own, other)) = cells[at].scores().zip(cells[base].scores()) {
+        let changes = own.changes_from(other);
+        let id = cells[base].id().into();
+        cells[at].quality_changes.insert(id, changes);
     }
 }
 
@@ -191,6 +215,7 @@ impl Workers for PassWorkers<'_> {
             turns: false,
             checked_calls: Vec::new(),
             tolerates_errors: false,
+            round: 0,
         };
         let action = Action::Measure(asked.clone());
         Ok(self.request(subject, action, |reply| reply.measurement(&asked))?.output)

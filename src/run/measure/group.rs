@@ -20,7 +20,7 @@ pub type Outcome = Result<ProcessResult, Failure>;
 pub struct Group {
     /// Their places among the run's cells.
     pub members: Vec<usize>,
-    next_round: usize,
+    pub next_round: usize,
     /// Why they do not take turns, once that is known.
     fallback: Option<Fallback>,
 }

@@ -8,6 +8,7 @@ mod loaded;
 mod progress;
 mod questions;
 mod result;
+mod steps;
 mod warmup;
 
 use std::collections::{HashMap, HashSet};
@@ -18,7 +19,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-use super::prepare::{PreparedCell, Setting};
+use super::prepare::{PreparedCell, Scratch, Setting};
 use crate::console;
 use crate::exec::Interrupted;
 use crate::machine::{Neighbours, Throttling};
@@ -30,6 +31,7 @@ pub use journal::hash_with_kin;
 use journal::{Entry, Fingerprint, Journal};
 use progress::Progress;
 pub use questions::{Questions, ask};
+pub use steps::Steps;
 
 /// Says how much measuring is enough.
 pub trait Goals {
@@ -111,28 +113,36 @@ impl<'a> Measurer<'a> {
 
     /// Gives the cells what an earlier run finished, and returns how many processes that was.
     fn replay(&mut self, cells: &mut [CellRun]) -> usize {
-        let blobs = &self.setting.scratch.blobs;
-        blobs.remove_damaged();
         let places: HashMap<&str, usize> =
             cells.iter().enumerate().map(|(at, cell)| (cell.id(), at)).collect();
-        let (mut replayed, all) = (0, self.resumed.len());
-        for Entry { cell, outcome } in self.resumed.drain(..) {
-            let mut bulk = outcome
-                .iter()
-                .flat_map(|done| &done.outputs)
-                .flat_map(|output| self.setting.plan.task.bulk(output));
-            let is_whole = bulk.all(|sha256| blobs.has(sha256))
-                && outcome.iter().all(|done| done.is_current());
-            if let Some(&at) = places.get(cell.as_str()).filter(|_| is_whole) {
+        let mut replayed = 0;
+        for Entry { cell, outcome } in self.take_sound_entries() {
+            if let Some(&at) = places.get(cell.as_str()) {
                 cells[at].record(outcome);
                 replayed += 1;
             }
         }
+        replayed
+    }
+
+    /// What an earlier run finished, as far as its files and its code are as they were.
+    fn take_sound_entries(&mut self) -> Vec<Entry> {
+        let blobs = &self.setting.scratch.blobs;
+        blobs.remove_damaged();
+        let mut entries = std::mem::take(&mut self.resumed);
+        let all = entries.len();
+        entries.retain(|Entry { outcome, .. }| {
+            let mut bulk = outcome
+                .iter()
+                .flat_map(|done| &done.outputs)
+                .flat_map(|output| self.setting.plan.task.bulk(output));
+            bulk.all(|sha256| blobs.has(sha256)) && outcome.iter().all(|done| done.is_current())
+        });
         // What has spoilt a process, such as a change in its code, may have spoilt a pass too.
-        if replayed < all || all == 0 {
+        if entries.len() < all || all == 0 {
             self.setting.scratch.forget_passes();
         }
-        replayed
+        entries
     }
 
     /// Sorts the cells into groups, and numbers those that have several.
@@ -229,9 +239,7 @@ impl<'a> Measurer<'a> {
                 with_probes,
                 on_outcome: &mut |at, outcome| {
                     let entry = Entry { cell: cells[at].id().into(), outcome };
-                    if entry.outcome.is_ok() || !self.setting.scratch.blames_full_disk() {
-                        write_down(&mut self.journal, &entry);
-                    }
+                    write_down(&mut self.journal, &entry, &self.setting.scratch);
                     outcomes.push((at, entry.outcome));
                 },
             };
@@ -263,7 +271,10 @@ fn of_machine(neighbours: &Neighbours, throttling: &Throttling) -> Vec<Remark> {
     busy.into_iter().chain(throttled).collect()
 }
 
-fn write_down(journal: &mut Option<Journal>, entry: &Entry) {
+fn write_down(journal: &mut Option<Journal>, entry: &Entry, scratch: &Scratch) {
+    if entry.outcome.is_err() && scratch.blames_full_disk() {
+        return;
+    }
     if let Some(Err(cause)) = journal.as_mut().map(|journal| journal.append(entry)) {
         console::say(&format!("warning: --resume will repeat the work from here on: {cause:#}"));
         *journal = None;

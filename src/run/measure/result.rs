@@ -58,7 +58,10 @@ pub fn request(
     let job = cell.job;
     let run = &job.cell.run;
     let (timed, duration_ms) = match run.timed {
-        Timed::Calls(calls) => (calls, None),
+        Timed::Calls(1) => (1, None),
+        Timed::Calls(calls) => {
+            (calls.next_multiple_of(ready.input.extent.calls_a_cycle.unwrap_or(1)), None)
+        }
         Timed::For(span) => (MAX_SAMPLES, Some(span.as_secs_f64() * 1e3)),
     };
     // Two calls in a row show a fault that alternates, and each round looks at two others.
@@ -74,6 +77,7 @@ pub fn request(
         turns,
         checked_calls: checked_calls.collect(),
         tolerates_errors: job.tolerates_errors,
+        round,
     }
 }
 

@@ -8,9 +8,9 @@ use crate::check::metric::{LatencyFigure, LimitMetric};
 use crate::plan::Cell;
 use crate::score::CHANGE_SUFFIX;
 use crate::score::keys::{OwnMetric, ScoreKey};
-use crate::spec::{Key, Problem, Spec};
+use crate::spec::{Key, Limit, Problem, Spec};
 use crate::task::TaskInfo;
-use crate::value::Metric;
+use crate::value::{Better, Metric};
 
 /// What a spec has that brings metrics of its own.
 #[derive(Clone, Copy)]
@@ -74,6 +74,39 @@ pub fn problems(gates: &[Gate], task: TaskInfo, reporters: Reporters) -> Vec<Pro
     problems
 }
 
+/// Refuses a `[choose]` that names no metric, seeks the worst, or stands beside what it cannot use.
+pub fn check_choice(spec: &Spec, task: TaskInfo, reporters: Reporters) -> Result<(), Problem> {
+    let Some(keys) = &spec.choose else { return Ok(()) };
+    let home = Key::of(&["choose"]);
+    let Some((name, way)) = keys.goal() else {
+        return Err(home
+            .problem("`choose` needs exactly one of `maximize` and `minimize`")
+            .at_name());
+    };
+    let [key, other] =
+        if way == Better::Higher { ["maximize", "minimize"] } else { ["minimize", "maximize"] };
+    let gate = Gate::new(&Limit { metric: name.into(), ..Limit::default() }, &task.metrics());
+    let known = known_names(task, reporters);
+    if !known.contains(&gate.keys.metric) {
+        unknown_metric(&gate, &home.join(key), &known, task, reporters).map_or(Ok(()), Err)?;
+    }
+    if gate.metric.better().is_some_and(|better| better != way) {
+        let problem = home.join(key).problem(format!("this would choose the worst {name}"));
+        return Err(problem.at_name().help(format!("write `{other}`")));
+    }
+    if gate.needs_baseline() && matches!(gate.metric, LimitMetric::Quality(_)) {
+        let problem =
+            home.join(key).problem(format!("the baseline itself always has the best {name}"));
+        return Err(problem.help("choose by speed or size, and put a [[limit]] on this"));
+    }
+    if spec.golden.is_some() {
+        let problem = Key::of(&["golden"])
+            .problem("a search has no goldens, since it drops most of its cells");
+        return Err(problem.at_name().help("pin the choice in a spec of its own, and gate that"));
+    }
+    Ok(())
+}
+
 fn known_names(task: TaskInfo, reporters: Reporters) -> Vec<String> {
     let mut metrics = [&[task.throughput], task.other_metrics, &Metric::COMMON].concat();
     if reporters.has_server {
@@ -81,6 +114,9 @@ fn known_names(task: TaskInfo, reporters: Reporters) -> Vec<String> {
     }
     let mut names: Vec<String> = metrics.iter().map(|metric| metric.name.into()).collect();
     names.push(LimitMetric::SPEEDUP.into());
+    if reporters.has_server {
+        names.push(LimitMetric::CAPACITY_RATIO.into());
+    }
     names.extend(LatencyFigure::NAMED.map(|(name, _)| name.into()));
     if reporters.has_truth {
         for Metric { name, .. } in task.quality_metrics {

@@ -15,7 +15,7 @@ use crate::exec::Failure;
 use crate::protocol::{Action, Reply};
 use crate::report::difference::Facts;
 use crate::spec::Table;
-use crate::task::{Dataset, Preparation, Reference, Sources};
+use crate::task::{Dataset, Extent, Preparation, Reference, Sources};
 use crate::value::{Doubt, DoubtName, Notice, Payload, Signature};
 
 /// A cell that has all it needs to be measured.
@@ -46,6 +46,7 @@ pub struct Input {
     pub dataset: Dataset,
     /// What in it decides how much work it is.
     pub work: Facts,
+    pub extent: Extent,
     pub notices: Vec<Notice>,
 }
 
@@ -215,15 +216,17 @@ impl<'a> Preparer<'a> {
             saves_outputs: self.setting.options.save_outputs.is_some(),
             folder: &self.setting.scratch.empty_folder(&format!("input-{}", self.inputs.len()))?,
             dataset: Dataset::default(),
+            extent: Extent::default(),
             notices: Vec::new(),
         };
         let payload = job.case.prepare(&mut preparation).inspect_err(|_| {
             self.setting.scratch.blames_full_disk();
         })?;
-        let work = self.setting.plan.task.describe_work(&payload);
+        let work = self.setting.plan.task.describe_work(&payload, &preparation.dataset);
         Ok(Rc::new(Input {
             payload,
             work,
+            extent: preparation.extent,
             dataset: preparation.dataset,
             notices: preparation.notices,
         }))

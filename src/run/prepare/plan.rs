@@ -19,6 +19,7 @@ use crate::plan::{self, Cell, Expansion, Pairing, Pairs, PathNames, Reason, Shar
 use crate::score::keys::OwnMetric;
 use crate::spec::{
     Bands, Counts, Document, Invalid, Key, Limit, Override, Problem, Run, Spec, Timed, Want,
+    placeholder,
 };
 use crate::task::{self, AnyCase, AnyTask, TaskInfo};
 use crate::value::{Aspect, Label, Metric};
@@ -179,6 +180,12 @@ impl Plan {
         self.jobs.iter().filter(|job| job.chosen)
     }
 
+    /// Whether an axis stands in a key that gives an input its items or their truth.
+    pub fn picks_data_by(&self, axis: &str) -> bool {
+        let mut keys = self.spec.inputs.values().flatten();
+        keys.any(|(name, value)| self.data_keys.contains(name) && placeholder::uses(value, axis))
+    }
+
     pub fn compares_outputs(&self) -> bool {
         !self.spec.parity.is_empty() || self.spec.golden.is_some() || self.base.is_some()
     }
@@ -226,6 +233,7 @@ fn jobs(
     let mut problems = problems.concat();
     let reporters = if problems.is_empty() { Reporters::among(&jobs) } else { Reporters::ANY };
     problems.extend(gates::problems(gates, info, reporters));
+    problems.extend(gates::check_choice(spec, info, reporters).err());
     if !problems.is_empty() {
         return Err(problems);
     }
@@ -271,8 +279,7 @@ impl Job {
         let is_served = needs.as_ref().is_ok_and(|needs| needs.server.is_some());
         let case = task.read_case(keys, is_served);
         if let Some((case, _)) = case.as_ref().ok().filter(|_| is_served) {
-            cell.run =
-                run_of_requests(&cell, spec, case.callers()).map_err(|problem| vec![problem])?;
+            cell.run = run_of_requests(&cell, spec, &**case).map_err(|problem| vec![problem])?;
         }
         match (needs, case, rules) {
             (Ok(needs), Ok((case, sources)), Ok((golden_rule, base_terms))) => Ok(Self {
@@ -315,7 +322,10 @@ fn beside_model(needs: &Needs, case: &dyn AnyCase) -> Option<Want> {
 }
 
 /// A server's counts are of requests, and so have defaults of their own.
-fn run_of_requests(cell: &Cell, spec: &Spec, callers: usize) -> Result<Run, Problem> {
+fn run_of_requests(cell: &Cell, spec: &Spec, case: &dyn AnyCase) -> Result<Run, Problem> {
+    let Some(callers) = case.callers() else {
+        return Ok(Run::new(Counts::OF_SEARCH, &spec.run, &cell.model.run));
+    };
     let run = Run::new(Counts::of_requests(callers), &spec.run, &cell.model.run);
     match run.timed {
         Timed::Calls(requests) if requests < callers => {

@@ -55,7 +55,14 @@ impl<'a> Redactor<'a> {
         let of_checks = report.checks.iter_mut().map(|check| &mut check.finding.message);
         let of_doubts = report.doubts.iter_mut().map(|doubt| &mut doubt.message);
         let sentences = report.warnings.iter_mut().chain(&mut report.rules.changes);
-        for message in of_cells.chain(of_checks).chain(of_doubts).chain(sentences) {
+        let of_searches = report.searches.iter_mut().flat_map(|search| {
+            let reasons = search.candidates.iter_mut().flat_map(|own| &mut own.reason);
+            reasons.chain(search.nearest.iter_mut().map(|own| &mut own.reason))
+        });
+        let of_searches = of_searches.chain(report.nearest.iter_mut().map(|own| &mut own.reason));
+        for message in
+            of_cells.chain(of_checks).chain(of_doubts).chain(sentences).chain(of_searches)
+        {
             *message = self.text(message);
         }
         for asset in &mut report.assets {

@@ -223,7 +223,9 @@ impl Finder<'_> {
 
     /// Notes that the run cannot start, unless what is lacking is an optional model's own.
     fn note_lack(&mut self, job: &Job, key: &Key, reason: String) -> String {
-        if !(job.cell.model.optional && is_models(key)) {
+        // In a search, a build that makes no file only rules its candidate out.
+        let is_a_try = self.plan.spec.choose.is_some() && job.build().is_some();
+        if !((job.cell.model.optional || is_a_try) && is_models(key)) {
             self.note_missing(job, key, &reason);
         }
         reason

@@ -43,6 +43,9 @@ pub fn merge(parts: &[Saved], strict: bool) -> Result<Report> {
 fn check_alike(parts: &[Saved]) -> Result<()> {
     let (first_path, first) = &parts[0];
     for (path, report) in parts {
+        if !report.spec["choose"].is_null() {
+            bail!("{} is of a search, which has no parts\nhelp: run it whole", path.display());
+        }
         if report.name != first.name
             || report.spec != first.spec
             || report.verify != first.verify

@@ -13,7 +13,7 @@ use crate::score::metrics::Definition;
 use crate::score::metrics::answers::{ACCURACY, ACCURACY_NORM};
 use crate::spec::{Form, Keys, Problem, Sample, Source, Want};
 use crate::task::functions;
-use crate::value::Objective;
+use crate::value::{Load, Objective};
 
 /// Each call answers every prompt, so for more than this the spec must say how many.
 pub const DEFAULT_SAMPLES: usize = 16;
@@ -132,16 +132,43 @@ pub struct Settings {
     /// stop after this many windows of `corpus`
     pub windows: Option<NonZeroUsize>,
     /// for a server: so many callers, each of which waits for its answer; by default 1
-    #[schemars(range(max = 10_000))]
-    pub concurrency: Option<NonZeroUsize>,
+    pub concurrency: Option<Callers>,
     /// for a server: so many requests a second, at seeded Poisson times
-    #[schemars(range(min = 0.001, max = 100_000))]
-    pub rate: Option<f64>,
+    pub rate: Option<Rate>,
     /// for a server: what a good request meets
     pub objective: Option<Objective>,
     /// for a server: send the prompts as they are, so that its cache can help
     #[serde(default)]
     pub shared_prefix: bool,
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "expected a whole number, or { search = [lowest, highest] }"
+)]
+pub enum Callers {
+    Fixed(#[schemars(range(max = 10_000))] NonZeroUsize),
+    Searched {
+        /// the lowest and the highest load, between which the highest that meets the `objective` is found
+        #[schemars(inner(range(max = 10_000)))]
+        search: [NonZeroUsize; 2],
+    },
+}
+
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "expected a number, or { search = [lowest, highest] }"
+)]
+pub enum Rate {
+    Fixed(#[schemars(range(min = 0.001, max = 100_000))] f64),
+    Searched {
+        /// the lowest and the highest load, between which the highest that meets the `objective` is found
+        search: [f64; 2],
+    },
 }
 
 /// Validates the keys that say how a server is loaded, and refuses those that none can follow.
@@ -160,7 +187,20 @@ pub fn check_load(
             keys.key(&["rate"]).problem("`rate` and `concurrency` are two ways to send requests");
         return Err(problem.help("keep one, or give each to an input of its own"));
     }
-    if settings.rate.is_some_and(|rate| !(0.001..=1e5).contains(&rate)) {
+    let (load, highest) = settings.load();
+    if let Some(highest) = highest.filter(|_| is_served) {
+        let key =
+            keys.key(&[if settings.rate.is_some() { "rate" } else { "concurrency" }, "search"]);
+        if highest <= load.value() {
+            return Err(key.problem("`search` must give a lowest load, and then a higher one"));
+        }
+        if settings.objective.is_none() {
+            let problem =
+                key.problem("a search needs an `objective`, which says what load is too high");
+            return Err(problem.help("add one such as objective = { ttft_ms = 500 }"));
+        }
+    }
+    if !highest.iter().chain([&load.value()]).all(|value| (0.001..=1e5).contains(value)) {
         return Err(keys
             .key(&["rate"])
             .problem("`rate` must be from 0.001 to 100000 requests a second"));
@@ -319,6 +359,19 @@ pub fn idle_settings(input: &InputKeys, settings: &Settings, is_served: bool) ->
 }
 
 impl Settings {
+    /// A server's load; or for a search the lowest, and the highest.
+    pub fn load(&self) -> (Load, Option<f64>) {
+        match (self.rate, self.concurrency) {
+            (Some(Rate::Fixed(rate)), _) => (Load::Rate(rate), None),
+            (Some(Rate::Searched { search: [low, high] }), _) => (Load::Rate(low), Some(high)),
+            (_, Some(Callers::Fixed(callers))) => (Load::Concurrency(callers.get()), None),
+            (_, Some(Callers::Searched { search: [low, high] })) => {
+                (Load::Concurrency(low.get()), Some(high.get() as f64))
+            }
+            (None, None) => (Load::Concurrency(1), None),
+        }
+    }
+
     /// How a corpus is read whose text is in `usual_column`, unless the spec names another.
     pub fn corpus_options<'a>(&'a self, usual_column: &'a str) -> corpus::Options<'a> {
         corpus::Options::of(usual_column).with_keys(self.column.as_deref(), self.quoting)

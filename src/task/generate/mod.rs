@@ -120,8 +120,12 @@ impl Task for Generate {
         Ok(answers)
     }
 
-    fn callers(case: &Case<Self>) -> usize {
-        case.settings.concurrency.map_or(1, usize::from)
+    fn callers(case: &Case<Self>) -> Option<usize> {
+        match case.settings.load() {
+            (_, Some(_)) => None,
+            (Load::Concurrency(callers), None) => Some(callers),
+            (Load::Rate(_), None) => Some(1),
+        }
     }
 
     fn has_truth(case: &Case<Self>) -> bool {
@@ -231,10 +235,12 @@ impl Task for Generate {
         keys::idle_settings(&case.input, &case.settings, case.is_served)
     }
 
-    fn describe_work(asked: &Asked) -> Facts {
+    fn describe_work(asked: &Asked, _: &super::Dataset) -> Facts {
         let (prompt, load, shares_prefix) = match asked {
-            Asked::Local(prompt) => (prompt, Load::Concurrency(1), false),
-            Asked::Served(requests) => (&requests.prompt, requests.load, requests.shared_prefix),
+            Asked::Local(prompt) => (prompt, Load::Concurrency(1).to_string(), false),
+            Asked::Served(requests) => {
+                (&requests.prompt, requests.describe_load(), requests.shared_prefix)
+            }
         };
         let tokens = |limit: Option<usize>| limit.map_or("none".into(), |most| most.to_string());
         let prompts = prompt.all();
@@ -248,7 +254,7 @@ impl Task for Generate {
             ("`ignore_eos`".into(), prompt.ignore_eos.to_string()),
             ("`stop`".into(), format!("{:?}", prompt.stops())),
             ("`chat`".into(), prompt.chat.to_string()),
-            ("the load".into(), load.to_string()),
+            ("the load".into(), load),
             ("`shared_prefix`".into(), shares_prefix.to_string()),
         ])
     }

@@ -36,6 +36,7 @@ pub fn prompt(input: &InputKeys, settings: &Settings, context: &mut Preparation)
         let corpus = Corpus::write(settings, context)?;
         prompt = start_of(corpus.beginning()?, corpus.context / 2, prompt);
         prompt.context = Some(corpus.context);
+        context.extent.items = corpus.likely_windows();
         context.dataset = Dataset::new(corpus);
     } else if input.is_exam() {
         if input.choices.is_some() && settings.max_new_tokens.is_none() {
@@ -43,6 +44,7 @@ pub fn prompt(input: &InputKeys, settings: &Settings, context: &mut Preparation)
         }
         let exam = Exam::write(input, settings, Prompt { truncate: None, ..prompt }, context)?;
         prompt = exam.timed.clone();
+        context.extent.items = exam.count;
         context.dataset = Dataset::new(exam);
     } else if input.prompts.is_some() {
         prompt.set_prompts(read_prompts(settings, context)?);

@@ -51,7 +51,7 @@ impl Task for Infer {
     const INFO: TaskInfo = TaskInfo {
         name: NAME,
         throughput: FPS,
-        other_metrics: &[],
+        other_metrics: &[Metric::ITEMS_PER_S],
         quality_metrics: metrics::OF_QUALITY,
         second_qualities: &[],
         served_metrics: &[],
@@ -95,8 +95,9 @@ impl Task for Infer {
         pass::evaluate(subjects, workers)
     }
 
-    fn rates(_: &Inference, timing: Timing) -> Vec<(Metric, f64)> {
-        vec![(FPS, 1.0 / timing.call)]
+    fn rates(output: &Inference, timing: Timing) -> Vec<(Metric, f64)> {
+        let items = output.batch.unwrap_or(1) as f64;
+        vec![(FPS, 1.0 / timing.call), (Metric::ITEMS_PER_S, items / timing.call)]
     }
 
     fn same_output(
@@ -159,24 +160,24 @@ impl Task for Infer {
         wants::idle_settings(&case.input, &case.settings)
     }
 
-    /// Sizes are sorted, so that the order of inputs and of channels makes no difference.
-    fn describe_work(inputs: &InputItems) -> Facts {
-        let mut facts =
-            Facts::from([("the number of items".into(), inputs.items.len().to_string())]);
-        let shapes = inputs.items[0]
-            .tensors
+    /// Sizes are sorted, so that the order of inputs and of channels makes no difference. They are
+    /// those of single items, since a batch is another way to do the same work.
+    fn describe_work(_: &InputItems, dataset: &Dataset) -> Facts {
+        let Ok(Items { shapes: items, .. }) = dataset.get() else { return Facts::new() };
+        let mut facts = Facts::from([("the number of items".into(), items.len().to_string())]);
+        let shapes = items[0]
             .iter()
-            .map(|tensor| tensor.shape.iter().filter(|&&size| size != 1).sorted().rev().join("×"));
+            .map(|shape| shape.iter().filter(|&&size| size != 1).sorted().rev().join("×"));
         // A mask or type ids, which only some exports take, have the shape of the ids.
         let shapes = shapes.sorted().dedup().join(", ");
-        if !inputs.items[0].tensors.is_empty() {
+        if !items[0].is_empty() {
             let shapes = if shapes.is_empty() { "1".into() } else { shapes };
             facts.insert("the input's shape".into(), shapes);
         }
-        if inputs.items.len() > 1 {
-            let sizes = inputs.items.iter().filter_map(|item| {
-                item.tensors.iter().map(|tensor| tensor.shape.iter().product::<usize>()).max()
-            });
+        if items.len() > 1 {
+            let sizes = items
+                .iter()
+                .filter_map(|item| item.iter().map(|shape| shape.iter().product::<usize>()).max());
             facts.insert("the size of all timed items".into(), sizes.sum::<usize>().to_string());
         }
         facts

@@ -7,6 +7,7 @@
 use std::ops::Range;
 use std::panic::resume_unwind;
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::thread;
 
@@ -23,8 +24,9 @@ use super::output::tensor::OutputTensor;
 use super::payload::{InputItem, InputItems, RawInference};
 use super::quality::scorer::Scorer;
 use super::stretch::{Stretch, Unread};
+use crate::score::Portion;
 use crate::task::{Digestion, Evaluation, Subject, Workers};
-use crate::value::{DoubtName, Notice, Output, Payload};
+use crate::value::{DoubtName, Notice, Output, Payload, Tensor};
 
 const CHUNK_BYTES: usize = 96 << 20;
 
@@ -40,18 +42,27 @@ const QUICK_CALL_SECONDS: f64 = 1e-4;
 /// Reads a timed process's outputs, which are of the input's sample.
 pub fn digest(raw: RawInference, context: &mut Digestion) -> Result<Inference> {
     let items: &Items = context.dataset.get()?;
-    raw.check_count(items.sample.len())?;
+    let batch = items.feed.settings.batch();
+    raw.check_count(items.sample.len().div_ceil(batch.unwrap_or(1)))?;
     if raw.has_no_numbers {
-        return Ok(Inference::default());
+        return Ok(Inference { batch, ..Inference::default() });
     }
     let reader = Reader::new(items, context.sources, context.blobs)?;
     let mut read = Vec::new();
-    for (&member, outputs) in items.sample.iter().zip(raw.items) {
-        read.push(reader.item(member, OutputTensor::read_all(outputs)?, &mut context.notices)?);
+    for (members, outputs) in items.sample.chunks(batch.unwrap_or(1)).zip(raw.items) {
+        let outputs = OutputTensor::read_all(outputs)?;
+        let rows = match batch {
+            Some(size) => OutputTensor::split(&outputs, size, Tensor::row)?,
+            None => vec![outputs],
+        };
+        for (&member, outputs) in members.iter().zip(rows) {
+            read.push(reader.item(member, outputs, &mut context.notices)?);
+        }
     }
     // A truth that does not suit the model is refused now, and not after all the timing.
     Scorer::new(&reader, &read[0])?;
     Ok(Inference {
+        batch,
         layout: items.feed.settings.layout,
         conventions: reader.handling(),
         meaning: Meaning::new(reader.labels.as_ref(), items.feed.sentences().map(|own| &own.rules)),
@@ -65,28 +76,43 @@ pub fn digest(raw: RawInference, context: &mut Digestion) -> Result<Inference> {
 pub fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
     let start = |(number, subject)| Pass::new(number, subject, workers);
     let mut passes = subjects.iter().enumerate().map(start).collect_vec();
-    if let Err(error) = run_all(&mut passes, workers) {
-        return subjects.iter().map(|_| Err(anyhow!("{error:#}"))).collect();
+    for pass in passes.iter_mut().flatten().filter(|pass| pass.has_items_left()) {
+        pass.stream.grouping = pass.best_grouping(workers);
+    }
+    while let Some(first) = passes.iter().flatten().find(|pass| pass.has_items_left()) {
+        let (batch, indices) = (first.batch(), Rc::clone(&first.indices));
+        let is_alike =
+            |pass: &Pass| pass.has_items_left() && pass.batch() == batch && pass.indices == indices;
+        let together =
+            passes.iter().positions(|pass| pass.as_ref().is_ok_and(is_alike)).collect_vec();
+        if let Err(error) = run_together(&mut passes, &together, &indices, workers) {
+            return subjects.iter().map(|_| Err(anyhow!("{error:#}"))).collect();
+        }
     }
     passes.into_iter().map(|pass| pass?.finish(workers)).collect()
 }
 
-fn run_all(passes: &mut [Result<Pass>], workers: &dyn Workers) -> Result<()> {
+/// Takes the items at `indices` through the passes at the places `together`, which have one `batch`.
+fn run_together(
+    passes: &mut [Result<Pass>],
+    together: &[usize],
+    indices: &[usize],
+    workers: &dyn Workers,
+) -> Result<()> {
+    let open = together.iter().flat_map(|&at| &passes[at]).collect_vec();
     let mut streams = Vec::new();
-    for pass in passes.iter_mut().flatten().filter(|pass| pass.has_items_left()) {
-        pass.stream.grouping = pass.best_grouping(workers);
+    for pass in &open {
         if !streams.contains(&pass.stream) {
             streams.push(pass.stream);
         }
     }
-    let open = passes.iter().flatten().filter(|pass| pass.has_items_left()).collect_vec();
-    let Some(first) = open.iter().map(|pass| pass.reached).min() else { return Ok(()) };
-    let total = streams.iter().map(|stream| stream.items.feed.count()).fold(0, usize::max);
+    let first = open.iter().map(|pass| pass.reached).min().unwrap_or(0);
+    let total = indices.len();
     let step = chunk_size(&open, &streams, workers);
     let builders = chunks::builders()?;
     let build = |range: Range<usize>, folder: &Path| {
         let is_left = |items: &Items, index| !items.is_sampled(index);
-        builders.install(|| chunks::build(&streams, &range.collect_vec(), is_left, folder))
+        builders.install(|| chunks::build(&streams, &indices[range], is_left, folder))
     };
     let mut chunk = build(first..(first + step).min(total), &workers.empty_folder("chunk-0")?);
     let mut unread = None;
@@ -95,10 +121,9 @@ fn run_all(passes: &mut [Result<Pass>], workers: &dyn Workers) -> Result<()> {
         let folder = workers.empty_folder(&format!("chunk-{}", (number + 1) % 2))?;
         let next = thread::scope(|scope| {
             let next = scope.spawn(|| build(end..(end + step).min(total), &folder));
-            for at in 0..passes.len() {
-                let Ok(pass) = &passes[at] else { continue };
-                if let Some(stream) = streams.iter().position(|own| *own == pass.stream)
-                    && pass.has_items_left()
+            for &at in together {
+                if let Ok(pass) = &passes[at]
+                    && let Some(stream) = streams.iter().position(|own| *own == pass.stream)
                     && pass.reached < end
                 {
                     advance(passes, Some((at, &chunk[stream], end)), &mut unread, workers);
@@ -107,7 +132,7 @@ fn run_all(passes: &mut [Result<Pass>], workers: &dyn Workers) -> Result<()> {
             next.join()
         });
         chunk = next.map_err(|_| anyhow!("building the input failed"))?;
-        if !passes.iter().flatten().any(Pass::has_items_left) {
+        if together.iter().all(|&at| passes[at].is_err()) {
             break;
         }
         workers.show_progress(end, total);
@@ -117,17 +142,18 @@ fn run_all(passes: &mut [Result<Pass>], workers: &dyn Workers) -> Result<()> {
 }
 
 fn chunk_size(passes: &[&Pass], streams: &[Stream], workers: &dyn Workers) -> usize {
+    let batch = passes[0].batch().unwrap_or(1);
     let input_bytes: usize = streams.iter().map(|stream| stream.items.item_bytes).sum();
     let output_bytes = passes.iter().map(|pass| pass.output_bytes).max().unwrap_or(0);
     let mut size = CHUNK_BYTES / (input_bytes + output_bytes).max(1);
     if workers.keeps_loaded() && passes.iter().all(|pass| pass.subject.stays) {
-        let seconds: f64 = passes.iter().map(|pass| pass.subject.call_seconds).sum();
+        let seconds: f64 = passes.iter().map(|pass| pass.subject.call_seconds / batch as f64).sum();
         size = size.min(((CHUNK_SECONDS / seconds) as usize).max(8));
     }
-    size.clamp(1, MOST_IN_A_CHUNK)
+    size.clamp(1, MOST_IN_A_CHUNK).next_multiple_of(batch)
 }
 
-/// A `turn` is a model's place, a chunk's calls, and the item before which they end. While that
+/// A `turn` is a model's place, a chunk's calls, and the place before which they end. While that
 /// model makes them, this reads what the turn before left `unread`.
 fn advance<'a>(
     passes: &mut [Result<Pass<'a>>],
@@ -146,7 +172,9 @@ fn advance<'a>(
             && let Ok(pass) = &mut passes[at]
         {
             let calls = calls.as_ref().map_err(|error| anyhow!("{error:#}"));
-            match calls.and_then(|calls| pass.run(calls, pass.reached..end, workers)) {
+            match calls.and_then(|calls| {
+                pass.run(calls, (pass.reached..end, pass.indices[pass.reached]), workers)
+            }) {
                 Ok(own) => (pass.reached, *unread) = (end, Some((at, own))),
                 Err(error) => passes[at] = Err(error),
             }
@@ -170,7 +198,9 @@ struct Pass<'a> {
     has_numbers: bool,
     /// The size of its outputs on the first item.
     output_bytes: usize,
-    /// It has had the items before this one.
+    /// The items of its portion.
+    indices: Rc<[usize]>,
+    /// It has had so many of those.
     reached: usize,
     /// Its outputs on those that the sample lacks, each with its index.
     others: Vec<(usize, Item)>,
@@ -179,7 +209,7 @@ struct Pass<'a> {
 
 impl<'a> Pass<'a> {
     fn new(number: usize, subject: &'a Subject<'a>, workers: &'a dyn Workers) -> Result<Self> {
-        let items = subject.dataset.get()?;
+        let items: &Items = subject.dataset.get()?;
         let tensors = &subject.outputs[0].get::<Inference>()?.tensors;
         let sizes = tensors.iter().map(|tensor| tensor.dtype.bytes_for(&tensor.shape));
         let mut pass = Self {
@@ -189,6 +219,7 @@ impl<'a> Pass<'a> {
             reader: Reader::new(items, subject.sources, workers.blobs())?.into(),
             has_numbers: !tensors.is_empty(),
             output_bytes: sizes.sum::<Result<_>>()?,
+            indices: items.in_portion(subject.portion).into(),
             reached: 0,
             others: Vec::new(),
             notices: Vec::new(),
@@ -205,7 +236,13 @@ impl<'a> Pass<'a> {
 
     fn has_items_left(&self) -> bool {
         let items = self.stream.items;
-        self.has_numbers && items.sample.len().max(self.reached) < items.feed.count()
+        self.has_numbers
+            && items.sample.len() < items.feed.count()
+            && self.reached < self.indices.len()
+    }
+
+    fn batch(&self) -> Option<usize> {
+        self.stream.items.feed.settings.batch()
     }
 
     fn best_grouping(&self, workers: &dyn Workers) -> Grouping {
@@ -213,7 +250,9 @@ impl<'a> Pass<'a> {
         let items = self.stream.items;
         let is_quick = stays && call_seconds < QUICK_CALL_SECONDS;
         let could = items.feed.may_batch() && chunks::batch_size(items.item_bytes) > 1;
-        if could && !is_quick && self.batches_exactly(workers).unwrap_or(false) {
+        if let Some(size) = self.batch() {
+            Grouping::Fixed(size)
+        } else if could && !is_quick && self.batches_exactly(workers).unwrap_or(false) {
             Grouping::Batched
         } else if stays {
             Grouping::Stacked
@@ -233,22 +272,25 @@ impl<'a> Pass<'a> {
         if calls.len() == sample.len() {
             return Ok(false);
         }
-        let batched = self.run(&calls, 0..usize::MAX, workers)?.read()?.items;
+        let batched = self.run(&calls, (0..0, 0), workers)?.read()?.items;
         let batched = batched.into_iter().sorted_by_key(|(index, _)| *index);
         let alone = &self.subject.outputs[0].get::<Inference>()?.items;
         Ok(batched.zip(alone).all(|((_, batched), alone)| batched.tensors == alone.tensors))
     }
 
     fn take(&mut self, stretch: Stretch) {
-        self.others.extend(stretch.items);
+        // A fixed batch has the sample's items too, whose outputs are the timed calls'.
+        let items = self.stream.items;
+        self.others
+            .extend(stretch.items.into_iter().filter(|(index, _)| !items.is_sampled(*index)));
         self.notices.extend(stretch.notices);
     }
 
-    /// Has the worker make the calls, which are of the items in `range`.
+    /// Has the worker make the calls, which are of a range of its `indices`, with its first item.
     fn run(
         &self,
         calls: &[Call],
-        range: Range<usize>,
+        range: (Range<usize>, usize),
         workers: &dyn Workers,
     ) -> Result<Unread<'a>> {
         let items: Vec<InputItem> = calls.iter().map(|call| call.input.clone()).collect();
@@ -260,9 +302,9 @@ impl<'a> Pass<'a> {
         Ok(Unread::new(Arc::clone(&self.reader), range, calls, output))
     }
 
-    /// Each of its outputs on the sample, now with the other items too.
+    /// Each of its outputs on the sample, now with the items of its portion.
     fn whole_outputs(&mut self) -> Result<Vec<Output>> {
-        if self.others.is_empty() {
+        if !self.has_numbers || (self.others.is_empty() && self.subject.portion == Portion::All) {
             return Ok(self.subject.outputs.to_vec());
         }
         self.others.sort_by_key(|(index, _)| *index);
@@ -273,6 +315,7 @@ impl<'a> Pass<'a> {
             let sample = self.stream.items.sample.iter().map(|(index, _)| *index);
             let sampled = sample.zip(std::mem::take(&mut whole.items));
             let all = sampled.merge_by(others, |one, other| one.0 < other.0);
+            let all = all.filter(|(index, _)| self.indices.binary_search(index).is_ok());
             Output::new(whole.with_items(all.map(|(_, item)| item).collect()))
         });
         outputs.collect()
@@ -291,8 +334,9 @@ impl<'a> Pass<'a> {
             self.notices.push(DoubtName::ConstantOutput.because(message).into());
         }
         let scorer = Scorer::new(&self.reader, &all[0])?;
-        let scores =
-            scorer.map(|own| own.score_all(&outputs, (self.number, workers), &mut self.notices));
+        let scores = scorer.map(|own| {
+            own.score_all(&outputs, self.subject.portion, (self.number, workers), &mut self.notices)
+        });
         drop(all);
         Ok(Evaluation { scores: scores.transpose()?, outputs, notices: self.notices })
     }

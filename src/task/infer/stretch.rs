@@ -18,6 +18,7 @@ use crate::value::{Notice, Tensor};
 
 #[derive(Serialize, Deserialize)]
 pub struct Stretch {
+    /// Its place in the list of the portion's items.
     pub range: Range<usize>,
     /// Each with its index.
     pub items: Vec<(usize, Item)>,
@@ -29,21 +30,25 @@ pub struct Unread<'a> {
     reader: Arc<Reader<'a>>,
     range: Range<usize>,
     output: Value,
-    /// The items of each call, and how many calls the worker was to make.
+    /// The first of the items that are new to this model.
+    first_new: usize,
+    /// The items of each call, the rows that it had, and how many calls the worker was to make.
     members: Vec<Vec<(usize, ItemFacts)>>,
+    rows: Vec<usize>,
     call_count: usize,
 }
 
 impl<'a> Unread<'a> {
     pub fn new(
         reader: Arc<Reader<'a>>,
-        range: Range<usize>,
+        (range, first_new): (Range<usize>, usize),
         calls: &[Call],
         output: Value,
     ) -> Self {
         let members = calls.iter().map(|call| call.members.clone()).collect();
         let call_count = calls.iter().map(|call| call.input.count.unwrap_or(1)).sum();
-        Self { reader, range, output, members, call_count }
+        let rows = calls.iter().map(|call| call.rows).collect();
+        Self { reader, range, output, first_new, members, rows, call_count }
     }
 
     pub fn read(self) -> Result<Stretch> {
@@ -55,14 +60,18 @@ impl<'a> Unread<'a> {
         let mut notices = Vec::new();
         for (at, outputs) in raw.items.into_iter().enumerate() {
             let outputs = OutputTensor::read_all(outputs)?;
-            let parts = match (raw.counts.get(at), self.members.get(at).map(Vec::len)) {
+            let parts = match (raw.counts.get(at), self.rows.get(at)) {
                 (Some(&count), _) => OutputTensor::split(&outputs, count, Tensor::entry)?,
-                (None, Some(count @ 2..)) => OutputTensor::split(&outputs, count, Tensor::row)?,
+                (None, Some(&rows @ 2..)) => {
+                    let mut parts = OutputTensor::split(&outputs, rows, Tensor::row)?;
+                    parts.truncate(self.members[at].len());
+                    parts
+                }
                 (None, _) => vec![outputs],
             };
             for (outputs, &member) in parts.into_iter().zip(&mut members) {
                 // After `--resume`, a chunk may open with items that this model has had.
-                if self.range.contains(&member.0) {
+                if member.0 >= self.first_new {
                     items.push((member.0, self.reader.item(member, outputs, &mut notices)?));
                 }
             }

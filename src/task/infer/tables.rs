@@ -9,20 +9,25 @@ use crate::report::{MeasuredCell, Report};
 use crate::table::cells::{by_cell, by_label, by_output, with_distinct_outputs};
 use crate::table::{Role, Table};
 use crate::text;
+use crate::value::Metric;
 
 fn inference(cell: &MeasuredCell) -> Option<&Inference> {
     cell.output.get().ok()
 }
 
 pub fn latency(report: &Report) -> Option<Table> {
-    by_cell("Latency", &report.measured())
+    let cells = report.measured();
+    let has_batches =
+        cells.iter().any(|cell| inference(cell).is_some_and(|own| own.batch.is_some()));
+    by_cell("Latency", &cells)
         .mean_ms()
         .figure("95 % interval", |cell| cell.latency_ms.ci95.map(text::interval))
         .minor()
         .number("Median ms", |cell| Some(cell.latency_ms.median))
         .minor()
         .number("p95 ms", |cell| Some(cell.latency_ms.p95))
-        .metric("FPS", FPS)
+        .metric(if has_batches { "Calls/s" } else { "FPS" }, FPS)
+        .number("Items/s", |cell| cell.metric(Metric::ITEMS_PER_S).filter(|_| has_batches))
         .memory_and_speedup(report)
         .finish()
 }

@@ -154,7 +154,7 @@ impl Task for SpeechTokens {
         Facts::from([("tokens".into(), describe_ids(&output.tokens))])
     }
 
-    fn describe_work(recording: &Recording) -> Facts {
+    fn describe_work(recording: &Recording, _: &super::Dataset) -> Facts {
         // Overlaps are given twice, and a dropped tail not at all.
         let given: usize = recording.windows().iter().map(|window| window.given.len()).sum();
         Facts::from([

@@ -173,7 +173,7 @@ impl Task for Tokenize {
         ])
     }
 
-    fn describe_work(corpus: &Corpus) -> Facts {
+    fn describe_work(corpus: &Corpus, _: &super::Dataset) -> Facts {
         Facts::from([
             ("the corpus's bytes".into(), corpus.bytes.to_string()),
             ("the number of documents".into(), corpus.documents.to_string()),

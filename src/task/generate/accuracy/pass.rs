@@ -52,7 +52,9 @@ fn evaluate_one(number: usize, subjects: &[Subject], workers: &dyn Workers) -> R
     let exam: &Exam = subject.dataset.get()?;
     let is_served = subject.outputs[0].get::<Answers>()?.local().is_none();
     let mut grader = Grader::new(exam, number, subject, workers)?;
-    let mut questions = exam.questions()?;
+    let in_portion = exam.questions()?.enumerate().filter(|(at, _)| subject.portion.has(*at));
+    let mut questions = in_portion.map(|(_, question)| question);
+    let count = (0..exam.count).filter(|&at| subject.portion.has(at)).count();
     for (done, responses) in subject.diary.read::<(usize, Vec<Response>)>() {
         // A full disk may have left a gap.
         if done != grader.graded.questions {
@@ -69,7 +71,7 @@ fn evaluate_one(number: usize, subjects: &[Subject], workers: &dyn Workers) -> R
     };
     loop {
         let done = grader.graded.questions;
-        workers.show_progress(number * exam.count + done, subjects.len() * exam.count);
+        workers.show_progress(number * count + done, subjects.len() * count);
         let chunk: Vec<Question> = questions.by_ref().take(size).try_collect()?;
         let Some((first, last)) = chunk.first().zip(chunk.last()) else { break };
         let place = || format!("among the questions from {} to {}", first.name, last.name);

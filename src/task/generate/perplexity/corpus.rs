@@ -71,6 +71,11 @@ impl Corpus {
         Ok(Self { path, bytes, context, most_windows })
     }
 
+    /// Before it is tokenised. Few texts have over five bytes to a token.
+    pub fn likely_windows(&self) -> usize {
+        (self.bytes / 5 / self.context).min(self.most_windows.unwrap_or(usize::MAX))
+    }
+
     /// Enough of the text for half a window, or a little less.
     pub fn beginning(&self) -> Result<String> {
         let mut bytes = Vec::new();

@@ -12,7 +12,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::corpus::{Corpus, Windows};
-use crate::score::{Scores, Tally, weighted_sum};
+use crate::score::{Portion, Scores, Tally, weighted_sum};
 use crate::stats::mean;
 use crate::task::generate::agreement::{Agreement, read_scores, scores_of};
 use crate::task::generate::answers::Answers;
@@ -81,7 +81,7 @@ fn score_all(
         };
         count = affordable;
         if let Some(pass) = passes.iter().flatten().next() {
-            workers.show_progress(pass.losses.len(), pass.windows.expected_count());
+            workers.show_progress(pass.cut, pass.windows.expected_count());
         }
     }
     let scored = passes.into_iter().zip(subjects).map(|(pass, subject)| {
@@ -114,6 +114,10 @@ struct Pass<'a> {
     number: usize,
     is_baseline: bool,
     windows: Windows<'a>,
+    portion: Portion,
+    /// How many windows have been cut, and the number of each that it has scored.
+    cut: usize,
+    numbers: Vec<usize>,
     tokenizers: Tokenizers,
     /// Of every token that it was given.
     fingerprint: DefaultHasher,
@@ -133,6 +137,9 @@ impl<'a> Pass<'a> {
             number,
             is_baseline: subjects.iter().any(|subject| subject.baseline == Some(number)),
             windows: corpus.windows()?,
+            portion: subjects[number].portion,
+            cut: 0,
+            numbers: Vec::new(),
             tokenizers: Tokenizers::of(number, subjects),
             fingerprint: DefaultHasher::new(),
             losses: Vec::new(),
@@ -151,7 +158,15 @@ impl<'a> Pass<'a> {
     ) -> Result<Option<Chunk>> {
         let mut tokenizer =
             |texts| self.tokenizers.ask(&Tokenize { texts, kind: TextKind::Literal }, workers);
-        let windows = self.windows.next(count, &mut tokenizer)?;
+        let mut windows = Vec::new();
+        while windows.len() < count {
+            let Some(window) = self.windows.next(1, &mut tokenizer)?.pop() else { break };
+            self.cut += 1;
+            if self.portion.has(self.cut - 1) {
+                windows.push(window);
+                self.numbers.push(self.cut);
+            }
+        }
         if windows.is_empty() {
             return Ok(None);
         }
@@ -164,7 +179,7 @@ impl<'a> Pass<'a> {
                 bail!(
                     "its mean log-probability in window {} is {}, which gives no usable perplexity\n\
                      help: it all but rules out tokens of the text; check its tokenizer, and any mask",
-                    self.losses.len() + 1,
+                    self.numbers[self.losses.len()],
                     short(-loss)
                 );
             }
@@ -198,9 +213,9 @@ impl<'a> Pass<'a> {
     }
 
     fn into_scored(self) -> Scored {
-        let Self { losses, tokens, vocabulary, agreements, .. } = self;
+        let Self { numbers, losses, tokens, vocabulary, agreements, .. } = self;
         let (fingerprint, shortfall) = (self.fingerprint.finish(), self.windows.shortfall());
-        Scored { fingerprint, losses, tokens, vocabulary, agreements, shortfall }
+        Scored { fingerprint, numbers, losses, tokens, vocabulary, agreements, shortfall }
     }
 }
 
@@ -208,6 +223,7 @@ impl<'a> Pass<'a> {
 #[derive(Serialize, Deserialize)]
 struct Scored {
     fingerprint: u64,
+    numbers: Vec<usize>,
     losses: Vec<f64>,
     tokens: usize,
     vocabulary: Option<usize>,
@@ -253,7 +269,7 @@ impl Scored {
             }
             Err(cause) => notices.push(Remark::NoDivergence { cause: cause.clone() }.into()),
         }
-        let windows = (1..=count).map(|number| format!("window {number}")).collect();
+        let windows = self.numbers.iter().map(|number| format!("window {number}")).collect();
         let mut scores = Scores::new(windows, metrics);
         scores.fingerprint = self.fingerprint;
         Ok(Evaluation { outputs: subject.outputs.into(), scores: Some(scores), notices })

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use crate::report::capacity;
 use crate::stats::{self, supports_percentile};
 use crate::task::Timing;
 use crate::task::generate::metrics::{FIRST_TOKEN, TOKENS_PER_S, TOTAL_TOKENS_PER_S};
@@ -28,7 +29,7 @@ pub const LATENCY_AT: [Metric; 3] = [
 
 #[rustfmt::skip]
 pub const METRICS: &[Metric] = &[
-    REQUESTS_PER_S, TIME_PER_TOKEN, ERROR_RATE, GOODPUT, ATTAINMENT,
+    REQUESTS_PER_S, TIME_PER_TOKEN, ERROR_RATE, GOODPUT, ATTAINMENT, Metric::CAPACITY,
     FIRST_TOKEN_AT[0], FIRST_TOKEN_AT[1], FIRST_TOKEN_AT[2],
     TIME_PER_TOKEN_AT[0], TIME_PER_TOKEN_AT[1], TIME_PER_TOKEN_AT[2],
     LATENCY_AT[0], LATENCY_AT[1], LATENCY_AT[2],
@@ -55,6 +56,8 @@ pub fn rates(timing: Timing) -> Vec<(Metric, f64)> {
         rates.push((GOODPUT, good as f64 / seconds));
         rates.push((ATTAINMENT, good as f64 / total(Traffic::sent)));
     }
+
+    rates.extend(capacity::logarithm(processes).map(|own| (Metric::CAPACITY, own.value.exp())));
 
     let first_tokens =
         processes.iter().flat_map(|process| &process.first_token_ms).copied().collect_vec();

@@ -235,6 +235,10 @@ impl Service for ServedModel {
         self.requests.load
     }
 
+    fn highest_load(&self) -> Option<f64> {
+        self.requests.highest_load
+    }
+
     fn objective(&self) -> Option<Objective> {
         self.requests.objective
     }
@@ -283,6 +287,7 @@ impl Service for ServedModel {
     }
 
     fn finish(&mut self, traffic: &mut Traffic) -> Result<Value> {
+        self.requests.load = traffic.load;
         let rechecks = self.recheck()?;
         (traffic.rechecked, traffic.differed) = (rechecks.count, rechecks.differed);
         for FaultCount { first, count } in self.faults.drain(..) {

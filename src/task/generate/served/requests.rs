@@ -17,6 +17,9 @@ use crate::value::{Load, Objective, Table};
 #[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Requests {
     pub load: Load,
+    /// For a search, which starts from that load: the highest to try.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub highest_load: Option<f64>,
     pub objective: Option<Objective>,
     pub shared_prefix: bool,
     pub prompt: Prompt,
@@ -34,7 +37,7 @@ pub struct Bodies {
 
 impl Requests {
     pub fn new(prompt: Prompt, settings: &Settings, context: &Preparation) -> Result<Self> {
-        let callers = Load::Concurrency(settings.concurrency.map_or(1, usize::from));
+        let (load, highest_load) = settings.load();
         let mut bodies = None;
         if let Some(path) = context.sources.file("requests") {
             let all = read_bodies(path).with_context(|| path.display().to_string())?;
@@ -53,12 +56,24 @@ impl Requests {
             bodies = Some(Bodies { file, compared });
         }
         Ok(Self {
-            load: settings.rate.map_or(callers, Load::Rate),
+            load,
+            highest_load,
             objective: settings.objective,
             shared_prefix: settings.shared_prefix,
             prompt,
             bodies,
         })
+    }
+
+    /// Two searches do the same work if they are of one kind and have one objective, whatever their ranges.
+    pub fn describe_load(&self) -> String {
+        let kind = if matches!(self.load, Load::Rate(_)) { "rate" } else { "number of callers" };
+        match self.highest_load.and(self.objective) {
+            Some(objective) => {
+                format!("the highest {kind} that meets {}", serde_json::json!(objective))
+            }
+            None => self.load.to_string(),
+        }
     }
 }
 

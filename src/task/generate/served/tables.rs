@@ -15,6 +15,7 @@ pub fn all(report: &Report) -> Vec<Option<Table>> {
     let mut cells = report.measured();
     cells.retain(|cell| cell.load().is_some());
     vec![
+        capacity(&cells, report),
         throughput(&cells, report),
         latency(&cells),
         objective(&cells).filter(|_| !report.verify),
@@ -30,9 +31,25 @@ fn by_load<'a>(title: &str, role: Role, cells: &'a [&'a MeasuredCell]) -> CellTa
         cell.label.free_axes().any(|(_, value)| value.as_f64() == load)
     });
     by_label(title, role, cells, |cell| &cell.label)
-        .figure("Load", |cell| Some(cell.load()?.to_string()).filter(|_| !has_axes))
+        .figure("Load", |cell| match cell.has_searched() {
+            true => Some("its capacity".into()),
+            false => Some(cell.load()?.to_string()).filter(|_| !has_axes),
+        })
         .count("Threads", |cell| threads_differ.then(|| cell.label.threads()))
         .keys()
+}
+
+fn capacity(cells: &[&MeasuredCell], report: &Report) -> Option<Table> {
+    let cells = cells.iter().copied().filter(|cell| cell.has_searched()).collect_vec();
+    let held = |traffic: &Traffic| traffic.search?.held.map(|_| traffic.load.to_string());
+    by_label("Capacity", Role::Speed, &cells, |cell| &cell.label)
+        .figure("Capacity", |cell| Some(cell.capacity().map_or("none".into(), |own| own.to_string())))
+        .text("Confirmed in each process", |cell| {
+            Some(cell.traffic().map(|own| held(own).unwrap_or("none".into())).join(", "))
+        })
+        .note("Capacity is the highest load that meets the objective, with its 95 % interval. A speed-up is the ratio of two.")
+        .memory_and_speedup(report)
+        .finish()
 }
 
 fn throughput(cells: &[&MeasuredCell], report: &Report) -> Option<Table> {
@@ -72,7 +89,7 @@ fn latency(cells: &[&MeasuredCell]) -> Option<Table> {
 /// The highest load of each sweep that met its objective.
 fn objective(cells: &[&MeasuredCell]) -> Option<Table> {
     let mut sweeps = load::sweeps(cells);
-    sweeps.retain(|_, sweep| sweep[0].metric(ATTAINMENT).is_some());
+    sweeps.retain(|_, sweep| sweep[0].metric(ATTAINMENT).is_some() && !sweep[0].has_searched());
     let rows = sweeps
         .iter()
         .map(|(id, sweep)| (id, sweep.iter().copied().rfind(|cell| meets_objective(cell)), sweep));

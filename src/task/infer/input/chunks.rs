@@ -8,6 +8,7 @@ use itertools::Itertools;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::batch;
 use super::feed::{Built, ItemFacts, LastPicture};
 use super::items::Items;
 use crate::task::infer::payload::InputItem;
@@ -25,7 +26,10 @@ pub enum Grouping {
     Single,
     /// Several items are in one file, and each has its own call.
     Stacked,
+    /// The pass has found that batches change no answer.
     Batched,
+    /// The spec's `batch`, which every call has, whatever that changes.
+    Fixed(usize),
 }
 
 /// One form in which workers are given an input's items.
@@ -45,6 +49,8 @@ impl PartialEq for Stream<'_> {
 pub struct Call {
     pub input: InputItem,
     pub members: Vec<(usize, ItemFacts)>,
+    /// How many items it has, with any that only fill it.
+    pub rows: usize,
 }
 
 /// How many items of this size go into a batch.
@@ -61,6 +67,7 @@ pub fn builders() -> Result<ThreadPool> {
 }
 
 /// Writes the calls of each stream into `folder`, for those of `indices` that `is_wanted` picks.
+/// If one stream's batch is fixed, all must have the same.
 pub fn build(
     streams: &[Stream],
     indices: &[usize],
@@ -68,7 +75,11 @@ pub fn build(
     folder: &Path,
 ) -> Vec<Result<Vec<Call>>> {
     let largest = streams.iter().map(|stream| stream.items.item_bytes).max().unwrap_or(0);
-    let blocks = indices.par_chunks((MOST_BATCH_BYTES / largest.max(1)).clamp(1, MOST_IN_A_BLOCK));
+    let size = match streams[0].grouping {
+        Grouping::Fixed(size) => size,
+        _ => (MOST_BATCH_BYTES / largest.max(1)).clamp(1, MOST_IN_A_BLOCK),
+    };
+    let blocks = indices.par_chunks(size);
     let blocks: Vec<_> =
         blocks.map(|block| build_block(streams, block, &is_wanted, folder)).collect();
     let mut by_stream = streams.iter().map(|_| Vec::new()).collect_vec();
@@ -87,6 +98,12 @@ fn build_block(
     is_wanted: impl Fn(&Items, usize) -> bool,
     folder: &Path,
 ) -> Vec<Result<Vec<Call>>> {
+    if let Grouping::Fixed(size) = streams[0].grouping {
+        let calls = streams.iter().enumerate().map(|(number, own)| {
+            fixed_batch(own.items, block, size, &folder.join(format!("{number}-{}", block[0])))
+        });
+        return calls.collect();
+    }
     let mut pictures = LastPicture::default();
     let mut built = streams.iter().map(|_| Vec::new()).collect_vec();
     for &index in block {
@@ -106,13 +123,21 @@ fn build_block(
     calls.collect()
 }
 
+/// A batch's items may change each other's answers, so which go together depends on nothing else.
+fn fixed_batch(items: &Items, block: &[usize], size: usize, stem: &Path) -> Result<Vec<Call>> {
+    let (tensors, facts) =
+        batch::join(&items.feed, &batch::filled(block, size, 0..items.feed.count()))?;
+    let input = items.feed.write(block[0], &tensors, stem)?;
+    Ok(vec![Call { input, members: block.iter().copied().zip(facts).collect(), rows: size }])
+}
+
 /// Items go together if their tensors have the same shapes. For a batch, each must be one of one.
 fn alike(built: &[(usize, Built)], grouping: Grouping) -> Vec<Vec<&(usize, Built)>> {
     let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
     for member @ (index, item) in built {
         let forms = item.tensors.iter().map(|own| (own.dtype(), own.shape())).collect_vec();
         let is_alone = match grouping {
-            Grouping::Single => true,
+            Grouping::Single | Grouping::Fixed(_) => true,
             Grouping::Stacked => false,
             Grouping::Batched => forms.iter().any(|(_, shape)| shape.first() != Some(&1)),
         };
@@ -127,11 +152,19 @@ fn write(stream: &Stream, number: usize, group: &[&(usize, Built)], folder: &Pat
     let stem = folder.join(format!("{number}-{first}"));
     let is_stacked = stream.grouping == Grouping::Stacked;
     if group.len() == 1 && !is_stacked {
-        return Ok(Call { input: stream.items.feed.write(*first, tensors, &stem)?, members });
+        return Ok(Call {
+            input: stream.items.feed.write(*first, tensors, &stem)?,
+            members,
+            rows: 1,
+        });
     }
     let join = if is_stacked { Tensor::stack } else { Tensor::concatenate };
     let column = |at| join(&group.iter().map(|(_, item)| &item.tensors[at]).collect_vec());
     let joined: Vec<Tensor> = (0..tensors.len()).map(column).try_collect()?;
     let input = stream.items.feed.write(*first, &joined, &stem)?;
-    Ok(Call { input: InputItem { count: is_stacked.then_some(group.len()), ..input }, members })
+    Ok(Call {
+        input: InputItem { count: is_stacked.then_some(group.len()), ..input },
+        members,
+        rows: group.len(),
+    })
 }

@@ -31,7 +31,7 @@ pub struct Feed {
     pub settings: Settings,
     /// For a worker that does not describe its inputs, only their names mean anything.
     pub inputs: Vec<TensorInfo>,
-    is_declared: bool,
+    pub is_declared: bool,
     /// The inputs and settings of the parity's reference.
     reference: Option<(Vec<TensorInfo>, Settings)>,
     pub origin: Origin,
@@ -276,7 +276,7 @@ impl Feed {
             Origin::Table(rows) => tensors = rows.tensors(item)?,
             Origin::Audio(recordings) => tensors = recordings.tensors(item)?,
             Origin::Text(sentences) => {
-                let (of_text, lengths) = sentences.tensors(item)?;
+                let (of_text, lengths) = sentences.tensors(item, None)?;
                 tensors = of_text;
                 facts.lengths = Some(lengths);
             }

@@ -1,5 +1,6 @@
 //! From a user's files to the tensors that one model takes. Start at [`items::Items`].
 
+pub mod batch;
 pub mod chunks;
 mod counterparts;
 pub mod feed;

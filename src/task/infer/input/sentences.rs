@@ -168,11 +168,24 @@ impl Sentences {
         steps.into_iter().flatten().collect()
     }
 
+    /// The length to which these items are padded, to go into one call.
+    pub fn common_length(&self, items: &[usize]) -> Result<usize> {
+        let lengths = items.iter().map(|&item| self.encodings[item].0.ids.len());
+        let has_mask = self.inputs.iter().any(|(role, _)| *role == Role::Mask);
+        if self.length.is_none() && !has_mask && !lengths.clone().all_equal() {
+            bail!(
+                "the model takes no attention mask, so padding would change its answers\n\
+                 help: export it with one, or remove `batch`"
+            );
+        }
+        Ok(lengths.max().unwrap_or(0))
+    }
+
     /// The tensors of one item. A model that fixes its batch size gets the item that many times.
-    pub fn tensors(&self, item: usize) -> Result<(Vec<Tensor>, Lengths)> {
+    pub fn tensors(&self, item: usize, length: Option<usize>) -> Result<(Vec<Tensor>, Lengths)> {
         let &(ref encoding, unpooled) = &self.encodings[item];
         let tokens = encoding.ids.len();
-        let padded = self.length.unwrap_or(tokens);
+        let padded = self.length.or(length).unwrap_or(tokens);
         let start = if self.rules.pads_start { padded - tokens } else { 0 };
         let mut tensors = Vec::new();
         for (role, info) in &self.inputs {

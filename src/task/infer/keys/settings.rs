@@ -70,6 +70,9 @@ impl InputKeys {
 
 #[derive(Clone, Deserialize, JsonSchema)]
 pub struct Settings {
+    /// so many different items go into each call; by default one
+    #[schemars(range(max = 65_536))]
+    pub batch: Option<NonZeroUsize>,
     /// sizes for the dimensions that the model leaves open
     pub shape: Option<ByName<Vec<usize>>>,
     /// the element type, for a worker that does not describe its inputs
@@ -134,6 +137,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// How many items a call has, where that is several.
+    pub fn batch(&self) -> Option<usize> {
+        self.batch.map(usize::from).filter(|&size| size > 1)
+    }
+
     /// Whether pixels are shifted or scaled.
     pub fn normalises(&self) -> bool {
         self.mean.is_some() || self.std.is_some()

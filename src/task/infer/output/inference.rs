@@ -53,6 +53,9 @@ pub struct Inference {
     pub conventions: Option<Handling>,
     #[serde(default, skip_serializing_if = "Meaning::is_empty")]
     pub meaning: Meaning,
+    /// How many items a call had, where that was several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batch: Option<usize>,
     /// Which inputs only their position paired with those of its parity's reference.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub guessed_pairs: Option<String>,

@@ -41,7 +41,10 @@ impl OutputTensor {
     ) -> Result<Vec<Vec<Self>>> {
         let mut parts = (0..count).map(|_| Vec::new()).collect_vec();
         for Self { name, tensor, quantization } in outputs {
-            ensure!(tensor.shape().first() == Some(&count), "`{name}` has no row for each item");
+            ensure!(
+                tensor.shape().first() == Some(&count),
+                "`{name}` has no row for each of the {count} items of its call"
+            );
             for (row, own) in parts.iter_mut().enumerate() {
                 let tensor = part(tensor, row)?;
                 own.push(Self { name: name.clone(), tensor, quantization: *quantization });

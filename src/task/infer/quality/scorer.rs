@@ -1,5 +1,6 @@
 //! Scores a model's outputs by the metrics that an input names, or that suit it. Start at [`Scorer`].
 
+use std::borrow::Cow;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use anyhow::{Result, bail};
@@ -10,7 +11,7 @@ use super::method::Method;
 use super::{functions, masks, precision, similarity};
 use crate::score::keys::ScoreKey;
 use crate::score::metrics::{self, Definition};
-use crate::score::{Scores, Sheet};
+use crate::score::{Portion, Scores, Sheet};
 use crate::task::functions::Asker;
 use crate::task::infer::input::truth::coco::Coco;
 use crate::task::infer::input::truth::read::Truth;
@@ -100,11 +101,13 @@ impl<'a> Scorer<'a> {
     pub fn score_all(
         &self,
         outputs: &[Output],
+        portion: Portion,
         asker: Asker,
         notices: &mut Vec<Notice>,
     ) -> Result<Scores> {
         let score = |output: &Output, notices: &mut Vec<Notice>| {
-            self.score(&output.get::<Inference>()?.all_items(), asker, notices)
+            let items = output.get::<Inference>()?.all_items();
+            self.score(&self.with_stand_ins(items, portion), portion, asker, notices)
         };
         let first = score(&outputs[0], notices)?;
         // The outputs differ only in the sample, which stands for all the items.
@@ -132,17 +135,46 @@ impl<'a> Scorer<'a> {
         Ok(first)
     }
 
-    fn score(&self, items: &[Item], asker: Asker, notices: &mut Vec<Notice>) -> Result<Scores> {
+    /// A sheet is filled in by the items' places, so those outside the portion get a stand-in,
+    /// whose row is then dropped.
+    fn with_stand_ins<'b>(&self, items: Cow<'b, [Item]>, portion: Portion) -> Cow<'b, [Item]> {
+        if portion == Portion::All {
+            return items;
+        }
+        let all = self.reader.items;
+        let mut whole = items.iter().cycle().take(all.feed.count()).cloned().collect_vec();
+        for (index, item) in all.in_portion(portion).into_iter().zip(items.iter()) {
+            whole[index] = item.clone();
+        }
+        whole.into()
+    }
+
+    fn score(
+        &self,
+        items: &[Item],
+        portion: Portion,
+        asker: Asker,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Scores> {
         let reader = self.reader;
-        let (rows, mut sheet) = self.blank_sheet(items);
+        let (mut rows, mut sheet) = self.blank_sheet(items);
         let mut wanted = Vec::new();
         match &self.way {
             Way::Boxes(coco, numbering) => {
+                let pictures = coco.pictures.iter().filter(|picture| portion.has(picture.item));
+                let coco = &Coco {
+                    pictures: pictures.cloned().collect(),
+                    categories: coco.categories.clone(),
+                };
                 numbering.check(coco, items, notices)?;
                 return precision::score(coco, numbering, items, reader.blobs, notices);
             }
             Way::Sheet(method) => wanted = self.fill(method, &mut sheet, items)?,
             Way::Functions => {}
+        }
+        if portion != Portion::All {
+            sheet = sheet.part(&rows.iter().positions(|&row| portion.has(row)).collect_vec());
+            rows.retain(|&row| portion.has(row));
         }
         for function in reader.items.keys.functions() {
             sheet.own.push(functions::apply(function, &rows, items, reader, asker)?);
@@ -182,7 +214,7 @@ impl<'a> Scorer<'a> {
             Some(Truth::Queries(all)) => {
                 sheet.names = all.queries.iter().map(|query| query.name.clone()).collect();
                 sheet.slices = all.queries.iter().filter_map(|query| query.slice.clone()).collect();
-                return (Vec::new(), sheet);
+                return ((0..all.queries.len()).collect(), sheet);
             }
             Some(Truth::Answers(own)) => {
                 let rows = own.answers.iter().positions(Option::is_some).collect_vec();
@@ -193,7 +225,7 @@ impl<'a> Scorer<'a> {
             Some(Truth::Masks(own)) => own.files.iter().positions(Option::is_some).collect(),
             Some(Truth::Boxes(_)) | None => (0..items.len()).collect(),
         };
-        let size = 1 + usize::from(self.reader.items.feed.has_split_pairs());
+        let size = self.reader.items.row_size();
         let name =
             |&row: &usize| items[row * size..][..size].iter().map(|item| &item.name).join(" and ");
         sheet.names = rows.iter().map(name).collect();

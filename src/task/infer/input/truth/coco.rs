@@ -28,12 +28,14 @@ pub struct Coco {
     pub categories: Vec<Category>,
 }
 
+#[derive(Clone)]
 pub struct Picture {
     /// Its index among the input's items.
     pub item: usize,
     pub objects: Vec<Object>,
 }
 
+#[derive(Clone)]
 pub struct Object {
     /// Its index in [`Coco::categories`].
     pub category: usize,
@@ -42,6 +44,7 @@ pub struct Object {
     pub is_crowd: bool,
 }
 
+#[derive(Clone)]
 pub struct Category {
     pub id: Id,
     pub name: String,
