@@ -3,6 +3,8 @@
 `$QUESTIONS` says how many to take without shots, and how many with three: by default "1000,1000".
 """
 
+from __future__ import annotations
+
 import hashlib
 import itertools
 import json

@@ -24,6 +24,13 @@ from many_pictures import many_boxes, many_pictures
 from search_benchmark import capacity, search_errors, search_time
 from served_benchmark import served_chunks, served_client, served_peer, served_truth
 
+OTHER_TOKENIZERS = [
+    "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "google-bert/bert-base-uncased",
+    "google-t5/t5-small",
+    "FacebookAI/xlm-roberta-base",
+]
+
 
 def median_ratios(report: Report) -> None:
     medians = {
@@ -104,8 +111,8 @@ def tokenize() -> None:
     env = {**light_peers(), "TIKTOKEN_CACHE_DIR": str(tiktoken_cache.fill())}
     larger = [f"--set=inputs.corpus={{corpus='{million_documents()}',samples=100000}}"]
     runs = [("tiktoken", []), ("tokenizers", []), ("tokenizers", larger)]
-    # These two are a WordPiece and a Unigram vocabulary.
-    for name in ("Xenova/all-MiniLM-L6-v2", "google-t5/t5-small"):
+    # A BPE that lacks some bytes, a WordPiece, and two Unigram vocabularies.
+    for name in OTHER_TOKENIZERS:
         keys = ["models.python.files.tokenizer", "models.runner.path"]
         runs.append(("tokenizers", [f"--set={key}=hf://{name}/tokenizer.json" for key in keys]))
     for peer, flags in runs:

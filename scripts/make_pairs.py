@@ -13,6 +13,7 @@ ASSETS = Path(__file__).resolve().parent.parent / "specs/assets"
 WHO = [("A child", "A kid"), ("A doctor", "A physician"), ("A dog", "A hound")]
 WHAT = [("is sleeping", "takes a nap"), ("is eating", "has a meal"), ("is running", "sprints")]
 WHERE = [("by the sea", "on the beach"), ("in the woods", "among the trees")]
+PARTS = [WHO, WHAT, WHERE]
 MORE_WHO = [("A cat", "A kitten"), ("A lawyer", "An attorney"), ("A pupil", "A student")]
 MORE_WHAT = [("is talking", "speaks"), ("is crying", "weeps"), ("is jumping", "leaps")]
 MORE_WHERE = [("in a shop", "at the store"), ("on a road", "in the street")]
@@ -37,5 +38,5 @@ def write(name: str, count: int, parts: list[list[tuple[str, str]]]) -> None:
 
 
 if __name__ == "__main__":
-    write("pairs.csv", 100, [WHO, WHAT, WHERE])
+    write("pairs.csv", 100, PARTS)
     write("many_pairs.csv", 1500, [WHO + MORE_WHO, WHAT + MORE_WHAT, WHERE + MORE_WHERE])

@@ -53,8 +53,8 @@ def main() -> None:
         for subject, answer in answers.items():
             others = [other for other in answers.values() if other != answer]
             rows.append((topic, sentence.format(subject), answer, rng.sample(others, 3)))
-    for topic, sign in ("sums", "+"), ("products", "x"):
-        for one, other in rng.sample([(a, b) for a in range(2, 13) for b in range(2, 13)], 70):
+    for topic, sign, top in ("sums", "+", 100), ("products", "x", 20):
+        for one, other in rng.sample([(a, b) for a in range(2, top) for b in range(2, top)], 70):
             right = one + other if sign == "+" else one * other
             wrong = [str(right + step) for step in rng.sample([-3, -2, -1, 1, 2, 3], 3)]
             rows.append((topic, f"{one} {sign} {other} =", str(right), wrong))

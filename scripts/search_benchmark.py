@@ -13,7 +13,7 @@ from pathlib import Path
 
 from harness import ROOT, Report, light_peers, python, run
 
-RUNS = 100
+RUNS = 60
 CANDIDATES = 20
 ROWS = 1800
 NOISE = 0.03
@@ -77,9 +77,8 @@ def confirmed(cases: list[Options]) -> Iterator[Report]:
 
 
 def search_errors() -> None:
-    for loss in (0.02, 0.0101):
-        cases = [{"ms": 5 * 0.8**case, "loss": loss, "churn": 0.005} for case in range(CANDIDATES)]
-        print(f"all lose {loss:.2%}: {len(list(confirmed(cases)))} of {RUNS} confirm one")
+    cases = [{"ms": 5 * 0.8**case, "loss": 0.02, "churn": 0.01} for case in range(CANDIDATES)]
+    print(f"all lose two points: {len(list(confirmed(cases)))} of {RUNS} confirm one")
 
     truths = [2.2 if case == 13 else 2.0 for case in range(CANDIDATES)]
     for name, speedups in (("one is 10 % faster", truths), ("all are alike", [2.0] * CANDIDATES)):

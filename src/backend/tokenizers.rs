@@ -1,5 +1,4 @@
-//! The backend `tokenizers`: Hugging Face's `tokenizer.json`, on the crate's 1.0 line where that
-//! reads the file, and on 0.23 otherwise.
+//! The backend `tokenizers`: Hugging Face's `tokenizer.json`, on their crate.
 
 use anyhow::{Result, bail};
 use schemars::JsonSchema;
@@ -45,11 +44,10 @@ mod engine {
     use std::cell::RefCell;
     use std::collections::HashMap;
 
-    use anyhow::{Context, Error, Result, anyhow, bail};
+    use anyhow::{Context, Error, Result, anyhow};
     use serde::Deserialize;
-    use serde_json::Value;
     use serde_json::value::RawValue;
-    use tokenizers::pipeline::{EncodeOptions, Override, PipelineToken, PipelineTokenizer};
+    use tokenizers::{DecodeOptions, EncodeOptions, Token};
 
     use crate::backend::Loaded;
     use crate::files;
@@ -65,44 +63,18 @@ mod engine {
         let path = if path.is_dir() { path.join(super::FILE) } else { path.into() };
         let json =
             files::read_text(&path, 1 << 30).map_err(|error| foreign::explain(&path, error))?;
-        let refusal = match Current::new(&json) {
-            Ok(current) => {
-                return Ok((
-                    tokenize::engine(current),
-                    Runtime::of("tokenizers", "1.0.0-rc.3").with_note(NOTE),
-                ));
-            }
-            Err(refusal) => refusal,
-        };
-        let mut legacy: tokenizers_legacy::Tokenizer = json.parse().map_err(|cause| {
+        let tokenizer = HuggingFace::new(&json).map_err(|cause| {
             anyhow!(
                 "{} is not a usable tokenizer: {cause}\nhelp: give a whole tokenizer.json",
                 path.display()
             )
         })?;
-        legacy
-            .with_padding(None)
-            .with_truncation(None)
-            .map_err(Error::from_boxed)?
-            .set_encode_special_tokens(true);
-        let why = format!(
-            "tokenizers 1.0 cannot take this file ({refusal}), so it ran on 0.23, which is far slower"
-        );
-        let outline = serde_json::from_str::<Outline>(&json).ok();
-        let unknown_id = outline.and_then(|outline| outline.model.unknown_id());
-        Ok((
-            tokenize::engine(Legacy { tokenizer: legacy, unknown_id }),
-            Runtime::of("tokenizers", "0.23.2").with_note(NOTE).with_note(&why),
-        ))
+        Ok((tokenize::engine(tokenizer), Runtime::of("tokenizers", "1.0.1").with_note(NOTE)))
     }
 
-    /// The parts of a `tokenizer.json` that are looked at before a library reads it.
+    /// The part of a `tokenizer.json` that the crate does not give back.
     #[derive(Deserialize)]
     struct Outline<'a> {
-        #[serde(default)]
-        added_tokens: Vec<AddedToken>,
-        #[serde(default)]
-        pre_tokenizer: Value,
         #[serde(borrow)]
         model: ModelOutline<'a>,
     }
@@ -123,66 +95,40 @@ mod engine {
         }
     }
 
-    #[derive(Deserialize)]
-    struct AddedToken {
-        normalized: bool,
-        special: bool,
-    }
-
-    impl Outline<'_> {
-        /// 1.0.0-rc.3 adds a pre-tokenizer's leading space before it looks for the added tokens
-        /// that are matched on normalised text. Every other version adds it after.
-        fn adds_a_space_before_added_tokens(&self) -> bool {
-            let has_such_tokens =
-                self.added_tokens.iter().any(|token| token.normalized && !token.special);
-            has_such_tokens && adds_a_space(&self.pre_tokenizer)
-        }
-    }
-
-    fn adds_a_space(step: &Value) -> bool {
-        let mut inner = step["pretokenizers"].as_array().into_iter().flatten();
-        step["type"] == "Metaspace" || step["add_prefix_space"] == true || inner.any(adds_a_space)
-    }
-
-    struct Current {
+    struct HuggingFace {
         json: String,
         /// `None` only while it is being replaced, so that two never count towards peak memory.
-        tokenizer: Option<PipelineTokenizer>,
+        tokenizer: Option<tokenizers::Tokenizer>,
         options: EncodeOptions,
         unknown_id: Option<u32>,
     }
 
-    impl Current {
+    impl HuggingFace {
         fn new(json: &str) -> Result<Self> {
             let outline: Outline = serde_json::from_str(json)?;
-            if outline.adds_a_space_before_added_tokens() {
-                bail!("it would put a stray space before the added tokens");
-            }
-            let options = EncodeOptions {
-                add_special_tokens: false,
-                encode_special_tokens: true,
-                padding: Override::Off,
-                truncation: Override::Off,
-            };
-            let mut current = Self {
+            let options = EncodeOptions::no_specials()
+                .with_encode_special_tokens(true)
+                .without_padding()
+                .without_truncation();
+            let mut tokenizer = Self {
                 json: tokenizers::canonicalize_str(json)?,
                 tokenizer: None,
                 options,
                 unknown_id: outline.model.unknown_id(),
             };
-            current.forget()?;
-            Ok(current)
+            tokenizer.forget()?;
+            Ok(tokenizer)
         }
     }
 
-    impl Tokenizer for Current {
+    impl Tokenizer for HuggingFace {
         fn unknown_id(&self) -> Option<u32> {
             self.unknown_id
         }
 
         fn decode(&self, ids: &[u32]) -> Result<String> {
             let tokenizer = self.tokenizer.as_ref().context("the tokenizer is not loaded")?;
-            tokenizer.decode(ids, false).map_err(Error::from_boxed)
+            tokenizer.decode(ids, &DecodeOptions::keep_specials()).map_err(Error::from_boxed)
         }
 
         /// The crate has no way to empty its cache, so the tokenizer is built anew.
@@ -195,7 +141,7 @@ mod engine {
 
         fn encode(&self, _: usize, document: &str, ids: &mut Vec<u32>) -> Result<()> {
             thread_local! {
-                static TOKENS: RefCell<Vec<PipelineToken>> = const { RefCell::new(Vec::new()) };
+                static TOKENS: RefCell<Vec<Token>> = const { RefCell::new(Vec::new()) };
             }
             let tokenizer = self.tokenizer.as_ref().context("the tokenizer is not loaded")?;
             TOKENS.with_borrow_mut(|tokens| {
@@ -203,43 +149,9 @@ mod engine {
                 tokenizer
                     .encode_into(document, &self.options, tokens)
                     .map_err(Error::from_boxed)?;
-                ids.extend_from_slice(PipelineToken::cast_slice(tokens));
+                ids.extend(tokens.iter().map(|token| token.id()));
                 Ok(())
             })
-        }
-    }
-
-    struct Legacy {
-        tokenizer: tokenizers_legacy::Tokenizer,
-        unknown_id: Option<u32>,
-    }
-
-    impl Tokenizer for Legacy {
-        fn unknown_id(&self) -> Option<u32> {
-            self.unknown_id
-        }
-
-        fn decode(&self, ids: &[u32]) -> Result<String> {
-            self.tokenizer.decode(ids, false).map_err(Error::from_boxed)
-        }
-
-        fn forget(&mut self) -> Result<()> {
-            // BPE can be emptied in place; any other model only through a copy.
-            if let tokenizers_legacy::ModelWrapper::BPE(model) = self.tokenizer.get_model() {
-                model.clear_cache();
-            } else {
-                let mut model = self.tokenizer.get_model().clone();
-                model.clear_cache();
-                self.tokenizer.with_model(model);
-            }
-            Ok(())
-        }
-
-        fn encode(&self, _: usize, document: &str, ids: &mut Vec<u32>) -> Result<()> {
-            ids.extend_from_slice(
-                self.tokenizer.encode_fast(document, false).map_err(Error::from_boxed)?.get_ids(),
-            );
-            Ok(())
         }
     }
 }

@@ -77,6 +77,9 @@ impl Band {
         let Some([low, high]) = figure.deciding else {
             return "it takes two rounds or more to tell".into();
         };
+        if high == f64::INFINITY {
+            return "it may be any higher, so raise the top of its `search`".into();
+        }
         let distances = [self.min, self.max].map(|bound| (figure.value / bound).ln().abs());
         let to_bound = distances[0].min(distances[1]);
         // An interval narrows with the square root of the number of rounds.

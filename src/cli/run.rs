@@ -152,6 +152,11 @@ fn flag_against_a_search(plan: &Plan, args: &RunArgs) -> Option<(&'static str, &
             "each step of a search depends on the last\nhelp: to use another machine, pass --launcher",
         ),
         (
+            !args.choice.only.is_empty(),
+            "--only",
+            "it could leave out the baseline or the input of a rule\nhelp: narrow the matrix with --set",
+        ),
+        (
             args.options.verify,
             "--verify",
             "a search needs its rounds\nhelp: pin the choice in a spec of its own, and verify that",

@@ -36,11 +36,13 @@ fn describe(search: &Search) -> String {
     let ends = choice.ci95.map(|[low, high]| {
         format!(" (95 % interval {} to {})", figure(search, low), figure(search, high))
     });
+    let joining = choice.of_inputs.as_ref().map(|way| format!(", as the {way} over its inputs"));
     let figures = format!(
-        "its {} is {}{}",
+        "its {} is {}{}{}",
         search.metric,
         figure(search, choice.value),
-        ends.unwrap_or_default()
+        ends.unwrap_or_default(),
+        joining.unwrap_or_default()
     );
     let mut sentences = vec![match &candidate.reason {
         Some(reason) => {
@@ -49,6 +51,10 @@ fn describe(search: &Search) -> String {
         None if *name == search.baseline => format!("{place}Keep {name}, the baseline: {figures}."),
         None => format!("{place}Choose {name}: confirmed on fresh measurements, {figures}."),
     }];
+    if !choice.answers_checked && *name != search.baseline {
+        sentences
+            .push("Nothing checked its answers: add a parity, or a limit on a quality.".into());
+    }
     if !choice.ties.is_empty() {
         sentences.push(format!("It cannot be told from {}.", name_some(&choice.ties)));
     }
@@ -112,7 +118,8 @@ pub fn table(report: &Report) -> Option<Table> {
         .count("Rounds", |(_, own)| Some(own.rounds))
         .note(
             "The choice's figures are from rounds and items that played no part in choosing it. \
-             Most of the others only steered the search, and a candidate that could not win was not scored.",
+             Most of the others only steered the search, and a candidate that could not win was not scored. \
+             Of several inputs, the greatest change is shown.",
         )
         .finish()
 }

@@ -33,6 +33,10 @@ pub struct Choice {
     /// The metric, from those.
     pub value: f64,
     pub ci95: Option<Interval>,
+    /// How that is made of several inputs' figures: "geometric mean" or "greatest".
+    pub of_inputs: Option<String>,
+    /// Whether a parity or a limit held its answers to anything.
+    pub answers_checked: bool,
     /// The names of the candidates that it cannot be told from.
     pub ties: Vec<String>,
     /// The lines of a spec that run just this.
@@ -62,7 +66,8 @@ pub struct Candidate {
     /// Over the baseline.
     pub speedup: Option<f64>,
     pub speedup_ci95: Option<Interval>,
-    /// Its first quality's name, and the change in that against the baseline. Null if it was not scored.
+    /// Its first quality's name, and the change in that against the baseline, on the input where it moved most.
+    /// Null if it was not scored.
     pub quality_metric: Option<String>,
     pub quality_change: Option<Change>,
 }

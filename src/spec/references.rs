@@ -77,7 +77,9 @@ impl<'a> References<'a> {
         for side in ["reference", "candidate"] {
             self.name(key.join(side), &parity[side], "model");
         }
-        if parity["candidate"].is_string() && parity["candidate"] == parity["reference"] {
+        // A search holds a model at other settings against the same at its first.
+        let is_same = parity["candidate"].is_string() && parity["candidate"] == parity["reference"];
+        if is_same && self.root["choose"].is_null() {
             let problem = key.join("candidate").problem("a model always agrees with itself");
             self.problems.push(problem.help("name two different models"));
         }

@@ -1,6 +1,7 @@
 //! The task `tokenize`: its backends and workers, against Python's own tokenizers.
 
-use serde_json::Value;
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
 
 use crate::support::{
     Project, Ran, cell, close, failed, has, install, list, public_data, root, text,
@@ -9,7 +10,7 @@ use crate::support::{
 const AWKWARD: &str = "['<|endoftext|> is text [SEP] [CLS]', '  two  spaces\\n\\ttabs\\r\\n', 'مرحبا 世界 👩‍🔬', 'long ' * 700, 'x']";
 
 /// Trains `bpe.json` and `wordpiece.json`, which ask for truncation, padding and added tokens.
-/// `old.json` lacks some bytes, which the 1.0 crate refuses.
+/// `old.json` lacks some bytes, as SmolLM2's file does.
 const TRAIN: &str = "from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 import pyarrow.parquet
 texts = pyarrow.parquet.read_table(ROOT + '/specs/assets/corpus.parquet')['text'].to_pylist()[:300]
@@ -104,9 +105,9 @@ print(json.dumps({{name: dict(documents=len(documents), bytes=len(''.join(docume
 }
 
 #[test]
-fn tokenizers_gives_pythons_ids_with_nothing_added_cut_or_padded_on_either_version() {
+fn tokenizers_gives_pythons_ids_with_nothing_added_cut_or_padded() {
     let project = project(&format!(
-        "[models.m]\nbackend = 'tokenizers'\npath = '{{{{ file }}}}.json'\n{}[matrix]\nfile = ['bpe', 'old', 'wordpiece']\nexclude = [{{ model = 'python', file = 'old' }}]",
+        "[models.m]\nbackend = 'tokenizers'\npath = '{{{{ file }}}}.json'\n{}[matrix]\nfile = ['bpe', 'old', 'wordpiece']",
         worker("tokenizers", "files.tokenizer = '{{ file }}.json'")
     ));
     let (hashes, _) = with_old_tokenizers(&project, TRAIN);
@@ -117,15 +118,7 @@ fn tokenizers_gives_pythons_ids_with_nothing_added_cut_or_padded_on_either_versi
             assert_eq!(cell["output"]["sha256"], hash, "{}", cell["id"]);
         }
     }
-    has(
-        &project.read("reports/spec.md"),
-        &[
-            "| tokenizers 0.23.2 |",
-            "| tokenizers 1.0.0-rc.3 |",
-            "cannot take this file",
-            "emptied before each call",
-        ],
-    );
+    has(&project.read("reports/spec.md"), &["| tokenizers 1.0.1 |", "emptied before each call"]);
     project.run("--set models.m.path={{file}} --verify", 0);
     project
         .runner("spec.toml --set models.m.path={{file}}/..")
@@ -136,6 +129,28 @@ fn tokenizers_gives_pythons_ids_with_nothing_added_cut_or_padded_on_either_versi
         "m/c/file=bpe",
         &["bpe.json is not a usable tokenizer"],
     );
+}
+
+#[test]
+fn every_kind_of_tokenizer_gives_the_ids_of_the_older_library_also_with_tokens_added() {
+    let project = project("[models.m]\nbackend = 'tokenizers'\npath = '{{ kind }}.json'\n");
+    let code = "import tokenizer_kinds\ntokenizer_kinds.write(documents)";
+    project.write("c.jsonl", project.read("c.jsonl").lines().take(205).join("\n"));
+    let hashes: Map<String, Value> =
+        serde_json::from_str(&with_old_tokenizers(&project, code).0).unwrap();
+
+    let report = project
+        .run(&format!("--verify --set matrix.kind={}", json!(hashes.keys().collect_vec())), 0);
+
+    assert_eq!(list(&report["cells"]).len(), 58);
+    for cell in list(&report["cells"]) {
+        assert_eq!(
+            cell["output"]["sha256"],
+            hashes[&text(&cell["axes"]["kind"])],
+            "{}",
+            cell["id"]
+        );
+    }
 }
 
 #[test]

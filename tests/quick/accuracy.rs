@@ -145,12 +145,12 @@ fn a_golden_holds_every_answer_and_not_only_the_timed_ones() {
 
 #[test]
 fn a_server_gets_many_questions_at_once_and_a_failed_request_is_no_wrong_answer() {
-    let keys = "max_new_tokens = 1\nstop = ['!']\nshared_prefix = true\ntemplate = '{{ question }}{{ \"\\n\\n\" if answer == 150 }}'";
+    let keys = "max_new_tokens = 1\nstop = ['!']\nshared_prefix = true\ntemplate = '{{ question }}{{ \"\\n\\n\" if question == \"Twice 39?\" }}'";
     let project = doubling(keys, &started("m", "--log log --ttft 30"));
     let colour = "zlib.crc32(f'a 0 Twice {n}?'.encode()) % 10";
     project.python(&format!(
         "import zlib\nwords = 'red green blue stone river cloud paper glass north south'.split()\n\
-         rows = [dict(question=f'Twice {{n}}?', answer=words[{colour}] if n < 30 else 150 if n == 39 else 'x') for n in range(40)]\n\
+         rows = [dict(question=f'Twice {{n}}?', answer=words[{colour}] if n < 30 else 'x') for n in range(40)]\n\
          open('q.jsonl', 'w').writelines(json.dumps(row) + '\\n' for row in rows)"
     ));
     let report = project.run("", 0);
@@ -217,6 +217,29 @@ fn questions_that_cannot_be_graded_are_refused_with_their_row() {
     }
     let misspelt = doubling("template = '{{ qestion }}'", &pupil("m", "'a'"));
     failed(&misspelt.run("", 1), "m", &["row 1", "`question`, `answer`"]);
+}
+
+#[test]
+fn questions_that_would_be_scored_wrongly_are_refused() {
+    for (name, rows, keys, cause) in [
+        ("q.csv", "question,answer\n\"a is 5,2\nb,3\na 12\" pipe,4", "", "only a part of a field"),
+        (
+            "q.csv",
+            "question,answer\na,2",
+            "template = '{{ question }} {{ answer }}'",
+            "gives the answer away",
+        ),
+        ("q.csv", "question,answer\n,2", "template = 'Q: {{ question }}'", "prompt is empty"),
+        ("q.csv", "text,question,answer\na,b,2", "", "both `text` and `question`"),
+        ("q.jsonl", r#"{"question": "a", "answer": 1.50}"#, "", "how it was written"),
+    ] {
+        let project = doubling(keys, &pupil("m", "'2'"));
+        project
+            .write(name, rows)
+            .runner(&format!("spec.toml --set inputs.x.prompts={name}"))
+            .code(1)
+            .complains(&[cause]);
+    }
 }
 
 #[test]

@@ -41,6 +41,9 @@ fn where_the_top_holds_it_says_at_least_and_gives_no_ratio() {
     assert_eq!(cell(&report, "a")["capacity"]["at_least"], json!(true));
     has(&text(&report["doubts"]), &["open-capacity"]);
     has(&project.read("reports/spec.md"), &["at least 4"]);
+    let choosing =
+        searched("[3, 4]", &[&started("a", "--tpot 3"), "[choose]\nmaximize = 'capacity'"]);
+    assert_eq!(choosing.run("", 3)["choice"]["confirmed"], false);
 }
 
 #[test]

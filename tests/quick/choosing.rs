@@ -178,6 +178,37 @@ fn an_axis_that_changes_the_work_gets_a_choice_for_each_value() {
 }
 
 #[test]
+fn a_model_at_other_settings_is_held_to_its_own_parity_or_said_to_be_unchecked() {
+    let axes = "[matrix]\ncase = [0, 1, 2]\n";
+    let parity = "[[parity]]\nreference = 'float'\ncandidate = 'float'\n";
+    let cases = "name = '{{ case }}', cases = [{ ms = 9 }, { ms = 1, loss = 0.01 }, { ms = 4 }]";
+    for (rule, case) in [(parity, 2), ("", 1)] {
+        let project = contest(&[FASTEST, axes, rule], &[]);
+        project.write(
+            "spec.toml",
+            project.read("spec.toml").replace("name = 'float', ms = 10", cases),
+        );
+
+        let report = project.run("", 0);
+
+        assert_eq!(report["choice"]["axes"]["case"], case);
+        assert_eq!(project.read("reports/spec.md").contains("Nothing checked"), rule.is_empty());
+    }
+}
+
+#[test]
+fn several_inputs_keep_their_own_settings_in_the_pin_and_give_no_one_quality() {
+    let other = "[matrix]\nlayout = ['nchw']\n[inputs.other]\ntable = 'rows.csv'\ntruth = 'label'\nlayout = '{{ layout }}'\n";
+    let project = contest(&[FASTEST, other], &[("a", "ms = 4")]);
+
+    let pin: toml::Table = text(&project.run("", 0)["choice"]["pin"]).parse().unwrap();
+
+    assert_eq!(pin["inputs"]["other"]["layout"].as_str(), Some("nchw"));
+    assert!(pin["models"]["a"].get("layout").is_none() && pin["inputs"].get("rows").is_none());
+    project.runner("spec.toml --set choose.maximize=top1").code(1).complains(&["other, rows"]);
+}
+
+#[test]
 fn an_interrupted_search_resumes_to_the_same_end() {
     // In the first round, in the race, and while it is being confirmed.
     for stop in [0, 2, 6] {
@@ -209,6 +240,7 @@ fn what_a_search_cannot_do_is_refused() {
     for (flags, cause) in [
         ("--shard 1/2", "shard"),
         ("--verify", "--verify"),
+        ("--only a", "--only"),
         ("--set golden.path='g.json'", "golden"),
         ("--set choose.minimize='p95'", "minimize"),
         ("--set choose.maximize='items_per_z'", "items_per_s"),

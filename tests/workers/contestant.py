@@ -33,7 +33,9 @@ def draw(*keys):
 
 def answer(row):
     churn, own = options.get("churn", 0), draw(name, row)
-    is_right = own >= (churn + options.get("loss", 0)) / 0.8 if draw(row) < 0.8 else own < churn / 0.2
+    is_right = (
+        own >= (churn + options.get("loss", 0)) / 0.8 if draw(row) < 0.8 else own < churn / 0.2
+    )
     best = (row + (not is_right)) % 2
     scores = [0.9 - row / 1e6 if index == best else 0.1 for index in range(2)]
     return [{"name": "y", "dtype": "float64", "shape": [1, 2], "values": scores}]

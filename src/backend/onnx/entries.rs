@@ -29,7 +29,6 @@ const ENTRIES: &[(&str, Kind, Needs)] = &[
     ("mlas.disable_kleidiai", Kind::Switch, Needs::Arm),
     ("mlas.enable_gemm_fastmath_arm64_bfloat16", Kind::Switch, Needs::Arm),
     ("mlas.use_lut_gemm", Kind::Switch, Needs::Nothing),
-    ("optimization.disable_specified_optimizers", Kind::Text, Needs::Optimising),
     ("optimization.enable_cast_chain_elimination", Kind::Switch, Needs::Optimising),
     ("optimization.enable_gelu_approximation", Kind::Switch, Needs::Optimising),
     ("session.allow_released_opsets_only", Kind::Switch, Needs::Nothing),

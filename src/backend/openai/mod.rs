@@ -294,10 +294,7 @@ impl Server for OpenAi {
             }
             FaultKind::Stalled => "if the server is only slow, raise `stall_timeout`".into(),
             FaultKind::Endless => "if the server is only slow, raise `request_timeout`".into(),
-            _ => {
-                "look at the server's log; to tolerate some errors, add a [[limit]] on `error_rate`"
-                    .into()
-            }
+            _ => "look at the server's log".into(),
         };
         let message =
             format!("a request to {} failed with {fault}\nhelp: {help}", self.options.url);

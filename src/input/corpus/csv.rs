@@ -163,7 +163,7 @@ fn each_row(
     let Dialect { separator, quoting, is_quoting_open } = dialect;
     let end = format!("\n{END}");
     let whole_file = header.bytes.as_slice().chain(body).chain(end.as_bytes());
-    let recorder = Recorder::new(whole_file, is_quoting_open);
+    let recorder = Recorder::new(whole_file);
     let mut rows = parser(separator, quoting, recorder.take(MAX_PIECE_BYTES));
     let mut row = ByteRecord::new();
     rows.read_byte_record(&mut row)?;
@@ -190,9 +190,13 @@ fn each_row(
             );
         }
         check_fields(&row, width, line)?;
+        let span = start..rows.position().byte();
+        let written = rows.get_mut().get_mut().written(span);
         if is_quoting_open {
-            let span = start..rows.position().byte();
-            quotes::check(&row, rows.get_mut().get_mut().written(span), line, width)?;
+            quotes::check(&row, written, line, width)?;
+        } else if quoting && separator != b'\t' && row.as_slice().contains(&b'\n') {
+            // A stray quote mark swallows the rows up to the next one.
+            quotes::check_enclosed(&row, written, line)?;
         }
         if take(&row, line)?.is_break() {
             return Ok(());

@@ -1,4 +1,4 @@
-//! Refuses a TSV whose quote marks may be text. Start at [`check`].
+//! Refuses a table whose quote marks may be text. Start at [`check`].
 //!
 //! Spreadsheets and pandas quote a TSV's fields, and most scripts do not. The parser takes any
 //! quote mark at a field's start as an opening one, and never complains.
@@ -26,6 +26,11 @@ pub fn check(row: &ByteRecord, written: &[u8], line: u64, width: usize) -> Resul
     if row.len() < width && bytes.contains(&b'\t') {
         bail!("a quote mark on line {line} joins several fields into one\n{HELP}");
     }
+    check_enclosed(row, written, line)
+}
+
+/// Fails where text goes on after a closing quote mark, which no writer of tables does.
+pub fn check_enclosed(row: &ByteRecord, written: &[u8], line: u64) -> Result<()> {
     // Blank lines before the row come with it.
     let start = written.iter().take_while(|byte| b"\r\n".contains(byte)).count();
     let mut rest = &written[start..];
@@ -49,18 +54,17 @@ fn quoted(field: &[u8]) -> Vec<u8> {
     [b"\"", &parts.join(&b"\"\""[..])[..], b"\""].concat()
 }
 
-/// A reader that can keep what the parser has read, until that is asked for.
+/// A reader that keeps what the parser has read, until that is asked for.
 pub struct Recorder<R> {
     inner: R,
-    is_on: bool,
     kept: Vec<u8>,
     /// The place in the file of the first byte that is kept.
     offset: u64,
 }
 
 impl<R> Recorder<R> {
-    pub fn new(inner: R, is_on: bool) -> Self {
-        Self { inner, is_on, kept: Vec::new(), offset: 0 }
+    pub fn new(inner: R) -> Self {
+        Self { inner, kept: Vec::new(), offset: 0 }
     }
 
     /// These bytes of the file. Earlier ones cannot be asked for afterwards.
@@ -78,9 +82,7 @@ impl<R> Recorder<R> {
 impl<R: Read> Read for Recorder<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.inner.read(buffer)?;
-        if self.is_on {
-            self.kept.extend_from_slice(&buffer[..count]);
-        }
+        self.kept.extend_from_slice(&buffer[..count]);
         Ok(count)
     }
 }

@@ -9,9 +9,9 @@ use super::standing::State;
 use crate::report::search::{Candidate, Choice, Nearest, Outcome, Search};
 use crate::report::{MeasuredCell, speedup};
 use crate::run::prepare::Setting;
-use crate::spec::{Table, placeholder};
+use crate::spec::placeholder;
 use crate::stats::Estimate;
-use crate::value::Axes;
+use crate::value::{Aspect, Axes};
 
 pub fn search(contest: &Contest, chosen: Option<usize>) -> Search {
     let Contest { referee, standings, .. } = contest;
@@ -71,9 +71,13 @@ fn candidate(contest: &Contest, at: usize, outcome: Outcome) -> Candidate {
         true => Some((1.0, None)),
         false => speedup::of(&row, &of_baseline).map(Estimate::exp),
     };
-    let changes = row.iter().flat_map(|cell| cell.quality_changes.values()).flatten();
+    let changes = row.iter().flat_map(|cell| cell.quality_changes.values()).flatten().collect_vec();
     let sought = contest.referee.objective.quality().map(|metric| metric.name);
-    let change = changes.find_or_first(|(name, _)| Some(name.as_str()) == sought);
+    let shown = changes.iter().find_or_first(|(name, _)| Some(name.as_str()) == sought);
+    let of_inputs =
+        changes.iter().copied().filter(|(name, _)| shown.is_some_and(|(own, _)| own == name));
+    let change =
+        of_inputs.max_by(|(_, one), (_, other)| one.change.abs().total_cmp(&other.change.abs()));
     Candidate {
         name: entrant.name.clone(),
         model: entrant.model.clone(),
@@ -100,6 +104,10 @@ fn choice(contest: &Contest, at: usize, ties: &[usize]) -> Option<Choice> {
         confirmed: contest.standings.all[at].state == State::Confirmed,
         value,
         ci95,
+        of_inputs: contest.referee.objective.joining().filter(|_| row.len() > 1).map(Into::into),
+        answers_checked: contest.trials.get(&at).is_some_and(|trial| {
+            trial.ruling.checks.iter().any(|check| check.kind.about() == Some(Aspect::Answers))
+        }),
         ties: ties.iter().map(|&tie| contest.entrant(tie).name.clone()).collect(),
         pin: pin(contest.referee.setting, entrant, &all_axes(contest, entrant)),
     })
@@ -125,18 +133,23 @@ fn nearest(contest: &Contest, chosen: Option<usize>) -> Option<Nearest> {
     })
 }
 
-/// The model's table with its placeholders filled. It takes in the settings that an axis gave it.
+/// The model's table with its placeholders filled, and each other table that a chosen axis enters.
 fn pin(setting: &Setting, entrant: &Entrant, axes: &Axes) -> String {
     let spec = setting.redactor.spec(&setting.plan.document.root);
-    let inputs = spec["inputs"].as_object().into_iter().flat_map(Table::values);
-    let settings = [&spec[&setting.plan.spec.task]].into_iter().chain(inputs);
-    let settings = settings.filter_map(Value::as_object).flatten();
-    let is_chosen = |value: &Value| entrant.axes.keys().any(|axis| placeholder::uses(value, axis));
-    let own = spec["models"][&entrant.model].as_object().into_iter().flatten();
-    let mut table = Table::new();
-    for (key, value) in own.chain(settings.filter(|(_, value)| is_chosen(value))) {
-        table.entry(key).or_insert_with(|| placeholder::fill(value, axes));
+    let task = &setting.plan.spec.task;
+    let is_chosen = |table: &Value| entrant.axes.keys().any(|axis| placeholder::uses(table, axis));
+    let mut pin = Value::Null;
+    pin["models"][&entrant.model] = placeholder::fill(&spec["models"][&entrant.model], axes);
+    if let Some(threads) = axes.get("threads") {
+        pin["models"][&entrant.model]["threads"] = threads.clone();
     }
-    table.extend(axes.get("threads").map(|threads| ("threads".into(), threads.clone())));
-    toml::to_string(&serde_json::json!({ "models": { &entrant.model: table } })).unwrap_or_default()
+    if is_chosen(&spec[task]) {
+        pin[task] = placeholder::fill(&spec[task], axes);
+    }
+    for (name, input) in spec["inputs"].as_object().into_iter().flatten() {
+        if is_chosen(input) {
+            pin["inputs"][name] = placeholder::fill(input, axes);
+        }
+    }
+    toml::to_string(&pin).unwrap_or_default()
 }

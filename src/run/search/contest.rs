@@ -53,13 +53,16 @@ impl<'a, 'b> Contest<'a, 'b> {
     }
 
     /// Returns the choice, confirmed or not, if any candidate qualifies.
-    pub fn run(&mut self) -> Result<Option<usize>, Interrupted> {
+    pub fn run(&mut self) -> anyhow::Result<Option<usize>> {
         let all = self.standings.open();
         // Another field may share a cell, and have confirmed on it.
         self.cells_of(&all).into_iter().for_each(|at| self.steps.cells[at].start_over());
         self.round(&all)?;
         if self.referee.objective.quality().is_some() {
             self.score(&self.standings.open(), Portion::Choosing)?;
+        }
+        for at in all {
+            self.referee.objective.check_inputs(&self.standings.row(at))?;
         }
         for at in self.standings.open() {
             if self.standings.value(at).is_none() && !self.has_lost_the_baseline() {

@@ -15,7 +15,7 @@ use super::measure::{Measurements, Measurer, Steps};
 use super::prepare::{PreparedCell, Setting};
 use super::publish;
 use crate::check::Evidence;
-use crate::exec::signals;
+use crate::exec::{Interrupted, signals};
 use crate::report::search::Search;
 use crate::report::{Cell, Check, CheckKind, Finding, MeasuredCell, RaisedDoubt, Report, Subject};
 use crate::text;
@@ -47,7 +47,7 @@ pub fn choose<'a>(
     let mut found = Found::default();
     for field in field::fields(setting.plan, &steps.cells) {
         if signals::check().is_ok() {
-            found.add(setting, &field, &objective, &mut steps);
+            found.add(setting, &field, &objective, &mut steps)?;
         }
     }
     let measured = steps.finish();
@@ -59,7 +59,13 @@ pub fn choose<'a>(
 }
 
 impl Found {
-    fn add(&mut self, setting: &Setting, field: &Field, objective: &Objective, steps: &mut Steps) {
+    fn add(
+        &mut self,
+        setting: &Setting,
+        field: &Field,
+        objective: &Objective,
+        steps: &mut Steps,
+    ) -> Result<()> {
         let at_work = match text::axes(&field.work) {
             work if work.is_empty() => work,
             work => format!("at {work}, "),
@@ -68,15 +74,17 @@ impl Found {
             let message = format!(
                 "{at_work}the baseline is not part of this run, so nothing could be compared"
             );
-            return self
-                .checks
-                .push(Finding::fail(message).into_check(CheckKind::Choice, Subject::Run));
+            self.checks.push(Finding::fail(message).into_check(CheckKind::Choice, Subject::Run));
+            return Ok(());
         };
         let referee = Referee { setting, field, baseline: &field.entrants[baseline], objective };
         self.needed.extend(&referee.baseline.cells);
         let mut contest = Contest::new(&referee, baseline, steps);
-        // The interrupt stays pending, and the report says that the run is incomplete.
-        let Ok(chosen) = contest.run() else { return };
+        let chosen = match contest.run() {
+            // The interrupt stays pending, and the report says that the run is incomplete.
+            Err(error) if error.is::<Interrupted>() => return Ok(()),
+            chosen => chosen?,
+        };
         let search = account::search(&contest, chosen);
         let name = chosen.map(|at| contest.entrant(at).name.as_str()).unwrap_or_default();
         let finding = match (&search.choice, contest.baseline_failure(), &search.nearest) {
@@ -102,6 +110,7 @@ impl Found {
             self.confirmed.extend(trial.rows.into_iter().flatten());
         }
         self.searches.push(search);
+        Ok(())
     }
 
     fn enter(self, setting: &Setting, report: &mut Report) {

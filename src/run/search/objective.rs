@@ -1,5 +1,6 @@
 //! The metric that `[choose]` seeks the best of. Start at [`Objective`].
 
+use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use crate::check::metric::LimitMetric;
@@ -50,7 +51,7 @@ impl Objective {
         }
     }
 
-    /// A speed is the geometric mean over inputs, a size the greatest, and any other the first input's.
+    /// A speed is the geometric mean over inputs, a size the greatest, and any other one input's.
     pub fn figure(
         &self,
         row: &[&MeasuredCell],
@@ -86,6 +87,30 @@ impl Objective {
             )),
             _ => Some((row.iter().find_map(|cell| cell.figure(&self.name))?, None)),
         }
+    }
+
+    /// How [`Self::figure`] joins several inputs' figures, if it can.
+    pub fn joining(&self) -> Option<&'static str> {
+        match self.metric.about() {
+            Aspect::Speed => Some("geometric mean"),
+            Aspect::Memory => Some("greatest"),
+            Aspect::Answers => None,
+        }
+    }
+
+    /// Refuses a figure that several inputs have, where nothing says how they are to be weighed.
+    pub fn check_inputs(&self, row: &[&MeasuredCell]) -> Result<()> {
+        let has_it = |cell: &&&MeasuredCell| self.figure(&[cell], &[cell]).is_some();
+        let inputs = row.iter().filter(has_it).map(|cell| &cell.label.input).collect_vec();
+        if self.joining().is_none() && inputs.len() > 1 {
+            bail!(
+                "[choose] seeks the best {}, and each of the inputs {} has its own\n\
+                 help: make them one input, whose parts `by` can tell apart",
+                self.name,
+                inputs.iter().join(", ")
+            );
+        }
+        Ok(())
     }
 
     fn log_speed(&self, cell: &MeasuredCell) -> Option<Estimate> {

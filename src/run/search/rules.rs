@@ -11,11 +11,14 @@ use crate::check::limit::Gate;
 use crate::check::metric::LimitMetric;
 use crate::check::parity::{self, WholeOutputs};
 use crate::check::{Evidence, requests};
-use crate::report::{Cell, Check, CheckKind, Finding, OpenDoubts, RaisedDoubt, Subject, Verdict};
+use crate::report::{
+    Cell, Check, CheckKind, Finding, MeasuredCell, OpenDoubts, RaisedDoubt, Subject, Verdict,
+};
 use crate::run::judge::{self, doubts, figures};
 use crate::run::measure::{CellRun, Questions};
 use crate::run::prepare::Setting;
 use crate::score::Portion;
+use crate::spec::Parity;
 use crate::value::{Aspect, Label};
 
 pub struct Referee<'a> {
@@ -65,7 +68,7 @@ impl Referee<'_> {
     /// The candidates that one is held against: the baseline, and its parities' references.
     pub fn supports(&self, entrant: &Entrant) -> Vec<&Entrant> {
         let parities =
-            self.setting.plan.spec.parity.iter().filter(|own| own.candidate == entrant.model);
+            self.setting.plan.spec.parity.iter().filter(|own| names(own, &entrant.model));
         let references = parities.filter_map(|parity| self.field.first_of(&parity.reference));
         [self.baseline].into_iter().chain(references.map(|at| &self.field.entrants[at])).collect()
     }
@@ -108,6 +111,13 @@ impl Referee<'_> {
         ruling
             .checks
             .extend(requests::objectives(&plan.gates, &evidence).into_iter().filter(is_own));
+
+        if self.objective.is_speed() {
+            let own = results.iter().filter_map(Cell::measured);
+            let own =
+                own.filter(|own| entrant.cells.iter().any(|&at| cells[at].id() == own.label.id));
+            ruling.checks.extend(own.filter(|own| own.has_held_the_top()).map(open_capacity));
+        }
 
         ruling.doubts =
             doubts::raise_among(&evidence, pairs.iter().copied(), &plan.spec.accept, true);
@@ -199,14 +209,16 @@ impl Referee<'_> {
             // A share of a few items says little of the share of all.
             let is_early =
                 keys.min_pass_rate.is_some() && portion.is_none_or(|own| own == Portion::Screening);
-            if keys.candidate != own.model || is_early {
+            if !names(keys, &own.model) || is_early {
                 continue;
             }
+            let of_one_model = Parity { outputs: Default::default(), ..keys.clone() };
             let first =
                 self.field.first_of(&keys.reference).map(|first| &self.field.entrants[first]);
             let check = match first.and_then(|first| Self::partner(first, at, cells)) {
+                Some(reference) if reference == at => continue,
                 Some(reference) => parity::check(
-                    keys,
+                    if keys.reference == own.model { &of_one_model } else { keys },
                     rule.as_ref(),
                     [label(&cells[reference]), own],
                     evidence,
@@ -224,6 +236,17 @@ impl Referee<'_> {
             ruling.checks.push(check);
         }
     }
+}
+
+fn open_capacity(cell: &MeasuredCell) -> Check {
+    let message =
+        "it held the highest load of its `search`, so its capacity is not known; raise that load";
+    Finding::inconclusive(message).into_check(CheckKind::Choice, Subject::cell(&cell.label))
+}
+
+/// A reference at other settings, such as a larger batch, can be as wrong as any candidate.
+fn names(parity: &Parity, model: &str) -> bool {
+    parity.candidate == model || parity.reference == model
 }
 
 fn label<'a>(cell: &CellRun<'a>) -> &'a Label {

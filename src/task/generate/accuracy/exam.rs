@@ -128,10 +128,17 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn new(keys: &'a InputKeys, settings: &'a Settings) -> Result<Self> {
+        let wording = Wording::new(settings)?;
+        if let Some(truth) = keys.truth.as_ref().filter(|truth| wording.reads(truth)) {
+            bail!(
+                "the prompt is made from `{truth}`, which gives the answer away\n\
+                 help: leave it out of `template` and `column`; `shots` adds solved questions"
+            );
+        }
         Ok(Self {
             keys,
             settings,
-            wording: Wording::new(settings)?,
+            wording,
             matcher: Matcher::new(keys.matching.as_ref())?,
             readings: Readings::new(),
             fingerprint: DefaultHasher::new(),
@@ -210,6 +217,10 @@ impl<'a> Reader<'a> {
         let mut question =
             Question { name, prompt, choices: Choices::default(), truth: None, slice: None };
         let Some(column) = &self.keys.truth else { return Ok(question) };
+        ensure!(
+            !self.wording.is_unclear(row),
+            "it has both `text` and `question`\nhelp: set `column`, or write a `template` that has both"
+        );
         let cell = row.get(column)?;
         let truth = cell_text(cell);
         if truth.trim().is_empty() {
@@ -224,6 +235,15 @@ impl<'a> Reader<'a> {
                 bail!(
                     "its `{column}` is a list or a table, and no text\n\
                      help: set match = \"json\", or give `score` a function, which gets it as JSON"
+                );
+            }
+            let has_lost_digits =
+                cell.is_f64() && cell.as_f64().is_some_and(|own| own.abs() > 1e15);
+            let has_no_spelling = cell.is_f64() || cell.is_boolean();
+            if has_lost_digits || (has_no_spelling && matches!(self.matcher, Matcher::Exact)) {
+                bail!(
+                    "its `{column}` is read as {truth}, which may not be how it was written\n\
+                     help: save it as a text; for decimals, set match = \"number\""
                 );
             }
             self.matcher.expected(&truth)?;

@@ -3,6 +3,7 @@
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, bail};
+use itertools::Itertools;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -46,16 +47,31 @@ pub enum Matcher {
 /// A minus after a digit, a letter or a bracket subtracts, and so is no sign.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x)
-        (?<sign> (?: ^ | [^\w)\]-] ) [-−] \p{Sc}? )?
+        (?<sign> (?: ^ | [^\w)\]-] ) [-−–] \p{Sc}? )?
         (?<digits> (?: [0-9]{1,3} (?: ,[0-9]{3} )+ (?-u:\b) | [0-9]+ ) (?: \.[0-9]+ )?
                  | (?<lead> ^ | [^\w.] ) \.[0-9]+ )
-        (?: (?<exponent> [eE] [-+]? [0-9]{1,3} ) | / (?<divisor> [0-9]+ ) )?";
+        (?: (?<exponent> [eE] [-+]? [0-9]{1,3} ) | \ ?/\ ? (?<divisor> [0-9]+ ) )?";
     Regex::new(pattern).expect("the pattern is valid")
 });
 
 /// Such as `1,5`, which is one number in half of the world and two in the other.
 static DECIMAL_COMMA: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"[0-9],(?:[0-9]{1,2}|[0-9]{4,})[^0-9]*$").expect("the pattern is valid")
+});
+
+static LATEX_FRACTION: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"\\[dt]?frac(?:\{(-?[0-9]+)\}|([0-9]))(?:\{([0-9]+)\}|([0-9]))";
+    Regex::new(pattern).expect("the pattern is valid")
+});
+
+/// A text whose last digits are only a part of a value, such as `3:30`, `1 1/2`, `1 000`, `2^3` or `2\pi`.
+static ENDS_IN_A_PART: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?x)
+        (?: (?: [0-9]: | \^ [{(]? -? | √ | \\sqrt\ ?\{? | \}\{ | [^0-9\s]\ ?/\ ? ) [0-9.]* [0-9]
+          | [0-9] [\p{Zs}] (?: [0-9]+/[0-9]+ | [0-9]{3} (?: \.[0-9]+ )? )
+          | [0-9] \ ? (?: \\pi | π )
+        ) [^0-9]* $";
+    Regex::new(pattern).expect("the pattern is valid")
 });
 
 impl Matcher {
@@ -73,14 +89,9 @@ impl Matcher {
         let text = without_reasoning(text)?.trim();
         let found = match self {
             Self::Exact => text.into(),
-            Self::Number if DECIMAL_COMMA.is_match(text) => return None,
-            Self::Number => number(&NUMBER.captures_iter(text).last()?)?,
+            Self::Number => last_number(text)?,
             Self::Json => plain_json(first_json(text)?).to_string(),
-            Self::Pattern(pattern) => {
-                let groups = pattern.captures(text)?;
-                let group = groups.iter().skip(1).flatten().next().or(groups.get(0))?;
-                number_or_text(group.as_str().trim())
-            }
+            Self::Pattern(pattern) => found_by(pattern, text).next()?,
         };
         (!found.is_empty()).then_some(found)
     }
@@ -95,7 +106,7 @@ impl Matcher {
                  help: write decimals with a point"
             ),
             Self::Number => self.answer(truth).with_context(|| {
-                format!("its truth {shown:?} has no number\nhelp: check `truth` and `match`")
+                format!("its truth {shown:?} does not end in one plain number\nhelp: check `truth` and `match`")
             }),
             Self::Json => match serde_json::from_str(truth) {
                 Ok(json) => Ok(plain_json(json).to_string()),
@@ -103,6 +114,10 @@ impl Matcher {
                     "its truth {shown:?} is no JSON: {cause}\nhelp: check `truth` and `match`"
                 ),
             },
+            Self::Pattern(pattern) if !found_by(pattern, truth).all_equal() => bail!(
+                "`pattern` finds several answers in its truth {shown:?}\n\
+                 help: write the truth as the answer alone, or a pattern that takes all of it"
+            ),
             Self::Pattern(_) => {
                 Ok(self.answer(truth).unwrap_or_else(|| number_or_text(truth.trim())))
             }
@@ -118,6 +133,23 @@ fn without_reasoning(text: &str) -> Option<&str> {
         None if text.trim_start().starts_with("<think>") => None,
         None => Some(text),
     }
+}
+
+fn found_by(pattern: &Regex, text: &str) -> impl Iterator<Item = String> {
+    pattern.captures_iter(text).filter_map(|groups| {
+        let group = groups.iter().skip(1).flatten().next().or(groups.get(0))?;
+        Some(number_or_text(group.as_str().trim())).filter(|found| !found.is_empty())
+    })
+}
+
+fn last_number(text: &str) -> Option<String> {
+    let text = text.replace("{,}", ",").replace(r"\!", "").replace(r"\,", ",");
+    // The space keeps a whole number before a fraction apart from it.
+    let text = LATEX_FRACTION.replace_all(&text, "\u{a0}$1$2/$3$4").replace("-\u{a0}", "-");
+    if DECIMAL_COMMA.is_match(&text) || ENDS_IN_A_PART.is_match(&text) {
+        return None;
+    }
+    number(&NUMBER.captures_iter(&text).last()?)
 }
 
 /// One spelling for each value: `1,200.00` and `1.2e3` are both `1200`.
@@ -141,7 +173,8 @@ fn number(found: &regex::Captures) -> Option<String> {
 /// A code such as `007` stays a text.
 fn number_or_text(text: &str) -> String {
     let is_code = text.starts_with('0') && text[1..].starts_with(|c: char| c.is_ascii_digit());
-    let whole = NUMBER.captures(text).filter(|found| found[0] == *text && !is_code);
+    let bare = text.trim_start_matches(['$', '€', '£']).trim_end_matches('.');
+    let whole = NUMBER.captures(bare).filter(|found| found[0] == *bare && !is_code);
     whole.and_then(|found| number(&found)).unwrap_or_else(|| text.into())
 }
 
@@ -194,6 +227,23 @@ mod tests {
             ("9007199254740993", Some("9007199254740993")),
             ("<think>7</think>8", Some("8")),
             ("<think>7", None),
+            (r"\boxed{\frac{1}{2}}", Some("0.5")),
+            (r"$-\dfrac{3}{4}$", Some("-0.75")),
+            (r"\frac14", Some("0.25")),
+            ("3 / 2", Some("1.5")),
+            ("1{,}000", Some("1000")),
+            (r"10,\!000", Some("10000")),
+            ("–5", Some("-5")),
+            ("2^3 is 8", Some("8")),
+            (r"1\frac{1}{2}", None),
+            (r"\frac{x}{2}", None),
+            (r"2\sqrt{3}", None),
+            (r"2\pi", None),
+            ("1 1/2", None),
+            ("1 000", None),
+            ("3:30", None),
+            ("12 m^2", None),
+            ("#DIV/0!", None),
             ("2,5", None),
             ("1/0", None),
             ("no idea...", None),
@@ -221,10 +271,18 @@ mod tests {
         for (text, truth, is_right) in [
             ("#### 18.0\n#### 2", "so\n#### 18", true),
             ("#### 1,000", "1000", true),
+            ("#### $5.", "5", true),
             ("#### 007", "7", false),
             ("18", "18", false),
         ] {
             assert_eq!(matcher.answer(text) == matcher.expected(truth).ok(), is_right, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_truth_in_which_a_pattern_finds_several_answers_is_refused() {
+        for (pattern, truth) in [("([A-D])", "Answer: B"), (r"(\w+)", "New York")] {
+            assert!(Matcher::Pattern(Regex::new(pattern).unwrap()).expected(truth).is_err());
         }
     }
 

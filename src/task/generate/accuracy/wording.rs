@@ -1,5 +1,6 @@
 //! A row of a table, put into words for a model. Start at [`each_row`] and [`Wording`].
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::path::Path;
 
@@ -62,11 +63,37 @@ pub fn each_row(
 pub struct Wording<'a> {
     settings: &'a Settings,
     template: Option<Environment<'static>>,
+    /// The names that the template reads.
+    read: HashSet<String>,
 }
 
 impl<'a> Wording<'a> {
     pub fn new(settings: &'a Settings) -> Result<Self> {
-        Ok(Self { settings, template: settings.template.as_deref().map(compile).transpose()? })
+        let template = settings.template.as_deref().map(compile).transpose()?;
+        let compiled = template.as_ref().map(|own| own.get_template(TEMPLATE)).transpose()?;
+        let read = compiled.map(|own| own.undeclared_variables(false)).unwrap_or_default();
+        Ok(Self { settings, template, read })
+    }
+
+    /// Whether a column's cells can reach the prompt.
+    pub fn reads(&self, column: &str) -> bool {
+        self.read.iter().chain(&self.settings.column).any(|name| name.eq_ignore_ascii_case(column))
+    }
+
+    /// Whether nothing says which of a passage and a question on it is the prompt.
+    pub fn is_unclear(&self, row: &Row) -> bool {
+        let has = |column| row.get(column).is_ok();
+        self.template.is_none()
+            && self.settings.column.is_none()
+            && !has("prompt")
+            && has("text")
+            && has("question")
+    }
+
+    /// A template's own words alone ask nothing.
+    fn reads_only_empty_cells(&self, row: &Row) -> bool {
+        let cells = self.read.iter().filter_map(|name| row.cells.get(name)).collect_vec();
+        !cells.is_empty() && cells.into_iter().all(|cell| cell_text(cell).trim().is_empty())
     }
 
     pub fn prompt(&self, row: &Row) -> Result<OnePrompt> {
@@ -74,6 +101,7 @@ impl<'a> Wording<'a> {
             corpus::refuse_filled_cell(column, row.cells.get(column).unwrap_or(&Value::Null))?;
         }
         let cell = match (&self.template, &self.settings.column) {
+            (Some(_), _) if self.reads_only_empty_cells(row) => Value::Null,
             (Some(template), _) => render(template, row)?.into(),
             (None, Some(column)) => row.get(column)?.clone(),
             (None, None) => {
