@@ -136,8 +136,8 @@ fn is_brief(table: &Table) -> bool {
 }
 
 fn check_line(Check { kind, subject, finding, .. }: &Check) -> String {
-    let cell = subject.name();
-    format!("{} {} {cell}: {}", finding.verdict, kind.name(), indented(&finding.message))
+    let head = format!("{} {} {}", finding.verdict, kind.name(), subject.name());
+    format!("{}: {}", head.trim_end(), indented(&finding.message))
 }
 
 fn indented(message: &str) -> String {

@@ -92,7 +92,8 @@ pub fn chart(search: &Search, cells: &Cells, task: TaskInfo) -> Option<String> {
             let name = clipped(&candidate.name, 50);
             let fits_right = x + 14.0 + CHARACTER * name.chars().count() as f64 <= WIDTH;
             let (x, class) = if fits_right { (x + 14.0, "bold") } else { (x - 14.0, "bold end") };
-            svg.text((x, y - 16.0), class, &name);
+            // The front leaves the dot towards better quality, so the name goes on the other side.
+            svg.text((x, y + 16.0 * better.gain(1.0)), class, &name);
         }
     }
     Some(svg.finish(&title, (WIDTH, unscored + 62.0)))

@@ -42,6 +42,12 @@ fn compare(report: &mut Report) {
     report.comparisons = compared.rivals;
     report.scaling = compared.scaling;
     report.summary = speedup::summary(&measured, &report.baseline, &open);
+    // The baseline's cell has the rounds that confirmed the choice, which dropped candidates never met.
+    if !report.searches.is_empty() {
+        report.comparisons.retain(|own| own.paired);
+        report.scaling.retain(|own| own.paired);
+        report.summary.clear();
+    }
 }
 
 fn gather_versions(report: &mut Report) {
