@@ -30,7 +30,8 @@ def write_table(folder: Path) -> None:
     price = 1 + 4 * x[:, 0] * (1 - x[:, 1] / 2) - x[:, 2] + rng.normal(0, 0.2, len(x))
     model = MLPRegressor(hidden_layer_sizes=(64, 64), random_state=0).fit(x[ROWS:], price[ROWS:])
     (folder / "float.onnx").write_bytes(to_onnx(model, x[:1]).SerializeToString())
-    quantize_dynamic(folder / "float.onnx", folder / "int8.onnx")
+    # With the full range, products saturate on an x86 CPU that lacks VNNI.
+    quantize_dynamic(folder / "float.onnx", folder / "int8.onnx", reduce_range=True)
     places = np.where(x[:, 1] < 0.3, "centre", "outskirts")
     with (folder / "rows.csv").open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")

@@ -12,7 +12,8 @@ const ROUNDING: f64 = 0.25;
 
 /// The doubts that one call's answers raise.
 pub fn of_answers(prompt: &Prompt, generation: &Generation) -> Vec<Doubt> {
-    let mut doubts = Vec::from_iter(of_constant(prompt, generation.all().map(content).all_equal()));
+    let mut doubts =
+        Vec::from_iter(prompt.doubt_constant(generation.all().map(content).all_equal()));
     if prompt.ignore_eos
         && !generation.is_only_text()
         && generation.all().any(|answer| is_short(answer, prompt))
@@ -22,17 +23,6 @@ pub fn of_answers(prompt: &Prompt, generation: &Generation) -> Vec<Doubt> {
         ));
     }
     doubts
-}
-
-/// The doubt about answers that `are_all_equal`, if their prompts are not.
-pub fn of_constant(prompt: &Prompt, are_all_equal: bool) -> Option<Doubt> {
-    (are_all_equal && !prompt.prompts.iter().all_equal()).then(|| {
-        DoubtName::ConstantOutput.because(format!(
-            "all {} prompts got the same answer: raise `max_new_tokens`, \
-             and check that the model reads its prompt",
-            prompt.prompts.len()
-        ))
-    })
 }
 
 /// Quality is scored once, so it stands for every process only if they all ran the same model.

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::accuracy::matching::{Match, Matcher};
-use super::accuracy::wording;
+use super::accuracy::template::Template;
 use crate::input::corpus;
 use crate::score::keys::{Function, ScoreKey};
 use crate::score::metrics::Definition;
@@ -272,7 +272,7 @@ fn check_grading(input: &InputKeys, settings: &Settings, keys: &Keys) -> Result<
     if let Err(cause) = Matcher::new(input.matching.as_ref()) {
         return Err(keys.key(&["match", "pattern"]).problem(format!("`pattern`: {cause}")));
     }
-    if let Some(Err(cause)) = settings.template.as_deref().map(wording::compile) {
+    if let Some(Err(cause)) = settings.template.as_deref().map(Template::new) {
         return Err(keys.key(&["template"]).problem(format!("`template`: {cause}")));
     }
     Ok(())

@@ -1,10 +1,12 @@
 //! The prompts and settings that a model is given. Start at [`Prompt`].
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::input::corpus::{Entry, Message};
+use crate::value::{Doubt, DoubtName};
 
 /// Each of these is one token in the usual vocabularies, and at least one in any.
 pub const COMMON_WORDS: &str = "the of and to in is that for it as with was on be by at this not are \
@@ -105,6 +107,17 @@ impl Prompt {
     /// The texts that end an answer.
     pub fn stops(&self) -> &[String] {
         if self.ignore_eos { &[] } else { &self.stop }
+    }
+
+    /// The doubt about answers that `are_all_equal`, if its prompts are not.
+    pub fn doubt_constant(&self, are_all_equal: bool) -> Option<Doubt> {
+        (are_all_equal && !self.prompts.iter().all_equal()).then(|| {
+            DoubtName::ConstantOutput.because(format!(
+                "all {} prompts got the same answer: raise `max_new_tokens`, \
+             and check that the model reads its prompt",
+                self.prompts.len()
+            ))
+        })
     }
 
     /// Cuts a text at its first stop, and returns whether it had one.

@@ -6,5 +6,6 @@ pub mod graded;
 mod likelihood;
 pub mod matching;
 pub mod pass;
+pub mod template;
 pub mod wording;
 mod written;

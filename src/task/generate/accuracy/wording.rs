@@ -1,16 +1,13 @@
 //! A row of a table, put into words for a model. Start at [`each_row`] and [`Wording`].
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use itertools::Itertools;
-use minijinja::syntax::SyntaxConfig;
-use minijinja::value::Serde;
-use minijinja::{AutoEscape, Environment, UndefinedBehavior};
 use serde_json::Value;
 
+use super::template::Template;
 use crate::input::corpus::{self, Entry, Message};
 use crate::task::generate::keys::Settings;
 use crate::task::generate::prompt::OnePrompt;
@@ -18,8 +15,6 @@ use crate::value::Table;
 
 /// With no `column` or `template`, the first of these that a row has is its prompt.
 const USUAL_COLUMNS: [&str; 4] = ["prompt", "text", "messages", "question"];
-const TEMPLATE: &str = "template";
-const MOST_STEPS: u64 = 1_000_000;
 
 pub struct Row {
     /// From 1, within its file.
@@ -31,6 +26,12 @@ impl Row {
     pub fn get(&self, column: &str) -> Result<&Value> {
         let names = self.cells.keys().cloned().collect_vec();
         Ok(&self.cells[&names[corpus::position(&names, column)?]])
+    }
+
+    /// Whether it has some of these columns, and nothing in any.
+    fn is_empty_in<'a>(&self, columns: impl IntoIterator<Item = &'a String>) -> bool {
+        let cells = columns.into_iter().filter_map(|name| self.cells.get(name)).collect_vec();
+        !cells.is_empty() && cells.into_iter().all(|cell| cell_text(cell).trim().is_empty())
     }
 }
 
@@ -62,22 +63,21 @@ pub fn each_row(
 /// How a row becomes a prompt.
 pub struct Wording<'a> {
     settings: &'a Settings,
-    template: Option<Environment<'static>>,
-    /// The names that the template reads.
-    read: HashSet<String>,
+    template: Option<Template>,
 }
 
 impl<'a> Wording<'a> {
     pub fn new(settings: &'a Settings) -> Result<Self> {
-        let template = settings.template.as_deref().map(compile).transpose()?;
-        let compiled = template.as_ref().map(|own| own.get_template(TEMPLATE)).transpose()?;
-        let read = compiled.map(|own| own.undeclared_variables(false)).unwrap_or_default();
-        Ok(Self { settings, template, read })
+        Ok(Self {
+            settings,
+            template: settings.template.as_deref().map(Template::new).transpose()?,
+        })
     }
 
     /// Whether a column's cells can reach the prompt.
     pub fn reads(&self, column: &str) -> bool {
-        self.read.iter().chain(&self.settings.column).any(|name| name.eq_ignore_ascii_case(column))
+        let in_template = self.template.iter().flat_map(|template| &template.names);
+        in_template.chain(&self.settings.column).any(|name| name.eq_ignore_ascii_case(column))
     }
 
     /// Whether nothing says which of a passage and a question on it is the prompt.
@@ -90,19 +90,14 @@ impl<'a> Wording<'a> {
             && has("question")
     }
 
-    /// A template's own words alone ask nothing.
-    fn reads_only_empty_cells(&self, row: &Row) -> bool {
-        let cells = self.read.iter().filter_map(|name| row.cells.get(name)).collect_vec();
-        !cells.is_empty() && cells.into_iter().all(|cell| cell_text(cell).trim().is_empty())
-    }
-
     pub fn prompt(&self, row: &Row) -> Result<OnePrompt> {
         for column in ["tools", "images"] {
             corpus::refuse_filled_cell(column, row.cells.get(column).unwrap_or(&Value::Null))?;
         }
         let cell = match (&self.template, &self.settings.column) {
-            (Some(_), _) if self.reads_only_empty_cells(row) => Value::Null,
-            (Some(template), _) => render(template, row)?.into(),
+            // A template's own words alone ask nothing.
+            (Some(template), _) if row.is_empty_in(&template.names) => Value::Null,
+            (Some(template), _) => template.render(&row.cells)?.into(),
             (None, Some(column)) => row.get(column)?.clone(),
             (None, None) => {
                 let usual = USUAL_COLUMNS.iter().find_map(|column| row.get(column).ok());
@@ -120,28 +115,6 @@ impl<'a> Wording<'a> {
         let entry = entry.context("its prompt is empty\nhelp: fill it in, or remove the row")?;
         OnePrompt::of_entry(entry, self.settings.chat)
     }
-}
-
-pub fn compile(source: &str) -> Result<Environment<'static>> {
-    let mut environment = Environment::new();
-    environment.set_syntax(SyntaxConfig::builder().keep_trailing_newline(true).build()?);
-    environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
-    environment.set_auto_escape_callback(|_| AutoEscape::None);
-    environment.set_fuel(Some(MOST_STEPS));
-    // A null is an empty text, as the same row has it in CSV.
-    environment.set_formatter(|output, _, value| {
-        Ok(if value.is_none() { Ok(()) } else { output.write_str(&value.to_string()) }?)
-    });
-    environment.add_template_owned(TEMPLATE, source.replace("\r\n", "\n"))?;
-    Ok(environment)
-}
-
-fn render(environment: &Environment, row: &Row) -> Result<String> {
-    let cells = minijinja::Value::from(Serde(&row.cells));
-    environment.get_template(TEMPLATE)?.render(cells).map_err(|cause| {
-        let columns = row.cells.keys().take(100).join("`, `");
-        anyhow!("`template`: {cause}\nhelp: the row's columns are `{columns}`")
-    })
 }
 
 /// A solved question, which goes before every other.

@@ -13,7 +13,6 @@ use super::requests::Requests;
 use crate::files;
 use crate::report::difference::Facts;
 use crate::task::generate::accuracy::graded::Graded;
-use crate::task::generate::doubts;
 use crate::task::generate::generation::check_logprobs;
 use crate::task::generate::penalty::Penalty;
 use crate::value::{Doubt, DoubtName, Real};
@@ -108,10 +107,9 @@ impl Replies {
         }
         let contents =
             self.all().map(|own| (&own.generated_text, &own.served.steps, &own.served.tool_calls));
-        let mut doubts = Vec::from_iter(doubts::of_constant(
-            &requests.prompt,
-            contents.collect_vec().iter().all_equal(),
-        ));
+        let mut doubts = Vec::from_iter(
+            requests.prompt.doubt_constant(contents.collect_vec().iter().all_equal()),
+        );
         let Served { prompt_tokens, wrong_under_load, .. } = &self.first.served;
         doubts.extend(wrong_under_load.iter().map(|how| DoubtName::WrongUnderLoad.because(how)));
         if let Some((counted, label)) = prompt_tokens.zip(requests.prompt.prompt_tokens) {
