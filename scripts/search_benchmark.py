@@ -116,20 +116,19 @@ def search_time() -> None:
 
 
 def capacity() -> None:
-    """Each request takes 20 ms, so a slot serves 50 a second."""
-    server = [sys.executable, str(ROOT / "tests/workers/stand_in.py"), "--port", "${PORT}"]
-    server += ["--ttft", "20", "--tpot", "0", "--slots", "4"]
+    """A request takes 400 ms, beside which the stand-in's own few milliseconds are nothing."""
     loads = [
-        # With four callers for each slot, the last waits for 80 ms.
-        ("concurrency = { search = [1, 100] }\nobjective.ttft_ms = 95", 200, 16),
-        # From an M/D/4 queue: at this rate, one request in 20 waits for over 75 ms.
-        ("rate = { search = [20, 1000] }\nobjective.ttft_ms = 95", 1000, queue_capacity()),
+        # With two callers for each slot a request takes 800 ms, and with more some take 1,200.
+        ("concurrency = { search = [4, 100] }\nobjective.ttft_ms = 1000", 12, 24),
+        ("rate = { search = [50, 1000] }\nobjective.ttft_ms = 460", 80, queue_capacity(80)),
     ]
-    for settings, requests, truth in loads:
+    for settings, slots, truth in loads:
+        server = [sys.executable, str(ROOT / "tests/workers/stand_in.py"), "--port", "${PORT}"]
+        server += ["--ttft", "400", "--tpot", "0", "--slots", str(slots)]
         with tempfile.TemporaryDirectory() as folder:
             spec = Path(folder, "capacity.toml")
             spec.write_text(
-                f"task = 'generate'\nrun.timed = {requests}\n"
+                f"task = 'generate'\nrun.timed = {15 * slots}\n"
                 f"[models.m]\nbackend = 'openai'\ncommand = {json.dumps(server)}\n"
                 f"[inputs.x]\nprompt = 'The sea'\nmax_new_tokens = 2\n{settings}"
             )
@@ -137,16 +136,16 @@ def capacity() -> None:
         print(f"{settings.split()[0]}: {found['value']:.1f} {found['ci95']}, truly {truth:.1f}")
 
 
-def queue_capacity() -> float:
-    """The rate at which 95 % of a long stream of requests wait under 75 ms for one of four slots."""
+def queue_capacity(slots: int) -> float:
+    """The rate at which 95 % of a long stream of requests wait under 60 ms for a slot."""
 
     def holds(rate: float) -> bool:
-        rng, now, free, late = random.Random(0), 0.0, [0.0] * 4, 0
+        rng, now, free, late = random.Random(0), 0.0, [0.0] * slots, 0
         for request in range(200_000):
             now += rng.expovariate(rate)
-            start = max(now, free[request % 4])
-            free[request % 4] = start + 0.020
-            late += start - now > 0.075
+            start = max(now, free[request % slots])
+            free[request % slots] = start + 0.400
+            late += start - now > 0.060
         return late <= 10_000
 
-    return bisect.bisect(range(1, 200), False, key=lambda rate: not holds(rate))
+    return bisect.bisect(range(1, 1000), False, key=lambda rate: not holds(rate))
