@@ -107,12 +107,12 @@ fn kibibytes(text: &str, name: &str) -> Option<u64> {
     Some(field(text, name, ':')?.strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
 }
 
-/// A stand-in for a part of `/sys`, with these files.
 /// Whether a model of this size fits. Loading often takes twice what it needs afterwards.
 pub fn has_room_to_load(bytes: u64) -> bool {
     available_memory().is_none_or(|available| available >= 2 * bytes)
 }
 
+/// A stand-in for a part of `/sys`, with these files.
 #[cfg(test)]
 fn folder_with(files: &[(impl AsRef<Path>, impl AsRef<[u8]>)]) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();

@@ -12,7 +12,7 @@ use crate::value::Aspect;
 
 /// What did not pass, if anything, and then what was measured.
 pub fn headline(report: &Report) -> String {
-    if !report.spec["choose"].is_null() {
+    if report.is_search() {
         return super::search::headline(report);
     }
     match trouble(report) {

@@ -78,7 +78,7 @@ pub fn doubts_on(report: &Report, cells: &[&MeasuredCell], aspect: Aspect) -> Ve
 
 /// The rows of a report whose checks are all made, in the spec's order.
 pub fn decide(report: &Report) -> Vec<Decision> {
-    if !report.spec["choose"].is_null() {
+    if report.is_search() {
         return Vec::new();
     }
     let rows = best_rows(report);

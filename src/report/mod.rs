@@ -253,6 +253,11 @@ impl Report {
         self.cells.is_empty() && self.part.as_ref().is_some_and(|part| part.shard.is_some())
     }
 
+    /// Whether its spec has `[choose]`. An interrupted search may have no `searches`.
+    pub fn is_search(&self) -> bool {
+        !self.spec["choose"].is_null()
+    }
+
     /// Whether the run was stopped before its end.
     pub fn is_interrupted(&self) -> bool {
         self.part.as_ref().is_some_and(|part| part.interrupted)

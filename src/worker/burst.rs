@@ -66,8 +66,8 @@ pub struct Burst<'a> {
     first_number: usize,
     is_timed: bool,
     is_over: AtomicBool,
-    /// It ends once more requests than this have missed the objective.
-    pub most_misses: usize,
+    /// In a search: it ends once more requests than this have missed the objective.
+    pub most_misses: Option<(usize, Objective)>,
     misses: AtomicUsize,
     exchanges: Mutex<Vec<Exchange>>,
 }
@@ -85,7 +85,7 @@ impl<'a> Burst<'a> {
             first_number,
             is_timed,
             is_over: false.into(),
-            most_misses: usize::MAX,
+            most_misses: None,
             misses: 0.into(),
             exchanges: Mutex::default(),
         }
@@ -133,9 +133,11 @@ impl<'a> Burst<'a> {
         let outcome = self.service.request(self.first_number + index, self.is_timed);
         let exchange = Exchange { due, sent, outcome };
         self.is_over.fetch_or(exchange.ends_the_load(self.asked), Ordering::Relaxed);
-        if self.service.objective().is_some_and(|objective| !exchange.meets(objective)) {
+        if let Some((most, objective)) = self.most_misses
+            && !exchange.meets(objective)
+        {
             let earlier = self.misses.fetch_add(1, Ordering::Relaxed);
-            self.is_over.fetch_or(earlier >= self.most_misses, Ordering::Relaxed);
+            self.is_over.fetch_or(earlier >= most, Ordering::Relaxed);
         }
         self.exchanges.lock().expect("no caller panics").push(exchange);
     }

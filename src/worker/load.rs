@@ -158,7 +158,7 @@ impl<'a> LoadTimer<'a> {
             (Load::Concurrency(callers), Trial::Brief) => fewest.max(2 * callers),
             (Load::Concurrency(callers), Trial::Whole) => self.asked.timed.max(8 * callers),
         };
-        burst.most_misses = allowed(count);
+        burst.most_misses = Some((allowed(count), objective));
         let (start, cpu_at_start) = (Instant::now(), cpu_time()?);
         self.timed = match load {
             Load::Rate(rate) => {

@@ -3,7 +3,6 @@
 //! The runtime takes any key with any value, and ignores those that it does not know. A sweep of
 //! such an entry would choose among twins, so only those that it is known to read get through.
 
-use indexmap::IndexMap;
 use serde_json::Value;
 
 use crate::spec::{Key, Problem, Table};
@@ -57,12 +56,8 @@ const ENTRIES: &[(&str, Kind, Needs)] = &[
 ];
 
 /// Each entry as the runtime takes it. The table was written at `home`.
-pub fn read(
-    table: &Table,
-    home: &Key,
-    optimises: bool,
-) -> Result<IndexMap<String, String>, Problem> {
-    let mut entries = IndexMap::new();
+pub fn read(table: &Table, home: &Key, optimises: bool) -> Result<Table, Problem> {
+    let mut entries = Table::new();
     for (name, key, value) in flattened(table, "", home) {
         let Some(&(_, kind, needs)) = ENTRIES.iter().find(|(known, ..)| *known == name) else {
             let problem = key.problem(format!("ONNX Runtime is not known to read `{name}` here"));
@@ -77,7 +72,7 @@ pub fn read(
             return Err(key.problem(format!("ONNX Runtime ignores `{name}` {lack}")).at_name());
         }
         let text = axis_text(value);
-        let text = match (kind, text.as_str()) {
+        let text: String = match (kind, text.as_str()) {
             (Kind::Switch, "1" | "true") => "1".into(),
             (Kind::Switch, "0" | "false") => "0".into(),
             (Kind::Switch, _) => return Err(key.problem(format!("`{name}` must be true or false"))),
@@ -89,7 +84,7 @@ pub fn read(
             }
             _ => text,
         };
-        if entries.insert(name.clone(), text).is_some() {
+        if entries.insert(name.clone(), text.into()).is_some() {
             return Err(key.problem(format!("`{name}` is set twice")).at_name());
         }
     }

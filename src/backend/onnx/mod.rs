@@ -114,9 +114,8 @@ impl Options {
 fn needs(keys: &Keys) -> Result<Needs, Problem> {
     let OnnxKeys { path, library, provider_library, mut options } = keys.parse()?;
     let optimises = !matches!(options.optimization, Optimization::None | Optimization::Disable);
-    let entries =
+    options.session_options =
         entries::read(&options.session_options, &keys.key(&["session_options"]), optimises)?;
-    options.session_options = entries.into_iter().map(|(name, text)| (name, text.into())).collect();
     let provider = options.provider();
     if provider_library.is_some() && provider == "cpu" {
         let problem =

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Cells;
-use super::svg::{Axis, CHARACTER, COLOURS, MARGIN, Svg, WIDTH};
+use super::svg::{Axis, CHARACTER, MARGIN, Svg, WIDTH};
 use crate::render::search::chosen;
 use crate::report::search::{Candidate, Outcome, Search};
 use crate::task::TaskInfo;
@@ -66,8 +66,7 @@ pub fn chart(search: &Search, cells: &Cells, task: TaskInfo) -> Option<String> {
 
     let choice = chosen(search).map(|(_, candidate)| &candidate.name);
     for dot @ Dot { candidate, .. } in &dots {
-        let colour = COLOURS
-            [cells.models.get_index_of(candidate.model.as_str()).unwrap_or(0) % COLOURS.len()];
+        let colour = cells.colour_of_model(&candidate.model);
         let (x, y) = place(dot);
         if let Some(ends) = candidate.quality_change.as_ref().and_then(|own| own.ci95) {
             svg.upright_whisker(colour, x, ends.map(|end| upright.at(end)));

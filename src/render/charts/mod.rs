@@ -123,8 +123,11 @@ impl<'a> Cells<'a> {
 
     /// A model has one colour in every chart.
     fn colour(&self, cell: &MeasuredCell) -> &'static str {
-        let place = self.models.get_index_of(cell.label.model.as_str());
-        COLOURS[place.unwrap_or(0) % COLOURS.len()]
+        self.colour_of_model(&cell.label.model)
+    }
+
+    fn colour_of_model(&self, model: &str) -> &'static str {
+        COLOURS[self.models.get_index_of(model).unwrap_or(0) % COLOURS.len()]
     }
 
     fn have_thread_counts(&self) -> bool {

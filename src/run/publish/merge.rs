@@ -43,7 +43,7 @@ pub fn merge(parts: &[Saved], strict: bool) -> Result<Report> {
 fn check_alike(parts: &[Saved]) -> Result<()> {
     let (first_path, first) = &parts[0];
     for (path, report) in parts {
-        if !report.spec["choose"].is_null() {
+        if report.is_search() {
             bail!("{} is of a search, which has no parts\nhelp: run it whole", path.display());
         }
         if report.name != first.name

@@ -74,7 +74,7 @@ fn entrants(model: &str, members: &[usize], labels: &[&Label], work: &Axes) -> V
     let has_thread_counts = !labels.iter().map(|label| label.threads()).all_equal();
     let entrants = combinations(&values).into_iter().filter_map(|axes| {
         let cells = members.iter().copied().filter(|&at| fits(labels[at], &axes)).collect_vec();
-        // `exclude` or `--only` may have taken every cell that has one of these values.
+        // `exclude` may have taken every cell that has one of these values.
         let is_run = |axis: &String| cells.iter().any(|&at| labels[at].axes.contains_key(axis));
         let shown =
             text::axes(axes.iter().filter(|(axis, _)| has_thread_counts || *axis != "threads"));

@@ -105,17 +105,14 @@ impl Referee<'_> {
             }
             pairs.extend(base.map(|base| [label(cell), label(base)]));
         }
-        let is_own = |check: &Check| {
-            entrant.cells.iter().any(|&at| check.subject.cell_id() == Some(cells[at].id()))
-        };
+        let is_own = |id: &str| entrant.cells.iter().any(|&at| cells[at].id() == id);
+        let objectives = requests::objectives(&plan.gates, &evidence).into_iter();
         ruling
             .checks
-            .extend(requests::objectives(&plan.gates, &evidence).into_iter().filter(is_own));
+            .extend(objectives.filter(|check| check.subject.cell_id().is_some_and(is_own)));
 
         if self.objective.is_speed() {
-            let own = results.iter().filter_map(Cell::measured);
-            let own =
-                own.filter(|own| entrant.cells.iter().any(|&at| cells[at].id() == own.label.id));
+            let own = results.iter().filter_map(Cell::measured).filter(|own| is_own(&own.label.id));
             ruling.checks.extend(own.filter(|own| own.has_held_the_top()).map(open_capacity));
         }
 

@@ -61,11 +61,16 @@ impl Standings<'_> {
         self.in_state(|state| *state == State::Open)
     }
 
-    pub fn lead(&self, at: usize, other: usize) -> Option<Lead> {
+    fn lead(&self, at: usize, other: usize) -> Option<Lead> {
         if self.objective.is_speed() {
             return self.objective.lead_in_speed(&self.row(at), &self.row(other));
         }
-        let mut lead = self.objective.lead_in_value(self.value(at)?, self.value(other)?);
+        Some(self.objective.lead_in_value(self.value(at)?, self.value(other)?))
+    }
+
+    /// The same, where a quality is clearly behind only by the interval of its paired change.
+    fn lead_over_items(&self, at: usize, other: usize) -> Option<Lead> {
+        let mut lead = self.lead(at, other)?;
         if let Some(metric) = self.objective.quality() {
             let [own, others] =
                 [at, other].map(|at| self.all[at].evaluation.as_ref()?.scores.as_ref());
@@ -92,7 +97,7 @@ impl Standings<'_> {
     /// The open candidates that are not clearly behind this one.
     pub fn rivals(&self, leader: usize) -> Vec<(usize, Lead)> {
         let others = self.open().into_iter().filter(|&at| at != leader);
-        let leads = others.filter_map(|at| Some((at, self.lead(at, leader)?)));
+        let leads = others.filter_map(|at| Some((at, self.lead_over_items(at, leader)?)));
         leads.filter(|(_, lead)| !lead.is_clearly_behind).collect()
     }
 }
