@@ -12,7 +12,7 @@ use crate::report::{Check, CheckKind, Finding, MeasuredCell, Subject, Verdict, c
 use crate::spec::{Key, Limit, Problem};
 use crate::stats::{Estimate, Latency};
 use crate::text::short;
-use crate::value::{Aspect, Better, Label, Metric, MetricKind, Traffic};
+use crate::value::{Aspect, Better, Label, Metric, MetricKind, Process, Traffic};
 
 /// Nobody ships a model that has lost this share, so a bound beyond it was meant as points.
 const MOST_LOSS: f64 = 0.2;
@@ -63,6 +63,12 @@ impl Gate {
             None if finding.verdict == Verdict::Fail => f64::INFINITY,
             None => 0.0,
         }
+    }
+
+    /// The worker's own figure of its answers, if this process has one that is out of bounds.
+    pub fn broken_by(&self, process: &Process) -> Option<f64> {
+        let value = *process.metrics.get(&self.keys.metric)?;
+        (self.metric.about() == Aspect::Answers && !self.band().contains(value)).then_some(value)
     }
 
     pub(super) fn band(&self) -> Band {
@@ -318,12 +324,9 @@ impl Gate {
             // Where nothing is scored, a worker may report a figure under a quality's name.
             LimitMetric::Quality(_) | LimitMetric::OfWorker(Aspect::Answers) => {
                 // The report has the median, which would hide a process that went wrong.
-                let name = &self.keys.metric;
-                let mut each =
-                    cell.processes.iter().filter_map(|process| process.metrics.get(name));
-                match each.find(|value| !self.band().contains(**value)) {
-                    Some(&value) => Reading::Exact(value),
-                    None => Reading::Exact(cell.figure(name)?),
+                match cell.processes.iter().find_map(|process| self.broken_by(process)) {
+                    Some(value) => Reading::Exact(value),
+                    None => Reading::Exact(cell.figure(&self.keys.metric)?),
                 }
             }
             LimitMetric::Figure(_) | LimitMetric::OfWorker(_) => {

@@ -175,6 +175,25 @@ def load(cell): return Model()";
 }
 
 #[test]
+fn a_longer_warm_up_does_not_drop_a_process_that_broke_such_a_limit() {
+    let code = "import os, time
+is_first = not os.path.exists('ran')
+waits = [0.04, 0.02, 0.01]
+class Model:
+    def call(self):
+        time.sleep(waits.pop(0) if waits else 0.001)
+        return [1.0]
+    def metrics(self):
+        open('ran', 'w')
+        return dict(errors=100 * is_first)
+def load(cell): return Model()";
+    let project = python_worker("[[limit]]\nmetric = 'errors'\nmax = 1", "random = true", code);
+
+    let flags = "spec.toml --processes 3 --warmup 1 --timed 4";
+    project.runner(flags).code(1).says(&["errors is 100"]);
+}
+
+#[test]
 fn a_worker_that_does_not_count_its_cores_has_the_machines() {
     let project = Project::scripted(BRIEF, &[("m", "threads = 4096")]);
     let script = std::fs::read_to_string(root("tests/workers/scripted.py")).unwrap();

@@ -83,6 +83,12 @@ impl<'a> CellRun<'a> {
         self.warmup.can_grow() && doubts.any(|doubt| doubt.name == DoubtName::SpeedingUp)
     }
 
+    /// Whether one of its processes broke a limit on the worker's own figure of its answers.
+    pub fn has_a_wrong_process(&self, gates: &[Gate]) -> bool {
+        let mut held = gates.iter().filter(|gate| self.job.cell.label.matches(&gate.keys.selector));
+        held.any(|gate| self.processes.iter().any(|process| gate.broken_by(process).is_some()))
+    }
+
     /// Drops its timings, for new ones after a longer warm-up. Its outputs still count.
     pub fn warm_longer(&mut self) {
         let timed = self.processes.iter().map(|process| process.samples_ms.len()).max();

@@ -196,6 +196,10 @@ impl<'a> Measurer<'a> {
         }
         let mut has_restarted = false;
         for group in groups {
+            // Starting afresh would drop the process that shows the fault.
+            if group.members.iter().any(|&at| cells[at].has_a_wrong_process(&plan.gates)) {
+                continue;
+            }
             if group.members.iter().any(|&at| cells[at].needs_longer_warmup(plan.task)) {
                 // All start again, since a speed-up takes only the rounds that both cells had.
                 for &at in &group.members {
