@@ -8,6 +8,8 @@ from harness import OUT, ROOT, Report, llama_peer, python, run, torch_peers
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 KINDS = ("Q8_0", "Q4_0", "Q4_K_M", "Q6_K")
+# Layers, and the widths of the model, its MLP and its keys.
+SIZES = {"smollm2": (30, 576, 1536, 192), "wide": (4, 2048, 8192, 512)}
 
 # "wide" has seeded weights, and four layers of the size that a model of 1B parameters has.
 CONVERT = """
@@ -48,12 +50,19 @@ def gguf_file(model: str, kind: str) -> Path:
     return out
 
 
-def streaming_speed(threads: int) -> float:
-    """Bytes a second."""
-    program = OUT / "stream_memory"
-    source = ROOT / "scripts/stream_memory.c"
-    subprocess.run(["cc", "-O2", "-fopenmp", source, "-o", program], check=True)
+def machine_limit(name: str, threads: int) -> float:
+    """What one of the C programs here measures: bytes streamed, or products made, in a second."""
+    program = OUT / name
+    source = ROOT / f"scripts/{name}.c"
+    subprocess.run(["cc", "-O2", "-march=native", "-fopenmp", source, "-o", program], check=True)
     return float(subprocess.check_output([program, str(threads)]))
+
+
+def products_of_a_token(model: str) -> int:
+    """In prefill. The last layer makes only queries, keys and values for all but the last token."""
+    layers, width, inner, keys = SIZES[model]
+    attention_input = width * (width + 2 * keys)
+    return layers * attention_input + (layers - 1) * width * (width + 3 * inner)
 
 
 def median_ratios(ours: Report, theirs: Report) -> list[float]:
@@ -80,10 +89,12 @@ def compare(model: str, kind: str, *flags: str) -> None:
         rates = [ours["metrics"][f"{stage}_tokens_per_s"] for stage in ("prefill", "decode")]
         memory = [cell["metrics"]["peak_rss_bytes"] / 2**20 for cell in (ours, theirs)]
         # Both models use their embedding as the output matrix, so each token reads the whole file.
-        share = rates[1] * file.stat().st_size / streaming_speed(threads)
+        share = rates[1] * file.stat().st_size / machine_limit("stream_memory", threads)
+        of_peak = rates[0] * products_of_a_token(model) / machine_limit("peak_products", threads)
         print(
             f"{model} {kind}, {len(ours['output']['prompt_tokens'])} tokens, {threads} threads: "
-            f"prefill {rates[0]:.0f}/s, {ratios[0]:.2f}x; decoding {rates[1]:.1f}/s, "
+            f"prefill {rates[0]:.0f}/s, {ratios[0]:.2f}x, {of_peak:.0%} of the peak; "
+            f"decoding {rates[1]:.1f}/s, "
             f"{ratios[1]:.2f}x, {share:.0%} of streaming; {memory[0]:.0f} MiB against {memory[1]:.0f}",
             flush=True,
         )
@@ -91,9 +102,10 @@ def compare(model: str, kind: str, *flags: str) -> None:
 
 def gguf() -> None:
     """pip compiles llama.cpp for this CPU, which takes some minutes the first time."""
-    print("streaming, in GB/s:", [round(streaming_speed(threads) / 1e9, 1) for threads in (1, 2)])
+    for name in ("stream_memory", "peak_products"):
+        print(f"{name}, in 10⁹ a second:", [round(machine_limit(name, n) / 1e9) for n in (1, 2)])
     deep = ["--set=inputs.words.prompt_tokens=2048", "--warmup=0", "--timed=1", "--processes=2"]
-    for model in ("smollm2", "wide"):
+    for model in SIZES:
         for kind in KINDS:
             compare(model, kind)
         compare(model, "Q4_K_M", *deep)

@@ -1,5 +1,7 @@
 //! What the operating system says about this machine and its processes. Start at [`Machine`].
 
+#[allow(unsafe_code)]
+mod allocator;
 mod cgroups;
 mod cpus;
 mod noise;
@@ -13,6 +15,7 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use allocator::keep_freed_memory;
 pub use cgroups::available_memory;
 pub use cpus::{allowed_cpus, best_cpus, usable_cores};
 pub use noise::{Neighbours, disturbances};

@@ -20,7 +20,7 @@ use std::sync::atomic::{AtomicPtr, Ordering};
 use bytemuck::{Pod, Zeroable};
 
 use super::kind::Kind;
-use activations::{BLOCK, Block, Form};
+use activations::Form;
 #[cfg(target_arch = "x86_64")]
 use isa::InstructionSet;
 pub use isa::Isa;
@@ -33,18 +33,6 @@ fn vectorised<T>(work: impl FnOnce() -> T) -> T {
         #[cfg(target_arch = "x86_64")]
         Some(isa) => x86::with(isa, work),
         _ => work(),
-    }
-}
-
-/// Has the allocator keep what is freed. Otherwise each large activation is mapped afresh, and
-/// its page faults cost a twentieth of a speech model's time.
-pub fn keep_freed_memory() {
-    #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    for (setting, bytes) in
-        [(nix::libc::M_MMAP_THRESHOLD, 32 << 20), (nix::libc::M_TRIM_THRESHOLD, 256 << 20)]
-    {
-        // SAFETY: it takes two integers, and no other thread is allocating yet.
-        unsafe { nix::libc::mallopt(setting, bytes) };
     }
 }
 
@@ -105,7 +93,7 @@ struct Product {
     panel: *const u8,
     /// Columns, or for a quantised kind, the file's blocks.
     depth: usize,
-    /// `f32`, or for a quantised kind, [`Block`].
+    /// `f32`, or for a quantised kind, blocks of its [`Form`].
     x: *const u8,
     x_stride: usize,
     tokens: usize,
@@ -176,7 +164,7 @@ impl Packed {
         const TOKENS: usize = 192;
         let tokens = x.len() / self.columns;
         let x = &x[..tokens * self.columns];
-        let blocks = self.kernel.form.map(|form| activations::quantize(x, form));
+        let blocks = self.kernel.form.map(|form| form.quantize(x));
         let mut y = vec![0.0; tokens * self.rows];
         let shared = AtomicPtr::new(y.as_mut_ptr());
         let panels = self.rows.div_ceil(self.isa.panel());
@@ -186,8 +174,10 @@ impl Packed {
         parallel::for_each(runs * tokens.div_ceil(TOKENS), |task| {
             let first = task / runs * TOKENS;
             let panel = task % runs * run;
-            let input = match &blocks {
-                Some(blocks) => blocks[first * self.columns / BLOCK..].as_ptr().cast(),
+            let input = match blocks.as_ref().zip(self.kernel.form) {
+                Some((words, form)) => {
+                    words[form.words_for(first * self.columns)..].as_ptr().cast()
+                }
                 None => x[first * self.columns..].as_ptr().cast(),
             };
             // SAFETY: `input` has the tokens from `first` on, in the form that this kind takes.
@@ -236,7 +226,7 @@ impl Packed {
     ) {
         let size = self.isa.panel();
         let x_stride = match self.kernel.form {
-            Some(_) => columns / BLOCK * size_of::<Block>(),
+            Some(form) => form.words_for(columns) * size_of::<i32>(),
             None => columns * size_of::<f32>(),
         };
         for index in panels {

@@ -3,7 +3,7 @@
 use super::vectorised;
 
 /// Adding 1.5 × 2²³ rounds a float to the nearest integer, and leaves that in its low bits.
-pub(super) const ROUNDER: f32 = 12_582_912.0;
+const ROUNDER: f32 = 12_582_912.0;
 
 /// Sixteen running results, because the compiler may not reorder a single one.
 #[inline(always)]

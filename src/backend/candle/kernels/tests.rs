@@ -39,14 +39,14 @@ fn weights(rng: &mut ChaCha8Rng, kind: Kind, rows: usize, columns: usize) -> Raw
     Raw { kind, rows, columns, bytes: blocks.data().unwrap().into_owned() }
 }
 
-/// Activations that lose nothing in 8 bits. Some blocks have only the largest, to overflow a sum.
-fn activations(rng: &mut ChaCha8Rng, count: usize) -> Vec<f32> {
+/// Activations that lose nothing in 8 bits. Some units have only the largest, to overflow a sum.
+fn activations(rng: &mut ChaCha8Rng, count: usize, unit: usize) -> Vec<f32> {
     let mut values = Vec::new();
     while values.len() < count {
         let scale = 0.5_f32.powi(rng.random_range(6..10));
         let least = [-127, 127][usize::from(rng.random_bool(0.2))];
         values.push(127.0 * scale);
-        values.extend((1..BLOCK).map(|_| rng.random_range(least..=127) as f32 * scale));
+        values.extend((1..unit).map(|_| rng.random_range(least..=127) as f32 * scale));
     }
     values.truncate(count);
     values
@@ -66,7 +66,7 @@ fn every_kernel_gives_the_product_of_the_weights_that_candle_dequantises() {
             kind.block_size() * rng.random_range(1..5) * if kind.is_quantised() { 1 } else { 13 };
         let tokens = [1, rng.random_range(2..20), 200][round % 3];
         let raw = weights(&mut rng, kind, rows, columns);
-        let x = activations(&mut rng, tokens * columns);
+        let x = activations(&mut rng, tokens * columns, kind.block_size().max(32));
         let floats = raw.floats().unwrap();
 
         for isa in Isa::available() {

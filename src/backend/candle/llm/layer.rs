@@ -40,6 +40,8 @@ pub trait Operations {
     /// Makes room for so many positions. What the cache held is never read again.
     fn reserve(&mut self, config: &Config, positions: usize) -> Result<()>;
 
+    /// Drops the first `count` rows, of so many.
+    fn skip(rows: Self::Rows, count: usize, of: usize) -> Result<Self::Rows>;
     fn add(x: Self::Rows, other: &Self::Rows) -> Result<Self::Rows>;
     fn project(x: &Self::Rows, linear: &Linear) -> Result<Self::Rows>;
     fn norm(x: &Self::Rows, norm: &Self::Norm, config: &Config) -> Result<Self::Rows>;
@@ -68,12 +70,25 @@ pub struct Layer<O: Operations> {
     weights: LayerWeights<O::Norm>,
 }
 
-/// Takes `x` through layers that are on one device. It comes after `start` tokens, in a line or
-/// along a tree's `paths`.
+/// Where some tokens stand: after `start` others, in a line or along a tree's `paths`.
+#[derive(Clone, Copy)]
+pub struct Span<'a> {
+    pub start: usize,
+    pub paths: &'a [Vec<usize>],
+    /// The model's last layer gives only so many of the last tokens. Of the others, nothing reads
+    /// more than the keys and values.
+    pub wanted: usize,
+}
+
+impl Span<'_> {
+    pub const WHOLE_TEXT: Self = Self { start: 0, paths: &[], wanted: usize::MAX };
+}
+
+/// Takes `x` through layers that are on one device.
 pub fn run<O: Operations>(
     layers: &mut [Layer<O>],
     x: Vec<f32>,
-    (start, paths): (usize, &[Vec<usize>]),
+    Span { start, paths, wanted }: Span,
     config: &Config,
     hook: &mut Option<Hook>,
 ) -> Result<Vec<f32>> {
@@ -88,7 +103,9 @@ pub fn run<O: Operations>(
     }
     let mut x = operations.to_rows(x, config.width)?;
     for layer in layers {
-        x = layer.forward(x, &positions[layer.plan.attention], config)?;
+        let is_last = layer.index + 1 == config.layers.len();
+        let skipped = if is_last { tokens.saturating_sub(wanted) } else { 0 };
+        x = layer.forward(x, &positions[layer.plan.attention], [skipped, tokens], config)?;
         if let Some(hook) = hook {
             hook(layer.index, &O::to_floats(&x)?);
         }
@@ -107,10 +124,12 @@ impl<O: Operations> Layer<O> {
         Ok(Self { operations, index, plan, weights })
     }
 
+    /// Leaves the first `skipped` of the tokens out of its output.
     fn forward(
         &mut self,
         x: O::Rows,
         positions: &O::Positions,
+        [skipped, tokens]: [usize; 2],
         config: &Config,
     ) -> Result<O::Rows> {
         let weights = &self.weights;
@@ -125,6 +144,7 @@ impl<O: Operations> Layer<O> {
             projected = O::norm_heads(projected, norms, config)?;
         }
         let attended = self.operations.attend(projected, positions, config)?;
+        let (x, attended) = (O::skip(x, skipped, tokens)?, O::skip(attended, skipped, tokens)?);
         let x = add_output(x, O::project(&attended, &weights.output)?, 0)?;
 
         let normed = O::norm(&x, &weights.input_norms[1], config)?;

@@ -182,28 +182,30 @@ impl Llm {
     fn hidden(&mut self, tokens: &[u32], last: usize, mut hook: Option<Hook>) -> Result<Vec<f32>> {
         let mut hidden = Vec::new();
         for part in tokens.chunks(PREFILL_TOKENS) {
-            hidden.extend(self.run_layers(part, &[], &mut hook)?);
+            hidden.extend(self.run_layers(part, &[], last.max(1), &mut hook)?);
             hidden.drain(..hidden.len().saturating_sub(last * self.config.width));
             self.seen.extend(part);
         }
         Ok(hidden)
     }
 
-    /// The last layer's output for tokens that follow those seen, in a line or along a tree's `paths`.
+    /// The last layer's output for the last `wanted` of tokens that follow those seen, in a line or
+    /// along a tree's `paths`.
     fn run_layers(
         &mut self,
         tokens: &[u32],
         paths: &[Vec<usize>],
+        wanted: usize,
         hook: &mut Option<Hook>,
     ) -> Result<Vec<f32>> {
         let on_one_device = |one: &Layer<Stock>, other: &Layer<Stock>| {
             one.operations.device.same_device(&other.operations.device)
         };
-        let place = (self.seen.len(), paths);
+        let span = layer::Span { start: self.seen.len(), paths, wanted };
         let embedded = self.embed(tokens)?;
-        let mut x = layer::run(&mut self.tuned, embedded, place, &self.config, hook)?;
+        let mut x = layer::run(&mut self.tuned, embedded, span, &self.config, hook)?;
         for layers in self.stock.chunk_by_mut(on_one_device) {
-            x = layer::run(layers, x, place, &self.config, hook)?;
+            x = layer::run(layers, x, span, &self.config, hook)?;
         }
         Ok(x)
     }
@@ -217,7 +219,7 @@ impl Llm {
             }
         };
         self.seen.truncate(self.seen.len() - tokens.len());
-        self.hidden(tokens, 0, Some(&mut note))?;
+        self.hidden(tokens, tokens.len(), Some(&mut note))?;
         Ok(broken)
     }
 }
@@ -289,7 +291,7 @@ impl LanguageModel for Llm {
     fn predict_branches(&mut self, tree: &Tree, wanted: &[usize]) -> Result<Vec<f32>> {
         self.check_tokens(&tree.tokens)?;
         let Config { width, vocabulary, .. } = self.config;
-        let hidden = self.run_layers(&tree.tokens, &tree.paths, &mut None)?;
+        let hidden = self.run_layers(&tree.tokens, &tree.paths, tree.tokens.len(), &mut None)?;
         let rows = wanted.iter().flat_map(|token| &hidden[token * width..][..width]);
         let mut logprobs = self.logits(&rows.copied().collect::<Vec<_>>())?;
         parallel::chunks(&mut logprobs, vocabulary, |_, row| {

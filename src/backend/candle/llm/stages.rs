@@ -68,11 +68,11 @@ impl Staged for Llm {
         let mut x = self.embed(tokens)?;
         visit(&mut x)?;
         for one in self.tuned.chunks_mut(1) {
-            x = layer::run(one, x, (0, &[]), &self.config, &mut None)?;
+            x = layer::run(one, x, layer::Span::WHOLE_TEXT, &self.config, &mut None)?;
             visit(&mut x)?;
         }
         for one in self.stock.chunks_mut(1) {
-            x = layer::run(one, x, (0, &[]), &self.config, &mut None)?;
+            x = layer::run(one, x, layer::Span::WHOLE_TEXT, &self.config, &mut None)?;
             visit(&mut x)?;
         }
         let mut logits = self.logits(&x[x.len() - last * self.config.width..])?;

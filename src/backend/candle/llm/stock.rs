@@ -84,6 +84,10 @@ impl Operations for Stock {
         Ok(())
     }
 
+    fn skip(rows: Tensor, count: usize, of: usize) -> Result<Tensor> {
+        Ok(rows.narrow(0, count, of - count)?)
+    }
+
     fn add(x: Tensor, other: &Tensor) -> Result<Tensor> {
         Ok((x + other)?)
     }

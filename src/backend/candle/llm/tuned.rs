@@ -122,6 +122,11 @@ impl Operations for Tuned {
         Ok(())
     }
 
+    fn skip(mut rows: Vec<f32>, count: usize, of: usize) -> Result<Vec<f32>> {
+        rows.drain(..rows.len() / of * count);
+        Ok(rows)
+    }
+
     fn add(mut x: Vec<f32>, other: &Vec<f32>) -> Result<Vec<f32>> {
         rows::add(&mut x, other);
         Ok(x)

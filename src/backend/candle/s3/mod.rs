@@ -33,7 +33,7 @@ pub fn load(setup: &Setup) -> Result<Loaded> {
             path.display()
         )
     })?;
-    super::kernels::keep_freed_memory();
+    crate::machine::keep_freed_memory();
     let note = format!("the CPU's work ran on {}", Isa::describe(Isa::best()));
     Ok((speech::engine(model), Runtime::of("candle", super::CANDLE_VERSION).with_note(&note)))
 }

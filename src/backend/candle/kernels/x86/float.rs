@@ -52,11 +52,13 @@ impl Float for BF16 {
 pub unsafe fn multiply<V: Vectors, F: Float>(product: &Product) {
     V::enabled(
         #[inline(always)]
-        || by_tiles::<V>(&F::default(), product, V::FLOAT_TOKENS),
+        || by_tiles::<V, F>(&F::default(), product),
     );
 }
 
 impl<V: Vectors, F: Float> Tiles<V> for F {
+    const TOKENS: usize = V::FLOAT_TOKENS;
+
     #[inline(always)]
     unsafe fn tile<const T: usize>(&self, product: &Product, x: *const u8) -> [[V::Floats; 2]; T] {
         let half = V::LANES * F::BYTES;

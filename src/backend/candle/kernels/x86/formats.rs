@@ -1,31 +1,44 @@
 //! How each quantised kind holds its weights. Start at [`Format`].
 //!
-//! Every kind comes down to blocks of 32 small integers, each with a scale, and some with a
-//! minimum. The K kinds store eight such blocks together, as one *unit*. Offsets here are those of
+//! Every kind comes down to *units* of small integers with one scale. A plain kind's unit is one
+//! block of 32. A K kind's has eight, each with an integer *step*. Offsets here are those of
 //! GGML's own structs, and each lane of a vector does for its row what GGML does for one.
 
 use std::marker::PhantomData;
 
 use super::vectors::Vectors;
+use crate::backend::candle::kernels::activations::BLOCK;
 use crate::backend::candle::kind::{IQ4_NL_VALUES, Kind};
 
-/// A weight is `scale × (integer − OFFSET) + minimum`.
+/// A weight is `scale × step × (integer − OFFSET) + minimum`.
 pub trait Format {
     const KIND: Kind;
+    /// How many blocks a unit has.
+    const BLOCKS: usize = Self::KIND.block_size() / BLOCK;
     /// The width of the integers. Those of 8 bits are signed, and the others unsigned.
     const BITS: u32;
     const OFFSET: i32 = 0;
-    /// This is 2 where each half of a block has a scale of its own.
+    /// This is 2 where each half of a block has a step of its own.
     const PARTS: usize = 1;
     const HAS_MINIMUM: bool = false;
 
     /// In each lane, the integers `4 × group..4 × group + 4` of one block of the unit.
     unsafe fn integers<V: Vectors>(unit: Unit<V>, block: usize, group: usize) -> V::Words;
 
-    /// The block's scale, and then its minimum or its second half's scale, if it has either.
     #[inline(always)]
-    unsafe fn factors<V: Vectors>(unit: Unit<V>, _block: usize) -> [V::Floats; 2] {
-        [unit.half_float(0), unit.half_float(if Self::HAS_MINIMUM { 2 } else { 0 })]
+    unsafe fn scale<V: Vectors>(unit: Unit<V>) -> V::Floats {
+        unit.half_float(0)
+    }
+
+    #[inline(always)]
+    unsafe fn step<V: Vectors>(_unit: Unit<V>, _block: usize, _part: usize) -> V::Words {
+        V::splat_word(1)
+    }
+
+    /// Only a format that has one is asked for it.
+    #[inline(always)]
+    unsafe fn minimum<V: Vectors>(unit: Unit<V>, _block: usize) -> V::Floats {
+        unit.half_float(2)
     }
 }
 
@@ -84,20 +97,20 @@ impl<V: Vectors> Unit<V> {
         self.bits(offset + block / 2 * 32 + 4 * group, block % 2 * 4, 4, 0)
     }
 
-    /// `Q4_K` and `Q5_K` pack a 6-bit scale and minimum for each block into twelve bytes.
+    /// `Q4_K` and `Q5_K` pack six bits for each block's step (`which` is 0) and minimum (1) into twelve bytes.
     #[inline(always)]
-    unsafe fn packed_factors(self, block: usize) -> [V::Floats; 2] {
-        let mut factors = [self.half_float(0), V::multiply(self.half_float(2), V::splat(-1.0))];
-        for which in 0..2 {
-            let integer = if block < 4 {
-                self.field(4, 4 * which + block, 0, 6)
-            } else {
-                let high = self.field(4, 4 * which + block - 4, 6, 2);
-                V::or(self.field(4, 4 + block, 4 * which, 4), V::shift_left(high, 4))
-            };
-            factors[which] = V::multiply(factors[which], V::to_floats(integer));
+    unsafe fn six_bits(self, block: usize, which: usize) -> V::Words {
+        if block < 4 {
+            return self.field(4, 4 * which + block, 0, 6);
         }
-        factors
+        let high = self.field(4, 4 * which + block - 4, 6, 2);
+        V::or(self.field(4, 4 + block, 4 * which, 4), V::shift_left(high, 4))
+    }
+
+    #[inline(always)]
+    unsafe fn packed_minimum(self, block: usize) -> V::Floats {
+        let scale = V::multiply(self.half_float(2), V::splat(-1.0));
+        V::multiply(scale, V::to_floats(self.six_bits(block, 1)))
     }
 }
 
@@ -192,8 +205,13 @@ impl Format for Q4K {
     }
 
     #[inline(always)]
-    unsafe fn factors<V: Vectors>(unit: Unit<V>, block: usize) -> [V::Floats; 2] {
-        unit.packed_factors(block)
+    unsafe fn step<V: Vectors>(unit: Unit<V>, block: usize, _: usize) -> V::Words {
+        unit.six_bits(block, 0)
+    }
+
+    #[inline(always)]
+    unsafe fn minimum<V: Vectors>(unit: Unit<V>, block: usize) -> V::Floats {
+        unit.packed_minimum(block)
     }
 }
 
@@ -210,12 +228,17 @@ impl Format for Q5K {
     }
 
     #[inline(always)]
-    unsafe fn factors<V: Vectors>(unit: Unit<V>, block: usize) -> [V::Floats; 2] {
-        unit.packed_factors(block)
+    unsafe fn step<V: Vectors>(unit: Unit<V>, block: usize, _: usize) -> V::Words {
+        unit.six_bits(block, 0)
+    }
+
+    #[inline(always)]
+    unsafe fn minimum<V: Vectors>(unit: Unit<V>, block: usize) -> V::Floats {
+        unit.packed_minimum(block)
     }
 }
 
-/// Four blocks share 64 bytes of nibbles, and 32 bytes of pairs of bits.
+/// Its integers are in the order that `layout::join_six_bits` gave them.
 pub struct Q6K;
 
 impl Format for Q6K {
@@ -226,20 +249,22 @@ impl Format for Q6K {
 
     #[inline(always)]
     unsafe fn integers<V: Vectors>(unit: Unit<V>, block: usize, group: usize) -> V::Words {
-        let low = unit.bits(block / 4 * 64 + block % 2 * 32 + 4 * group, block % 4 / 2 * 4, 4, 0);
-        let high = unit.bits(128 + block / 4 * 32 + 4 * group, block % 4 * 2, 2, 4);
-        V::or(low, high)
+        let start = 24 * block + group / 4 * 12;
+        if group % 4 < 3 {
+            return unit.bits(start + group % 4 * 4, 0, 6, 0);
+        }
+        let low = V::or(unit.bits(start, 6, 2, 0), unit.bits(start + 4, 6, 2, 2));
+        V::or(low, unit.bits(start + 8, 6, 2, 4))
     }
 
     #[inline(always)]
-    unsafe fn factors<V: Vectors>(unit: Unit<V>, block: usize) -> [V::Floats; 2] {
+    unsafe fn scale<V: Vectors>(unit: Unit<V>) -> V::Floats {
+        unit.half_float(208)
+    }
+
+    #[inline(always)]
+    unsafe fn step<V: Vectors>(unit: Unit<V>, block: usize, part: usize) -> V::Words {
         let signed_bytes = unit.word(192 + block / 2 * 4);
-        let mut scales = [unit.half_float(208); 2];
-        for half in 0..2 {
-            let byte = block % 2 * 2 + half;
-            let integer = V::top_byte(V::shift_left(signed_bytes, 24 - 8 * byte));
-            scales[half] = V::multiply(scales[half], V::to_floats(integer));
-        }
-        scales
+        V::top_byte(V::shift_left(signed_bytes, 24 - 8 * (block % 2 * 2 + part)))
     }
 }

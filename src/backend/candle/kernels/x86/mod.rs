@@ -10,11 +10,11 @@
 mod float;
 mod formats;
 mod quantised;
+mod rounding;
 mod vectors;
 
 use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
 
-use super::activations::Form;
 use super::{InstructionSet, Isa, Kernel, Kind, Product};
 use formats::Format;
 use vectors::{Avx2, Avx512, Vectors};
@@ -63,24 +63,26 @@ fn kernel_on<V: Vectors>(kind: Kind) -> Option<Kernel> {
 }
 
 fn of_blocks<V: Vectors, F: Format>() -> Kernel {
-    let offset = if F::BITS == 8 { V::SIGNED_OFFSET } else { F::OFFSET };
-    Kernel { multiply: quantised::multiply::<V, F>, form: Some(Form { offset, parts: F::PARTS }) }
+    Kernel { multiply: quantised::multiply::<V, F>, form: Some(quantised::Shape::<V, F>::FORM) }
 }
 
 /// Something that can work out a tile of a product.
 trait Tiles<V: Vectors> {
+    /// The most tokens in a tile.
+    const TOKENS: usize;
+
     /// The sums of `T` tokens, whose activations start at `x`.
     unsafe fn tile<const T: usize>(&self, product: &Product, x: *const u8) -> [[V::Floats; 2]; T];
 }
 
-/// Works out a product in tiles of at most `most` tokens.
+/// Works out a product in tiles. A size that they cannot have is not compiled.
 #[inline(always)]
-unsafe fn by_tiles<V: Vectors>(tiles: &impl Tiles<V>, product: &Product, most: usize) {
+unsafe fn by_tiles<V: Vectors, W: Tiles<V>>(tiles: &W, product: &Product) {
     let mut token = 0;
     while token < product.tokens {
-        token += match most.min(product.tokens - token) {
-            8.. => write_tile::<V, 8>(tiles, product, token),
-            6.. => write_tile::<V, 6>(tiles, product, token),
+        token += match product.tokens - token {
+            8.. if const { W::TOKENS >= 8 } => write_tile::<V, 8>(tiles, product, token),
+            6.. if const { W::TOKENS >= 6 } => write_tile::<V, 6>(tiles, product, token),
             4.. => write_tile::<V, 4>(tiles, product, token),
             3 => write_tile::<V, 3>(tiles, product, token),
             2 => write_tile::<V, 2>(tiles, product, token),

@@ -2,22 +2,23 @@
 
 use std::arch::x86_64::*;
 
+use crate::backend::candle::kernels::activations::Lane;
+
 /// Every unsafe method needs the instruction set of its type. One that loads also needs a value
 /// for each lane at `at`.
 pub trait Vectors: Copy {
     const LANES: usize;
     /// The most tokens in a tile of float weights.
     const FLOAT_TOKENS: usize;
+    /// The most in a tile of quantised weights.
+    const QUANTISED_TOKENS: usize;
     /// What must be added to a signed weight before it is multiplied.
     const SIGNED_OFFSET: i32;
+    /// How weights of 8 bits are multiplied, and how narrower ones.
+    const WIDE_LANE: Lane;
+    const NARROW_LANE: Lane;
     type Floats: Copy;
     type Words: Copy;
-
-    /// The most tokens in a tile of weights of this width.
-    fn quantised_tokens(bits: u32) -> usize;
-
-    /// How many products of four weights of this width a run can take.
-    fn longest_run(bits: u32) -> usize;
 
     /// Runs `work`, which must be `#[inline(always)]` throughout, compiled for these vectors.
     unsafe fn enabled<T>(work: impl FnOnce() -> T) -> T;
@@ -39,16 +40,24 @@ pub trait Vectors: Copy {
     unsafe fn look_up(table: &[i8; 16], indices: Self::Words) -> Self::Words;
     /// Adds [`Self::SIGNED_OFFSET`] to each byte.
     unsafe fn from_signed(bytes: Self::Words) -> Self::Words;
-    /// A *run* adds up products in whatever form is quickest, and then joins them to `dots`.
-    unsafe fn start_run(dots: Self::Words) -> Self::Words;
-    /// Adds to each lane the product of its four weights and four activations.
-    unsafe fn add_to_run(
-        run: Self::Words,
-        weights: Self::Words,
+    /// The signed bytes at the even (`half` is 0) or the odd places, as 16-bit integers.
+    unsafe fn widen(bytes: Self::Words, half: usize) -> Self::Words;
+    /// Each lane's integer, in the form in which [`Self::end_run`] takes a step.
+    unsafe fn to_step(integers: Self::Words) -> Self::Words;
+    /// A *run* adds up products in whatever form is quickest. This adds one word's, on both sides.
+    unsafe fn add_to_runs(
+        runs: [Self::Words; 2],
+        weights: [Self::Words; 2],
         x: Self::Words,
-        bits: u32,
+        lane: Lane,
+    ) -> [Self::Words; 2];
+    /// Adds a run's sum to `dots`, times any step. Weights of 8 bits have none.
+    unsafe fn end_run(
+        dots: Self::Words,
+        run: Self::Words,
+        step: Option<Self::Words>,
+        lane: Lane,
     ) -> Self::Words;
-    unsafe fn end_run(dots: Self::Words, run: Self::Words) -> Self::Words;
 }
 
 #[derive(Clone, Copy)]
@@ -57,21 +66,13 @@ pub struct Avx2;
 impl Vectors for Avx2 {
     const LANES: usize = 8;
     const FLOAT_TOKENS: usize = 6;
+    const QUANTISED_TOKENS: usize = 4;
     const SIGNED_OFFSET: i32 = 0;
+    /// The sum of two products of whole bytes would saturate.
+    const WIDE_LANE: Lane = Lane::Shorts;
+    const NARROW_LANE: Lane = Lane::BytePairs;
     type Floats = __m256;
     type Words = __m256i;
-
-    /// Six bits make short runs, whose totals need registers too.
-    #[inline(always)]
-    fn quantised_tokens(bits: u32) -> usize {
-        if bits == 6 { 3 } else { 4 }
-    }
-
-    /// A run is summed in 16 bits. Each step adds two products of up to 127 × 2^`bits`.
-    #[inline(always)]
-    fn longest_run(bits: u32) -> usize {
-        128 >> bits.min(7)
-    }
 
     #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn enabled<T>(work: impl FnOnce() -> T) -> T {
@@ -151,34 +152,58 @@ impl Vectors for Avx2 {
     }
 
     #[inline(always)]
-    unsafe fn start_run(_: __m256i) -> __m256i {
-        _mm256_setzero_si256()
+    unsafe fn widen(bytes: __m256i, half: usize) -> __m256i {
+        _mm256_srai_epi16::<8>(if half == 0 { _mm256_slli_epi16::<8>(bytes) } else { bytes })
+    }
+
+    /// Each of a lane's two sums is multiplied by it.
+    #[inline(always)]
+    unsafe fn to_step(integers: __m256i) -> __m256i {
+        _mm256_blend_epi16::<0b1010_1010>(integers, _mm256_slli_epi32::<16>(integers))
     }
 
     #[inline(always)]
-    unsafe fn add_to_run(run: __m256i, weights: __m256i, x: __m256i, bits: u32) -> __m256i {
-        // Unsigned weights of 8 bits would overflow, so they hand their sign to the activations.
-        let pairs = match bits {
-            8 => _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(x, weights)),
-            _ => _mm256_maddubs_epi16(weights, x),
-        };
-        let run = _mm256_add_epi16(run, pairs);
-        if Self::longest_run(bits) > 2 { in_register(run) } else { run }
+    unsafe fn add_to_runs(
+        [left, right]: [__m256i; 2],
+        weights: [__m256i; 2],
+        x: __m256i,
+        lane: Lane,
+    ) -> [__m256i; 2] {
+        if lane == Lane::Shorts {
+            let [a, b] =
+                in_registers(_mm256_madd_epi16(weights[0], x), _mm256_madd_epi16(weights[1], x));
+            in_registers(_mm256_add_epi32(left, a), _mm256_add_epi32(right, b))
+        } else {
+            let [a, b] = in_registers(
+                _mm256_maddubs_epi16(weights[0], x),
+                _mm256_maddubs_epi16(weights[1], x),
+            );
+            in_registers(_mm256_add_epi16(left, a), _mm256_add_epi16(right, b))
+        }
     }
 
     #[inline(always)]
-    unsafe fn end_run(dots: __m256i, run: __m256i) -> __m256i {
-        _mm256_add_epi32(dots, _mm256_madd_epi16(run, _mm256_set1_epi16(1)))
+    unsafe fn end_run(dots: __m256i, run: __m256i, step: Option<__m256i>, lane: Lane) -> __m256i {
+        if lane == Lane::Shorts {
+            return _mm256_add_epi32(dots, run);
+        }
+        _mm256_add_epi32(dots, _mm256_madd_epi16(run, step.unwrap_or(_mm256_set1_epi16(1))))
     }
 }
 
-/// Has a sum made here and now. Otherwise the compiler makes all of a block's products first, and
-/// they spill out of the registers.
+/// Has two values made here and now. Otherwise the compiler makes all of a block's products first,
+/// and they spill out of the registers. On Zen 3, products and sums in twos are also a tenth
+/// faster than in turn.
 #[inline]
 #[target_feature(enable = "avx2")]
-unsafe fn in_register(mut sum: __m256i) -> __m256i {
-    std::arch::asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags));
-    sum
+unsafe fn in_registers(mut left: __m256i, mut right: __m256i) -> [__m256i; 2] {
+    std::arch::asm!(
+        "/* {0} {1} */",
+        inout(ymm_reg) left,
+        inout(ymm_reg) right,
+        options(nomem, nostack, preserves_flags)
+    );
+    [left, right]
 }
 
 #[derive(Clone, Copy)]
@@ -187,19 +212,12 @@ pub struct Avx512;
 impl Vectors for Avx512 {
     const LANES: usize = 16;
     const FLOAT_TOKENS: usize = 8;
+    const QUANTISED_TOKENS: usize = 6;
     const SIGNED_OFFSET: i32 = 128;
+    const WIDE_LANE: Lane = Lane::Bytes;
+    const NARROW_LANE: Lane = Lane::Bytes;
     type Floats = __m512;
     type Words = __m512i;
-
-    #[inline(always)]
-    fn quantised_tokens(_: u32) -> usize {
-        6
-    }
-
-    #[inline(always)]
-    fn longest_run(_: u32) -> usize {
-        usize::MAX
-    }
 
     #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512vnni")]
     unsafe fn enabled<T>(work: impl FnOnce() -> T) -> T {
@@ -279,17 +297,30 @@ impl Vectors for Avx512 {
     }
 
     #[inline(always)]
-    unsafe fn start_run(dots: __m512i) -> __m512i {
-        dots
+    unsafe fn widen(bytes: __m512i, half: usize) -> __m512i {
+        _mm512_srai_epi16::<8>(if half == 0 { _mm512_slli_epi16::<8>(bytes) } else { bytes })
     }
 
     #[inline(always)]
-    unsafe fn add_to_run(run: __m512i, weights: __m512i, x: __m512i, _: u32) -> __m512i {
-        _mm512_dpbusd_epi32(run, weights, x)
+    unsafe fn to_step(integers: __m512i) -> __m512i {
+        integers
     }
 
     #[inline(always)]
-    unsafe fn end_run(_: __m512i, run: __m512i) -> __m512i {
-        run
+    unsafe fn add_to_runs(
+        [left, right]: [__m512i; 2],
+        weights: [__m512i; 2],
+        x: __m512i,
+        _: Lane,
+    ) -> [__m512i; 2] {
+        [_mm512_dpbusd_epi32(left, weights[0], x), _mm512_dpbusd_epi32(right, weights[1], x)]
+    }
+
+    #[inline(always)]
+    unsafe fn end_run(dots: __m512i, run: __m512i, step: Option<__m512i>, _: Lane) -> __m512i {
+        match step {
+            Some(step) => _mm512_add_epi32(dots, _mm512_mullo_epi32(run, step)),
+            None => _mm512_add_epi32(dots, run),
+        }
     }
 }
