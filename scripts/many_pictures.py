@@ -13,7 +13,7 @@ from typing import NamedTuple
 from harness import OUT, ROOT, RUNNER, light_peers, python
 
 ASSETS = ROOT / "specs/assets"
-ROUNDS = 2
+ROUNDS = 5
 
 DRAW = """
 import os, random, draw_shapes
@@ -84,9 +84,9 @@ def size_of_folder(folder: Path) -> int:
     return total
 
 
-def run_spec(spec: Path, is_watched: bool) -> Cost:
+def run_spec(spec: Path, is_watched: bool, *flags: str) -> Cost:
     """Watching takes CPU time, so the seconds of a watched run mean little."""
-    command = [str(RUNNER), str(spec), "--out", str(OUT)]
+    command = [str(RUNNER), str(spec), "--out", str(OUT), *flags]
     memory = scratch = 0
     start = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
@@ -115,7 +115,7 @@ def many_pictures() -> None:
         watched = run_spec(spec, is_watched=True)
         ours, theirs = [], []
         for _ in range(ROUNDS):
-            ours.append(run_spec(spec, is_watched=False).seconds)
+            ours.append(run_spec(spec, False, "--verify").seconds)
             start = time.perf_counter()
             python(LOOP.format(assets=ASSETS, folder=folder), str(OUT), light_peers())
             theirs.append(time.perf_counter() - start)

@@ -88,25 +88,37 @@ impl Process {
     ///
     /// After a suspension it fails with [`Suspended`], since a call may have spanned that.
     pub fn next_line(&mut self) -> Result<Option<Vec<u8>>> {
+        Self::next_line_of_any(&mut [self]).1
+    }
+
+    /// The same for workers that run side by side. Also gives the place of the one that it is of.
+    pub fn next_line_of_any(all: &mut [&mut Self]) -> (usize, Result<Option<Vec<u8>>>) {
         loop {
-            if let Some(line) = self.lines.pop() {
-                return Ok(Some(line));
-            }
-            if let Some(status) = self.status {
-                return self.check_exit(status).map(|()| None);
+            for (at, process) in all.iter_mut().enumerate() {
+                if let Some(line) = process.lines.pop() {
+                    return (at, Ok(Some(line)));
+                }
+                if let Some(status) = process.status {
+                    return (at, process.check_exit(status).map(|()| None));
+                }
             }
             let start = Instant::now();
-            let was_queued = self.is_queued;
-            let waited = self.wait();
+            // A launcher has no company.
+            let (is_launcher, was_queued) = (all[0].is_launcher, all[0].is_queued);
+            let waited = Self::wait(all);
             let span = start.elapsed();
             let was_suspended = signals::take_suspension();
             // Behind a launcher, the far side sees for itself whether its workers were stopped.
-            if was_suspended && !self.is_launcher {
-                bail!(Suspended);
+            if was_suspended && !is_launcher {
+                return (0, Err(Suspended.into()));
             }
-            waited.map_err(|error| self.stderr_tail.explain(error))?;
+            if let Err((at, error)) = waited {
+                return (at, Err(all[at].stderr_tail.explain(error)));
+            }
             if !was_queued && !was_suspended {
-                self.waited += span;
+                for process in all.iter_mut() {
+                    process.waited += span;
+                }
             }
         }
     }
@@ -136,10 +148,29 @@ impl Process {
         &self.stderr_tail
     }
 
-    /// Moves what can be moved through the pipes. If that gave no news, sleeps until there is some.
-    fn wait(&mut self) -> Result<()> {
+    /// Sleeps until one of them has news, unless one has some already.
+    fn wait(all: &mut [&mut Self]) -> Result<(), (usize, anyhow::Error)> {
         signals::clear();
-        signals::check()?;
+        signals::check().map_err(|interrupted| (0, interrupted.into()))?;
+        let mut wakes = Vec::new();
+        for (at, process) in all.iter_mut().enumerate() {
+            wakes.push(process.move_bytes().map_err(|error| (at, error))?);
+        }
+        // `None` is the least of all.
+        let Some(Some(wake)) = wakes.into_iter().min() else { return Ok(()) };
+        let pipes = all.iter().flat_map(|process| {
+            let has_unsent = !process.unsent.is_empty();
+            [
+                if has_unsent { process.stdin.wake_on(PollFlags::POLLOUT) } else { None },
+                process.stdout.wake_on(PollFlags::POLLIN),
+                process.stderr.wake_on(PollFlags::POLLIN),
+            ]
+        });
+        pipe::sleep(wake, pipes.flatten().collect()).map_err(|error| (0, error))
+    }
+
+    /// Moves what can be moved through the pipes. If that gave no news, says when to look again.
+    fn move_bytes(&mut self) -> Result<Option<Instant>> {
         // This is asked first, so that all that an ended worker wrote is read below.
         self.status = self.child.exit_status()?;
         self.stdin.write(&mut self.unsent);
@@ -149,18 +180,13 @@ impl Process {
         self.lines.push(&written)?;
         if let Some(status) = self.status {
             // A line that a crash cut short is not the cause worth reporting.
-            return if status.success() { self.lines.push(b"\n") } else { Ok(()) };
+            if status.success() {
+                self.lines.push(b"\n")?;
+            }
+            return Ok(None);
         }
         let wake = self.check_limits()?;
-        if !written.is_empty() {
-            return Ok(());
-        }
-        let pipes = [
-            self.stdin.wake_on(PollFlags::POLLOUT).filter(|_| !self.unsent.is_empty()),
-            self.stdout.wake_on(PollFlags::POLLIN),
-            self.stderr.wake_on(PollFlags::POLLIN),
-        ];
-        pipe::sleep(wake, pipes.into_iter().flatten().collect())
+        Ok(written.is_empty().then_some(wake))
     }
 
     fn read_stderr(&mut self) {

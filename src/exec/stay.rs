@@ -1,6 +1,7 @@
 //! A worker that stays from one untimed request to the next. Start at [`Staying`].
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::signals::Suspended;
 use super::{Ending, Launch, Process};
@@ -15,39 +16,18 @@ impl Staying {
         Process::start(launch).map(Self)
     }
 
-    /// Also gives the worker back, if it has stayed.
-    pub fn ask(mut self, request: Request) -> (Ending, Option<Self>) {
-        let reply = self.exchange(&Request { stays: true, ..request });
-        let stays = reply.as_ref().is_ok_and(|reply| reply.stays);
-        let ending = Ending {
-            reply: reply.map_err(Into::into),
-            stderr: self.0.stderr().clone(),
-            takes_turns: false,
-            had_company: false,
-            probes: None,
-            machine: None,
-        };
-        (ending, stays.then_some(self))
-    }
-
-    fn exchange(&mut self, request: &Request) -> Result<Reply> {
-        let mut reply = Reply::default();
-        self.0.restart_clock();
-        self.0.send(request)?;
-        self.0.resume();
-        while !reply.stays {
-            match self.0.next_line() {
-                Ok(Some(line)) => {
-                    drop(reply.take(&line).map_err(|error| self.0.stderr().explain(error))?)
-                }
-                Ok(None) => return Ok(reply),
-                // Nothing is being timed.
-                Err(error) if error.is::<Suspended>() => {}
-                Err(error) => return Err(error),
+    /// Has the workers answer side by side. Also gives each back, if it has stayed.
+    pub fn ask_each(asked: Vec<(Self, Request)>) -> Vec<(Ending, Option<Self>)> {
+        let mut exchanges = asked.into_iter().map(Exchange::open).collect_vec();
+        loop {
+            let mut open = exchanges.iter_mut().filter(|own| own.is_open).collect_vec();
+            if open.is_empty() {
+                return exchanges.into_iter().map(Exchange::end).collect();
             }
+            let mut processes = open.iter_mut().map(|own| &mut own.process).collect_vec();
+            let (at, line) = Process::next_line_of_any(&mut processes);
+            open[at].take(line);
         }
-        self.0.suspend();
-        Ok(reply)
     }
 
     pub fn resident_bytes(&self) -> u64 {
@@ -60,5 +40,55 @@ impl Staying {
             self.0.resume();
             while let Ok(Some(_)) = self.0.next_line() {}
         }
+    }
+}
+
+/// One request, while it is being answered.
+struct Exchange {
+    process: Process,
+    reply: Result<Reply>,
+    is_open: bool,
+}
+
+impl Exchange {
+    fn open((Staying(mut process), request): (Staying, Request)) -> Self {
+        process.restart_clock();
+        let sent = process.send(&Request { stays: true, ..request });
+        process.resume();
+        Self { process, is_open: sent.is_ok(), reply: sent.map(|()| Reply::default()) }
+    }
+
+    fn take(&mut self, line: Result<Option<Vec<u8>>>) {
+        let Ok(reply) = &mut self.reply else { return };
+        let is_open = match line {
+            Ok(Some(line)) => match reply.take(&line) {
+                Ok(_) => Ok(!reply.stays),
+                Err(error) => Err(self.process.stderr().explain(error)),
+            },
+            Ok(None) => Ok(false),
+            // Nothing is being timed.
+            Err(error) if error.is::<Suspended>() => Ok(true),
+            Err(error) => Err(error),
+        };
+        self.is_open = matches!(is_open, Ok(true));
+        if let Err(error) = is_open {
+            self.reply = Err(error);
+        }
+        if !self.is_open {
+            self.process.suspend();
+        }
+    }
+
+    fn end(self) -> (Ending, Option<Staying>) {
+        let stays = self.reply.as_ref().is_ok_and(|reply| reply.stays);
+        let ending = Ending {
+            reply: self.reply.map_err(Into::into),
+            stderr: self.process.stderr().clone(),
+            takes_turns: false,
+            had_company: false,
+            probes: None,
+            machine: None,
+        };
+        (ending, stays.then_some(Staying(self.process)))
     }
 }

@@ -23,7 +23,7 @@ pub enum Interpolation {
 }
 
 /// How new pixels are made of old ones.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Filter {
     pub interpolation: Interpolation,
     pub antialias: bool,

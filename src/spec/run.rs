@@ -119,6 +119,8 @@ pub struct Run {
     pub seed: u64,
     pub pin: Pin,
     pub schedule: Schedule,
+    /// It is not under `--verify`.
+    pub is_timed: bool,
     pub precision: Option<f64>,
 }
 
@@ -161,6 +163,7 @@ impl Run {
             seed: model.seed.or(spec.seed).unwrap_or(0),
             pin: model.pin.clone().or(spec.pin.clone()).unwrap_or(Pin::PerThread(false)),
             schedule: model.schedule.or(spec.schedule).unwrap_or_default(),
+            is_timed: true,
             precision: model.precision.or(spec.precision),
         }
     }
@@ -175,6 +178,10 @@ impl Run {
         })
     }
 
+    pub fn takes_turns(&self) -> bool {
+        self.is_timed && self.schedule == Schedule::Turns
+    }
+
     /// One process and one call: enough to check outputs.
     pub fn once(self) -> Self {
         Self {
@@ -183,7 +190,7 @@ impl Run {
             processes: 1,
             max_processes: 1,
             cooldown: Duration::ZERO,
-            schedule: Schedule::Processes,
+            is_timed: false,
             precision: None,
             ..self
         }

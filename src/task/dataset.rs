@@ -97,9 +97,13 @@ pub trait Workers {
     /// Makes an empty folder, in place of any of the same name.
     fn empty_folder(&self, name: &str) -> Result<PathBuf>;
 
-    /// Has a subject's worker go through a payload, and returns its `output`. The
-    /// files that it names stay until the call after the next.
-    fn run(&self, subject: usize, payload: &Payload) -> Result<Value>;
+    /// Has some subjects' workers each go through a payload, side by side where cores are free,
+    /// and returns each one's `output`. The files that it names stay until that subject's call after the next.
+    fn run_each(&self, payloads: &[(usize, Payload)]) -> Result<Vec<Result<Value>>>;
+
+    fn run(&self, subject: usize, payload: Payload) -> Result<Value> {
+        self.run_each(&[(subject, payload)])?.remove(0)
+    }
 
     /// Asks a subject's worker an untimed question. Its files go into `folder`.
     fn ask(&self, subject: usize, action: &str, arguments: Table, folder: &str) -> Result<Value>;

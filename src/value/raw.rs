@@ -3,6 +3,7 @@
 //! Its elements are in a file of raw little-endian values, which any language can read.
 
 use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -28,7 +29,7 @@ pub struct RawTensor {
 impl RawTensor {
     /// Writes the tensor's elements to `path`.
     pub fn write(name: &str, tensor: &Tensor, path: PathBuf) -> Result<Self> {
-        fs::write(&path, tensor.bytes())
+        write_over(&path, tensor.bytes())
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(Self {
             name: name.into(),
@@ -69,4 +70,11 @@ impl RawTensor {
         }
         fs::read(path).with_context(unreadable)
     }
+}
+
+/// Keeps the pages of a file that is there, which the kernel would otherwise free and then clear anew.
+fn write_over(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = fs::File::options().write(true).create(true).truncate(false).open(path)?;
+    file.write_all(bytes)?;
+    file.set_len(bytes.len() as u64)
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::support::{Project, cell, failed, has, in_shell, list, python_worker, text};
+use crate::support::{Project, cell, failed, has, in_shell, list, not_run, python_worker, text};
 
 const TABLE: &str = "table = 't.csv'\ncolumns = ['a', 'b', 'c', 'd']\ntruth = 'y'\nby = 'group'";
 const OWN: &str = "{ name = 'own', function = 'own.py:own', better = 'lower' }";
@@ -177,6 +177,49 @@ fn a_model_is_loaded_once_for_its_pass_and_resume_goes_on_with_it() {
     same(&cell["quality"]["rmse"]["value"], &expected["rmse"]);
     assert_eq!(cell["output"]["all_items"]["count"], 10_500);
     assert_eq!(list(&cell["output"]["items"]).len(), 100);
+}
+
+#[test]
+fn the_pass_loads_each_model_once_under_verify_and_runs_them_side_by_side() {
+    if std::thread::available_parallelism().unwrap().get() < 2 {
+        return not_run("it needs two cores");
+    }
+    let model = |name: &str| {
+        format!(
+            "models.{name} = {{ backend = 'worker', command = ['python3', 'w.py'], options.name = '{name}' }}\n"
+        )
+    };
+    let head = "task = 'infer'\ninputs.x = { table = 't.csv', truth = 'y' }\n";
+    let project = Project::new(&format!("{head}{}{}", model("a"), model("b")));
+    let rows: String = (0..10_500).map(|row| format!("{row},{row}\n")).collect();
+    project.write("t.csv", format!("x,y\n{rows}")).write("loads", "");
+    // On one row, each waits until the other has come to it too.
+    project.write(
+        "w.py",
+        "import os, time, runner_worker
+def load(cell):
+    name, tensors = cell.options['name'], cell.tensors()
+    with open('loads', 'a') as log: log.write(name)
+    def call():
+        (x,) = tensors.values()
+        if x.item() == 6001:
+            open(name, 'w').close()
+            while not (os.path.exists('a') and os.path.exists('b')): time.sleep(0.01)
+        if x.item() == 9001 and name == os.environ.get('CRASH'): os.abort()
+        return x + (name == 'b') / 4
+    return call
+runner_worker.serve(load)",
+    );
+
+    let report = project.run("--verify --set run.timeout=60s", 0);
+    assert_eq!(project.read("loads").len(), 4, "one timed process each, and one for the pass");
+    for (model, error) in [("a", 0.0), ("b", 0.25)] {
+        assert_eq!(cell(&report, model)["quality"]["mae"]["value"], error);
+    }
+
+    let report = project.run("--verify --set models.a.env.CRASH=a", 1);
+    failed(&report, "a", &["SIGABRT"]);
+    assert_eq!(cell(&report, "b")["quality"]["mae"]["items"], 10_500);
 }
 
 #[test]

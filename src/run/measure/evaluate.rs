@@ -1,6 +1,6 @@
 //! After the timing: takes every item of each input through each model, once. Start at [`evaluate`].
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -10,7 +10,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::loaded::Loaded;
+use super::loaded::{Errand, Loaded};
 use super::progress::Progress;
 use super::{CellRun, questions};
 use crate::exec::{Failure, signals};
@@ -68,7 +68,7 @@ pub fn one_input(
         readies,
         input: &cells[turns[0].sharers[0]].job.cell.label.input,
         loaded: RefCell::new(Loaded::new(is_crowded)),
-        runs: Cell::new(0),
+        runs: RefCell::new(vec![0; turns.len()]),
         progress: RefCell::new(progress),
     };
     let evaluations = setting.plan.task.evaluate(&subjects, &workers);
@@ -165,7 +165,8 @@ struct PassWorkers<'a> {
     readies: Vec<&'a Ready>,
     input: &'a str,
     loaded: RefCell<Loaded>,
-    runs: Cell<usize>,
+    /// How many payloads each subject has had.
+    runs: RefCell<Vec<usize>>,
     progress: RefCell<&'a mut Progress>,
 }
 
@@ -174,17 +175,35 @@ impl PassWorkers<'_> {
         self.readies.get(subject).copied().context("there is no such subject")
     }
 
-    fn request<T>(
-        &self,
-        subject: usize,
-        action: Action,
-        read: impl Fn(Reply) -> Result<T>,
-    ) -> Result<T> {
+    fn ask_each(&self, errands: &[Errand]) -> Vec<Result<Value>> {
+        let answers = if self.setting.options.launcher.is_some() {
+            let ask = |own: &Errand| {
+                own.worker.ask(self.setting, own.action.clone(), |reply| own.output(reply))
+            };
+            errands.iter().map(ask).collect()
+        } else {
+            self.loaded.borrow_mut().ask_each(errands)
+        };
+        answers.into_iter().map(|answer| Ok(answer?)).collect()
+    }
+
+    /// This is an ordinary measurement of one call, so that any worker can answer it.
+    fn one_call(&self, subject: usize, payload: &Payload) -> Result<Errand<'_>> {
         let worker = &self.ready(subject)?.worker;
-        Ok(match self.setting.options.launcher {
-            Some(_) => worker.ask(self.setting, action, read)?,
-            None => self.loaded.borrow_mut().ask(subject, worker, &action, read)?,
-        })
+        let runs = &mut self.runs.borrow_mut()[subject];
+        *runs += 1;
+        let asked = Measure {
+            data: payload.clone(),
+            warmup: 0,
+            timed: 1,
+            duration_ms: None,
+            output_folder: self.empty_folder(&format!("pass-output-{subject}-{}", *runs % 2))?,
+            turns: false,
+            checked_calls: Vec::new(),
+            tolerates_errors: false,
+            round: 0,
+        };
+        Ok(Errand { subject, worker, action: Action::Measure(asked) })
     }
 }
 
@@ -201,30 +220,15 @@ impl Workers for PassWorkers<'_> {
         self.setting.scratch.empty_folder(name)
     }
 
-    /// This is an ordinary measurement of one call, so that any worker can answer it.
-    fn run(&self, subject: usize, payload: &Payload) -> Result<Value> {
-        let asked = Measure {
-            data: payload.clone(),
-            warmup: 0,
-            timed: 1,
-            duration_ms: None,
-            output_folder: self.empty_folder(&format!(
-                "pass-output-{}",
-                self.runs.replace(self.runs.get() + 1) % 2
-            ))?,
-            turns: false,
-            checked_calls: Vec::new(),
-            tolerates_errors: false,
-            round: 0,
-        };
-        let action = Action::Measure(asked.clone());
-        Ok(self.request(subject, action, |reply| reply.measurement(&asked))?.output)
+    fn run_each(&self, payloads: &[(usize, Payload)]) -> Result<Vec<Result<Value>>> {
+        let errands = payloads.iter().map(|(subject, payload)| self.one_call(*subject, payload));
+        Ok(self.ask_each(&errands.collect::<Result<Vec<_>>>()?))
     }
 
     fn ask(&self, subject: usize, action: &str, arguments: Table, folder: &str) -> Result<Value> {
-        let question =
-            questions::question(self.ready(subject)?, self.setting, action, arguments, folder)?;
-        self.request(subject, question, Reply::output)
+        let ready = self.ready(subject)?;
+        let action = questions::question(ready, self.setting, action, arguments, folder)?;
+        self.ask_each(&[Errand { subject, worker: &ready.worker, action }]).remove(0)
     }
 
     fn ask_module(&self, subject: usize, module: &str, arguments: Table) -> Result<Value> {

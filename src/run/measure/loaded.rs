@@ -1,13 +1,32 @@
-//! Keeps the models of an untimed pass loaded, as far as they fit. Start at [`Loaded::ask`].
+//! Keeps the models of an untimed pass loaded, as far as they fit. Start at [`Loaded::ask_each`].
 
 use std::collections::HashMap;
 
 use anyhow::Result;
+use itertools::Itertools;
+use serde_json::Value;
 
 use crate::exec::{Failure, Staying, signals};
 use crate::machine;
 use crate::protocol::{Action, Reply};
 use crate::run::prepare::Worker;
+
+/// A request to one subject's worker.
+pub struct Errand<'a> {
+    pub subject: usize,
+    pub worker: &'a Worker,
+    pub action: Action,
+}
+
+impl Errand<'_> {
+    /// What its task wants of the reply.
+    pub fn output(&self, reply: Reply) -> Result<Value> {
+        match &self.action {
+            Action::Measure(asked) => Ok(reply.measurement(asked)?.output),
+            _ => reply.output(),
+        }
+    }
+}
 
 pub struct Loaded {
     /// By the number of their subjects.
@@ -21,35 +40,68 @@ impl Loaded {
         Self { idle: HashMap::new(), is_crowded }
     }
 
-    /// Asks a subject's worker, and starts one if it has none.
-    pub fn ask<T>(
-        &mut self,
-        subject: usize,
-        worker: &Worker,
-        action: &Action,
-        read: impl Fn(Reply) -> Result<T>,
-    ) -> Result<T, Failure> {
-        let process = match self.idle.remove(&subject) {
-            Some(process) => process,
-            None => {
-                if self.is_crowded || !self.has_room_for(worker) {
-                    self.dismiss_all();
-                }
-                Staying::start(&worker.launch)?
+    /// Answers each errand, and starts a worker for any that has none.
+    pub fn ask_each(&mut self, errands: &[Errand]) -> Vec<Result<Value, Failure>> {
+        let mut answers = Vec::new();
+        while answers.len() < errands.len() {
+            let rest = &errands[answers.len()..];
+            match self.load(&rest[0]) {
+                Ok(()) => answers.extend(self.ask_together(&rest[..self.how_many_fit(rest)])),
+                Err(failure) => answers.push(Err(failure)),
             }
-        };
-        let (ending, stayed) = process.ask(worker.request(action.clone()));
-        let answer = worker.read(ending, &read);
-        // The others may hold a device, or the memory of a GPU.
-        if answer.is_err() && !self.idle.is_empty() && signals::check().is_ok() {
-            drop(stayed);
-            self.dismiss_all();
-            let alone = self.ask(subject, worker, action, read);
-            self.is_crowded |= alone.is_ok();
-            return alone;
         }
-        self.idle.extend(stayed.map(|process| (subject, process)));
-        answer
+        answers
+    }
+
+    fn load(&mut self, Errand { subject, worker, .. }: &Errand) -> Result<(), Failure> {
+        if !self.idle.contains_key(subject) {
+            if self.is_crowded || !self.has_room_for(worker) {
+                self.dismiss_all();
+            }
+            self.idle.insert(*subject, Staying::start(&worker.launch)?);
+        }
+        Ok(())
+    }
+
+    /// How many of the first errands have a worker, and cores of their own. The first always counts.
+    fn how_many_fit(&self, errands: &[Errand]) -> usize {
+        let mut free = machine::usable_cores();
+        for (at, Errand { subject, worker, .. }) in errands.iter().enumerate() {
+            // Pinned workers may all want the same cores.
+            let needed =
+                if worker.launch.affinity.is_some() { usize::MAX } else { worker.setup.threads };
+            if at > 0 && (needed > free || !self.idle.contains_key(subject)) {
+                return at;
+            }
+            free = free.saturating_sub(needed);
+        }
+        errands.len()
+    }
+
+    /// Each errand must have its worker.
+    fn ask_together(&mut self, errands: &[Errand]) -> Vec<Result<Value, Failure>> {
+        let has_company = self.idle.len() > 1;
+        let asked = errands.iter().filter_map(|Errand { subject, worker, action }| {
+            Some((self.idle.remove(subject)?, worker.request(action.clone())))
+        });
+        let mut answers = Vec::new();
+        for (errand, (ending, stayed)) in errands.iter().zip(Staying::ask_each(asked.collect_vec()))
+        {
+            let answer = errand.worker.read(ending, |reply| errand.output(reply));
+            if let (Ok(_), Some(process)) = (&answer, stayed) {
+                self.idle.insert(errand.subject, process);
+            }
+            answers.push(answer);
+        }
+        for (errand, answer) in errands.iter().zip(&mut answers) {
+            // The others may hold a device, or the memory of a GPU.
+            if answer.is_err() && has_company && signals::check().is_ok() {
+                self.dismiss_all();
+                *answer = self.ask_each(std::slice::from_ref(errand)).remove(0);
+                self.is_crowded |= answer.is_ok();
+            }
+        }
+        answers
     }
 
     fn has_room_for(&self, worker: &Worker) -> bool {

@@ -18,7 +18,6 @@ use crate::exec::{Interrupted, signals};
 use crate::machine::{Neighbours, Throttling};
 use crate::run::prepare::PreparedCell;
 use crate::score::Portion;
-use crate::spec::Schedule;
 
 pub struct Steps<'a> {
     pub cells: Vec<CellRun<'a>>,
@@ -67,7 +66,7 @@ impl<'a> Steps<'a> {
         for group in 0..self.groups.len() {
             let of_group = owed.iter().filter(|at| self.groups[group].members.contains(at));
             let (in_turns, alone): (Vec<_>, Vec<_>) =
-                of_group.partition(|&&at| self.cells[at].job.cell.run.schedule == Schedule::Turns);
+                of_group.partition(|&&at| self.cells[at].job.cell.run.takes_turns());
             for together in alone.chunks(1).chain([&in_turns[..]]).filter(|own| !own.is_empty()) {
                 self.run(group, together, round, total)?;
             }

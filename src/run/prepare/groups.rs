@@ -8,7 +8,6 @@ use itertools::Itertools;
 
 use super::{Job, Plan};
 use crate::plan::{Pairing, Pairs, Reason, WorkIndex, linked_groups};
-use crate::spec::Schedule;
 use crate::value::Label;
 
 type Link = (usize, usize);
@@ -56,7 +55,7 @@ impl<'a> Chosen<'a> {
 
     fn takes_turns(&self, pair: &Pairing) -> bool {
         let (one, other) = self.link(pair);
-        [one, other].iter().all(|&at| self.jobs[at].cell.run.schedule == Schedule::Turns)
+        [one, other].iter().all(|&at| self.jobs[at].cell.run.takes_turns())
     }
 
     /// Whether comparing them takes more than their reports hold.

@@ -7,8 +7,8 @@ use itertools::Itertools;
 use serde::Deserialize;
 
 use super::compare::rules::Rules;
-use super::input::feed::LastPicture;
 use super::input::items::Items;
+use super::input::picture::LastPicture;
 use super::model::{GraphModel, Instrumented};
 use super::output::inference::Inference;
 use super::payload::{InputItem, InputItems};

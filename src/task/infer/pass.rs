@@ -1,9 +1,10 @@
 //! The untimed pass: every item that the sample lacks goes through each model once.
 //! Start at [`evaluate`].
 //!
-//! Items go a chunk at a time. The next chunk is built, and the last outputs are read, while a model runs.
+//! Items go a chunk at a time. The next chunk is built, and the last outputs are read, while the models run.
 //! So the disk never holds more than two, however many items there are.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::panic::resume_unwind;
 use std::path::Path;
@@ -21,11 +22,12 @@ use super::output::inference::{Inference, Item};
 use super::output::meaning::Meaning;
 use super::output::reader::Reader;
 use super::output::tensor::OutputTensor;
-use super::payload::{InputItem, InputItems, RawInference};
+use super::payload::{InputItems, RawInference};
 use super::quality::scorer::Scorer;
 use super::stretch::{Stretch, Unread};
+use crate::machine;
 use crate::score::Portion;
-use crate::task::{Digestion, Evaluation, Subject, Workers};
+use crate::task::{Diary, Digestion, Evaluation, Subject, Workers};
 use crate::value::{DoubtName, Notice, Output, Payload, Tensor};
 
 const CHUNK_BYTES: usize = 96 << 20;
@@ -109,42 +111,41 @@ fn run_together(
     let first = open.iter().map(|pass| pass.reached).min().unwrap_or(0);
     let total = indices.len();
     let step = chunk_size(&open, &streams, workers);
+    machine::keep_freed_memory();
     let builders = chunks::builders()?;
     let build = |range: Range<usize>, folder: &Path| {
         let is_left = |items: &Items, index| !items.is_sampled(index);
         builders.install(|| chunks::build(&streams, &indices[range], is_left, folder))
     };
-    let mut chunk = build(first..(first + step).min(total), &workers.empty_folder("chunk-0")?);
-    let mut unread = None;
+    let folders = [workers.empty_folder("chunk-0")?, workers.empty_folder("chunk-1")?];
+    let mut chunk = build(first..(first + step).min(total), &folders[0]);
+    let mut unread = Vec::new();
     for (number, start) in (first..total).step_by(step).enumerate() {
         let end = (start + step).min(total);
-        let folder = workers.empty_folder(&format!("chunk-{}", (number + 1) % 2))?;
-        let next = thread::scope(|scope| {
-            let next = scope.spawn(|| build(end..(end + step).min(total), &folder));
-            for &at in together {
-                if let Ok(pass) = &passes[at]
-                    && let Some(stream) = streams.iter().position(|own| *own == pass.stream)
-                    && pass.reached < end
-                {
-                    advance(passes, Some((at, &chunk[stream], end)), &mut unread, workers);
-                }
-            }
-            next.join()
+        let calls_of = |at: usize| {
+            let pass = passes[at].as_ref().ok().filter(|pass| pass.reached < end)?;
+            Some((at, &chunk[streams.iter().position(|own| *own == pass.stream)?]))
+        };
+        let turns = together.iter().copied().filter_map(calls_of).collect_vec();
+        let (ran, next) = thread::scope(|scope| {
+            let next =
+                scope.spawn(|| build(end..(end + step).min(total), &folders[(number + 1) % 2]));
+            (advance(passes, &turns, end, &mut unread, workers), next.join())
         });
+        ran?;
         chunk = next.map_err(|_| anyhow!("building the input failed"))?;
         if together.iter().all(|&at| passes[at].is_err()) {
             break;
         }
         workers.show_progress(end, total);
     }
-    advance(passes, None, &mut unread, workers);
-    Ok(())
+    advance(passes, &[], total, &mut unread, workers)
 }
 
 fn chunk_size(passes: &[&Pass], streams: &[Stream], workers: &dyn Workers) -> usize {
     let batch = passes[0].batch().unwrap_or(1);
     let input_bytes: usize = streams.iter().map(|stream| stream.items.item_bytes).sum();
-    let output_bytes = passes.iter().map(|pass| pass.output_bytes).max().unwrap_or(0);
+    let output_bytes: usize = passes.iter().map(|pass| pass.output_bytes).sum();
     let mut size = CHUNK_BYTES / (input_bytes + output_bytes).max(1);
     if workers.keeps_loaded() && passes.iter().all(|pass| pass.subject.stays) {
         let seconds: f64 = passes.iter().map(|pass| pass.subject.call_seconds / batch as f64).sum();
@@ -153,39 +154,69 @@ fn chunk_size(passes: &[&Pass], streams: &[Stream], workers: &dyn Workers) -> us
     size.clamp(1, MOST_IN_A_CHUNK).next_multiple_of(batch)
 }
 
-/// A `turn` is a model's place, a chunk's calls, and the place before which they end. While that
-/// model makes them, this reads what the turn before left `unread`.
+/// A model's place, and its calls for a chunk.
+type Turn<'c> = (usize, &'c Result<Vec<Call>>);
+
+/// Takes the models up to the item before `end`. Meanwhile it reads what the chunk before left `unread`.
 fn advance<'a>(
     passes: &mut [Result<Pass<'a>>],
-    turn: Option<(usize, &Result<Vec<Call>>, usize)>,
-    unread: &mut Option<(usize, Unread<'a>)>,
+    turns: &[Turn],
+    end: usize,
+    unread: &mut Vec<(usize, Unread<'a>)>,
     workers: &dyn Workers,
-) {
-    let before = unread
-        .take()
-        .and_then(|(at, own)| Some((at, own, &passes[at].as_ref().ok()?.subject.diary)));
-    thread::scope(|scope| {
-        let reading = before.map(|(at, own, diary)| {
-            (at, scope.spawn(move || own.read().inspect(|stretch| diary.add(stretch))))
-        });
-        if let Some((at, calls, end)) = turn
-            && let Ok(pass) = &mut passes[at]
-        {
-            let calls = calls.as_ref().map_err(|error| anyhow!("{error:#}"));
-            match calls.and_then(|calls| {
-                pass.run(calls, (pass.reached..end, pass.indices[pass.reached]), workers)
-            }) {
-                Ok(own) => (pass.reached, *unread) = (end, Some((at, own))),
-                Err(error) => passes[at] = Err(error),
-            }
-        }
-        let Some((at, reading)) = reading else { return };
-        match (reading.join().unwrap_or_else(|panic| resume_unwind(panic)), &mut passes[at]) {
+) -> Result<()> {
+    let with_diary =
+        |(at, own): (usize, _)| Some((at, own, &passes[at].as_ref().ok()?.subject.diary));
+    let before = unread.drain(..).filter_map(with_diary).collect_vec();
+    let read = |(at, own, diary): (usize, Unread, &Diary)| {
+        (at, own.read().inspect(|stretch| diary.add(stretch)))
+    };
+    let (ran, stretches) = thread::scope(|scope| {
+        let reading = scope.spawn(|| before.into_iter().map(read).collect_vec());
+        let ran = run_chunk(passes, turns, end, workers);
+        (ran, reading.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    });
+    for (at, stretch) in stretches {
+        match (stretch, &mut passes[at]) {
             (Ok(stretch), Ok(pass)) => pass.take(stretch),
             (Ok(_), Err(_)) => {}
             (Err(error), outcome) => *outcome = Err(error),
         }
-    });
+    }
+    *unread = ran?;
+    Ok(())
+}
+
+/// Gives what each model left to be read. One that fails is out of the pass.
+fn run_chunk<'a>(
+    passes: &mut [Result<Pass<'a>>],
+    turns: &[Turn],
+    end: usize,
+    workers: &dyn Workers,
+) -> Result<Vec<(usize, Unread<'a>)>> {
+    let mut payloads = Vec::new();
+    for &(at, calls) in turns {
+        if let (Ok(pass), Ok(calls @ [_, ..])) = (&passes[at], calls.as_deref()) {
+            payloads.push((at, pass.payload(calls)?));
+        }
+    }
+    let places = payloads.iter().map(|(at, _)| *at);
+    let mut outputs: HashMap<_, _> = places.zip(workers.run_each(&payloads)?).collect();
+    let mut unread = Vec::new();
+    for &(at, calls) in turns {
+        let Ok(pass) = &mut passes[at] else { continue };
+        // A chunk that the sample covers has no calls.
+        match (calls, outputs.remove(&at).unwrap_or(Ok(json!({ "items": [] })))) {
+            (Ok(calls), Ok(output)) => {
+                let range = (pass.reached..end, pass.indices[pass.reached]);
+                unread.push((at, Unread::new(Arc::clone(&pass.reader), range, calls, output)));
+                pass.reached = end;
+            }
+            (Err(error), _) => passes[at] = Err(anyhow!("{error:#}")),
+            (_, Err(error)) => passes[at] = Err(error),
+        }
+    }
+    Ok(unread)
 }
 
 /// One model on its way through the items.
@@ -272,7 +303,9 @@ impl<'a> Pass<'a> {
         if calls.len() == sample.len() {
             return Ok(false);
         }
-        let batched = self.run(&calls, (0..0, 0), workers)?.read()?.items;
+        let output = workers.run(self.number, self.payload(&calls)?)?;
+        let batched =
+            Unread::new(Arc::clone(&self.reader), (0..0, 0), &calls, output).read()?.items;
         let batched = batched.into_iter().sorted_by_key(|(index, _)| *index);
         let alone = &self.subject.outputs[0].get::<Inference>()?.items;
         Ok(batched.zip(alone).all(|((_, batched), alone)| batched.tensors == alone.tensors))
@@ -286,20 +319,9 @@ impl<'a> Pass<'a> {
         self.notices.extend(stretch.notices);
     }
 
-    /// Has the worker make the calls, which are of a range of its `indices`, with its first item.
-    fn run(
-        &self,
-        calls: &[Call],
-        range: (Range<usize>, usize),
-        workers: &dyn Workers,
-    ) -> Result<Unread<'a>> {
-        let items: Vec<InputItem> = calls.iter().map(|call| call.input.clone()).collect();
-        let layout = self.stream.items.feed.settings.layout;
-        let output = match calls {
-            [] => json!({ "items": [] }),
-            _ => workers.run(self.number, &Payload::new(&InputItems { items, layout })?)?,
-        };
-        Ok(Unread::new(Arc::clone(&self.reader), range, calls, output))
+    fn payload(&self, calls: &[Call]) -> Result<Payload> {
+        let items = calls.iter().map(|call| call.input.clone()).collect();
+        Payload::new(&InputItems { items, layout: self.stream.items.feed.settings.layout })
     }
 
     /// Each of its outputs on the sample, now with the items of its portion.

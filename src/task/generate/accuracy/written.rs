@@ -26,7 +26,7 @@ pub fn answers(
         return Complete { asked }.ask(&ask);
     }
     // This is an ordinary call, so that any worker can make it.
-    let output = workers.run(subject, &Payload::new(&asked)?)?;
+    let output = workers.run(subject, Payload::new(&asked)?)?;
     let mut generation = Generation::deserialize(output)
         .context("the worker's output is not of this task's form")?;
     generation.accept(&asked)?;

@@ -3,7 +3,8 @@
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
-use super::feed::{Feed, ItemFacts, LastPicture};
+use super::feed::{Feed, ItemFacts};
+use super::picture::LastPicture;
 use crate::value::{Dim, Tensor, TensorInfo};
 
 const HELP: &str = "help: export the model with an open first dimension, or remove `batch`";

@@ -9,8 +9,9 @@ use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::batch;
-use super::feed::{Built, ItemFacts, LastPicture};
+use super::feed::{Built, ItemFacts};
 use super::items::Items;
+use super::picture::LastPicture;
 use crate::task::infer::payload::InputItem;
 use crate::value::Tensor;
 
@@ -58,7 +59,7 @@ pub fn batch_size(item_bytes: usize) -> usize {
     (MOST_BATCH_BYTES / item_bytes.max(1)).clamp(1, MOST_IN_A_BATCH)
 }
 
-/// Threads that give way to a worker. Models run one after another, so the pass waits on them.
+/// Threads that give way to a worker. The pass waits on its slowest model.
 pub fn builders() -> Result<ThreadPool> {
     const NICENESS: i32 = 6;
     // On Linux this lowers the calling thread alone. If it fails, the pass is only slower.
@@ -68,6 +69,9 @@ pub fn builders() -> Result<ThreadPool> {
 
 /// Writes the calls of each stream into `folder`, for those of `indices` that `is_wanted` picks.
 /// If one stream's batch is fixed, all must have the same.
+///
+/// Files are named by their place in the run, so the next run in this folder writes over them.
+/// That is much quicker than new files.
 pub fn build(
     streams: &[Stream],
     indices: &[usize],
@@ -79,9 +83,10 @@ pub fn build(
         Grouping::Fixed(size) => size,
         _ => (MOST_BATCH_BYTES / largest.max(1)).clamp(1, MOST_IN_A_BLOCK),
     };
-    let blocks = indices.par_chunks(size);
-    let blocks: Vec<_> =
-        blocks.map(|block| build_block(streams, block, &is_wanted, folder)).collect();
+    let blocks = indices.par_chunks(size).enumerate();
+    let blocks: Vec<_> = blocks
+        .map(|(at, block)| build_block(streams, block, &is_wanted, &folder.join(at.to_string())))
+        .collect();
     let mut by_stream = streams.iter().map(|_| Vec::new()).collect_vec();
     for block in blocks {
         for (of_stream, calls) in by_stream.iter_mut().zip(block) {
@@ -96,12 +101,14 @@ fn build_block(
     streams: &[Stream],
     block: &[usize],
     is_wanted: impl Fn(&Items, usize) -> bool,
-    folder: &Path,
+    stem: &Path,
 ) -> Vec<Result<Vec<Call>>> {
+    let stem_of = |stream: usize, call: usize| stem.with_extension(format!("{stream}-{call}"));
     if let Grouping::Fixed(size) = streams[0].grouping {
-        let calls = streams.iter().enumerate().map(|(number, own)| {
-            fixed_batch(own.items, block, size, &folder.join(format!("{number}-{}", block[0])))
-        });
+        let calls = streams
+            .iter()
+            .enumerate()
+            .map(|(number, own)| fixed_batch(own.items, block, size, &stem_of(number, 0)));
         return calls.collect();
     }
     let mut pictures = LastPicture::default();
@@ -118,7 +125,7 @@ fn build_block(
         let groups = alike(&built, stream.grouping);
         let most = if stream.grouping == Grouping::Batched { MOST_IN_A_BATCH } else { usize::MAX };
         let groups = groups.iter().flat_map(|group| group.chunks(most));
-        groups.map(|group| write(stream, number, group, folder)).collect()
+        groups.enumerate().map(|(at, group)| write(stream, group, &stem_of(number, at))).collect()
     });
     calls.collect()
 }
@@ -146,14 +153,13 @@ fn alike(built: &[(usize, Built)], grouping: Grouping) -> Vec<Vec<&(usize, Built
     groups.into_values().collect()
 }
 
-fn write(stream: &Stream, number: usize, group: &[&(usize, Built)], folder: &Path) -> Result<Call> {
+fn write(stream: &Stream, group: &[&(usize, Built)], stem: &Path) -> Result<Call> {
     let members = group.iter().map(|(index, item)| (*index, item.facts)).collect_vec();
     let (first, Built { tensors, .. }) = group[0];
-    let stem = folder.join(format!("{number}-{first}"));
     let is_stacked = stream.grouping == Grouping::Stacked;
     if group.len() == 1 && !is_stacked {
         return Ok(Call {
-            input: stream.items.feed.write(*first, tensors, &stem)?,
+            input: stream.items.feed.write(*first, tensors, stem)?,
             members,
             rows: 1,
         });
@@ -161,7 +167,7 @@ fn write(stream: &Stream, number: usize, group: &[&(usize, Built)], folder: &Pat
     let join = if is_stacked { Tensor::stack } else { Tensor::concatenate };
     let column = |at| join(&group.iter().map(|(_, item)| &item.tensors[at]).collect_vec());
     let joined: Vec<Tensor> = (0..tensors.len()).map(column).try_collect()?;
-    let input = stream.items.feed.write(*first, &joined, &stem)?;
+    let input = stream.items.feed.write(*first, &joined, stem)?;
     Ok(Call {
         input: InputItem { count: is_stacked.then_some(group.len()), ..input },
         members,

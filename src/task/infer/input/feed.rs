@@ -1,16 +1,15 @@
 //! Builds any item's tensors for one model, when they are needed. Start at [`Feed`].
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
-use image::RgbImage;
 use itertools::Itertools;
 use serde::Deserialize;
 
 use super::counterparts;
 use super::homes::Homes;
 use super::names::{known_names, undeclared_inputs};
-use super::picture::{self, Preprocessing};
+use super::picture::{self, LastPicture, Preprocessing};
 use super::recordings::Recordings;
 use super::sentences::{Lengths, Sentences};
 use super::table::Rows;
@@ -59,20 +58,6 @@ pub struct Built {
 pub struct ItemFacts {
     pub placement: Option<Placement>,
     pub lengths: Option<Lengths>,
-}
-
-/// Keeps the picture that was read last, so that several models cost one decoding.
-#[derive(Default)]
-pub struct LastPicture(Option<(PathBuf, RgbImage)>);
-
-impl LastPicture {
-    fn read(&mut self, path: &Path) -> Result<&RgbImage> {
-        let entry = match self.0.take() {
-            Some((last, picture)) if last == path => (last, picture),
-            _ => (path.into(), crate::input::image::read(path)?),
-        };
-        Ok(&self.0.insert(entry).1)
-    }
 }
 
 impl Feed {
@@ -291,7 +276,8 @@ impl Feed {
                             let (form, preprocessing) = picture.as_ref().context(NO_PICTURE)?;
                             let path = &wiring::file(source, item).path;
                             let (tensor, placement) = self.picture_target(position)?.picture(
-                                pictures.read(path)?,
+                                path,
+                                pictures,
                                 *form,
                                 preprocessing,
                             )?;

@@ -4,7 +4,8 @@ use anyhow::Result;
 use itertools::Itertools;
 
 use super::batch;
-use super::feed::{Feed, ItemFacts, LastPicture};
+use super::feed::{Feed, ItemFacts};
+use super::picture::LastPicture;
 use super::truth::read::Truth;
 use crate::score::Portion;
 use crate::task::infer::keys::settings::{InputKeys, Settings};

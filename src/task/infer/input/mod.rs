@@ -7,7 +7,7 @@ pub mod feed;
 pub mod homes;
 pub mod items;
 mod names;
-mod picture;
+pub mod picture;
 mod recordings;
 mod retrieval;
 pub mod sentences;

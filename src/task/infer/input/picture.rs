@@ -1,6 +1,8 @@
 //! How a cell's pictures are prepared: by its own keys, and otherwise as its model's files say.
 //! Start at [`Preprocessing`].
 
+use std::path::{Path, PathBuf};
+
 use anyhow::{Context, Result, anyhow, bail};
 use image::RgbImage;
 use itertools::Itertools;
@@ -28,6 +30,39 @@ pub struct Preprocessing {
     is_bgr: bool,
     /// The file that said how.
     pub source: Option<String>,
+}
+
+/// Keeps the picture that was read last, so that several models cost one decoding.
+#[derive(Default)]
+pub struct LastPicture(Option<Picture>);
+
+impl LastPicture {
+    pub fn read(&mut self, path: &Path) -> Result<&mut Picture> {
+        let picture = match self.0.take() {
+            Some(last) if last.path == path => last,
+            _ => {
+                Picture { path: path.into(), whole: crate::input::image::read(path)?, fitted: None }
+            }
+        };
+        Ok(self.0.insert(picture))
+    }
+}
+
+pub struct Picture {
+    path: PathBuf,
+    whole: RgbImage,
+    /// As the latest model took it, which is mostly how the next does.
+    fitted: Option<(Vec<Step>, Filter, RgbImage)>,
+}
+
+impl Picture {
+    fn fitted(&mut self, steps: &[Step], filter: Filter) -> Result<&RgbImage> {
+        let fitted = match self.fitted.take() {
+            Some(last) if last.0 == steps && last.1 == filter => last,
+            _ => (steps.into(), filter, fitting::apply(steps, filter, &self.whole)?),
+        };
+        Ok(&self.fitted.insert(fitted).2)
+    }
 }
 
 /// The recipe that the spec names, or else the one that came with the model.
@@ -107,11 +142,11 @@ impl Preprocessing {
     /// The picture's bytes, row by row, for one channel or three.
     pub fn pixels(
         &self,
-        picture: &RgbImage,
+        picture: &mut Picture,
         declared: DeclaredSize,
         channels: usize,
     ) -> Result<(Vec<u8>, Placement)> {
-        let placement = Placement::of(&self.steps, size_of(picture))?;
+        let placement = Placement::of(&self.steps, size_of(&picture.whole))?;
         let [width, height] = placement.tensor_size;
         if !allows(declared, placement.tensor_size) {
             let [takes_width, takes_height] =
@@ -123,7 +158,7 @@ impl Preprocessing {
                 self.source.as_deref().unwrap_or("settings")
             );
         }
-        let mut bytes = fitting::apply(&self.steps, self.filter, picture)?.into_raw();
+        let mut bytes = picture.fitted(&self.steps, self.filter)?.to_vec();
         if channels == 1 {
             bytes = bytes.as_chunks().0.iter().map(luma).collect();
         } else if self.is_bgr {

@@ -3,13 +3,14 @@
 //! Two models given one source must see the same real values, whatever their element types
 //! and layouts: parity rests on it.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, bail};
-use image::RgbImage;
 use itertools::Itertools;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use super::picture::{DeclaredSize, Preprocessing};
+use super::picture::{DeclaredSize, LastPicture, Preprocessing};
 use crate::input::fitting::Placement;
 use crate::spec::ByName;
 use crate::task::infer::keys::settings::{Numbers, Settings};
@@ -122,13 +123,14 @@ impl<'a> Target<'a> {
     /// A model that fixes its batch size gets the picture that many times.
     pub fn picture(
         &self,
-        picture: &RgbImage,
+        path: &Path,
+        last: &mut LastPicture,
         form: PictureForm,
         preprocessing: &Preprocessing,
     ) -> Result<(Tensor, Placement)> {
         let PictureForm { layout, channels, batch, size } = form;
         self.info.dtype.bytes_for(&size.into_iter().chain([batch]).flatten().collect_vec())?;
-        let (pixels, placement) = preprocessing.pixels(picture, size, channels)?;
+        let (pixels, placement) = preprocessing.pixels(last.read(path)?, size, channels)?;
         let [width, height] = placement.tensor_size;
         let is_planar = layout == Layout::Nchw;
         let sides = if is_planar { [channels, height, width] } else { [height, width, channels] };

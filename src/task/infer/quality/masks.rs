@@ -8,7 +8,8 @@ use itertools::Itertools;
 use rayon::prelude::*;
 
 use crate::score::sheet::ClassPixels;
-use crate::task::infer::input::feed::{Feed, LastPicture};
+use crate::task::infer::input::feed::Feed;
+use crate::task::infer::input::picture::LastPicture;
 use crate::task::infer::input::truth::masks::Masks;
 use crate::task::infer::output::inference::Item;
 use crate::task::infer::output::map::ClassMap;
