@@ -31,9 +31,9 @@ from typing import Any, TypeVar
 
 PROTOCOL = 1
 
-# Another worker's turn empties the caches. So a turn of at least this many calls opens with an
-# untimed one. Longer calls hardly feel that, and could not afford it.
-_CALLS_WORTH_A_LEAD_IN = 8
+# Another worker's turn empties the caches, which costs the next call about a tenth of a
+# millisecond. So a turn opens with an untimed call, unless calls are too long to feel that.
+_TOO_LONG_FOR_A_LEAD_IN_NS = 10_000_000
 # Very short calls are repeated, untimed, for this long.
 _LEAD_IN_NS = 100_000
 # A result may have a part for each of a million documents, and the first tell what all are.
@@ -507,12 +507,15 @@ class _Timer:
         return None if self._lap_ns is None else self._lap_ns * self._request["timed"] / 1e6
 
     def take_turn(self, until: float) -> None:
-        turn_ns = (self.total_ms() or 0) * 1e6 * (until - self.done())
+        warmup = self._request["warmup"]
         # A spec that asks for no warm-up gets no untimed call at all.
-        if self._request["warmup"] and turn_ns >= _CALLS_WORTH_A_LEAD_IN * (self._lap_ns or 0):
+        if warmup and (self._lap_ns or 0) < _TOO_LONG_FOR_A_LEAD_IN_NS:
+            # It repeats the call before, so that a timed call never follows one on its own item.
+            index = (len(self._samples_ms) or warmup) - 1
             end = time.perf_counter_ns() + _LEAD_IN_NS
+            self._call(index)
             while time.perf_counter_ns() < end:
-                self._call(len(self._samples_ms))
+                self._call(index)
         self._time_until(until)
 
     def finish(self) -> dict[str, Any]:

@@ -20,7 +20,7 @@ use crate::value::Probes;
 
 /// Shorter turns cancel more of the machine's drift, and lose more time to refilling caches.
 /// A shared CPU can change its speed several times in 20 ms.
-const TURN_MS: f64 = 2.0;
+const TURN_MS: f64 = 3.0;
 /// Threads take a while to wake and spread out, so their turns are longer.
 const THREADED_TURN_MS: f64 = 6.0;
 const FEWEST_TURNS: f64 = 4.0;

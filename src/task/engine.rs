@@ -1,7 +1,7 @@
 //! The worker's side of a task. A backend loads an [`Engine`], which becomes [`Work`].
 
 use std::path::Path;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use serde_json::Value;
@@ -38,6 +38,12 @@ pub trait Workload {
     fn reset(&mut self, call: usize) -> Result<()>;
 
     fn call(&mut self) -> Result<()>;
+
+    /// Starts a call or goes on with one, and may pause after `span`. Returns the share of it that
+    /// is done, which is 1 at its end. A long call can so take turns with another worker's.
+    fn call_for(&mut self, _span: Duration) -> Result<f64> {
+        self.call().map(|()| 1.0)
+    }
 
     /// The output after the last call, with its bulk in files under `folder`.
     fn output(&mut self, folder: &Path) -> Result<Value>;

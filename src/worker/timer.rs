@@ -16,12 +16,23 @@ use crate::value::Process;
 /// reset and the call together take this long.
 const WORTH_A_SYSTEM_CALL: Duration = Duration::from_micros(100);
 
-/// Another worker's turn empties the caches. So a turn of at least this many calls opens with an
-/// untimed one. Longer calls hardly feel that, and could not afford it.
-const CALLS_WORTH_A_LEAD_IN: f64 = 8.0;
+/// Another worker's turn empties the caches, which costs the next call about a tenth of a
+/// millisecond. So a turn opens with an untimed call, unless calls are too long to feel that.
+const TOO_LONG_FOR_A_LEAD_IN: Duration = Duration::from_millis(10);
 
 /// Very short calls are repeated, untimed, for this long.
 const LEAD_IN: Duration = Duration::from_micros(100);
+
+/// A call that can pause does so this often, since a shared machine changes its speed within a long
+/// one. More often, refilling the caches would show in its time.
+const PART: Duration = Duration::from_millis(20);
+
+/// A timed call that has paused.
+#[derive(Clone, Copy, Default)]
+struct Paused {
+    share: f64,
+    spent: Duration,
+}
 
 /// Makes a workload's calls, all at once or a turn at a time. The clock surrounds `call` alone.
 pub struct Timer<'a> {
@@ -30,6 +41,7 @@ pub struct Timer<'a> {
     samples_ms: Vec<f64>,
     first_token_ms: Vec<f64>,
     first_call: Option<Duration>,
+    paused: Option<Paused>,
     /// How long the latest call took, with its reset.
     lap: Option<Duration>,
     /// The sum of the timed calls' laps, which is what `duration_ms` limits.
@@ -49,6 +61,7 @@ impl<'a> Timer<'a> {
             samples_ms: Vec::with_capacity(asked.timed),
             first_token_ms: Vec::new(),
             first_call: None,
+            paused: None,
             lap: None,
             timed_for: Duration::ZERO,
             cpu: Duration::ZERO,
@@ -69,13 +82,15 @@ impl<'a> Timer<'a> {
 
     /// Makes timed calls until the share `until` of them is done.
     pub fn take_turn(&mut self, until: f64) -> Result<()> {
-        let turn_ms = self.progress().total_ms.unwrap_or(0.0) * (until - self.done());
-        let calls = self.lap.map_or(0.0, |lap| turn_ms / milliseconds(lap));
+        let is_short = self.lap.is_some_and(|lap| lap < TOO_LONG_FOR_A_LEAD_IN);
         // A spec that asks for no warm-up gets no untimed call at all.
-        if self.asked.warmup > 0 && calls >= CALLS_WORTH_A_LEAD_IN {
+        if self.asked.warmup > 0 && is_short && self.paused.is_none() {
+            // It repeats the call before, so that a timed call never follows one on its own item.
+            let call = self.samples_ms.len().checked_sub(1).unwrap_or(self.asked.warmup - 1);
             let start = Instant::now();
+            self.untimed_call(call)?;
             while start.elapsed() < LEAD_IN {
-                self.untimed_call(self.samples_ms.len())?;
+                self.untimed_call(call)?;
             }
         }
         self.time_until(until)
@@ -96,9 +111,12 @@ impl<'a> Timer<'a> {
     }
 
     fn done(&self) -> f64 {
-        let of_calls = self.samples_ms.len() as f64 / self.asked.timed as f64;
+        let begun = self.paused.map_or(0.0, |paused| paused.share);
+        let of_calls = (self.samples_ms.len() as f64 + begun) / self.asked.timed as f64;
+        // A call that has begun must end, however long that takes.
+        let most = if self.paused.is_some() { 1.0_f64.next_down() } else { 1.0 };
         match self.asked.duration_ms {
-            Some(ms) if of_calls > 0.0 => of_calls.max(milliseconds(self.timed_for) / ms).min(1.0),
+            Some(ms) if of_calls > 0.0 => of_calls.max(milliseconds(self.timed_for) / ms).min(most),
             _ => of_calls,
         }
     }
@@ -125,27 +143,35 @@ impl<'a> Timer<'a> {
     }
 
     fn time_up_to_a_checked_call(&mut self, until: f64) -> Result<()> {
+        let span = if until < 1.0 { PART } else { Duration::MAX };
         let mut cpu_in_resets = Duration::ZERO;
         let cpu_at_start = cpu_time()?;
         let mut lap_start = Instant::now();
         loop {
             let is_long = self.lap.is_none_or(|lap| lap >= WORTH_A_SYSTEM_CALL);
             let cpu_before_reset = is_long.then(cpu_time).transpose()?;
-            self.workload.reset(self.samples_ms.len())?;
+            if self.paused.is_none() {
+                self.workload.reset(self.samples_ms.len())?;
+            }
             if let Some(before) = cpu_before_reset {
                 cpu_in_resets += cpu_time()? - before;
             }
 
             let start = Instant::now();
-            self.workload.call()?;
+            let share = self.workload.call_for(span)?;
             let end = Instant::now();
 
-            self.samples_ms.push(milliseconds(end - start));
-            let first_token = self.workload.first_token();
-            self.first_token_ms.extend(first_token.map(|first| milliseconds(first - start)));
-            let lap = end - lap_start;
-            self.lap = Some(lap);
-            self.timed_for += lap;
+            let earlier = self.paused.take().unwrap_or_default().spent;
+            let spent = earlier + (end - start);
+            if share < 1.0 {
+                self.paused = Some(Paused { share, spent });
+            } else {
+                self.samples_ms.push(milliseconds(spent));
+                let first_token = self.workload.first_token();
+                self.first_token_ms.extend(first_token.map(|first| milliseconds(first - start)));
+                self.lap = Some(earlier + (end - lap_start));
+            }
+            self.timed_for += end - lap_start;
             lap_start = end;
             if self.done() >= until || self.has_made_a_checked_call() {
                 break;
@@ -156,7 +182,7 @@ impl<'a> Timer<'a> {
     }
 
     fn has_made_a_checked_call(&self) -> bool {
-        self.asked.checked_calls.contains(&(self.samples_ms.len() - 1))
+        self.paused.is_none() && self.asked.checked_calls.contains(&(self.samples_ms.len() - 1))
     }
 
     /// The copy that this makes of an output is ours, and so is kept out of the memory figure.
@@ -258,6 +284,68 @@ mod tests {
         assert!(after_one_turn >= 0.5 && timer.progress().done == after_one_turn);
         timer.take_turn(1.0).unwrap();
         assert!(timer.timed_for >= Duration::from_millis(40) && timer.samples_ms.len() <= 20);
+    }
+
+    /// A call has four parts of 2 ms. It logs each reset as its call, and each part as `None`.
+    #[derive(Default)]
+    struct InParts {
+        log: Vec<Option<usize>>,
+        parts: u8,
+    }
+
+    impl Workload for InParts {
+        fn reset(&mut self, call: usize) -> Result<()> {
+            self.log.push(Some(call));
+            self.parts = 0;
+            Ok(())
+        }
+
+        fn call(&mut self) -> Result<()> {
+            Ok(())
+        }
+
+        fn call_for(&mut self, _: Duration) -> Result<f64> {
+            std::thread::sleep(Duration::from_millis(2));
+            self.log.push(None);
+            self.parts += 1;
+            Ok(f64::from(self.parts) / 4.0)
+        }
+
+        fn output(&mut self, _: &std::path::Path) -> Result<serde_json::Value> {
+            Ok(self.parts.into())
+        }
+    }
+
+    #[test]
+    fn a_call_that_pauses_is_reset_once_timed_in_full_and_checked_when_whole() {
+        let folder = tempfile::tempdir().unwrap();
+        let asked =
+            Measure { checked_calls: vec![0], output_folder: folder.path().into(), ..calls(0, 2) };
+        let mut workload = InParts::default();
+        let mut timer = Timer::warm_up(&mut workload, &asked).unwrap();
+
+        for eighth in 1..=8 {
+            timer.take_turn(f64::from(eighth) / 8.0).unwrap();
+            assert_eq!(timer.done(), f64::from(eighth) / 8.0);
+        }
+        let (process, kept) = timer.finish().unwrap();
+
+        assert_eq!(kept, [4]);
+        assert!(process.samples_ms.len() == 2 && process.samples_ms.iter().all(|&ms| ms >= 8.0));
+        assert_eq!(workload.log, [0, 1].map(|call| [Some(call), None, None, None, None]).concat());
+    }
+
+    #[test]
+    fn a_duration_does_not_end_within_a_call() {
+        let asked = Measure { duration_ms: Some(1.0), ..calls(0, 1_000) };
+        let mut workload = InParts::default();
+        let mut timer = Timer::warm_up(&mut workload, &asked).unwrap();
+
+        timer.take_turn(0.5).unwrap();
+
+        assert!(timer.done() < 1.0);
+        assert_eq!(timer.finish().unwrap().0.samples_ms.len(), 1);
+        assert_eq!(workload.parts, 4);
     }
 
     #[test]

@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use rayon::prelude::*;
@@ -105,7 +106,14 @@ impl TokenizeWorkload {
         self.pool.install(|| self.encoded.par_iter().map(of_chunk).sum())
     }
 
-    fn encode_chunks(&self, thread: usize, next: &AtomicUsize) -> Result<Vec<Encoded>> {
+    /// Takes the `next` chunk until none is left, or `span` has passed.
+    fn encode_chunks(
+        &self,
+        thread: usize,
+        next: &AtomicUsize,
+        span: Duration,
+    ) -> Result<Vec<Encoded>> {
+        let start = Instant::now();
         let mut done = Vec::new();
         let mut ids = Vec::new();
         while let Some(chunk) = self.chunks.get(next.fetch_add(1, Relaxed)) {
@@ -118,6 +126,9 @@ impl TokenizeWorkload {
             }
             // A copy has no spare capacity, so the ids take four bytes each and no more.
             done.push(Encoded { first_document: chunk.start, ids: ids.clone(), lengths });
+            if start.elapsed() >= span {
+                break;
+            }
         }
         Ok(done)
     }
@@ -143,11 +154,18 @@ impl Workload for TokenizeWorkload {
     }
 
     fn call(&mut self) -> Result<()> {
-        let next = AtomicUsize::new(0);
-        for share in self.pool.broadcast(|thread| self.encode_chunks(thread.index(), &next)) {
+        self.call_for(Duration::MAX).map(|_| ())
+    }
+
+    fn call_for(&mut self, span: Duration) -> Result<f64> {
+        // At each pause, several threads would wait for the last of them.
+        let span = if self.pool.current_num_threads() == 1 { span } else { Duration::MAX };
+        let next = AtomicUsize::new(self.encoded.len());
+        for share in self.pool.broadcast(|thread| self.encode_chunks(thread.index(), &next, span)) {
             self.encoded.extend(share?);
         }
-        Ok(())
+        let left = self.chunks.len() - self.encoded.len();
+        Ok(1.0 - left as f64 / self.chunks.len().max(1) as f64)
     }
 
     fn output(&mut self, folder: &Path) -> Result<Value> {
