@@ -46,7 +46,7 @@ def tflite() -> None:
 
 
 def overheads() -> None:
-    loop = ["cargo", "test", "--release", "--quiet", "--lib", "benchmark_the_timing_loop"]
+    loop = ["cargo", "test", "--profile=full", "--quiet", "--lib", "benchmark_the_timing_loop"]
     subprocess.run([*loop, "--", "--ignored", "--nocapture"], cwd=ROOT, check=True)
     model = ROOT / "tests/fixtures/tflite/float.tflite"
     head = f"task = 'infer'\n[models.m]\nbackend = 'tflite'\npath = '{model}'\n[inputs.x]\n"

@@ -5,7 +5,7 @@
 #   scripts/release.sh [x86_64] [aarch64]
 #
 # It needs Rust with each architecture's standard library (`rustup target add`), and Python with
-# pip. Zig, from pip, compiles the C code and links. PROFILE=release builds sooner than `dist`.
+# pip. Zig, from pip, compiles the C code and links.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -22,7 +22,7 @@ mkdir -p "$out"
 for architecture in "$@"; do
   rm -f "$out"/*"$architecture"*
   PYTHONPATH="$tools" "$tools/bin/maturin" build --zig --compatibility manylinux_2_28 \
-    --profile "${PROFILE:-dist}" --target "$architecture-unknown-linux-gnu" --out "$out"
+    --release --target "$architecture-unknown-linux-gnu" --out "$out"
 
   unpacked=$(mktemp -d)
   python3 -m zipfile --extract "$out"/*"$architecture".whl "$unpacked"

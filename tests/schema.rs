@@ -1,4 +1,4 @@
-//! `schema/` is made from the types. After changing them: `UPDATE_SCHEMAS=1 cargo test --release --test schema`.
+//! `schema/` is made from the types. After changing them: `UPDATE_SCHEMAS=1 cargo test --profile full --test schema`.
 
 use std::fs;
 use std::path::Path;

@@ -49,6 +49,7 @@ fn the_paired_interval_of_a_share_covers_the_true_change_93_to_97_times_in_100()
 }
 
 #[test]
+#[cfg_attr(debug_assertions, ignore = "slow without optimisation; the full tests run it")]
 fn the_resampled_interval_covers_the_true_change_93_to_97_times_in_100() {
     const ITEMS: usize = 60;
     let mean = |values: Vec<f64>| {

@@ -164,7 +164,10 @@ fn blessing_replaces_the_file_whole_so_that_a_kill_leaves_the_old_or_the_new() {
     for signal in [nix::sys::signal::SIGKILL, nix::sys::signal::SIGINT] {
         let _ = std::fs::remove_file(project.path("log"));
         let hanging = "--bless --set models.m.options.log=log --set models.m.options.each_act=['','family-hang']";
-        crate::processes::signal(crate::processes::start_until_hung(&project, hanging), signal);
+        crate::support::hung::signal(
+            crate::support::hung::start_until_hung(&project, hanging),
+            signal,
+        );
         assert_eq!(project.read("golden/g.json"), new);
     }
 }

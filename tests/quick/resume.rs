@@ -3,7 +3,7 @@
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::processes::{family_is_gone, signal, spawn_until_hung, start_until_hung};
+use crate::support::hung::{family_is_gone, signal, spawn_until_hung, start_until_hung};
 use crate::support::{Project, Ran, cell, failed, list, python_worker};
 
 /// Stopped during the third of four processes of `a`, whose times say which turn they had.

@@ -195,6 +195,7 @@ fn every_shipped_spec_plans_without_touching_the_cache() {
 }
 
 #[test]
+#[cfg_attr(debug_assertions, ignore = "slow without optimisation; the full tests run it")]
 fn a_spec_right_on_its_limits_is_planned() {
     let axis = |count: usize| format!("{:?}", (1..=count).collect::<Vec<_>>());
     let plan =

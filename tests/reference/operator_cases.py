@@ -1,7 +1,7 @@
 """ONNX's own operator test cases, as one spec with Python's onnxruntime as the reference.
 
 `write(step)` takes every `step`th case into the working folder. To try them all:
-`ONNX_CASE_STEP=1 cargo test --release operator_cases -- --nocapture`.
+`ONNX_CASE_STEP=1 cargo test --profile full operator_cases -- --nocapture`.
 """
 
 import hashlib

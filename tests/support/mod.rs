@@ -1,5 +1,7 @@
-//! What both tiers of tests share: a folder with a spec in it. Start at [`Project`].
+//! What all tiers of tests share: a folder with a spec in it. Start at [`Project`].
 #![allow(dead_code, reason = "each tier uses a part of it")]
+
+pub mod hung;
 
 use std::fs::{self, File};
 use std::io::Write;

@@ -6,7 +6,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::processes::start_until_hung;
+use crate::support::hung::start_until_hung;
 use crate::support::{Project, cell, eventually};
 
 /// Its first process waits for the file `go`, and then reports a call as long as a suspension.

@@ -4,8 +4,8 @@ use nix::sys::signal::Signal;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
-use crate::processes::{family_is_gone, signal, start_until_hung};
 use crate::support::Project;
+use crate::support::hung::{family_is_gone, signal, start_until_hung};
 
 #[derive(Clone, Copy, Debug)]
 enum Fault {

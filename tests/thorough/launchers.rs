@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
-use crate::processes::{family_is_gone, signal, start_until_hung};
+use crate::support::hung::{family_is_gone, signal, start_until_hung};
 use crate::support::{Project, Ran, cell, failed};
 
 /// Like ssh: a greeting, another folder, no environment, words through a shell, and no signals.

@@ -4,7 +4,7 @@ use std::fs;
 
 use nix::sys::signal::Signal;
 
-use crate::processes::{signal, start_until_hung};
+use crate::support::hung::{signal, start_until_hung};
 use crate::support::{Project, has, root};
 
 const ALL: &str = "--format md,json,html,csv,junit,comment";

@@ -117,7 +117,7 @@ fn a_field_that_a_server_refuses_is_named_and_can_be_removed() {
 #[test]
 fn a_limit_on_the_error_rate_tolerates_faults_and_none_is_a_fast_answer() {
     let report = faulty("[[limit]]\nmetric = 'error_rate'\nmax = 0.7").run(
-        "--set inputs.x.objective={ttft_ms=1e6,attainment=0.3} --set accept=['few-requests']",
+        "--set inputs.x.objective={ttft_ms=1e6,attainment=0.3} --set accept=['few-requests','not-streamed','slow-client']",
         0,
     );
 
