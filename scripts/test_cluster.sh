@@ -90,4 +90,5 @@ check "after SIGINT, it has left the queue" '[ "$(squeue -h -o %i)" = "$blocker"
 scancel "$blocker"
 
 "$root/docs/examples/slurm-array.sh" "$root/specs/s3-tiny.toml" 3 --verify
-check "the array's shards are merged" 'grep -qs "pass: 42 cells ok; 21 checks passed" reports/s3-tiny.md'
+cells=$(runner plan "$root/specs/s3-tiny.toml" --json | python3 -c 'import json, sys; print(len(json.load(sys.stdin)))')
+check "the array's shards are merged" 'grep -qs "pass: $cells cells ok" reports/s3-tiny.md'

@@ -28,6 +28,7 @@ pub fn python_modules() -> impl Iterator<Item = (String, &'static str)> {
     let carried = CARRIED.into_iter().map(|(name, source)| (module_name(name), source));
     carried.chain([
         ("runner_worker".into(), HELPER),
+        ("runner_function".into(), include_str!("runner_function.py")),
         ("runner_score".into(), include_str!("runner_score.py")),
     ])
 }
@@ -51,7 +52,9 @@ struct WorkerKeys {
     command: Option<Vec<Text>>,
     /// in place of `command`: a worker that runner carries, such as "transformers"
     builtin: Option<String>,
-    /// the interpreter for `builtin`; by default $PYTHON, or else python3
+    /// in place of `command`: a plain Python function, as "module:name" or "file.py:name"
+    function: Option<String>,
+    /// the interpreter for `builtin` or `function`; by default $PYTHON, or else python3
     python: Option<String>,
     /// anything, passed on as it is
     #[serde(default)]
@@ -64,23 +67,29 @@ struct WorkerKeys {
 }
 
 fn needs(keys: &Keys) -> Result<Needs, Problem> {
-    let WorkerKeys { command, builtin, python, options, files, like } = keys.parse()?;
-    if command.is_some() == builtin.is_some() {
-        let problem =
-            keys.key(&["backend"]).problem("a worker needs one of `command` and `builtin`");
-        return Err(
-            problem.help("`command` runs your program, and `builtin` one that runner carries")
-        );
-    }
+    let WorkerKeys { command, builtin, function, python, options, files, like } = keys.parse()?;
     // A user's own worker may well prepare its inputs itself.
     let model = builtin.is_some().then_some("model");
-    let command = match builtin {
-        Some(name) => carried_command(&name, python, keys)?,
-        None if python.is_some() => {
-            let problem = keys.key(&["python"]).problem("`python` needs `builtin`").at_name();
-            return Err(problem.help("a `command` starts with its own interpreter"));
+    let run_module = |words: Vec<String>| {
+        [vec![python.clone().unwrap_or("${PYTHON:-python3}".into()), "-m".into()], words].concat()
+    };
+    let command = match (command, builtin, function) {
+        (Some(_), None, None) if python.is_some() => {
+            let problem = keys.key(&["python"]).problem("`python` needs `builtin` or `function`");
+            return Err(problem.at_name().help("a `command` starts with its own interpreter"));
         }
-        None => command.into_iter().flatten().map(|word| word.0).collect(),
+        (Some(command), None, None) => command.into_iter().map(|word| word.0).collect(),
+        (None, Some(name), None) => run_module(vec![carried_module(&name, keys)?]),
+        (None, None, Some(function)) => run_module(function_words(&function, keys)?),
+        _ => {
+            let problem = keys
+                .key(&["backend"])
+                .problem("a worker needs one of `command`, `builtin` and `function`");
+            return Err(problem.help(
+                "`command` runs your program, `builtin` one that runner carries, \
+                 and `function` a Python function of yours",
+            ));
+        }
     };
     let want = |(name, source): (String, Source)| {
         let want = Want::new(keys, &["files", &name], source, Form::Bundle(without_other_formats));
@@ -97,17 +106,33 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
     })
 }
 
-fn carried_command(
-    name: &str,
-    python: Option<String>,
-    keys: &Keys,
-) -> Result<Vec<String>, Problem> {
+fn carried_module(name: &str, keys: &Keys) -> Result<String, Problem> {
     let names = CARRIED.map(|(name, _)| name);
     if !names.contains(&name) {
         let problem = keys.key(&["builtin"]).problem(format!("runner carries no worker `{name}`"));
         return Err(problem.suggest(name, names));
     }
-    Ok(vec![python.unwrap_or("${PYTHON:-python3}".into()), "-m".into(), module_name(name)])
+    Ok(module_name(name))
+}
+
+/// The file is a word of its own, so that `--base`, `--resume` and `merge` watch it as they do a script.
+fn function_words(function: &str, keys: &Keys) -> Result<Vec<String>, Problem> {
+    let is_dotted_name = |text: &str| {
+        let is_name = |part: &str| part.chars().all(|own| own.is_alphanumeric() || own == '_');
+        text.split('.').all(|part| !part.is_empty() && is_name(part))
+    };
+    let words = match function.rsplit_once(':').filter(|(_, name)| is_dotted_name(name)) {
+        Some((file, name)) if file.ends_with(".py") => vec![name.into(), file.into()],
+        Some((module, name)) if is_dotted_name(module) => {
+            vec![name.into(), module.replace('.', "/") + ".py", module.into()]
+        }
+        _ => {
+            let problem =
+                keys.key(&["function"]).problem(format!("`{function}` names no function"));
+            return Err(problem.help("write \"module:name\", or \"file.py:name\""));
+        }
+    };
+    Ok([vec!["runner_function".into()], words].concat())
 }
 
 /// A model repository often holds its weights several times over. Where it has safetensors at

@@ -13,11 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 # Importing it keeps what the user's code prints out of the protocol.
-from runner_worker import _readable, _send
-
-
-class Refusal(Exception):
-    """Its message says all that the user needs."""
+from runner_worker import Refusal, _readable, _send
 
 
 def load(path: str, name: str) -> Callable[[Any, Any], Any]:

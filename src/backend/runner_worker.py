@@ -52,6 +52,10 @@ class Unavailable(Exception):
     """A library or device is missing: an optional model is skipped, and any other fails."""
 
 
+class Refusal(Exception):
+    """Its message says all that the user needs, so it gets no traceback."""
+
+
 def _reads_input(method: Callable[[Cell], _T]) -> Callable[[Cell], _T]:
     """Keeps a method's time out of `load_ms`, which is the time to load the model alone."""
 
@@ -109,7 +113,7 @@ class Cell:
             self._tensors = {}
             self._refill(0)
             if not self._tensors:
-                raise ValueError(
+                raise Refusal(
                     "nothing says what tensors this worker takes: set `like` on the model or "
                     "`shape` on the input, or pass `describe` to `serve`"
                 )
@@ -235,6 +239,9 @@ def serve(load: Callable[[Cell], Any], describe: Callable[[Cell], Any] | None = 
             _answer(load, cell, request)
     except Unavailable as missing:
         _send("error", message=_readable(str(missing)), unavailable=True)
+        sys.exit(1)
+    except Refusal as refusal:
+        _send("error", message=_readable(str(refusal)))
         sys.exit(1)
     except Exception:  # noqa: BLE001 - whatever the user's code raised goes to the report
         _send("error", message=_readable(traceback.format_exc().rstrip()))

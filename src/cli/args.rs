@@ -107,6 +107,9 @@ pub struct RunArgs {
     pub output: Output,
     #[command(flatten)]
     pub options: Options,
+    /// Where the Python package, which comes with this very program, reads the outcome
+    #[arg(long, value_name = "FILE", hide = true)]
+    pub for_python: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -172,7 +175,7 @@ impl Output {
         let templates = templates.collect::<Result<_>>()?;
         let saver = Saver { templates, ..self.saver_without_templates() };
         let mut taken: Vec<&str> =
-            Format::value_variants().iter().map(|format| format.ending()).collect();
+            Format::value_variants().iter().flat_map(|format| format.endings()).copied().collect();
         for (template, path) in saver.templates.iter().zip(&self.template) {
             if taken.contains(&template.ending()) {
                 let clash = format!(

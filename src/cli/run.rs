@@ -7,7 +7,7 @@ use anyhow::{Result, bail};
 use super::args::{Choice, RunArgs};
 use crate::exec::signals;
 use crate::machine::Machine;
-use crate::render::Faulty;
+use crate::render::{self, Faulty};
 use crate::report::Verdict;
 use crate::run::{self, Finished, Plan, Saver, Scratch};
 use crate::spec::Invalid;
@@ -208,6 +208,9 @@ fn run_one(
     let presented = super::present(&finished.report, Some(saver));
     if presented.is_ok() {
         saver.remove_interrupted(&finished.report);
+        if let Some(path) = &args.for_python {
+            std::fs::write(path, render::for_python(&finished.report)?)?;
+        }
     }
     super::explain::suggest(&finished.report, plan, args);
     super::print(&printable(

@@ -12,12 +12,14 @@ mod revisions;
 mod search;
 mod sheet;
 mod template;
+mod trackers;
 mod view;
 
 use anyhow::Result;
 use itertools::Itertools;
 use minijinja::value::Serde;
 use minijinja::{Value, context};
+use serde_json::json;
 
 use crate::report::{Check, Report};
 use crate::table::{Role, Table};
@@ -36,21 +38,36 @@ pub enum Format {
     Csv,
     Junit,
     Comment,
+    Bencher,
+    GithubBenchmark,
 }
 
 impl Format {
+    /// The ending of its first file.
     pub fn ending(self) -> &'static str {
+        self.endings()[0]
+    }
+
+    /// Those of all its files, but for charts.
+    pub fn endings(self) -> &'static [&'static str] {
         match self {
-            Self::Md => "md",
-            Self::Json => "json",
-            Self::Html => "html",
-            Self::Csv => "csv",
-            Self::Junit => "junit.xml",
-            Self::Comment => "comment.md",
+            Self::Md => &["md"],
+            Self::Json => &["json"],
+            Self::Html => &["html"],
+            Self::Csv => &["csv"],
+            Self::Junit => &["junit.xml"],
+            Self::Comment => &["comment.md"],
+            Self::Bencher => &["bencher.json"],
+            Self::GithubBenchmark => &["smaller.json", "bigger.json"],
         }
     }
 
-    fn template(self) -> Template {
+    /// Whether it feeds a history of figures, which must never get an earlier run's again.
+    pub fn is_of_a_tracker(self) -> bool {
+        matches!(self, Self::Bencher | Self::GithubBenchmark)
+    }
+
+    fn template(self) -> Option<Template> {
         let source = match self {
             Self::Md => concat!(
                 include_str!("../../templates/parts.md.j2"),
@@ -64,20 +81,22 @@ impl Format {
             Self::Csv => include_str!("../../templates/report.csv.j2"),
             Self::Junit => include_str!("../../templates/report.junit.xml.j2"),
             Self::Comment => include_str!("../../templates/report.comment.md.j2"),
+            Self::Bencher | Self::GithubBenchmark => return None,
         };
-        Template::built_in(self.ending(), source)
+        Some(Template::built_in(self.ending(), source))
     }
 }
 
 /// Gives files, each as its name and its text.
 pub struct Renderer<'a> {
+    report: &'a Report,
     stem: &'a str,
     charts: Vec<Chart>,
     variables: Value,
 }
 
 impl<'a> Renderer<'a> {
-    pub fn new(report: &Report, stem: &'a str) -> Self {
+    pub fn new(report: &'a Report, stem: &'a str) -> Self {
         let charts = charts::charts(report, stem);
         let variables = context! {
             report => Value::from(Serde(report)),
@@ -86,7 +105,7 @@ impl<'a> Renderer<'a> {
             sheet => Value::from(Serde(sheet::sheet(report))),
             ..Value::from(Serde(View::of(report)))
         };
-        Self { stem, charts, variables }
+        Self { report, stem, charts, variables }
     }
 
     pub fn file(&self, template: &Template) -> Result<(String, String)> {
@@ -95,13 +114,29 @@ impl<'a> Renderer<'a> {
 
     /// Markdown comes with the charts that it links to.
     pub fn files(&self, format: Format) -> Result<Vec<(String, String)>> {
-        let charts = self
-            .charts
-            .iter()
-            .filter(|_| format == Format::Md)
-            .map(|chart| (chart.file.clone(), chart.svg.clone()));
-        Ok([self.file(&format.template())?].into_iter().chain(charts).collect())
+        let Some(template) = format.template() else {
+            let values = match format {
+                Format::Bencher => vec![trackers::bencher(self.report)],
+                _ => trackers::github_benchmark(self.report).into(),
+            };
+            let names = format.endings().iter().map(|ending| format!("{}.{ending}", self.stem));
+            return Ok(names
+                .zip(values)
+                .map(|(name, value)| (name, format!("{value:#}\n")))
+                .collect());
+        };
+        let mut files = vec![self.file(&template)?];
+        if format == Format::Md {
+            files.extend(self.charts.iter().map(|chart| (chart.file.clone(), chart.svg.clone())));
+        }
+        Ok(files)
     }
+}
+
+/// All that the Python package shows of a run, so that it works out nothing itself.
+pub fn for_python(report: &Report) -> Result<String> {
+    let (_, markdown) = Renderer::new(report, &report.name).files(Format::Comment)?.remove(0);
+    Ok(json!({ "report": report, "sheet": sheet::sheet(report), "markdown": markdown }).to_string())
 }
 
 /// The answer, the decision, the main table, whatever did not pass, and the verdict.

@@ -102,6 +102,7 @@ fn tally<'a>(definition: &Definition, sheet: &'a Sheet) -> Tally<'a> {
 }
 
 #[test]
+#[cfg_attr(debug_assertions, ignore = "slow without optimisation; the full tests run it")]
 fn each_metrics_paired_interval_covers_the_true_change_at_least_93_times_in_100() {
     const ITEMS: usize = 100;
     let mut misses = Vec::new();

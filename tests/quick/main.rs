@@ -15,6 +15,7 @@ mod snapshots;
 mod spec;
 #[path = "../support/mod.rs"]
 mod support;
+mod trackers;
 mod verdicts;
 mod warnings;
 mod whole_data;

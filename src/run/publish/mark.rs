@@ -20,7 +20,7 @@ fn takes_a_comment(ending: &str) -> bool {
 
 /// Whether a file with this ending could be one of the built-in ones.
 pub fn is_possible(ending: &str) -> bool {
-    takes_a_comment(ending) || ["json", "trace.json", "csv"].contains(&ending)
+    takes_a_comment(ending) || LAYOUTS.iter().any(|(endings, _)| endings.is_match(ending))
 }
 
 /// The text of a built-in file as it is written.
@@ -56,6 +56,9 @@ static LAYOUTS: LazyLock<Vec<(Regex, Regex)>> = LazyLock::new(|| {
     let of_data = [
         ("json", r#"\A\{\s*"format": \d+,\s*"name": ".*",\s*"task": ".*",\s*"(verdict|pairs)": "#),
         (r"trace\.json", r#"(?s)\A\{"traceEvents":\[.*\],"displayTimeUnit":"ms"\}\z"#),
+        // Every cell's id has its threads.
+        (r"bencher\.json", r#"\A\{(\}\z|\s*".*/threads=\d+.*": \{)"#),
+        (r"(smaller|bigger)\.json", r#"\A\[(\]\z|\s*\{\s*"name": ".*/threads=\d+)"#),
         ("csv", r"\Aid,model,input,(.*,)?status,processes,.*,checks,platform,reason"),
     ];
     // Files that were stored before there was a mark.

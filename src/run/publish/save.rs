@@ -17,7 +17,8 @@ use crate::value::{DoubtName, Metric, MetricKind};
 use crate::{console, files, task};
 
 /// A machine takes these for the latest run's result, and nobody commits them.
-const THROWAWAY: [Format; 2] = [Format::Junit, Format::Comment];
+const THROWAWAY: [Format; 4] =
+    [Format::Junit, Format::Comment, Format::Bencher, Format::GithubBenchmark];
 
 pub struct Saver {
     pub out: PathBuf,
@@ -47,6 +48,7 @@ impl Saver {
     /// For `update = "on-change"`: whether the files that are there already tell the same story.
     pub fn is_current(&self, report: &Report, stem: &str) -> bool {
         report.rules.files.update == Update::OnChange
+            && !self.formats.iter().any(|format| format.is_of_a_tracker())
             && self.formats.iter().all(|format| self.set(stem).has(format.ending()))
             && self.templates.iter().all(|template| self.is_as_rendered(template, stem))
             && super::read_report(&self.path(stem, Format::Json))
@@ -85,8 +87,8 @@ impl Saver {
 
     /// Fails if writing a report of this name would replace a file that is not one.
     pub fn check_targets(&self, stem: &str) -> Result<(), Invalid> {
-        for format in &self.formats {
-            self.check_target(stem, format.ending())?;
+        for ending in self.formats.iter().flat_map(|format| format.endings()) {
+            self.check_target(stem, ending)?;
         }
         for template in &self.templates {
             // Where the list of outputs is missing, the report beside it can still vouch for one.
@@ -173,7 +175,9 @@ impl Saver {
     /// Removes what is read as the outcome of this very command.
     fn remove_latest_result(&self, stem: &str) {
         let of_templates = self.templates.iter().map(Template::ending);
-        for ending in of_templates.chain(THROWAWAY.map(Format::ending)) {
+        for ending in
+            of_templates.chain(THROWAWAY.iter().flat_map(|format| format.endings()).copied())
+        {
             self.set(stem).remove(ending);
         }
     }
