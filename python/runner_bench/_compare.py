@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import inspect
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +21,7 @@ def compare(
     *,
     inputs: Any,
     truth: Sequence[Any] | None = None,
+    score: Sequence[Any] | None = None,
     flags: Mapping[str, Any] | None = None,
     **keys: Any,
 ) -> Report:
@@ -26,12 +29,15 @@ def compare(
 
     A model is a function, the text "module:name", or a dict of a model's keys. `inputs` is one
     input's data, or a dict of inputs by name, each of which is data or a dict of an input's keys.
-    `truth` has the right answer for each item. `keys` are the spec's other keys, and `flags` are
+    `truth` has the right answer for each item, and `score` the metrics.
+    `keys` are the spec's other keys, and `flags` are
     those of `run`.
     """
     if not isinstance(models, Mapping) or not models:
         raise SpecError('`models` must be a dict by name, such as {"before": f, "after": g}')
-    if not isinstance(inputs, Mapping):
+    if isinstance(inputs, Mapping):
+        _refuse_arguments_as_inputs(models, inputs)
+    else:
         inputs = {"data": inputs}
     if truth is not None and len(inputs) > 1:
         raise SpecError("`truth` is that of one input, and there are several")
@@ -49,7 +55,21 @@ def compare(
             spec["models"][name] = _model_keys(name, model, folder / f"runner_model_{number}")
         for number, (name, data) in enumerate(inputs.items()):
             spec["inputs"][name] = write_input(name, data, truth, task, folder / f"input-{number}")
+            if score is not None:
+                spec["inputs"][name]["score"] = score
         return run(spec, **flags)
+
+
+def _refuse_arguments_as_inputs(models: Mapping[str, Any], inputs: Mapping[str, Any]) -> None:
+    """Each would go into the first parameter, in a cell of its own."""
+    for model in models.values():
+        with suppress(TypeError):  # it is no Python function
+            later = set(inspect.getfullargspec(model).args[1:]) & set(inputs)
+            if later:
+                raise SpecError(
+                    f"a dict of `inputs` is of separate workloads, but `{min(later)}` is also a parameter\n"
+                    'help: for the arguments of one call, pass a list: `inputs=[{"a": a, "b": b}]`'
+                )
 
 
 def _model_keys(name: str, model: Any, stem: Path) -> dict[str, Any]:

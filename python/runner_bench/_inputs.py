@@ -54,6 +54,8 @@ def _write_arrays(data: Any, truth: Sequence[Any] | None, folder: Path) -> dict[
         if item.keys() != folders.keys():
             raise ValueError(f"one item has the arrays {list(folders)}, and another {list(item)}")
         for tensor, value in item.items():
+            if numpy.ma.is_masked(value):
+                raise ValueError("an array's mask would be lost; pass it as an array of its own")
             array = numpy.asarray(value)
             if array.dtype.kind not in "biuf":
                 raise ValueError(f"`infer` takes arrays of real numbers, not {value!r:.100}")
@@ -63,11 +65,15 @@ def _write_arrays(data: Any, truth: Sequence[Any] | None, folder: Path) -> dict[
     if truth is not None:
         rows = ({"file": file, "label": label} for file, label in _with_truth(files, truth))
         keys["truth"] = _write_rows(rows, folder / "truth.jsonl")
+        # Numbers in a file would be scored by their ranks, which a model that is always wrong can match.
+        keys["score"] = ["rmse", "mae"] if numpy.asarray(truth).dtype.kind == "f" else ["top1"]
     return keys
 
 
 def _write_texts(data: Any, truth: Sequence[Any] | None, task: str, folder: Path) -> dict[str, Any]:
     texts = [data] if isinstance(data, str) else list(data)
+    if not all(texts):
+        raise ValueError("it has an empty text, which `runner` would skip")
     key, column = _TEXT_KEYS[task]
     file = folder / "texts.jsonl"
     if truth is None:
@@ -80,7 +86,7 @@ def _with_truth(items: list[Any], truth: Sequence[Any]) -> Iterable[tuple[Any, A
     if len(truth) != len(items):
         raise ValueError(
             f"it has {len(items)} items, and `truth` has {len(truth)}\n"
-            "help: an array is one item; pass `list(array)` to make an item of each row"
+            "help: an array is one item; `list(array[:, None])` makes an item of each row"
         )
     return zip(items, (own.tolist() if hasattr(own, "tolist") else own for own in truth))
 

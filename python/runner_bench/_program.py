@@ -43,18 +43,21 @@ def run(spec: str | os.PathLike[str] | Mapping[str, Any], **flags: Any) -> Repor
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="runner-")))
         if isinstance(spec, Mapping):
+            if "golden" in spec and "name" not in spec:
+                raise SpecError("a `golden` is stored under the spec's `name`: give one")
             # A spec's paths start from its own folder, and those of a dict from the working one.
             file = tempfile.NamedTemporaryFile(dir=".", prefix=".runner-", suffix=".toml")  # noqa: SIM115
             stack.enter_context(file)
             tomli_w.dump(_plain({"name": "runner", **spec}), file)
             file.flush()
             spec = os.path.basename(file.name)
-        if flags.get("out") is None:
+        keeps_reports = flags.get("out") is not None
+        if not keeps_reports:
             flags["out"] = folder
         result = folder / ".result"
         arguments = [*_arguments(flags), f"--for-python={result}", "--", os.fspath(spec)]
         with open(folder / ".printed", "w+", encoding="utf-8") as printed:
-            status, errors = _call([_find_program(), *arguments], printed)
+            status, errors = _call([_find_program(), *arguments], printed, keeps_reports)
             printed.seek(0)
             text = printed.read()
         if status == _INTERRUPTED:
@@ -67,7 +70,7 @@ def run(spec: str | os.PathLike[str] | Mapping[str, Any], **flags: Any) -> Repor
     return Report(found["report"], text, found["markdown"], found["sheet"])
 
 
-def _call(command: list[str], stdout: IO[str]) -> tuple[int, str]:
+def _call(command: list[str], stdout: IO[str], keeps_reports: bool) -> tuple[int, str]:
     """Shows the progress as it comes. Returns the exit status, and all from the first error on."""
     # Workers and scoring functions need the packages of this very interpreter.
     env = {"PYTHON": sys.executable, **os.environ}
@@ -83,7 +86,8 @@ def _call(command: list[str], stdout: IO[str]) -> tuple[int, str]:
     ) as process:
         try:
             for line in process.stderr or ():
-                print(line, end="", file=sys.stderr, flush=True)
+                if keeps_reports or not line.startswith("wrote "):
+                    print(line, end="", file=sys.stderr, flush=True)
                 if errors or line.startswith("error"):
                     errors += line
         except BaseException:

@@ -12,7 +12,7 @@ from typing import Any
 
 from runner_worker import Cell, Refusal, serve
 
-# A function gets those of the task's settings that it has a parameter for.
+# A function may have a parameter for any of these.
 SETTINGS = ("max_new_tokens", "temperature", "top_k", "top_p", "repetition_penalty", "stop")
 
 
@@ -72,7 +72,12 @@ class Infer(Model):
         tensors = cell.tensors()
         first, *others = tensors
         named = self.parameters.get(first)
-        if others or (named and named.kind == named.KEYWORD_ONLY):
+        is_named = named is not None and named.kind in (
+            named.POSITIONAL_OR_KEYWORD,
+            named.KEYWORD_ONLY,
+        )
+        kinds = [parameter.kind for parameter in self.parameters.values()]
+        if others or is_named or kinds == [inspect.Parameter.VAR_KEYWORD]:
             self.call = lambda: self.function(**tensors)
         else:
             self.call = lambda: self.function(tensors[first])
@@ -103,15 +108,22 @@ class Tokenize(Model):
 class Generate(Model):
     def __init__(self, function: Callable[..., Any], cell: Cell) -> None:
         super().__init__(function, cell)
-        taken = [name for name in SETTINGS if name in self.parameters and name not in cell.options]
-        self.settings = {
-            name: cell.input[name] for name in taken if cell.input.get(name) is not None
-        }
-        self.takes_seed = "seed" in self.parameters and "seed" not in cell.options
+        self.settings = {}
+        for name in (*SETTINGS, "seed"):
+            if name not in self.parameters or name in cell.options:
+                continue
+            is_written = name in cell._written_keys
+            if is_written and isinstance(function, functools.partial) and name in function.keywords:
+                raise Refusal(
+                    f"the function has `{name}` bound, and the spec sets it too\nhelp: drop one"
+                )
+            # Its own default may be all that tells it from another model, so ours never replace that.
+            if is_written or self.parameters[name].default is inspect.Parameter.empty:
+                self.settings[name] = cell.input.get(name)
         self.call = self.answer
 
     def answer(self) -> Any:
-        if self.takes_seed:
+        if "seed" in self.settings:
             self.settings["seed"] = self.cell.seed
         answer = self.function(self.cell.messages() or self.cell.prompt(), **self.settings)
         if not isinstance(answer, Iterator):

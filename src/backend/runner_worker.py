@@ -86,6 +86,7 @@ class Cell:
         self.data: dict[str, Any] = {}
         if self.task == "speech-tokens":
             self.input = {"window": 30, "overlap": 4, "tail": "keep", **self.input}
+        self._written_keys = set(self.input)
         self._input_ns = 0
         self._kept_by_worker: set[str] | None = None
         self._first_token: int | None = None
@@ -664,9 +665,14 @@ def _write_tensor(name: str, value: Any, path: str) -> dict[str, Any]:
         return {"name": name, **_plain_tensor(value, path)}
     import numpy
 
+    if getattr(value, "mask", None) is not None and numpy.ma.is_masked(value):
+        raise Refusal(f"output `{name}` has a mask, which would be lost\nhelp: return `.filled(0)`")
     tensor = numpy.asarray(value)
     if tensor.dtype.kind not in "biuf" and tensor.dtype.name != "bfloat16":
-        raise TypeError(f"output `{name}` is not numeric: {value!r:.200}")
+        raise Refusal(
+            f"output `{name}` is not numeric: {value!r:.200}\n"
+            "help: return real numbers, such as a score for each class"
+        )
     tensor.astype(tensor.dtype.newbyteorder("<"), copy=False).tofile(path)
     return {"name": name, "dtype": tensor.dtype.name, "shape": list(tensor.shape), "path": path}
 

@@ -5,13 +5,10 @@ use std::path::PathBuf;
 
 use regex::Regex;
 
-use crate::support::{Project, Ran, root};
+use crate::support::{Project, Ran, in_shell, root};
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = fs::read_dir(root("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path())
-        .filter(|path| path.is_file());
+    let docs = glob::glob(root("docs/**/*.md").to_str().unwrap()).unwrap().flatten();
     docs.chain(["README.md", "ARCHITECTURE.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(root))
         .map(|path| (path.clone(), fs::read_to_string(path).unwrap()))
         .collect()
@@ -71,34 +68,39 @@ fn every_spec_worker_and_template_runs() {
         )
     };
 
+    // The real one has tests of its own.
+    project.script(
+        "llama-server",
+        "#!/bin/sh\nexec python3 \"$ROOT/tests/workers/stand_in.py\" $1 $2",
+    );
+
     for block in blocks("toml") {
         // A fragment gets the task, input and models that it leaves to the reader.
         let named = ["cpu", "onnx", "tflite", "int8"].into_iter().filter(|name| {
             block.contains(&format!("\"{name}\"")) && !block.contains("[models.") || *name == "cpu"
         });
-        let base = if block.contains("BASE_MODEL") {
-            base.replace(", shape = [1, 224, 224, 3]", "")
-        } else {
-            base.into()
-        };
         let whole = if block.contains("task =") {
             block.clone()
         } else {
             format!("{base}{block}{}", named.map(model).collect::<String>())
         };
         project.write("specs/doc.toml", whole);
-        // A spec of servers that are not here is only validated.
-        let mut command = project.command(if block.contains("\"openai\"") {
-            "plan specs/doc.toml"
-        } else if block.contains("[choose]") {
-            "specs/doc.toml --timed 2 --processes 3 --set accept=['speeding-up','slowing-down']"
+        let flags = if block.contains("[choose]") {
+            "--timed 2 --processes 3 --set accept=['speeding-up','slowing-down']"
+        } else if block.contains("llama-server") {
+            "--processes 1 --timed 16 --set inputs.questions.objective.ttft_ms=60000 \
+             --set inputs.questions.objective.attainment=0.5 --set accept=['slow-client','not-streamed']"
+        } else if block.contains("build =") {
+            let commit = "git init -q && git add specs && \
+                          git -c user.name=t -c user.email=t@example.com commit -qm c";
+            in_shell(&project, commit).code(0);
+            "--verify --base HEAD"
         } else {
-            "specs/doc.toml --verify --no-golden"
-        });
-        Ran::of(command.envs(
-            ["BASE_MODEL", "NEW_MODEL"].map(|name| (name, root("specs/assets/shapes.onnx"))),
-        ))
-        .code(0);
+            "--verify --no-golden"
+        };
+        let mut command = project.command(&format!("specs/doc.toml {flags}"));
+        let path = project.python("import os\nprint(os.getcwd() + ':' + os.environ['PATH'])");
+        Ran::of(command.env("GGUF", root("LICENSE")).env("PATH", path.trim())).code(0);
     }
     let workers = blocks("python").into_iter().filter(|block| block.contains("runner_worker"));
     for (worker, template) in workers.zip(blocks("jinja")) {
@@ -110,6 +112,27 @@ fn every_spec_worker_and_template_runs() {
         project.run("--processes 1 --template notes.md.j2", 0);
         assert!(project.read("reports/spec.notes.md").contains("- m/x/threads=1: "));
     }
+}
+
+#[test]
+fn the_readmes_spec_gives_the_table_that_stands_under_it() {
+    let readme = fs::read_to_string(root("README.md")).unwrap();
+    let spec = &Regex::new("(?s)```toml\n(.*?)```").unwrap().captures(&readme).unwrap()[1];
+    let project = checkout();
+    project
+        .write("specs/doc.toml", spec)
+        .runner("specs/doc.toml --processes 2 --set accept=['speeding-up','slowing-down']")
+        .code(0);
+
+    // Speed and memory are the machine's.
+    let table = |text: &str| -> Vec<String> {
+        let rows = text.lines().skip_while(|line| !line.starts_with("| Model | Verdict |")).take(4);
+        let cells = rows.flat_map(|row| row.split('|').enumerate());
+        cells.filter(|(column, _)| ![3, 7].contains(column)).map(|(_, cell)| cell.into()).collect()
+    };
+    let given = table(&project.read("reports/doc.md"));
+    assert!(!given.is_empty());
+    assert_eq!(table(&readme), given);
 }
 
 #[test]

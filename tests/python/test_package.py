@@ -1,5 +1,6 @@
 """The package as its users call it. `tests/cli/python_package.rs` runs this in an empty folder."""
 
+import functools
 import json
 import os
 import signal
@@ -127,3 +128,61 @@ runner_bench.compare({'a': hang}, inputs=[1])
     assert b"KeyboardInterrupt" in python.communicate(timeout=120)[1]
     assert not os.path.exists(f"/proc/{Path('pid').read_text()}")
     assert os.listdir() == ["pid"]
+
+
+def verdict(a, b, task="infer", **keys):
+    return compare({"a": a, "b": b}, task, flags=VERIFY, **keys).verdict
+
+
+def test_a_functions_own_settings_are_never_replaced():
+    def answer(prompt, temperature=0.0):
+        return f"{prompt} {temperature}"
+
+    warm = functools.partial(answer, temperature=0.9)
+
+    assert verdict(answer, warm, "generate", inputs="a") == "fail"
+    written = {"generate": {"temperature": 0.9}, "inputs": "a"}
+    assert "a 0.9" in compare({"a": answer}, "generate", flags=VERIFY, **written).text
+    assert "`temperature` bound" in compare({"a": warm}, "generate", **written).text
+
+
+def test_no_part_of_a_users_module_is_read_again_from_its_file(monkeypatch):
+    Path("mine.py").write_text(
+        "import functools\nK = 2\n"
+        "@functools.cache\ndef k(n=1): return k(0) if n else K\n"
+        "def cached(x): return x * k()\n"
+        "def late(x):\n    import mine\n    return x * mine.K\n"
+    )
+    monkeypatch.syspath_prepend(os.getcwd())
+    import mine
+
+    mine.K = 3
+
+    assert verdict(mine.cached, lambda x: x * 3, inputs=[1.0]) == "pass"
+    assert "imports your module `mine`" in compare({"a": mine.late}, inputs=[1.0]).text
+
+
+def test_data_arrives_under_its_name_and_whole_or_is_refused():
+    x = np.arange(4.0)
+    masked = np.ma.masked_less(x, 2)
+
+    assert verdict(lambda x=0, y=0: x + y, lambda x=0, y=0: x - y, inputs=[{"y": x}]) == "fail"
+    assert "has a mask" in compare({"a": lambda _: masked}, inputs=x, flags=VERIFY).text
+    for task, inputs, cause in [
+        ("infer", {"x": x, "y": x}, "separate workloads"),
+        ("infer", masked, "mask would be lost"),
+        ("tokenize", ["a", ""], "empty text"),
+    ]:
+        with pytest.raises(SpecError, match=cause):
+            compare({"a": lambda x, y=0: x}, task, inputs=inputs)
+
+
+def test_a_model_that_is_always_wrong_has_no_perfect_score():
+    items = [np.array([n % 3]) for n in range(12)]
+    models = {"a": lambda x: x + 1}
+
+    numbers = compare(models, inputs=items, truth=np.arange(12.0) % 3, flags=VERIFY)
+    classes = compare(models, inputs=items, truth=np.arange(12) % 3, flags=VERIFY)
+
+    assert numbers.records()[0]["mae"] == 1
+    assert classes.verdict == "fail", classes.text

@@ -41,7 +41,7 @@ fn obstacle(reference: &[Transcript], candidate: &[Transcript]) -> Option<Findin
     let message = if expected != actual {
         format!("there are answers to {actual} prompts, not {expected}")
     } else if all.clone().any(|own| own.is_sampled) {
-        "a server draws its own random numbers, so sampled answers cannot be compared: \
+        "a server or a worker draws its own random numbers, so sampled answers cannot be compared: \
          set `temperature` to 0"
             .into()
     } else if all.any(|own| own.logprobs.iter().any(|logprob| logprob.is_nan())) {
