@@ -90,7 +90,9 @@ def compare(model: str, kind: str, *flags: str) -> None:
         memory = [cell["metrics"]["peak_rss_bytes"] / 2**20 for cell in (ours, theirs)]
         # Both models use their embedding as the output matrix, so each token reads the whole file.
         share = rates[1] * file.stat().st_size / machine_limit("stream_memory", threads)
-        of_peak = rates[0] * products_of_a_token(model) / machine_limit("peak_products", threads)
+        of_peak = (
+            rates[0] * products_of_a_token(model) / (threads * machine_limit("peak_products", 1))
+        )
         print(
             f"{model} {kind}, {len(ours['output']['prompt_tokens'])} tokens, {threads} threads: "
             f"prefill {rates[0]:.0f}/s, {ratios[0]:.2f}x, {of_peak:.0%} of the peak; "

@@ -247,25 +247,19 @@ def speed_golden() -> None:
 
 
 def cost_of_turns() -> None:
-    """A cell's mean latency, and a run's wall time, in turns over those alone."""
+    """A model's latency in turns over that of the same model alone, in 60 rounds of one run."""
     for backend in ("tflite", "onnx"):
         model = f"backend = '{backend}', path = '{ASSETS}/shapes.{backend}'"
-        spec = write_pair(PICTURE, model, model)
+        alone = f"models.alone = {{ {model}, run.schedule = 'processes' }}"
+        spec = write_pair(f"{PICTURE}\nbaseline = 'a'\n{alone}", model, model)
         for threads in (1, 2):
-            latency_ratios = []
-            time_ratios = []
-            for seed in range(15):
-                latencies = {}
-                seconds = {}
-                for schedule in SCHEDULES:
-                    start = time.perf_counter()
-                    report = run_scheduled(spec, schedule, seed, f"--threads={threads}")
-                    seconds[schedule] = time.perf_counter() - start
-                    latencies[schedule] = report["cells"][0]["latency_ms"]["mean"]
-                latency_ratios.append(latencies["turns"] / latencies["processes"])
-                time_ratios.append(seconds["turns"] / seconds["processes"])
-            print(
-                f"{backend} on {threads}: latency {statistics.median(latency_ratios):.3f}x, "
-                f"run {statistics.median(time_ratios):.2f}x",
-                flush=True,
-            )
+            report = run(spec, {}, "--processes=60", f"--threads={threads}", show=False)
+            means = {
+                cell["model"]: [statistics.mean(own["samples_ms"]) for own in cell["processes"]]
+                for cell in report["cells"]
+            }
+            ratios = sorted(a / b for a, b in zip(means["a"], means["alone"], strict=True))
+            # Of 60, these two ranks bound the median at 95 %.
+            low, high = ratios[21], ratios[38]
+            median = statistics.median(ratios)
+            print(f"{backend} on {threads}: {median:.3f}x ({low:.3f}-{high:.3f})", flush=True)
