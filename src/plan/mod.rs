@@ -174,7 +174,7 @@ impl ModelWithInput<'_> {
                 let message = format!("`threads` must be at most {MAX_THREADS}");
                 return Err(keys.key(&["threads"]).problem(message));
             }
-            // `{{ threads }}` in a pinned model means its own count.
+            // `{{ threads }}` in a model with fixed threads means its own count.
             axes.insert("threads".into(), threads.get().into());
             keys = self.keys.fill(&axes);
             model = keys.parse()?;

@@ -187,7 +187,7 @@ pub struct Summary {
     pub model: String,
     pub axes: Axes,
     pub latency_ms: Latency,
-    /// The geometric mean over inputs. A pinned model meets the baseline's fastest thread count.
+    /// The geometric mean over inputs. A model with fixed threads meets the baseline's fastest thread count.
     pub speedup: Option<f64>,
     pub ci95: Option<Interval>,
     /// The doubts about the speed-up that the spec does not accept.

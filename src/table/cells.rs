@@ -113,7 +113,7 @@ impl CellTable<'_> {
                 .note_if(!over_fewest_threads.is_empty(), note);
         }
         let note = format!(
-            "Speed-up is over {} on the same threads (for a pinned model, its fastest), \
+            "Speed-up is over {} on the same threads (for a model with fixed threads, its fastest), \
              with the 95 % interval.",
             report.baseline
         );

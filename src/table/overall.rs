@@ -83,7 +83,7 @@ fn improvement_entry(summary: &Summary, baseline: &str) -> Option<String> {
     Some(format!("{percent:.1} %"))
 }
 
-/// A pinned model against each of the baseline's thread counts, where it meets several.
+/// A model with fixed threads against each of the baseline's thread counts, where it meets several.
 pub fn pinned(report: &Report) -> Option<Table> {
     let labels = report.cells.iter().map(|cell| cell.label());
     let pinned: HashSet<&String> =

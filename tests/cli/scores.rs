@@ -223,6 +223,23 @@ runner_worker.serve(load)",
 }
 
 #[test]
+fn an_item_is_never_scored_in_a_batch_that_the_spec_did_not_ask_for() {
+    let project = Project::new(
+        "task = 'infer'\nmodels.m = { backend = 'onnx', path = 'm.onnx' }\n\
+         inputs.x = { table = 't.csv', truth = 'y' }",
+    );
+    // It adds how far the greatest of its batch is over 0. That is only so for one row, outside the sample.
+    project.python(
+        "import onnx\nonnx.save(onnx.parser.parse_model('<ir_version: 10, opset_import: [\"\": 21]> \
+         g (float[N, 1] x) => (float[N, 1] y) { m = ReduceMax(x) r = Relu(m) y = Add(x, r) }'), 'm.onnx')",
+    );
+    let row = |at: i32| if at == 503 { "1,2\n".into() } else { format!("{0},{0}\n", -at) };
+    project.write("t.csv", format!("x,y\n{}", (0..1000).map(row).collect::<String>()));
+
+    assert_eq!(cell(&project.run("--verify", 0), "m")["quality"]["mae"]["value"], 0.0);
+}
+
+#[test]
 fn a_table_is_read_alike_from_each_format_and_each_input_takes_its_column() {
     let project = Project::new(
         "task = 'infer'\nmodels.m = { backend = 'onnx', path = 'm.onnx' }\ninfer.samples = 290\n\

@@ -38,9 +38,6 @@ const MOST_IN_A_CHUNK: usize = 4096;
 /// Where a further request costs little, progress shows about this often.
 const CHUNK_SECONDS: f64 = 5.0;
 
-/// A call that is quicker than this costs less than its files.
-const QUICK_CALL_SECONDS: f64 = 1e-4;
-
 /// Reads a timed process's outputs, which are of the input's sample.
 pub fn digest(raw: RawInference, context: &mut Digestion) -> Result<Inference> {
     let items: &Items = context.dataset.get()?;
@@ -78,9 +75,6 @@ pub fn digest(raw: RawInference, context: &mut Digestion) -> Result<Inference> {
 pub fn evaluate(subjects: &[Subject], workers: &dyn Workers) -> Vec<Result<Evaluation>> {
     let start = |(number, subject)| Pass::new(number, subject, workers);
     let mut passes = subjects.iter().enumerate().map(start).collect_vec();
-    for pass in passes.iter_mut().flatten().filter(|pass| pass.has_items_left()) {
-        pass.stream.grouping = pass.best_grouping(workers);
-    }
     while let Some(first) = passes.iter().flatten().find(|pass| pass.has_items_left()) {
         let (batch, indices) = (first.batch(), Rc::clone(&first.indices));
         let is_alike =
@@ -243,10 +237,15 @@ impl<'a> Pass<'a> {
         let items: &Items = subject.dataset.get()?;
         let tensors = &subject.outputs[0].get::<Inference>()?.tensors;
         let sizes = tensors.iter().map(|tensor| tensor.dtype.bytes_for(&tensor.shape));
+        let grouping = match items.feed.settings.batch() {
+            Some(size) => Grouping::Fixed(size),
+            None if subject.stays => Grouping::Stacked,
+            None => Grouping::Single,
+        };
         let mut pass = Self {
             number,
             subject,
-            stream: Stream { items, grouping: Grouping::Single },
+            stream: Stream { items, grouping },
             reader: Reader::new(items, subject.sources, workers.blobs())?.into(),
             has_numbers: !tensors.is_empty(),
             output_bytes: sizes.sum::<Result<_>>()?,
@@ -274,41 +273,6 @@ impl<'a> Pass<'a> {
 
     fn batch(&self) -> Option<usize> {
         self.stream.items.feed.settings.batch()
-    }
-
-    fn best_grouping(&self, workers: &dyn Workers) -> Grouping {
-        let Subject { stays, call_seconds, .. } = *self.subject;
-        let items = self.stream.items;
-        let is_quick = stays && call_seconds < QUICK_CALL_SECONDS;
-        let could = items.feed.may_batch() && chunks::batch_size(items.item_bytes) > 1;
-        if let Some(size) = self.batch() {
-            Grouping::Fixed(size)
-        } else if could && !is_quick && self.batches_exactly(workers).unwrap_or(false) {
-            Grouping::Batched
-        } else if stays {
-            Grouping::Stacked
-        } else {
-            Grouping::Single
-        }
-    }
-
-    /// Whether the sample gives the very same bytes in batches as it gave an item at a time.
-    ///
-    /// Many models do not: dynamic quantisation, for one, takes its scale from the whole batch.
-    fn batches_exactly(&self, workers: &dyn Workers) -> Result<bool> {
-        let stream = Stream { grouping: Grouping::Batched, ..self.stream };
-        let sample = stream.items.sample.iter().map(|(index, _)| *index).collect_vec();
-        let folder = workers.empty_folder("chunk-0")?;
-        let calls = chunks::build(&[stream], &sample, |_, _| true, &folder).remove(0)?;
-        if calls.len() == sample.len() {
-            return Ok(false);
-        }
-        let output = workers.run(self.number, self.payload(&calls)?)?;
-        let batched =
-            Unread::new(Arc::clone(&self.reader), (0..0, 0), &calls, output).read()?.items;
-        let batched = batched.into_iter().sorted_by_key(|(index, _)| *index);
-        let alone = &self.subject.outputs[0].get::<Inference>()?.items;
-        Ok(batched.zip(alone).all(|((_, batched), alone)| batched.tensors == alone.tensors))
     }
 
     fn take(&mut self, stretch: Stretch) {

@@ -15,20 +15,19 @@ use super::picture::LastPicture;
 use crate::task::infer::payload::InputItem;
 use crate::value::Tensor;
 
-/// A batch has at most this many items and this many bytes, so that it needs little more memory.
-const MOST_IN_A_BATCH: usize = 32;
-const MOST_BATCH_BYTES: usize = 4 << 20;
+/// A block of items has at most this many bytes, so that it needs little more memory.
+const MOST_BLOCK_BYTES: usize = 4 << 20;
 
 /// Of so many items in a row, those of one shape travel together.
 const MOST_IN_A_BLOCK: usize = 512;
 
+/// Only the spec may put several items into one call: a model can take a scale from its whole batch,
+/// and a sample cannot show that it never does.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Grouping {
     Single,
     /// Several items are in one file, and each has its own call.
     Stacked,
-    /// The pass has found that batches change no answer.
-    Batched,
     /// The spec's `batch`, which every call has, whatever that changes.
     Fixed(usize),
 }
@@ -54,11 +53,6 @@ pub struct Call {
     pub rows: usize,
 }
 
-/// How many items of this size go into a batch.
-pub fn batch_size(item_bytes: usize) -> usize {
-    (MOST_BATCH_BYTES / item_bytes.max(1)).clamp(1, MOST_IN_A_BATCH)
-}
-
 /// Threads that give way to a worker. The pass waits on its slowest model.
 pub fn builders() -> Result<ThreadPool> {
     const NICENESS: i32 = 6;
@@ -81,7 +75,7 @@ pub fn build(
     let largest = streams.iter().map(|stream| stream.items.item_bytes).max().unwrap_or(0);
     let size = match streams[0].grouping {
         Grouping::Fixed(size) => size,
-        _ => (MOST_BATCH_BYTES / largest.max(1)).clamp(1, MOST_IN_A_BLOCK),
+        _ => (MOST_BLOCK_BYTES / largest.max(1)).clamp(1, MOST_IN_A_BLOCK),
     };
     let blocks = indices.par_chunks(size).enumerate();
     let blocks: Vec<_> = blocks
@@ -123,9 +117,11 @@ fn build_block(
     let calls = streams.iter().zip(built).enumerate().map(|(number, (stream, built))| {
         let built: Vec<_> = built.into_iter().try_collect()?;
         let groups = alike(&built, stream.grouping);
-        let most = if stream.grouping == Grouping::Batched { MOST_IN_A_BATCH } else { usize::MAX };
-        let groups = groups.iter().flat_map(|group| group.chunks(most));
-        groups.enumerate().map(|(at, group)| write(stream, group, &stem_of(number, at))).collect()
+        groups
+            .iter()
+            .enumerate()
+            .map(|(at, group)| write(stream, group, &stem_of(number, at)))
+            .collect()
     });
     calls.collect()
 }
@@ -138,16 +134,12 @@ fn fixed_batch(items: &Items, block: &[usize], size: usize, stem: &Path) -> Resu
     Ok(vec![Call { input, members: block.iter().copied().zip(facts).collect(), rows: size }])
 }
 
-/// Items go together if their tensors have the same shapes. For a batch, each must be one of one.
+/// Items go together if their tensors have the same shapes.
 fn alike(built: &[(usize, Built)], grouping: Grouping) -> Vec<Vec<&(usize, Built)>> {
     let mut groups: IndexMap<_, Vec<_>> = IndexMap::new();
     for member @ (index, item) in built {
         let forms = item.tensors.iter().map(|own| (own.dtype(), own.shape())).collect_vec();
-        let is_alone = match grouping {
-            Grouping::Single | Grouping::Fixed(_) => true,
-            Grouping::Stacked => false,
-            Grouping::Batched => forms.iter().any(|(_, shape)| shape.first() != Some(&1)),
-        };
+        let is_alone = grouping != Grouping::Stacked;
         groups.entry((forms, is_alone.then_some(index))).or_default().push(member);
     }
     groups.into_values().collect()
@@ -156,21 +148,15 @@ fn alike(built: &[(usize, Built)], grouping: Grouping) -> Vec<Vec<&(usize, Built
 fn write(stream: &Stream, group: &[&(usize, Built)], stem: &Path) -> Result<Call> {
     let members = group.iter().map(|(index, item)| (*index, item.facts)).collect_vec();
     let (first, Built { tensors, .. }) = group[0];
-    let is_stacked = stream.grouping == Grouping::Stacked;
-    if group.len() == 1 && !is_stacked {
+    if stream.grouping != Grouping::Stacked {
         return Ok(Call {
             input: stream.items.feed.write(*first, tensors, stem)?,
             members,
             rows: 1,
         });
     }
-    let join = if is_stacked { Tensor::stack } else { Tensor::concatenate };
-    let column = |at| join(&group.iter().map(|(_, item)| &item.tensors[at]).collect_vec());
+    let column = |at| Tensor::stack(&group.iter().map(|(_, item)| &item.tensors[at]).collect_vec());
     let joined: Vec<Tensor> = (0..tensors.len()).map(column).try_collect()?;
     let input = stream.items.feed.write(*first, &joined, stem)?;
-    Ok(Call {
-        input: InputItem { count: is_stacked.then_some(group.len()), ..input },
-        members,
-        rows: group.len(),
-    })
+    Ok(Call { input: InputItem { count: Some(group.len()), ..input }, members, rows: group.len() })
 }

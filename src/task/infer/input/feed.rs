@@ -242,12 +242,6 @@ impl Feed {
         Ok(InputItem { name: self.name(item).into(), tensors: written, count: None })
     }
 
-    /// Whether the model says that it takes any number of items at once, and the spec fixes none.
-    pub fn may_batch(&self) -> bool {
-        let has_open_batch = |info: &TensorInfo| matches!(info.shape.first(), Some(Dim::Open(_)));
-        self.is_declared && self.settings.shape.is_none() && self.inputs.iter().all(has_open_batch)
-    }
-
     pub fn build(&self, item: usize, pictures: &mut LastPicture) -> Result<Built> {
         let mut facts = ItemFacts::default();
         let mut tensors = Vec::new();
