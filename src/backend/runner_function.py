@@ -86,7 +86,12 @@ class Infer(Model):
 class Tokenize(Model):
     def __init__(self, function: Callable[..., Any], cell: Cell) -> None:
         super().__init__(function, cell)
-        cell.notes.append("a cache that the function keeps is not emptied: compare the first pass")
+        if not hasattr(function, "cache_clear"):
+            cell._doubts["cached-prompts"] = (
+                "every call has the same texts, and a tokenizer that remembers words would read "
+                "too fast; give the function a `cache_clear` that empties its caches, or accept "
+                "this if it has none"
+            )
         self.documents = cell.documents()
         self.call = lambda: self.function(self.texts)
 

@@ -87,6 +87,8 @@ class Cell:
         if self.task == "speech-tokens":
             self.input = {"window": 30, "overlap": 4, "tail": "keep", **self.input}
         self._written_keys = set(self.input)
+        # Messages by the name of their doubt. Only the workers that runner carries raise any.
+        self._doubts: dict[str, str] = {}
         self._input_ns = 0
         self._kept_by_worker: set[str] | None = None
         self._first_token: int | None = None
@@ -370,7 +372,14 @@ def _measure(model: _Model, cell: Cell, request: dict[str, Any], load_ms: float)
             "remembered corpus: compare the first pass, and give the worker a `reset`"
         )
     versions = {name: str(version) for name, version in cell.versions.items()}
-    _send("loaded", versions=versions, notes=cell.notes, weight_bytes=cell.weight_bytes)
+    notices = [{"Doubt": {"name": name, "message": text}} for name, text in cell._doubts.items()]
+    _send(
+        "loaded",
+        versions=versions,
+        notes=cell.notes,
+        weight_bytes=cell.weight_bytes,
+        notices=notices,
+    )
 
     timer = _Timer(model, cell, request)
     if request.get("turns"):

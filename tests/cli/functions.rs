@@ -45,6 +45,23 @@ def one(text): return [len(word) for word in text]";
 }
 
 #[test]
+fn a_tokenizers_speed_is_in_doubt_until_its_caches_are_emptied() {
+    let code = "def kept(texts): return [list(text.encode()) for text in texts]
+def emptied(texts): return kept(texts)
+emptied.cache_clear = lambda: print('.', end='', file=open('clears', 'a'))";
+    let project = project("tokenize", "corpus = 'c.txt'", &[("emptied", ""), ("kept", "")], code);
+    project.write("c.txt", "ab\ncde");
+
+    let limit = "--set limit=[{metric='speedup',min=1e-9}]";
+    let report = project
+        .run(&format!("--processes 1 --set run.max_processes=1 --warmup 0 --timed 2 {limit}"), 3);
+
+    assert_eq!(report["checks"][0]["doubts"], json!(["cached-prompts"]));
+    assert_eq!(report["doubts"][0]["cells"], json!(["kept/x/threads=1"]));
+    assert_eq!(project.read("clears"), "..");
+}
+
+#[test]
 fn generate_gives_the_prompt_and_the_settings_that_are_named_and_forgets_a_cached_answer() {
     let code = "import functools
 def streamed(prompt, max_new_tokens, seed):
