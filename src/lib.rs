@@ -66,7 +66,8 @@ mod run;
 
 mod cli;
 
-#[cfg(fuzzing)]
+// The tests compile it too, so that it keeps up with the readers.
+#[cfg(any(fuzzing, all(test, feature = "tflite", feature = "onnx")))]
 #[path = "../.fuzz/readers.rs"]
 pub mod fuzz;
 

@@ -5,10 +5,10 @@
 
 mod candle;
 pub mod external;
-mod onnx;
-mod openai;
+pub mod onnx;
+pub mod openai;
 mod recognise;
-mod tflite;
+pub mod tflite;
 mod tiktoken;
 mod tokenizers;
 

@@ -6,13 +6,13 @@ mod entries;
 #[cfg(feature = "onnx")]
 mod explain;
 #[cfg(feature = "onnx")]
-mod graph;
+pub mod graph;
 pub mod proto;
 #[cfg(feature = "onnx")]
 #[allow(unsafe_code)]
 mod provider;
 #[cfg(feature = "onnx")]
-mod rewrite;
+pub mod rewrite;
 #[cfg(feature = "onnx")]
 #[allow(unsafe_code)]
 mod session;

@@ -1,10 +1,10 @@
 //! The backend `openai`: a server that speaks OpenAI's completions, found at an address or started.
 
-mod body;
+pub mod body;
 mod client;
 mod launch;
 mod pace;
-mod stream;
+pub mod stream;
 mod wire;
 
 use std::time::Duration;

@@ -11,7 +11,7 @@ mod explain;
 #[cfg(feature = "tflite")]
 mod flatbuffer;
 #[cfg(feature = "tflite")]
-mod graph;
+pub mod graph;
 #[cfg(feature = "tflite")]
 #[allow(unsafe_code)]
 mod interpreter;
@@ -23,7 +23,7 @@ mod metadata;
 #[allow(unsafe_code)]
 mod profiler;
 #[cfg(feature = "tflite")]
-mod rewrite;
+pub mod rewrite;
 
 use indexmap::IndexMap;
 use schemars::JsonSchema;

@@ -2,7 +2,7 @@
 
 mod compare;
 mod explain;
-mod input;
+pub mod input;
 mod keys;
 mod layout;
 mod metrics;

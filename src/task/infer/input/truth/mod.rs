@@ -2,7 +2,7 @@
 
 pub mod answers;
 pub mod coco;
-mod finder;
+pub mod finder;
 mod frames;
 pub mod masks;
 pub mod queries;
