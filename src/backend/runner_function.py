@@ -87,11 +87,7 @@ class Tokenize(Model):
     def __init__(self, function: Callable[..., Any], cell: Cell) -> None:
         super().__init__(function, cell)
         if not hasattr(function, "cache_clear"):
-            cell._doubts["cached-prompts"] = (
-                "every call has the same texts, and a tokenizer that remembers words would read "
-                "too fast; give the function a `cache_clear` that empties its caches, or accept "
-                "this if it has none"
-            )
+            cell._doubt_cached_words("the function a `cache_clear`")
         self.documents = cell.documents()
         self.call = lambda: self.function(self.texts)
 

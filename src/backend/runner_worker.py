@@ -87,7 +87,7 @@ class Cell:
         if self.task == "speech-tokens":
             self.input = {"window": 30, "overlap": 4, "tail": "keep", **self.input}
         self._written_keys = set(self.input)
-        # Messages by the name of their doubt. Only the workers that runner carries raise any.
+        # Messages by the name of their doubt. Users' own code raises none.
         self._doubts: dict[str, str] = {}
         self._input_ns = 0
         self._kept_by_worker: set[str] | None = None
@@ -108,6 +108,12 @@ class Cell:
             self._prompt = data.get("prompt")
             if data.get("prompts"):
                 self._turn_to(0)
+
+    def _doubt_cached_words(self, lacking: str) -> None:
+        self._doubts["cached-prompts"] = (
+            "every call has the same texts, and a tokenizer that remembers words would read too "
+            f"fast; give {lacking} that empties its caches, or accept this if it has none"
+        )
 
     @_reads_input
     def tensors(self) -> dict[str, Any]:
@@ -366,11 +372,8 @@ def _answer(load: Callable[[Cell], Any], cell: Cell, request: dict[str, Any] | N
 
 
 def _measure(model: _Model, cell: Cell, request: dict[str, Any], load_ms: float) -> dict[str, Any]:
-    if cell.task == "tokenize" and not (model.method("reset") or cell.notes):
-        cell.notes.append(
-            "nothing empties its caches between calls, so its figures may be those of a "
-            "remembered corpus: compare the first pass, and give the worker a `reset`"
-        )
+    if cell.task == "tokenize" and not model.method("reset"):
+        cell._doubt_cached_words("the worker a `reset`")
     versions = {name: str(version) for name, version in cell.versions.items()}
     notices = [{"Doubt": {"name": name, "message": text}} for name, text in cell._doubts.items()]
     _send(

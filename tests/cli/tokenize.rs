@@ -197,13 +197,19 @@ fn parity_names_the_first_document_that_differs() {
 }
 
 #[test]
-fn a_failed_cell_is_not_available_in_the_pivot_and_a_remembered_corpus_is_flagged() {
+fn a_failed_cell_is_not_available_in_the_pivot_and_a_worker_without_reset_is_in_doubt() {
     let project = character_workers("ids[1:]");
 
-    failed(&project.run("--threads 1,2", 1), "b", &["2 documents, not 3"]);
+    let report = project.run("--threads 1,2", 1);
+
+    failed(&report, "b", &["2 documents, not 3"]);
+    has(
+        &report["doubts"].to_string(),
+        &["cached-prompts", "a/c/threads=1", "the worker a `reset`"],
+    );
     has(
         &project.read("reports/spec.md"),
-        &["| 1 thread | 2 threads |", "| N/A | N/A |", "a: nothing empties", "First pass"],
+        &["| 1 thread | 2 threads |", "| N/A | N/A |", "First pass"],
     );
 }
 
