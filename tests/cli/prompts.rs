@@ -50,7 +50,8 @@ names = dict(user='human', assistant='gpt', system='system')
 shared = [{{'from': names[turn['role']], 'value': turn['content']}} for turn in chat]
 json.dump(dict(messages=chat), open('plain.jsonl', 'w'))
 json.dump(dict(messages=shared), open('sharegpt.jsonl', 'w'))
-pyarrow.parquet.write_table(pyarrow.table(dict(id=[1], messages=[chat])), 'chat.parquet')",
+pyarrow.parquet.write_table(pyarrow.table(dict(id=[1], messages=[chat], tools=[None])), 'chat.parquet')
+pyarrow.parquet.write_table(pyarrow.table(dict(messages=[chat], tools=[[dict(name='f')]])), 'tools.parquet')",
         case["messages"]
     ));
 
@@ -59,6 +60,7 @@ pyarrow.parquet.write_table(pyarrow.table(dict(id=[1], messages=[chat])), 'chat.
 
         assert_eq!(output["prompt_tokens"], case["ids"], "{file}");
     }
+    refused(&project, "--set inputs.x.prompts=tools.parquet", &["row 1", "it has `tools`"]);
     project.write("bad.jsonl", "{\"messages\": [{\"content\": \"no role\"}]}");
     refused(&project, "--set inputs.x.prompts=bad.jsonl", &["bad.jsonl", "row 1", "`role`"]);
 }

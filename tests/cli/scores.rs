@@ -240,6 +240,27 @@ fn an_item_is_never_scored_in_a_batch_that_the_spec_did_not_ask_for() {
 }
 
 #[test]
+fn parquets_decimals_and_unsigned_numbers_are_read_as_the_numbers_that_they_are() {
+    let project = Project::new(
+        "task = 'infer'\nmodels.m = { backend = 'onnx', path = 'm.onnx' }\n\
+         inputs.integers = { table = 'True.parquet', truth = 'y' }\n\
+         inputs.bytes = { table = 'False.parquet', truth = 'y' }",
+    );
+    project.python(
+        "import onnx, onnx.parser, pyarrow as pa, pyarrow.parquet\nfrom decimal import Decimal\n\
+         onnx.save(onnx.parser.parse_model('<ir_version: 10, opset_import: [\"\": 21]> g (double[1, 1] a, double[1, 1] b, double[1, 1] c) => (double[1, 1] y) { y = Sum(a, b, c) }'), 'm.onnx')\n\
+         a = pa.array(map(Decimal, ['12.25', '-0.5', '0']), pa.decimal128(9, 2))\n\
+         b = pa.array(map(Decimal, ['1', '-7', '0']), pa.decimal128(18, 0))\n\
+         table = pa.table(dict(a=a, b=b, c=pa.array([0, 0, 2**31], pa.uint32()), y=[13.25, -7.5, 2.0**31]))\n\
+         for form in [True, False]: pyarrow.parquet.write_table(table, f'{form}.parquet', store_decimal_as_integer=form)",
+    );
+
+    for cell in list(&project.run("--verify", 0)["cells"]) {
+        assert_eq!(cell["quality"]["mae"]["value"], 0.0);
+    }
+}
+
+#[test]
 fn a_table_is_read_alike_from_each_format_and_each_input_takes_its_column() {
     let project = Project::new(
         "task = 'infer'\nmodels.m = { backend = 'onnx', path = 'm.onnx' }\ninfer.samples = 290\n\

@@ -43,8 +43,6 @@ impl Raw {
     /// time, so that a model's peak memory is not that of a float copy.
     pub fn convert(self, kind: Kind, update: Option<LowRankUpdate>) -> Result<Self> {
         const ROWS: usize = 256;
-        // candle cannot quantise to `IQ4_NL`, and `Q8_0` holds all of its values.
-        let kind = if kind == Kind::IQ4_NL && update.is_some() { Kind::Q8_0 } else { kind };
         if kind == self.kind && update.is_none() {
             return Ok(self);
         }

@@ -1,6 +1,6 @@
 //! The picture processors of `transformers` that runner follows, and each one's defaults.
 //!
-//! `scripts/check_conventions.py` holds this table against the library.
+//! `scripts/conventions/pictures.py` holds this table against the library.
 
 use crate::input::resize::Interpolation::{self, Bicubic, Bilinear, Lanczos};
 use crate::input::sizing::Size;

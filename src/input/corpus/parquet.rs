@@ -1,13 +1,13 @@
-//! One column of a Parquet file. No other column is read.
+//! Parquet files. Only [`read_records`] reads more than the one column that is asked for.
 
 use std::fs::File;
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, anyhow, bail};
 use itertools::Itertools;
-use parquet::basic::Type;
+use parquet::basic::{ConvertedType, Type};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
-use parquet::data_type::{AsBytes, DataType};
+use parquet::data_type::{AsBytes, DataType, Decimal};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, Type as Schema};
@@ -40,10 +40,25 @@ fn read_groups(file: File, options: Options, sink: Sink) -> Result<()> {
     let reader = SerializedFileReader::new(file).context(DAMAGED)?;
     let columns = reader.metadata().file_metadata().schema_descr().columns();
     let at = choose_column(columns, options)?;
-    let mut rows = Rows { sink, present_level: columns[at].max_def_level(), count: 0 };
+    let column = &columns[at];
+    let mut rows = Rows { sink, present_level: column.max_def_level(), count: 0 };
     for group in 0..reader.num_row_groups() {
         let group = reader.get_row_group(group).context(DAMAGED)?;
         let flow = match group.get_column_reader(at).context(DAMAGED)? {
+            ColumnReader::Int32ColumnReader(values) if is_coded(column) => {
+                let field = |value: &i32| Field::convert_int32(column, *value);
+                rows.read(values, |value, text| add_field(&field(value), text))?
+            }
+            ColumnReader::Int64ColumnReader(values) if is_coded(column) => {
+                let field = |value: &i64| Field::convert_int64(column, *value);
+                rows.read(values, |value, text| add_field(&field(value), text))?
+            }
+            ColumnReader::ByteArrayColumnReader(values) if is_coded(column) => {
+                rows.read(values, |value, text| add_field(&decimal(column, value), text))?
+            }
+            ColumnReader::FixedLenByteArrayColumnReader(values) if is_coded(column) => {
+                rows.read(values, |value, text| add_field(&decimal(column, value), text))?
+            }
             ColumnReader::ByteArrayColumnReader(values) => rows.read(values, add_bytes)?,
             ColumnReader::FixedLenByteArrayColumnReader(values) => rows.read(values, add_bytes)?,
             ColumnReader::BoolColumnReader(values) => rows.read(values, add_number)?,
@@ -69,7 +84,12 @@ pub fn read_values(
     crate::input::guarded(DAMAGED, || {
         let reader = SerializedFileReader::new(file).context(DAMAGED)?;
         let schema = reader.metadata().file_metadata().schema_descr();
-        let field = schema.get_column_root_ptr(choose_column(schema.columns(), options)?);
+        // A list that is no chat has no column under its own name, but only under its leaves'.
+        let fields = schema.root_schema().get_fields();
+        let field = match fields.iter().find(|field| field.name() == options.column) {
+            Some(field) => field.clone(),
+            None => schema.get_column_root_ptr(choose_column(schema.columns(), options)?),
+        };
         let only_that =
             Schema::group_type_builder(schema.name()).with_fields(vec![field]).build()?;
         for row in reader.get_row_iter(Some(only_that)).context(DAMAGED)? {
@@ -110,7 +130,8 @@ fn to_value(field: &Field) -> Value {
         Field::Double(real) if real.is_nan() => Value::Null,
         // Nulls, booleans and numbers are written as JSON has them, and dates are texts.
         other => {
-            serde_json::from_str(&other.to_string()).unwrap_or_else(|_| other.to_string().into())
+            let text = written(other);
+            serde_json::from_str(&text).unwrap_or_else(|_| text.as_str().into())
         }
     }
 }
@@ -124,7 +145,7 @@ fn choose_column(columns: &[ColumnDescPtr], options: Options) -> Result<usize> {
     let column = &columns[at];
     let is_usable = match column.physical_type() {
         _ if column.max_rep_level() > 0 => is_chat(column),
-        Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY => true,
+        Type::BYTE_ARRAY | Type::FIXED_LEN_BYTE_ARRAY => options.takes_numbers || !is_coded(column),
         Type::BOOLEAN | Type::INT32 | Type::INT64 | Type::FLOAT | Type::DOUBLE => {
             options.takes_numbers
         }
@@ -158,6 +179,26 @@ fn is_chat(column: &ColumnDescriptor) -> bool {
         && !is_of_a_map
 }
 
+/// Whether a column holds numbers other than those that are stored: decimals, or unsigned ones.
+fn is_coded(column: &ColumnDescriptor) -> bool {
+    use ConvertedType::{DECIMAL, UINT_32, UINT_64};
+    matches!(column.converted_type(), DECIMAL | UINT_32 | UINT_64)
+}
+
+fn decimal(column: &ColumnDescriptor, stored: &impl AsBytes) -> Field {
+    let bytes = stored.as_bytes().to_vec().into();
+    Field::Decimal(Decimal::from_bytes(bytes, column.type_precision(), column.type_scale()))
+}
+
+/// The library ends a decimal that has no fraction with a point.
+fn written(field: &Field) -> String {
+    field.to_string().trim_end_matches('.').into()
+}
+
+fn add_field(field: &Field, text: &mut Vec<u8>) {
+    text.extend(written(field).bytes());
+}
+
 fn add_bytes(value: &impl AsBytes, text: &mut Vec<u8>) {
     text.extend(value.as_bytes());
 }
@@ -178,7 +219,7 @@ impl Rows<'_> {
     fn read<T: DataType>(
         &mut self,
         mut reader: ColumnReaderImpl<T>,
-        add: fn(&T::T, &mut Vec<u8>),
+        add: impl Fn(&T::T, &mut Vec<u8>),
     ) -> Result<ControlFlow<()>> {
         let mut text = Vec::new();
         loop {

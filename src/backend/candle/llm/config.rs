@@ -85,7 +85,7 @@ impl Config {
             vocabulary: written.vocab_size,
             width: written.hidden_size,
             inner_width: written.intermediate_size,
-            layers: vec![family.layer(0); written.num_hidden_layers],
+            layers: vec![family.layer(); written.num_hidden_layers],
             attentions: Vec::new(),
             heads,
             kv_heads,

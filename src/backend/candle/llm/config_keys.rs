@@ -50,11 +50,10 @@ pub fn set_keys(config: &Value) -> impl Iterator<Item = (&String, &Value)> {
 
 pub fn check(json: &Value, family: Family) -> Result<()> {
     for (key, value) in set_keys(json) {
-        let is_in = |list: &str| list.split_whitespace().contains(&key.as_str());
         let is_implemented = match key.as_str() {
-            _ if key.starts_with('_') || is_in(KNOWN) || is_in(OF_ANY_MODEL) => true,
+            _ if key.starts_with('_') || is_in(KNOWN, key) || is_in(OF_ANY_MODEL, key) => true,
             _ if is_generation_key(key) => true,
-            _ if family == Family::Gemma3 && is_in(KNOWN_FOR_GEMMA) => true,
+            _ if family == Family::Gemma3 && is_in(KNOWN_FOR_GEMMA, key) => true,
             "hidden_act" | "hidden_activation" => {
                 family.activation_names().iter().any(|name| value == name)
             }
@@ -68,6 +67,11 @@ pub fn check(json: &Value, family: Family) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether a key is one of the words of a list.
+pub fn is_in(list: &str, key: &str) -> bool {
+    list.split_whitespace().contains(&key)
 }
 
 /// Whether every entry of a list is a string that `accepts` takes.

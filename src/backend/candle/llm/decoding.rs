@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::config_keys::set_keys;
+use super::config_keys::{is_in, set_keys};
 use crate::task::generate::Penalty;
 
 /// Tokens' roles; the length and the sampling, which the spec always settles; what only beams
@@ -136,8 +136,4 @@ impl Decoding {
 /// Whether a key of `config.json` is about generating, and not about the model itself.
 pub fn is_generation_key(key: &str) -> bool {
     key == PENALTY || [HARMLESS, OFF_AT_0, OFF_AT_1, ALWAYS_ON].iter().any(|list| is_in(list, key))
-}
-
-fn is_in(list: &str, key: &str) -> bool {
-    list.split_whitespace().contains(&key)
 }

@@ -70,10 +70,10 @@ impl Family {
         if self == Self::Gemma3 { &["gelu_pytorch_tanh"] } else { &["silu", "swish"] }
     }
 
-    /// The plan of a layer that has the attention of this index.
-    pub fn layer(self, attention: usize) -> LayerPlan {
+    /// The plan of a layer that has the first of the config's `attentions`.
+    pub fn layer(self) -> LayerPlan {
         LayerPlan {
-            attention,
+            attention: 0,
             norms_heads: matches!(self, Self::Qwen3 | Self::Gemma3),
             norms_outputs: self == Self::Gemma3,
             activation: if self == Self::Gemma3 { Activation::Gelu } else { Activation::Silu },

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::super::matrix::{LowRankUpdate, Raw};
 use super::config_keys::{is_set, not_implemented, set_keys};
-use super::source::read_json;
 use super::weights::EMBEDDING;
 use crate::backend::candle::archive::Archive;
 use crate::backend::candle::model_files::ADAPTER_FILES;
+use crate::files::read_json;
 
 /// PEFT puts this before each module's name.
 const PREFIX: &str = "base_model.model";

@@ -89,7 +89,7 @@ impl Llm {
         variant: &Variant,
         gpu: Option<Device>,
     ) -> Result<(Self, Runtime)> {
-        let Source { config, weights, text, decoding, conventions, notes } = if path.is_dir() {
+        let Source { config, weights, text, decoding, conventions } = if path.is_dir() {
             source::read_folder(path, tokenizer)?
         } else {
             gguf::read(path, tokenizer)?
@@ -128,7 +128,7 @@ impl Llm {
         }
         let norm = reader.norm("model.norm", config.width)?;
 
-        let mut runtime = Runtime { notes, ..Runtime::of("candle", super::CANDLE_VERSION) };
+        let mut runtime = Runtime::of("candle", super::CANDLE_VERSION);
         reader.finish(&mut runtime)?;
         if gpu.is_some() {
             runtime.notes.push(format!("{gpu_layers} of {layers} layers ran on the GPU"));
@@ -340,6 +340,7 @@ impl LanguageModel for Llm {
 mod tests {
     use super::*;
     use crate::backend::candle::kernels::Isa;
+    use crate::files::read_json;
 
     /// Gemma's window is shorter than the longest branch.
     #[test]
@@ -379,9 +380,8 @@ mod tests {
     #[test]
     fn any_number_of_offloaded_layers_gives_transformers_log_probabilities() {
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/llm");
-        let mut cases = source::read_json(&fixtures.join("expected.json")).unwrap();
-        cases["gemma3"] =
-            source::read_json(&fixtures.join("families.json")).unwrap()["gemma3"].take();
+        let mut cases = read_json(&fixtures.join("expected.json")).unwrap();
+        cases["gemma3"] = read_json(&fixtures.join("families.json")).unwrap()["gemma3"].take();
         for (name, layers) in
             [("llama", 1), ("llama", 2), ("qwen2", 1), ("qwen2", 9), ("gemma3", 1)]
         {

@@ -15,7 +15,7 @@ use super::family::Family;
 use super::text::Text;
 use crate::backend::candle::archive::Archive;
 use crate::backend::candle::model_files::{SHARD_INDEX, WHOLE_WEIGHTS};
-use crate::files;
+use crate::files::{self, read_json};
 use crate::input::conventions::refuse_contradiction;
 
 /// What either format of model comes down to.
@@ -26,8 +26,6 @@ pub struct Source {
     pub text: Text,
     pub decoding: Decoding,
     pub conventions: Conventions,
-    /// For the report.
-    pub notes: Vec<String>,
 }
 
 /// Where formats differ in how they hold the same weights.
@@ -37,12 +35,6 @@ pub struct Conventions {
     pub is_interleaved: bool,
     /// What must be added to a normalisation's weights.
     pub norm_offset: f32,
-}
-
-/// Reads a JSON file, and names it in any error.
-pub fn read_json(path: &Path) -> Result<Value> {
-    serde_json::from_str(&files::read_text(path, 1 << 28)?)
-        .with_context(|| format!("{} is not valid JSON", path.display()))
 }
 
 /// Reads a Hugging Face folder. A `tokenizer` takes the place of the folder's own.
@@ -83,7 +75,7 @@ pub fn read_folder(folder: &Path, tokenizer: Option<&Path>) -> Result<Source> {
     }
     let norm_offset = if config.family == Family::Gemma3 { 1.0 } else { 0.0 };
     let conventions = Conventions { is_interleaved: false, norm_offset };
-    Ok(Source { config, weights, text, decoding, conventions, notes: Vec::new() })
+    Ok(Source { config, weights, text, decoding, conventions })
 }
 
 /// A model that takes pictures too has its language model's config inside its own.

@@ -102,7 +102,7 @@ fn to_source(
     // Gemma's converter has added the 1 to each normalisation's weights already.
     let conventions =
         Conventions { is_interleaved: config.family == Family::Llama, norm_offset: 0.0 };
-    Ok(Source { config, weights, text, decoding, conventions, notes: Vec::new() })
+    Ok(Source { config, weights, text, decoding, conventions })
 }
 
 /// The value of `prefix.key`, which is `null` if the file has none.
