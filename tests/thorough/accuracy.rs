@@ -134,6 +134,27 @@ fn a_function_of_one_s_own_gets_each_text_and_its_truth() {
 }
 
 #[test]
+fn an_input_with_no_truth_takes_no_shots() {
+    let tables = "[generate]\nshots = 2\n[inputs.y]\nprompts = 'q.jsonl'\n\
+                  score = [{ name = 'size', function = 's.py:size', better = 'lower' }]\n";
+    let project = doubling("", &(pupil("m", "str(2 * n)") + tables));
+    project.write("s.py", "def size(output, truth): return len(output)");
+    let report = project.run("", 0);
+
+    let graded = |id| cell(&report, id)["output"]["graded"]["questions"].clone();
+    assert_eq!([graded("m/x"), graded("m/y")], [98, 100]);
+}
+
+#[test]
+fn a_prompt_that_was_not_counted_gives_no_total_rate() {
+    let model = pupil("m", "dict(generated_text=str(2 * n), generated_tokens=[1])");
+    let report = doubling("samples = 4", &model).run("", 0);
+
+    let metrics = &cell(&report, "m")["metrics"];
+    assert!(metrics["tokens_per_s"].is_number() && metrics["total_tokens_per_s"].is_null());
+}
+
+#[test]
 fn a_golden_holds_every_answer_and_not_only_the_timed_ones() {
     let project = doubling("", &(pupil("m", "str(2 * n)") + "[golden]\ncheck = ['outputs']"));
     project.run("--bless", 0);

@@ -95,11 +95,12 @@ fn kl_divergence(reference: &[f64], candidate: &[f64]) -> f64 {
     // Each row is normalised again, so that rounding cannot make it negative.
     let reference_total = log_sum_exp(reference);
     let candidate_total = log_sum_exp(candidate);
-    let possible = reference.iter().zip(candidate).filter(|(p, _)| **p > f64::NEG_INFINITY);
-    let terms = possible.map(|(p, q)| {
+    let terms = reference.iter().zip(candidate).map(|(p, q)| {
         let p = p - reference_total;
         let q = q - candidate_total;
-        p.exp() * (p - q)
+        let probability = p.exp();
+        // A token that the reference masks, whether with -∞ or with -1e9, adds nothing.
+        if probability == 0.0 { 0.0 } else { probability * (p - q) }
     });
     terms.sum::<f64>().abs()
 }
@@ -107,4 +108,15 @@ fn kl_divergence(reference: &[f64], candidate: &[f64]) -> f64 {
 fn log_sum_exp(row: &[f64]) -> f64 {
     let most = row.iter().copied().fold(f64::NEG_INFINITY, f64::max);
     most + row.iter().map(|value| (value - most).exp()).sum::<f64>().ln()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_token_that_both_mask_adds_no_divergence_however_they_mask_it() {
+        assert_eq!(kl_divergence(&[0.0, -1e9], &[0.0, f64::NEG_INFINITY]), 0.0);
+        assert_eq!(kl_divergence(&[0.0, -20.0], &[0.0, f64::NEG_INFINITY]), f64::INFINITY);
+    }
 }

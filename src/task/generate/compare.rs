@@ -23,8 +23,7 @@ pub fn with_golden(
     candidate: &Generation,
     tolerance: Tolerance,
 ) -> Finding {
-    let has_logprobs = reference.all().all(|answer| !answer.logprobs.is_empty());
-    if tolerance.written_logprobs().is_some() && !has_logprobs {
+    if tolerance.written_logprobs().is_some() && !reference.has_logprobs() {
         return Finding::fail(
             "the spec bounds the log-probabilities, and the golden has none\n\
              help: have the worker give `logprobs` and bless again, or remove the tolerance",

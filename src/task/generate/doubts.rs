@@ -46,13 +46,9 @@ fn content(answer: &Generation) -> (&[u32], &str, Vec<f64>) {
 }
 
 fn is_short(answer: &Generation, prompt: &Prompt) -> bool {
-    let room = match (prompt.max_length, answer.prompt_tokens.len()) {
-        (None, _) => usize::MAX,
-        // With no count of the prompt's tokens, any length may be the one that was asked for.
-        (Some(_), 0) => 0,
-        (Some(most), given) => most.saturating_sub(given),
-    };
-    answer.generated_tokens.len() < prompt.max_new_tokens.min(room)
+    // With no count of the prompt's tokens, any length may be the one that `max_length` left.
+    let is_room_known = prompt.max_length.is_none() || !answer.prompt_tokens.is_empty();
+    is_room_known && !answer.fills_its_room(prompt)
 }
 
 /// Greedy answers may fork at a near tie, where both tokens are about as likely.

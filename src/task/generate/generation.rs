@@ -145,6 +145,11 @@ impl Generation {
         check_logprobs(self.own_logprobs())
     }
 
+    /// Whether every answer has its tokens' log-probabilities.
+    pub fn has_logprobs(&self) -> bool {
+        self.all().all(|answer| !answer.logprobs.is_empty())
+    }
+
     /// Whether a log-probability is NaN.
     pub fn has_nan(&self) -> bool {
         self.all().flat_map(Self::own_logprobs).any(f64::is_nan)

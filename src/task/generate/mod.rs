@@ -147,7 +147,9 @@ impl Task for Generate {
         let mut rates = Vec::new();
         if !generation.is_only_text() {
             rates.push((TOKENS_PER_S, new_tokens / timing.call));
-            rates.push((TOTAL_TOKENS_PER_S, (prompt_tokens + new_tokens) / timing.call));
+            if prompt_tokens > 0.0 {
+                rates.push((TOTAL_TOKENS_PER_S, (prompt_tokens + new_tokens) / timing.call));
+            }
         }
         let characters: usize =
             generation.all().map(|own| own.generated_text.chars().count()).sum();

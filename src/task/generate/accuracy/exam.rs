@@ -148,7 +148,8 @@ impl<'a> Reader<'a> {
     /// The first rows of `shots_from`, or else of the questions' own file.
     fn shots(&mut self, context: &Preparation) -> Result<Vec<Question>> {
         let mut shots = Vec::new();
-        let wanted = self.settings.shots.unwrap_or(0);
+        // A question with no truth cannot be shown solved.
+        let wanted = if self.keys.truth.is_some() { self.settings.shots.unwrap_or(0) } else { 0 };
         let path = context.sources.file("shots_from").or(context.sources.file("prompts"));
         let Some(path) = path.filter(|_| wanted > 0) else { return Ok(shots) };
         each_row(path, self.settings.quoting, |row| {

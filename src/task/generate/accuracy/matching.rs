@@ -47,9 +47,10 @@ pub enum Matcher {
 /// A minus after a digit, a letter or a bracket subtracts, and so is no sign.
 static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x)
-        (?<sign> (?: ^ | [^\w)\]-] ) [-−–] \p{Sc}? )?
-        (?<digits> (?: [0-9]{1,3} (?: ,[0-9]{3} )+ (?-u:\b) | [0-9]+ ) (?: \.[0-9]+ )?
-                 | (?<lead> ^ | [^\w.] ) \.[0-9]+ )
+        (?: (?<sign> (?: ^ | [^\w)\]-] ) [-−–] \p{Sc}? )?
+            (?<digits> (?: [0-9]{1,3} (?: ,[0-9]{3} )+ (?-u:\b) | [0-9]+ ) (?: \.[0-9]+ )? )
+          | (?: (?<sign_of_decimals> (?: ^ | [^\w)\]-] ) [-−–] \p{Sc}? ) | ^ | [^\w.] )
+            (?<decimals> \.[0-9]+ ) )
         (?: (?<exponent> [eE] [-+]? [0-9]{1,3} ) | \ ?/\ ? (?<divisor> [0-9]+ ) )?";
     Regex::new(pattern).expect("the pattern is valid")
 });
@@ -155,8 +156,8 @@ fn last_number(text: &str) -> Option<String> {
 /// One spelling for each value: `1,200.00` and `1.2e3` are both `1200`.
 fn number(found: &regex::Captures) -> Option<String> {
     let part = |name| found.name(name).map_or("", |part| part.as_str());
-    let digits = part("digits")[part("lead").len()..].replace(',', "");
-    let is_negative = !part("sign").is_empty();
+    let digits = part("digits").replace(',', "") + part("decimals");
+    let is_negative = !part("sign").is_empty() || !part("sign_of_decimals").is_empty();
     // A float cannot tell long whole numbers apart.
     if part("exponent").is_empty()
         && part("divisor").is_empty()
@@ -220,6 +221,9 @@ mod tests {
             ("a loss: −$1,200", Some("-1200")),
             ("1,234,567.50 in all...", Some("1234567.5")),
             ("about .5", Some("0.5")),
+            ("-.5", Some("-0.5")),
+            ("it is -$.50", Some("-0.5")),
+            ("3-.5", Some("0.5")),
             ("wait...5", Some("5")),
             ("3/4", Some("0.75")),
             ("1.2e3", Some("1200")),

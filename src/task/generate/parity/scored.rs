@@ -51,9 +51,8 @@ fn compare_scored(
     [reference_scores, candidate_scores]: [Option<Vec<RawTensor>>; 2],
     tolerance: Tolerance,
 ) -> Finding {
-    let has_own_scores = reference.all().all(|answer| !answer.logprobs.is_empty());
     let Some(candidate_scores) =
-        candidate_scores.filter(|_| reference_scores.is_some() || has_own_scores)
+        candidate_scores.filter(|_| reference_scores.is_some() || reference.has_logprobs())
     else {
         return compare_unscored(reference, candidate, tolerance);
     };
@@ -81,9 +80,8 @@ fn compare_unscored(
     candidate: &Generation,
     tolerance: Tolerance,
 ) -> Finding {
-    let has_logprobs = reference.all().all(|answer| !answer.logprobs.is_empty());
     let is_unread = tolerance.kl_divergence.is_some()
-        || (tolerance.logprob_difference.is_some() && !has_logprobs);
+        || (tolerance.logprob_difference.is_some() && !reference.has_logprobs());
     if is_unread {
         return Finding::fail(
             "the spec bounds the log-probabilities, and a side cannot score tokens\n\

@@ -217,7 +217,7 @@ impl ServedModel {
         let probes = if is_greedy { Vec::new() } else { self.probe() };
         let picked = [recheck::pick(&answers), recheck::pick(&probes)].concat();
         self.asks_greedily = true;
-        let mut rechecks = Rechecks::default();
+        let mut rechecks = Rechecks::after(&after_load);
         for UnderLoad { number, text, is_greedy } in picked {
             let Some(alone) = self.ask_again(&self.content(*number)) else { continue };
             rechecks.add(&alone, text, *is_greedy).map_err(|how| {

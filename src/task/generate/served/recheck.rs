@@ -43,9 +43,20 @@ pub struct Rechecks {
     unjudged: Vec<String>,
     /// How many of those differed from their first word on.
     unrelated: usize,
+    /// How the first of the answers from before the load has changed, if they all have.
+    lasting_change: Option<String>,
 }
 
 impl Rechecks {
+    /// Starts those of the timed requests, after those of the prompts from before the load.
+    pub fn after(earlier: &Self) -> Self {
+        // They are too few to count near ties in, so each must have changed from its first word on.
+        if earlier.unrelated < earlier.count {
+            return Self::default();
+        }
+        Self { lasting_change: earlier.unjudged.first().cloned(), ..Self::default() }
+    }
+
     /// Fails with how the `other` text is not the answer `alone`, if no near tie explains that.
     pub fn add(&mut self, alone: &Transcript, other: &str, is_greedy: bool) -> Result<(), String> {
         let text = alone.text_and_calls();
@@ -79,11 +90,35 @@ impl Rechecks {
 
     /// Rounding turns some answers, but not most of them, and seldom at their first word.
     pub fn doubt(&self) -> Option<String> {
+        if let Some(first) = &self.lasting_change {
+            return Some(format!(
+                "once it had been under load, it gave other answers than before, \
+                 and it gives no log-probabilities to show a near tie: {first}"
+            ));
+        }
         let (differed, count) = (self.unjudged.len(), self.count);
         let first = self.unjudged.first().filter(|_| 2 * differed > count || self.unrelated > 1)?;
         Some(format!(
             "{differed} of {count} answers under load were not the same requests' answers alone, \
              and the server gives no log-probabilities to show a near tie: {first}"
         ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_server_that_gives_only_text_and_stays_broken_is_in_doubt() {
+        let before = Transcript { text: "the cat sat".into(), ..Transcript::default() };
+        for (after, is_in_doubt) in
+            [("zq xv kk", true), ("the cat lay", false), ("the cat sat", false)]
+        {
+            let mut earlier = Rechecks::default();
+            earlier.add(&before, after, true).unwrap();
+
+            assert_eq!(Rechecks::after(&earlier).doubt().is_some(), is_in_doubt, "{after}");
+        }
     }
 }
