@@ -76,6 +76,7 @@ class Subgraph:
 
 
 def open_model(cell: runner_worker.Cell) -> Any:
+    runner_worker.refuse_other_options(cell, "delegate", "delegate_options", "signature")
     for package in ("ai_edge_litert", "tflite_runtime"):
         try:
             runtime = importlib.import_module(package + ".interpreter")

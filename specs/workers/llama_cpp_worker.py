@@ -38,6 +38,9 @@ class Model:
             from llama_cpp.llama_chat_format import Jinja2ChatFormatter
         except ImportError as cause:
             raise runner_worker.Unavailable("needs: pip install llama-cpp-python") from cause
+        runner_worker.refuse_other_options(cell, "flash_attn")
+        if "lora" in cell.files:
+            raise ValueError("this worker applies no adapter: merge it, or remove files.lora")
         if cell.input["temperature"] > 0:
             raise ValueError("this worker is greedy: remove `temperature`")
         cell.versions["llama-cpp-python"] = llama_cpp.__version__

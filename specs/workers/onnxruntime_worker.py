@@ -13,6 +13,7 @@ except ImportError:
 
 
 def open_session(cell: runner_worker.Cell) -> Any:
+    runner_worker.refuse_other_options(cell)
     if onnxruntime is None:
         raise runner_worker.Unavailable("no onnxruntime: pip install onnxruntime")
     cell.versions["onnxruntime"] = onnxruntime.__version__

@@ -64,15 +64,16 @@ def load(cell: runner_worker.Cell) -> Callable[[], Any]:
     except ImportError as cause:
         raise runner_worker.Unavailable("needs: pip install s3tokenizer") from cause
     cell.versions.update(torch=torch.__version__, s3tokenizer=metadata.version("s3tokenizer"))
+    runner_worker.refuse_other_options(cell)
     torch.set_num_threads(cell.threads)
-    if (cell.input.get("window", 30), cell.input.get("overlap", 4)) != (30, 4):
+    if (cell.input["window"], cell.input["overlap"]) != (30, 4):
         raise ValueError("s3tokenizer has only `window = 30` and `overlap = 4`")
     variant = variant_of(cell)
     tokenizer = build(variant, cell.files["model"])
 
     mel, kept = torch.tensor(cell.mel()), None
     frames = mel.shape[1]
-    if frames > WINDOW and cell.input.get("tail", "keep") == "drop":
+    if frames > WINDOW and cell.input["tail"] == "drop":
         # `quantize` has no such mode: it gets the whole windows, and their last overlap is cut.
         strides = (frames - WINDOW) // STRIDE + 1
         mel = mel[:, : (strides - 1) * STRIDE + WINDOW]

@@ -14,6 +14,7 @@ class Model:
             import tiktoken
         except ImportError as cause:
             raise runner_worker.Unavailable("no tiktoken: pip install tiktoken") from cause
+        runner_worker.refuse_other_options(cell, "encoding")
         cell.versions["tiktoken"] = metadata.version("tiktoken")
         self.encoding = tiktoken.get_encoding(cell.options["encoding"])
         self.documents = cell.documents()

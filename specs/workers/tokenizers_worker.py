@@ -15,6 +15,7 @@ class Model:
             tokenizers.set_max_threads(cell.threads)
         except (ImportError, AttributeError) as cause:
             raise runner_worker.Unavailable("needs: pip install 'tokenizers>=1'") from cause
+        runner_worker.refuse_other_options(cell)
         cell.versions["tokenizers (Python)"] = tokenizers.__version__
         cell.notes.append("it is compiled anew before each call, which empties its cache of words")
         self.source = tokenizers.Tokenizer.from_file(cell.files["tokenizer"])

@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import runpy
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import runner_worker
@@ -43,8 +43,7 @@ class Model:
             import torch
         except ImportError as cause:
             raise runner_worker.Unavailable("needs: pip install torch") from cause
-        for name in set(cell.options) - set(OPTIONS):
-            raise ValueError(f"options.{name} is not one of {', '.join(OPTIONS)}")
+        runner_worker.refuse_other_options(cell, *OPTIONS)
         cell.versions["torch"] = torch.__version__
         torch.set_num_threads(cell.threads)
         torch.set_grad_enabled(False)
@@ -80,11 +79,18 @@ class Model:
         return result
 
     def output(self, result: Any) -> Any:
+        arrays = {".".join(keys): self.to_array(own) for keys, own in self.tensors_in(result, [])}
+        if isinstance(result, Mapping):
+            return arrays
+        return {f"output_{position}": own for position, own in enumerate(arrays.values())}
+
+    def tensors_in(self, result: Any, keys: list[str]) -> Iterator[tuple[list[str], Any]]:
+        """Each tensor at any depth, in order, with the keys that lead to it."""
         if self.torch.is_tensor(result):
-            return self.to_array(result)
-        named = result.items() if isinstance(result, Mapping) else enumerate(result)
-        arrays = {name: self.to_array(own) for name, own in named if self.torch.is_tensor(own)}
-        return arrays if isinstance(result, Mapping) else list(arrays.values())
+            yield keys, result
+        elif isinstance(result, (Mapping, list, tuple, Iterator)):
+            for key, part in result.items() if isinstance(result, Mapping) else enumerate(result):
+                yield from self.tensors_in(part, [*keys, str(key)])
 
     def to_array(self, tensor: Any) -> Any:
         # NumPy has no bfloat16.

@@ -61,8 +61,6 @@ def need(package: str, cell: runner_worker.Cell) -> Any:
 
 
 def check_options(options: dict[str, Any]) -> None:
-    for name in set(options) - set(OPTIONS):
-        raise ValueError(f"options.{name} is not one of {', '.join(OPTIONS)}")
     if "device" in options and ("device_map" in options or "max_memory" in options):
         raise ValueError("options.device cannot go with `device_map` or `max_memory`: keep one")
     if options.get("dtype", "f32") not in [*DTYPES, *DTYPES.values()]:
@@ -217,6 +215,7 @@ class Model:
         except ImportError as cause:
             raise runner_worker.Unavailable("needs: pip install torch transformers") from cause
         cell.versions.update(torch=torch.__version__, transformers=transformers.__version__)
+        runner_worker.refuse_other_options(cell, *OPTIONS)
         check_options(cell.options)
         self.penalty = choose_penalty(cell)
         allows_tf32 = cell.options.get("tf32", False)

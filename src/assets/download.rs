@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result, anyhow, bail};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -207,10 +208,14 @@ pub fn shown(url: &str) -> String {
 /// A file that a model names is fetched after the model. So one that is older than the model's
 /// file in the cache belongs to an earlier version of it.
 pub fn forget_if_older(companion: &Path, model: &Path) {
-    let written = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
     if written(companion) < written(model) {
         let _ = fs::remove_file(companion);
     }
+}
+
+/// When a file was last written. One that is missing counts as older than any other.
+pub fn written(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|file| file.modified()).ok()
 }
 
 /// Makes the cache entry at `path` a link to `target`, whose sha256 is known.

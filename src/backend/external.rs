@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Backend, Loader, Needs};
-use crate::spec::{Form, Keys, Problem, Source, Table, Text, Want};
+use crate::spec::{Form, Keys, Problem, Source, Table, Text};
 
 /// The Python side of the protocol.
 const HELPER: &str = include_str!("runner_worker.py");
@@ -91,12 +91,8 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
             ));
         }
     };
-    let want = |(name, source): (String, Source)| {
-        let want = Want::new(keys, &["files", &name], source, Form::Bundle(without_other_formats));
-        Want { name, ..want }
-    };
     Ok(Needs {
-        wants: files.into_iter().map(want).collect(),
+        wants: super::named_files(keys, files, Form::Bundle(without_other_formats)),
         model,
         command,
         crash_help: super::tflite::crash_help(options.get("delegate")),

@@ -13,10 +13,11 @@ mod tiktoken;
 mod tokenizers;
 
 use anyhow::Result;
+use indexmap::IndexMap;
 use schemars::{Schema, SchemaGenerator};
 use serde::Serialize;
 
-use crate::spec::{Keys, NativeLibrary, Problem, Table, Want};
+use crate::spec::{Form, Keys, NativeLibrary, Problem, Source, Table, Want};
 use crate::task::Engine;
 use crate::value::{Runtime, Setup};
 pub use recognise::{FILE_ENDINGS, built_in_models, is_server, recognise, served_models};
@@ -108,6 +109,15 @@ pub struct Needs {
 pub struct ServerNeeds {
     pub url: String,
     pub key_variable: Option<String>,
+}
+
+/// The entries of a model's `files`, each under the name that the spec gives it.
+fn named_files(keys: &Keys, files: IndexMap<String, Source>, form: Form) -> Vec<Want> {
+    let wants = files.into_iter().map(|(name, source)| {
+        let want = Want::new(keys, &["files", &name], source, form);
+        Want { name, ..want }
+    });
+    wants.collect()
 }
 
 /// A backend's own keys, as they travel to its worker in [`Setup::options`].

@@ -151,7 +151,8 @@ class Cell:
     def messages(self) -> list[dict[str, str]] | None:
         """For `generate`: the prompt as a chat of `role` and `content`, or None for plain text."""
         if isinstance(self._prompt, list):
-            return self._prompt
+            # The caller may add to it, and the next call must not see that.
+            return [dict(message) for message in self._prompt]
         return [{"role": "user", "content": self._prompt}] if self.input["chat"] else None
 
     def each_prompt(self) -> Iterator[None]:
@@ -224,6 +225,14 @@ class Quantized:
         self.quantization = {"scale": float(scale), "zero_point": int(zero_point)}
 
 
+def refuse_other_options(cell: Cell, *known: str) -> None:
+    """An option that is ignored would give one setting's figures under the name of another."""
+    for name in cell.options:
+        if name not in known:
+            taken = f"it takes {', '.join(known)}" if known else "it takes no options"
+            raise Refusal(f"this worker does not read options.{name}\nhelp: {taken}")
+
+
 def shared_start(one: list[int], other: list[int]) -> int:
     """How many tokens two sequences start with alike."""
     pairs = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(one, other))
@@ -233,9 +242,8 @@ def shared_start(one: list[int], other: list[int]) -> int:
 def serve(load: Callable[[Cell], Any], describe: Callable[[Cell], Any] | None = None) -> None:
     """Answers the request on stdin, then exits.
 
-    `load` returns the function to time, or an object with `call` and any of `reset`, `output`,
-    the other methods of docs/workers.md. `describe` returns
-    `{"inputs": [...], "outputs": [...]}`.
+    `load` returns the function to time, or an object with `call` and any of the other methods
+    of docs/workers.md. `describe` returns `{"inputs": [...], "outputs": [...]}`.
     """
     try:
         request = json.loads(sys.stdin.buffer.readline())
@@ -450,7 +458,9 @@ def _answer_each(model: _Model, cell: Cell) -> _Answers:
     begun = last_end = clock()
     for _ in cell.each_prompt():
         if answers:
+            cpu_start = time.process_time_ns()
             model.reset()
+            cell._untimed_cpu_ns += time.process_time_ns() - cpu_start
         cell._first_token = None
         start = clock()
         cell._untimed_ns += start - last_end
@@ -583,6 +593,8 @@ class _Timer:
         call = self._model.call
         if self._cell.task == "generate" and self._cell.data.get("prompts"):
             call = functools.partial(_answer_each, self._model, self._cell)
+            # The `reset` below is the first prompt's, and may read it.
+            self._cell._turn_to(0)
         before = clock()
         # The last result is freed here, so that the next call does not pay for it.
         self.result = None

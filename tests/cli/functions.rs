@@ -81,6 +81,20 @@ def cached(prompt):
 }
 
 #[test]
+fn generate_gives_each_call_a_chat_of_its_own() {
+    let code = "def grown(messages):
+    messages.insert(0, dict(role='system', content='a'))
+    messages[1]['content'] += 'c'
+    return ''.join(message['content'] for message in messages)";
+    let project = project("generate", "prompts = 'chat.jsonl'", &[("grown", "")], code);
+    project.write("chat.jsonl", r#"{"messages": [{"role": "user", "content": "b"}]}"#);
+
+    let report = project.run("--processes 1 --timed 2", 0);
+
+    assert_eq!(cell(&report, "grown")["output"]["generated_text"], "abc");
+}
+
+#[test]
 fn speech_tokens_gives_the_mel() {
     let code = "def frames(mel): return [mel.shape[0] + at for at in range(mel.shape[1] // 4)]";
     let input = "synthetic_seconds = 0.16, variant = 'v2_25hz'";

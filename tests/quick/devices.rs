@@ -59,6 +59,23 @@ print(torch.backends.cudnn.allow_tf32)",
 }
 
 #[test]
+fn the_torch_worker_gives_the_tensors_of_a_nested_result() {
+    let printed = on_mocks(
+        "torch",
+        "model = Model.__new__(Model)
+model.torch, model.to_array = torch, int
+torch.is_tensor = lambda value: isinstance(value, int)
+print(model.output((1, (2, None), [dict(a=3)])))
+print(model.output(dict(a=1, b=(2, 3))))",
+    );
+
+    assert_eq!(
+        printed,
+        "{'output_0': 1, 'output_1': 2, 'output_2': 3}\n{'a': 1, 'b.0': 2, 'b.1': 3}"
+    );
+}
+
+#[test]
 fn the_transformers_worker_takes_the_models_penalty_and_merges_into_no_quantised_weights() {
     let printed = on_mocks(
         "transformers",

@@ -186,3 +186,28 @@ runner_worker.serve(Model)",
     let wrong = project.runner("spec.toml --verify --set models.b.options.token=2");
     wrong.code(1).says(&["greedy token 0 is 1.609 nats behind"]);
 }
+
+#[test]
+fn each_reset_sees_the_prompt_that_is_answered_next() {
+    let project = Project::new(
+        "task = 'generate'\ninputs.x.prompts = 'p.txt'
+models.m = { backend = 'worker', command = ['python3', 'w.py'] }",
+    );
+    project.write("p.txt", "one\ntwo\n").write(
+        "w.py",
+        "import runner_worker
+class Model:
+    def __init__(self, cell):
+        self.cell = cell
+    def reset(self):
+        self.text = self.cell.prompt()
+    def call(self):
+        return self.text
+runner_worker.serve(Model)",
+    );
+
+    let report = project.run("--processes 1 --warmup 1 --timed 2", 0);
+
+    let output = &cell(&report, "m")["output"];
+    assert_eq!([&output["generated_text"], &output["others"][0]["generated_text"]], ["one", "two"]);
+}

@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, bail};
 use ureq::http::StatusCode;
 
-use super::download::{self, escape};
+use super::download::{self, escape, written};
 use super::request::{Refusal, is_gone_from_hub};
 use super::{Picked, WrongFile, local};
 use crate::files;
@@ -197,7 +197,6 @@ impl Snapshot {
 
 /// What the two caches know of a revision. If they disagree, the one that asked later wins.
 fn known_listing(record: &Path, shared: &Shared, revision: &str) -> Option<Listing> {
-    let written = |path: &Path| path.metadata().and_then(|file| file.modified()).ok();
     let theirs_is_later = written(&shared.reference(revision)) > written(record);
     match (Listing::read(record), shared.listing(revision)) {
         (Some(ours), Some(theirs)) if theirs_is_later && theirs.commit != ours.commit => {

@@ -15,7 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Backend, Loaded, Loader, Needs, ServerNeeds};
-use crate::spec::{Form, Keys, Problem, Source, Span, Table, Text, Want, expand_with};
+use crate::spec::{Form, Keys, Problem, Source, Span, Table, Text, expand_with};
 use crate::task::generate::served::server::{Completion, Request, Server};
 use crate::task::generate::{self, served};
 use crate::value::{Fault, FaultKind, Runtime, Setup, Unavailable};
@@ -98,12 +98,8 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
     };
     let server =
         ServerNeeds { url: options.url.clone(), key_variable: options.api_key_env.clone() };
-    let want = |(name, source): (String, Source)| {
-        let want = Want::new(keys, &["files", &name], source, Form::ANY);
-        Want { name, ..want }
-    };
     Ok(Needs {
-        wants: own.files.into_iter().map(want).collect(),
+        wants: super::named_files(keys, own.files, Form::ANY),
         options: super::options(&options),
         command: options.command,
         server: Some(server),
