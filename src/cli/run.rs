@@ -89,7 +89,8 @@ fn run_each(
     finished: &mut Vec<Scratch>,
 ) -> Result<Verdict> {
     let mut verdict = Verdict::Unchecked;
-    for mut plan in plans {
+    let mut plans = plans.into_iter();
+    while let Some(mut plan) = plans.next() {
         match run_one(&mut plan, args, saver, finished) {
             Ok(own) => verdict = verdict.max(own),
             // One spec's missing file does not cost the others their run.
@@ -97,7 +98,12 @@ fn run_each(
                 super::complain(&error);
                 verdict = Verdict::Fail;
             }
-            Err(error) => return Err(error),
+            Err(error) => {
+                for unstarted in plans {
+                    withdraw(&name_on_this_machine(&unstarted, args), args, saver);
+                }
+                return Err(error);
+            }
         }
         signals::check().inspect_err(|_| {
             console::say("help: the same command with --resume goes on from here")

@@ -15,7 +15,7 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    /// Above this share, timings are in doubt.
+    /// Above this share, the machine is called busy.
     pub const BUSY: f64 = 0.2;
 
     /// Starts watching.

@@ -109,6 +109,16 @@ fn a_partial_or_verifying_run_never_replaces_a_whole_report() {
 }
 
 #[test]
+fn a_spec_that_stops_the_command_leaves_no_old_pass_of_the_specs_after_it() {
+    let project = Project::scripted("[run]\nprocesses = 1", &[("a", "")]);
+    project.write("other.toml", project.read("spec.toml"));
+    project.runner("other.toml spec.toml --format junit").code(0);
+
+    project.runner("other.toml spec.toml --format junit --base no-such-revision").code(2);
+    assert_eq!(project.list("reports"), [".runner"]);
+}
+
+#[test]
 fn several_specs_give_a_report_each_and_the_worst_exit_code() {
     let project = Project::scripted("[run]\nprocesses = 1", &[("a", "")]);
     project.write(

@@ -150,3 +150,16 @@ class Encoding:
     project.runner("spec.toml --base HEAD --resume").complains(&["with 2 of the processes"]);
     assert_eq!(outside.read("log"), "xxxxx");
 }
+
+#[test]
+fn a_refusal_names_the_python_file_beside_a_worker_that_is_new_or_has_changed() {
+    let code = "def load(cell):\n    open('pids', 'w').write(f'{os.getpid()}\\n')\n    \
+                time.sleep(300)";
+    let project = python_worker("", "random = true", code);
+    signal(start_until_hung(project.write("helper.py", "A = 1"), ""), Signal::SIGTERM);
+
+    for name in ["new.py", "helper.py"] {
+        let refusal = format!("cannot resume: the file {name} has changed");
+        project.write(name, "A = 2").runner("spec.toml --resume").code(2).complains(&[&refusal]);
+    }
+}

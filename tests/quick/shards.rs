@@ -147,3 +147,21 @@ fn merge_refuses_parts_between_which_a_workers_script_changed() {
     let merged = project.runner(&format!("merge {} {}", shard(1, 2), shard(2, 2)));
     merged.code(1).complains(&["scripted.py was not the same"]);
 }
+
+#[test]
+fn merge_names_the_python_file_beside_a_worker_that_changed_and_sees_a_new_one() {
+    let head = "run = { processes = 1, schedule = 'processes' }";
+    let project = Project::scripted(head, &[("a", ""), ("b", "")]);
+    project.write("scripted.py", std::fs::read(root("tests/workers/scripted.py")).unwrap());
+    project.write("spec.toml", project.read("spec.toml").replace("${ROOT}/tests/workers/", ""));
+    project.write("helper.py", "A = 1").runner("spec.toml --shard 1/2 --out parts").code(0);
+
+    for (name, refusal) in [
+        ("new.py", "the list of Python files beside scripted.py was not the same"),
+        ("helper.py", "helper.py was not the same"),
+    ] {
+        project.write(name, "A = 2").runner("spec.toml --shard 2/2 --out parts").code(0);
+        let merged = project.runner(&format!("merge {} {}", shard(1, 2), shard(2, 2)));
+        merged.code(1).complains(&[refusal]);
+    }
+}

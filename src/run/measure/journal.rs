@@ -1,7 +1,7 @@
 //! What a run has finished, a line for each process, so that `--resume` can go on from there.
 //! Start at [`Journal`].
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -51,20 +51,30 @@ impl Fingerprint {
             parts.insert("--base".into(), base.checkout.commit.clone());
             parts.insert("--new-rules".into(), base.has_new_rules.to_string());
         }
-        let mut hashes = HashMap::new();
+        let mut libraries = HashMap::new();
+        let mut hashed = HashSet::new();
         for (index, job) in plan.jobs.iter().enumerate().filter(|(_, job)| job.chosen) {
             let command = job.needs.command.iter().flat_map(|word| expand(word)).collect_vec();
             let env = job.cell.model.env.values().flat_map(|value| expand(&value.0)).collect_vec();
             let mut content = format!("{command:?}{env:?}");
-            // A worker's script, and a library that the environment names, are no assets.
-            let scripts = command.iter().map(|word| job.document.folder().join(word));
+            // A library that the environment names is no asset, and neither is a worker's script.
             let unpinned = resolved.jobs[&index].iter().filter(|files| files.pinned.is_none());
-            for path in scripts.chain(unpinned.filter_map(|files| files.library.clone())) {
-                let sha256 = hashes.entry(path).or_insert_with_key(|path| hash_with_kin(path));
+            for path in unpinned.filter_map(|files| files.library.as_ref()) {
+                let sha256 =
+                    libraries.entry(path).or_insert_with(|| files::sha256_of_file(path).ok());
                 content += &format!("{sha256:?}");
             }
             let name = format!("the program or environment of {}", job.cell.label.id);
             parts.insert(name, files::sha256(content.as_bytes()));
+            let revision = if job.cell.label.is_older() { "@base" } else { "" };
+            for word in &command {
+                let path = job.document.folder().join(word);
+                if hashed.insert(path.clone()) {
+                    for (name, sha256) in code_hashes(word, &path) {
+                        parts.insert(format!("the file {name}{revision}"), sha256);
+                    }
+                }
+            }
         }
         Self(parts)
     }
@@ -74,18 +84,21 @@ impl Fingerprint {
     }
 }
 
-/// The hashes of a program's file, and of the Python modules beside a script, which it may import.
-pub fn hash_with_kin(path: &Path) -> Vec<String> {
-    let mut paths = vec![path.to_owned()];
+/// The name and hash of the file at `path`, which a command calls `word`, and of each Python module
+/// beside a script, which it may import.
+pub fn code_hashes(word: &str, path: &Path) -> Vec<(String, String)> {
+    let mut named = vec![(word.to_owned(), path.to_owned())];
     if is_python(path) {
         let beside = fs::read_dir(path.with_file_name(".")).into_iter().flatten().flatten();
-        paths.extend(beside.map(|entry| entry.path()).filter(|path| is_python(path)).sorted());
+        for name in beside.map(|entry| entry.file_name()).sorted() {
+            let module = path.with_file_name(&name);
+            if is_python(&module) && module != path {
+                named.push((Path::new(word).with_file_name(&name).display().to_string(), module));
+            }
+        }
     }
-    paths
-        .iter()
-        .filter(|path| path.is_file())
-        .flat_map(|path| files::sha256_of_file(path))
-        .collect()
+    let present = named.into_iter().filter(|(_, path)| path.is_file());
+    present.filter_map(|(name, path)| Some((name, files::sha256_of_file(&path).ok()?))).collect()
 }
 
 fn is_python(path: &Path) -> bool {

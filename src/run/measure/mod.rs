@@ -27,7 +27,7 @@ use crate::report::warnings;
 use crate::value::{DoubtName, Remark};
 pub use cell::CellRun;
 use group::{Group, RoundContext};
-pub use journal::hash_with_kin;
+pub use journal::code_hashes;
 use journal::{Entry, Fingerprint, Journal};
 use progress::Progress;
 pub use questions::{Questions, ask};

@@ -72,7 +72,7 @@ impl Worker {
             crash_help: needs.crash_help,
             model_bytes,
             has_one_thread: threads == 1 && needs.server.is_none(),
-            is_of_base: cell.label.base_of.is_some(),
+            is_of_base: cell.label.is_older(),
         })
     }
 

@@ -11,7 +11,7 @@ use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::judge::{self, golden_path};
-use super::measure::{CellRun, Measurements, hash_with_kin};
+use super::measure::{CellRun, Measurements, code_hashes};
 use super::prepare::{Plan, Setting};
 use crate::exec::signals;
 use crate::files;
@@ -111,7 +111,7 @@ fn part(setting: &Setting) -> Option<Part> {
 /// These are of every cell, chosen or not, so that all parts of one run have the same.
 fn hashes(setting: &Setting) -> IndexMap<String, String> {
     let plan = setting.plan;
-    let mut hashes = IndexMap::new();
+    let mut hashes: IndexMap<String, String> = IndexMap::new();
     let commands = plan.jobs.iter().map(|job| &job.needs.command);
     // An interpreter may differ from node to node.
     let words = commands.flat_map(|command| {
@@ -120,9 +120,17 @@ fn hashes(setting: &Setting) -> IndexMap<String, String> {
     });
     for word in words.unique() {
         let Ok(path) = expand(word) else { continue };
-        let with_kin = hash_with_kin(&plan.document.folder().join(path)).concat();
-        if !with_kin.is_empty() {
-            hashes.insert(setting.redactor.text(word), files::sha256(with_kin.as_bytes()));
+        let mut found = code_hashes(word, &plan.document.folder().join(&path));
+        // `merge` compares only the names that both parts have, and so would miss a new file.
+        if path.ends_with(".py") && !found.is_empty() {
+            let names = found.iter().map(|(name, _)| name).join("\n");
+            let script = setting.redactor.text(word);
+            found.push((format!("the list of Python files beside {script}"), names));
+        }
+        for (name, content) in found {
+            // Files of two folders may have one name, once their paths are hidden.
+            let hash = hashes.entry(setting.redactor.text(&name)).or_default();
+            *hash = files::sha256(format!("{hash}{content}").as_bytes());
         }
     }
     let is_gated = plan.spec.golden.is_some() && !setting.options.bless;
