@@ -24,7 +24,7 @@ pub struct Gate {
     pub metric: LimitMetric,
     /// Whether only the older revision's spec has it, under `--base`.
     pub is_older: bool,
-    /// Among how many shares a search parts the chance of a wrong pass on quality. Otherwise it is 1.
+    /// A try of a search gets 1 ÷ this of the chance of a wrong pass on quality. A plain run has 1.
     pub shares: usize,
 }
 
@@ -117,18 +117,31 @@ impl Gate {
                 "give a bound that a worse model would break; where less is better, that is `max`"
             }));
         }
-        if let LimitMetric::Change(Metric { better: Better::Lower, .. }) = self.metric
-            && self.keys.max.is_none()
+        if let LimitMetric::Change(metric) = self.metric
+            && self.allowed_loss(metric.better) == f64::INFINITY
         {
+            let (worse, bound) = match metric.better {
+                Better::Higher => ("smaller", "min"),
+                Better::Lower => ("greater", "max"),
+            };
             let problem =
-                key.problem(format!("a worse model has a greater {name}, so it would pass"));
-            return Err(problem.help("bound it with `max`"));
+                key.problem(format!("a worse model has a {worse} {name}, so it would pass"));
+            return Err(problem.help(format!("bound it with `{bound}`")));
+        }
+        // An error rate has no top, so the rule above lets one that was written in per cent through.
+        if let LimitMetric::Quality(Metric { better: Better::Lower, .. }) = self.metric
+            && most.is_finite()
+            && self.keys.max.is_some_and(|max| max >= 1.0)
+        {
+            let message = format!("a model that says nothing has a {name} of 1, so it would pass");
+            let problem = home.join("max").problem(message);
+            return Err(problem.help("write it as a share, in which one point is 0.01"));
         }
         if let LimitMetric::Change(metric) = self.metric
             && most.is_finite()
         {
             let loss = self.allowed_loss(metric.better);
-            if loss.is_finite() && loss > MOST_LOSS {
+            if loss > MOST_LOSS {
                 let points = short(100.0 * loss);
                 let problem = key.problem(format!("this allows {name} a loss of {points} points"));
                 return Err(problem.help(format!(
@@ -246,6 +259,7 @@ impl Gate {
             ));
         }
         let LimitMetric::Change(metric @ Metric { name, .. }) = self.metric else {
+            self.refuse_slice(label)?;
             return Ok(judge_speedup(cell, base, self.band(), &self.bounds()));
         };
         let id = &base.label.id;
@@ -260,16 +274,23 @@ impl Gate {
         }
     }
 
+    /// For a metric that is not scored item by item.
+    fn refuse_slice(&self, cell: &Label) -> Result<(), Finding> {
+        if self.keys.slice(cell).is_none() {
+            return Ok(());
+        }
+        Err(Finding::fail(format!(
+            "{} has no slices\nhelp: a `slice` needs a scored metric, and `by` on the input",
+            self.keys.metric
+        )))
+    }
+
     fn judge_alone(&self, cell: &MeasuredCell, evidence: &Evidence) -> Result<Finding, Finding> {
         let name = &self.keys.metric;
         if let Some(own) = cell.quality.get(name) {
             return Ok(quality::judge(own, self, &cell.label));
         }
-        if self.keys.slice(&cell.label).is_some() {
-            return Err(Finding::fail(format!(
-                "{name} has no slices\nhelp: a `slice` needs a scored metric, and `by` on the input"
-            )));
-        }
+        self.refuse_slice(&cell.label)?;
         if cell.lacks_answers_for(name) {
             let answered = cell.total(Traffic::answered);
             let message =
@@ -409,6 +430,17 @@ mod tests {
         assert!(is_refused("top1", None, Some(90.0)));
         assert!(!is_refused("fps", Some(0.0), Some(90.0)));
         assert!(!is_refused("loss", Some(0.0), None));
+    }
+
+    #[test]
+    fn a_limit_that_a_ruined_model_would_meet_is_refused() {
+        assert!(is_refused("top1_change", None, Some(0.01)));
+        assert!(is_refused("wer_change", Some(-0.01), None));
+        assert!(!is_refused("wer_change", None, Some(0.01)));
+        assert_eq!(
+            [10.0, 1.0, 0.1].map(|max| is_refused("wer", None, Some(max))),
+            [true, true, false]
+        );
     }
 
     #[test]

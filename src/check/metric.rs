@@ -137,7 +137,8 @@ fn find(metrics: &[Metric], name: &str) -> Option<Metric> {
 #[cfg(test)]
 impl Metrics {
     pub fn example() -> Self {
-        const QUALITIES: &[Metric] = &[Metric::quality("top1", "top-1")];
+        const QUALITIES: &[Metric] =
+            &[Metric::quality("top1", "top-1"), crate::score::metrics::edits::WER.metric];
         Self {
             throughput: Metric::rate("fps", "FPS"),
             others: Metric::COMMON.into(),

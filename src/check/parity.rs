@@ -11,7 +11,7 @@ use crate::report::{Check, CheckKind, Finding, Subject};
 use crate::spec::{Parity, Table};
 use crate::value::{Blobs, Label, Output};
 
-/// Puts an untimed question to a fresh worker of a cell. This is the one road for such questions.
+/// Puts an untimed question to a fresh worker of a cell. A check has no other way to one.
 pub trait Ask {
     /// Returns the worker's `output`. The files that it names stay until the run ends.
     fn ask(&self, cell: &Label, action: &str, arguments: Table) -> Result<Value>;

@@ -101,10 +101,13 @@ impl Goldens {
             ));
         }
         if figures.iter().all(|figure| figure.measured(cell).is_empty()) {
-            return Finding::inconclusive(
+            return Finding::inconclusive(if *kind == CheckKind::GoldenSpeed {
+                "its tokens are not counted, so it has no throughput: \
+                 leave \"speed\" out of `golden.check`, and use --base"
+            } else {
                 "runner did not start the server, so it has no figure for memory: \
-                 leave \"memory\" out of `golden.check`",
-            );
+                 leave \"memory\" out of `golden.check`"
+            });
         }
         let golden = self.platform.cells.get(&cell.label.id);
         let findings: Vec<Finding> =
@@ -138,9 +141,10 @@ impl Figure {
         }
     }
 
-    /// Its value in each of the cell's processes.
+    /// Its value in each of the cell's processes. It is empty where the cell has no such figure.
     pub fn measured(self, cell: &MeasuredCell) -> Vec<f64> {
         match self {
+            Self::Throughput if cell.throughput.is_nan() => Vec::new(),
             Self::Throughput => {
                 cell.processes.iter().map(|process| process_throughput(cell, process)).collect()
             }
@@ -170,7 +174,7 @@ impl Figure {
     pub fn adds_to(self, golden: &Figures, cell: &MeasuredCell) -> bool {
         let adds_probes =
             self == Self::Throughput && golden.probes.is_none() && probes(cell).is_some();
-        adds_probes || (self.blessed(golden).is_none() && !self.measured(cell).is_empty())
+        (adds_probes || self.blessed(golden).is_none()) && !self.measured(cell).is_empty()
     }
 
     /// Makes the cell's values the golden's.
@@ -180,7 +184,7 @@ impl Figure {
             (!values.is_empty()).then(|| values.iter().map(|&bytes| bytes as u64).collect());
         match self {
             Self::Throughput => {
-                golden.throughput = Some(values);
+                golden.throughput = (!values.is_empty()).then_some(values);
                 golden.probes = probes(cell);
             }
             Self::Memory => golden.peak_rss_bytes = bytes,

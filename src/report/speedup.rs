@@ -29,7 +29,7 @@ impl<'a> Rated<'a> {
         Self { cell, rate: cell.metric(Metric::ITEMS_PER_S).unwrap_or(cell.throughput) }
     }
 
-    /// That is their items or else their throughput, unless one of them gives text without tokens.
+    /// Rates both by their items or their throughput; or by characters, if one gives only text.
     fn pair(cells: [&'a MeasuredCell; 2]) -> [Self; 2] {
         let has_throughputs = cells.iter().all(|cell| !cell.throughput.is_nan());
         match cells.map(|cell| cell.metric(Metric::CHARACTERS_PER_S)) {

@@ -241,6 +241,16 @@ fn generated_tokens_logprobs_and_text_are_all_gated_and_a_near_tie_is_told() {
 }
 
 #[test]
+fn a_model_that_gives_only_text_gets_no_golden_speed_and_a_golden_that_opens() {
+    let project = generating(GOLDEN, "generated_text = 'abc'");
+    project.runner("spec.toml --bless").code(0);
+
+    let report = project.run("", 3);
+    assert_eq!(check(&report, "memory")["verdict"], "pass");
+    has(&text(&check(&report, "speed")["message"]), &["it has no throughput"]);
+}
+
+#[test]
 fn a_model_can_have_a_tolerance_of_its_own_or_no_golden() {
     let project = Project::scripted(
         GOLDEN,

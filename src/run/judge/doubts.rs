@@ -50,6 +50,11 @@ pub fn raise_among<'a>(
     raised.collect()
 }
 
+/// A few processes may show a trend by chance, so more rounds can end such a doubt.
+pub fn is_trend(name: DoubtName) -> bool {
+    matches!(name, DoubtName::SpeedingUp | DoubtName::SlowingDown)
+}
+
 fn unlike_work(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt> {
     let differences = difference::of_work(against, cell);
     if differences.is_empty() {

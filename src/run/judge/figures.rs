@@ -115,6 +115,16 @@ mod tests {
     }
 
     #[test]
+    fn a_speed_has_no_slices() {
+        for metric in ["speedup", "fps"] {
+            let mut gate = gate(metric, 0.9);
+            gate.keys.selector.insert("slice".into(), "de".into());
+
+            assert_eq!(verdicts(gate, &[steady("a"), steady("b")], &[], true), [Verdict::Fail]);
+        }
+    }
+
+    #[test]
     fn a_limit_is_left_out_only_for_another_shard_or_for_a_run_that_is_not_timed() {
         assert_eq!(verdicts(gate("speedup", 0.9), &[steady("b")], &["a/x/threads=1"], true), []);
         assert_eq!(verdicts(gate("fps", 9e9), &[steady("b")], &[], false), []);

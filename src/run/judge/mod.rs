@@ -25,8 +25,8 @@ use crate::exec::signals;
 use crate::golden::{self, Goldens};
 use crate::report::{Check, CheckKind, Finding, OpenDoubts, Report, Subject};
 use crate::spec::GoldenCheck;
-use crate::value::DoubtName;
 pub use conclude::{conclude, exit_code, withhold};
+use doubts::is_trend;
 pub use goldens::{golden_path, open_goldens};
 
 pub struct Judge<'a> {
@@ -80,7 +80,6 @@ fn wants_rounds(check: &Check, open: &OpenDoubts, evidence: &Evidence) -> bool {
     if doubts.is_empty() {
         return check.finding.wants_rounds;
     }
-    let is_trend = |name| matches!(name, DoubtName::SpeedingUp | DoubtName::SlowingDown);
     let mut cells = ids.iter().filter_map(|id| evidence.cell(id)?.measured());
     doubts.iter().all(|doubt| is_trend(doubt.name))
         && cells.any(|cell| cell.processes.len() < SURE_OF_A_TREND)

@@ -12,6 +12,7 @@ use super::rules::{Grounds, Referee, Ruling};
 use super::standing::{Standing, Standings, State};
 use crate::exec::Interrupted;
 use crate::report::{MeasuredCell, Verdict};
+use crate::run::judge::doubts::is_trend;
 use crate::run::measure::Steps;
 use crate::score::Portion;
 use crate::spec::Run;
@@ -170,9 +171,8 @@ impl<'a, 'b> Contest<'a, 'b> {
         let ruling =
             self.referee.judge(self.entrant(at), &self.steps.cells, Grounds { portion, shares: 1 });
         self.standings.all[at].miss = ruling.miss;
-        let is_trend =
-            |name: &DoubtName| matches!(name, DoubtName::SpeedingUp | DoubtName::SlowingDown);
-        let doubted = ruling.checks.iter().find(|check| !check.doubts.iter().all(is_trend));
+        let doubted =
+            ruling.checks.iter().find(|check| !check.doubts.iter().copied().all(is_trend));
         let unlikely =
             ruling.unlikely.clone().or(doubted.map(|check| check.finding.message.clone()));
         if ruling.verdict() == Verdict::Fail {
