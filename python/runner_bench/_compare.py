@@ -29,9 +29,8 @@ def compare(
 
     A model is a function, the text "module:name", or a dict of a model's keys. `inputs` is one
     input's data, or a dict of inputs by name, each of which is data or a dict of an input's keys.
-    `truth` has the right answer for each item, and `score` the metrics.
-    `keys` are the spec's other keys, and `flags` are
-    those of `run`.
+    `truth` has the right answer for each item, and `score` the metrics. `keys` are the spec's
+    other keys, and `flags` are those of `run`.
     """
     if not isinstance(models, Mapping) or not models:
         raise SpecError('`models` must be a dict by name, such as {"before": f, "after": g}')

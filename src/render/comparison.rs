@@ -17,13 +17,21 @@ use crate::value::{Aspect, Metric};
 /// GitHub takes 65,536 characters in a comment.
 const MOST_ROWS: usize = 100;
 
+pub(super) const TEMPLATE: &str = concat!(
+    include_str!("../../templates/parts.md.j2"),
+    include_str!("../../templates/compare.md.j2")
+);
+
+pub(super) const DOUBTED_NOTE: &str =
+    "? One of the runs has a doubt about this speed, or they were given unlike work.";
+
 /// One cell's speed in both reports.
-struct SpeedChange<'a> {
+pub(super) struct SpeedChange<'a> {
     before: &'a MeasuredCell,
     after: &'a MeasuredCell,
     speedup: f64,
     interval: Option<Interval>,
-    is_doubted: bool,
+    pub is_doubted: bool,
 }
 
 /// In the order in which a reviewer needs them.
@@ -38,12 +46,17 @@ enum Direction {
 
 impl<'a> SpeedChange<'a> {
     /// `doubts` are those of the two reports.
-    fn of([before, after]: [&'a MeasuredCell; 2], doubts: &[OpenDoubts; 2]) -> Option<Self> {
+    pub fn of([before, after]: [&'a MeasuredCell; 2], doubts: &[OpenDoubts; 2]) -> Option<Self> {
         let (speedup, interval) = speedup::between_runs(after, before)?.exp();
         let has_doubt =
             doubts.iter().any(|open| !open.on(&[&after.label.id], Aspect::Speed).is_empty());
         let is_doubted = has_doubt || !difference::of_work(before, after).is_empty();
         Some(Self { before, after, speedup, interval, is_doubted })
+    }
+
+    pub fn text(&self) -> String {
+        let mark = if self.is_doubted { " ?" } else { "" };
+        text::speedup(self.speedup, self.interval) + mark
     }
 
     fn direction(&self) -> Direction {
@@ -93,7 +106,7 @@ pub fn comparison(old: &Report, new: &Report, task: &dyn AnyTask) -> Result<Stri
         cautions => cautions(old, new, &speeds),
         tables => Value::from(Serde(tables.into_iter().flatten().collect_vec())),
     };
-    Template::built_in("md", include_str!("../../templates/compare.md.j2")).render(&variables)
+    Template::built_in("md", TEMPLATE).render(&variables)
 }
 
 fn lasting_facts(report: &Report) -> Facts {
@@ -152,17 +165,11 @@ fn speed(speeds: &[SpeedChange]) -> Option<Table> {
         .text("Cell", |change| Some(change.after.label.id.clone()))
         .number("Before ms", |change| Some(change.before.latency_ms.mean))
         .number("After ms", |change| Some(change.after.latency_ms.mean))
-        .figure("Speed-up", |change| {
-            let mark = if change.is_doubted { " ?" } else { "" };
-            Some(text::speedup(change.speedup, change.interval) + mark)
-        })
+        .figure("Speed-up", |change| Some(change.text()))
         .figure("Memory MiB", SpeedChange::memory)
         .note("Speed-up is throughput after ÷ before, with the 95 % interval.")
         .note("It does not count a machine's drift between two runs.")
-        .note_if(
-            speeds.iter().any(|change| change.is_doubted),
-            "? One of the runs has a doubt about this speed, or they were given unlike work.",
-        )
+        .note_if(speeds.iter().any(|change| change.is_doubted), DOUBTED_NOTE)
         .finish()
 }
 

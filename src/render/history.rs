@@ -6,10 +6,11 @@ use minijinja::value::Serde;
 use minijinja::{Value, context};
 
 use super::Template;
+use super::comparison::{DOUBTED_NOTE, SpeedChange, TEMPLATE};
 use super::decision::{interval_text, value_text};
 use crate::git::FileVersion;
 use crate::report::decision::WorstChecks;
-use crate::report::{Cell, MeasuredCell, Report, speedup};
+use crate::report::{Cell, MeasuredCell, OpenDoubts, Report};
 use crate::table::{Builder, Role, Table};
 use crate::task;
 use crate::text::{self, count};
@@ -29,11 +30,16 @@ impl Entry<'_> {
         self.cell.measured().filter(|_| !self.report.verify)
     }
 
-    fn change(&self) -> Option<String> {
+    fn speed_change(&self) -> Option<SpeedChange<'_>> {
         let (report, before) = self.before.filter(|(report, _)| !report.verify)?;
-        let (ratio, interval) = speedup::between_runs(self.timed()?, before)?.exp();
+        let doubts = [report, self.report].map(|report| OpenDoubts::among(&report.doubts));
+        SpeedChange::of([before, self.timed()?], &doubts)
+    }
+
+    fn change(&self) -> Option<String> {
+        let (report, _) = self.before?;
         let mark = if report.platform == self.report.platform { "" } else { " ‡" };
-        Some(text::speedup(ratio, interval) + mark)
+        Some(self.speed_change()?.text() + mark)
     }
 
     fn output(&self) -> Option<String> {
@@ -59,7 +65,7 @@ pub fn history(versions: &[(FileVersion, Report)]) -> Result<String> {
         cautions => cautions,
         tables => Value::from(Serde(tables)),
     };
-    Template::built_in("md", include_str!("../../templates/compare.md.j2")).render(&variables)
+    Template::built_in("md", TEMPLATE).render(&variables)
 }
 
 fn trend(id: &str, versions: &[(FileVersion, Report)]) -> Option<Table> {
@@ -73,12 +79,13 @@ fn trend(id: &str, versions: &[(FileVersion, Report)]) -> Option<Table> {
     }
     let task = task::TaskInfo::of(entries.last()?.report)?;
     let unit = task.throughput.unit;
+    let has_doubt = entries.iter().filter_map(Entry::speed_change).any(|change| change.is_doubted);
     let mut table = Builder::new(id, Role::Detail, &entries)
         .text("Commit", |entry| Some(format!("{:.7}", entry.version.commit)))
         .text("Date", |entry| Some(entry.version.date.clone()))
         .verdict(|entry| WorstChecks::of(entry.report).with_status(entry.cell))
         .number("Mean ms", |entry| Some(entry.timed()?.latency_ms.mean))
-        .number(unit, |entry| Some(entry.timed()?.throughput))
+        .number(unit, |entry| Some(entry.timed()?.throughput).filter(|rate| !rate.is_nan()))
         .figure("Over the one before", Entry::change);
     for metric in task.quality_metrics {
         table = table.figure(metric.unit, |entry| {
@@ -93,5 +100,27 @@ fn trend(id: &str, versions: &[(FileVersion, Report)]) -> Option<Table> {
         })
         .text("Output", Entry::output)
         .text("Subject", |entry| Some(text::clipped(&entry.version.subject, 60)))
+        .note_if(has_doubt, DOUBTED_NOTE)
         .finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::examples;
+
+    #[test]
+    fn a_speed_up_on_other_work_is_marked() {
+        let versions = [(8.0, "long"), (4.0, "long"), (1.0, "short")].map(|(ms, work)| {
+            let mut cell = examples::measured("a", &[ms, ms]);
+            cell.work.insert("the input".into(), work.into());
+            let [commit, date, subject] = ["0000000", "2020-01-01", "change"].map(String::from);
+            (FileVersion { commit, date, subject, path: String::new() }, examples::report([cell]))
+        });
+
+        let shown = history(&versions).unwrap();
+
+        assert!(shown.contains("| 2.00× (2.00–2.00) |"), "{shown}");
+        assert!(shown.contains("| 4.00× (4.00–4.00) ? |"), "{shown}");
+    }
 }

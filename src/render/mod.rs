@@ -30,6 +30,8 @@ pub use history::history;
 pub use template::{Faulty, Template};
 use view::View;
 
+const COMMENT: &str = include_str!("../../templates/report.comment.md.j2");
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     Md,
@@ -80,7 +82,7 @@ impl Format {
             ),
             Self::Csv => include_str!("../../templates/report.csv.j2"),
             Self::Junit => include_str!("../../templates/report.junit.xml.j2"),
-            Self::Comment => include_str!("../../templates/report.comment.md.j2"),
+            Self::Comment => COMMENT,
             Self::Bencher | Self::GithubBenchmark => return None,
         };
         Some(Template::built_in(self.ending(), source))
@@ -135,7 +137,11 @@ impl<'a> Renderer<'a> {
 
 /// All that the Python package shows of a run, so that it works out nothing itself.
 pub fn for_python(report: &Report) -> Result<String> {
-    let (_, markdown) = Renderer::new(report, &report.name).files(Format::Comment)?.remove(0);
+    let variables = context! {
+        report => Value::from(Serde(report)),
+        ..Value::from(Serde(View::of(report)))
+    };
+    let markdown = Template::built_in(Format::Comment.ending(), COMMENT).render(&variables)?;
     Ok(json!({ "report": report, "sheet": sheet::sheet(report), "markdown": markdown }).to_string())
 }
 

@@ -69,7 +69,7 @@ pub fn table(report: &Report, metrics: &[Metric]) -> Option<Table> {
             .figure("Change", |row| row.scored?.comparison.quality.get(*name).map(change_text));
     }
     table
-        .figure("File", |row| {
+        .figure("Size", |row| {
             row.slowest?.both(|cell| Some(ByteSize(cell.model_bytes?).to_string()))
         })
         .figure("Memory MiB", |row| {

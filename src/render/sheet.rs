@@ -1,7 +1,5 @@
 //! The cells as a spreadsheet, with whole precision: a row of titles, then a row for each.
 
-use std::collections::HashSet;
-
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -34,14 +32,10 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
     for metric in report.measured().iter().flat_map(|cell| cell.metrics.keys()).unique() {
         sheet.add(metric, |cell| json!(cell.measured().and_then(|cell| cell.metrics.get(metric))));
     }
-    let labels = report.cells.iter().map(Cell::label);
-    let older: HashSet<&String> = labels.filter(|own| own.is_older()).map(|own| &own.id).collect();
-    let (with_base, with_baseline): (Vec<_>, Vec<_>) =
-        report.comparisons.iter().partition(|comparison| older.contains(&comparison.baseline));
     // Each kind of comparison, with the word that its columns' titles have.
-    let mut kinds = vec![("", speedup::least(with_baseline))];
-    if !older.is_empty() {
-        kinds.push(("base_", speedup::least(with_base)));
+    let mut kinds = vec![("", speedup::least(report.comparisons_with_baseline()))];
+    if report.cells.iter().any(|cell| cell.label().is_older()) {
+        kinds.push(("base_", speedup::least(report.comparisons_with_base())));
     }
     for (kind, comparisons) in &kinds {
         let comparison = |cell: &Cell| json!(comparisons.get(cell.label().id.as_str()));

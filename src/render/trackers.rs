@@ -58,15 +58,9 @@ fn tracked(report: &Report) -> Vec<Tracked> {
     let Some(task) = TaskInfo::of(report) else { return Vec::new() };
     let metrics = task.metrics();
     let open = OpenDoubts::among(&report.doubts);
-    let (older, cells): (Vec<_>, Vec<_>) =
-        report.measured().into_iter().partition(|cell| cell.label.is_older());
-    let with_baseline = report
-        .comparisons
-        .iter()
-        .filter(|comparison| older.iter().all(|cell| cell.label.id != comparison.baseline));
-    let speedups = speedup::least(with_baseline);
+    let speedups = speedup::least(report.comparisons_with_baseline());
     let mut all = Vec::new();
-    for cell in cells {
+    for cell in report.measured().into_iter().filter(|cell| !cell.label.is_older()) {
         let id = cell.label.id.as_str();
         let mut figures = speeds(cell, metrics.throughput);
         if let Some(comparison) = speedups.get(id).filter(|own| own.doubts.is_empty()) {

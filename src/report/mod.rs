@@ -236,10 +236,19 @@ impl Report {
 
     /// Each cell against its older revision, under `--base`.
     pub fn comparisons_with_base(&self) -> Vec<&Comparison> {
+        self.parted_comparisons().0
+    }
+
+    /// Each cell against those of the baseline that it pairs with.
+    pub fn comparisons_with_baseline(&self) -> Vec<&Comparison> {
+        self.parted_comparisons().1
+    }
+
+    fn parted_comparisons(&self) -> (Vec<&Comparison>, Vec<&Comparison>) {
         let labels = self.cells.iter().map(Cell::label);
         let older: HashSet<&String> =
             labels.filter(|label| label.is_older()).map(|label| &label.id).collect();
-        self.comparisons.iter().filter(|comparison| older.contains(&comparison.baseline)).collect()
+        self.comparisons.iter().partition(|comparison| older.contains(&comparison.baseline))
     }
 
     /// Its warnings, without the sentences of its doubts.

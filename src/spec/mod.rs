@@ -200,7 +200,11 @@ impl Spec {
                 Key::of(&["format"]).problem(format!("this spec is of format {}", root["format"]));
             return Err(document.invalid([problem.help("this runner reads format 1: upgrade it")]));
         }
-        let problems = [validate::problems(root, schema), references::problems(root)].concat();
+        let mut problems = [validate::problems(root, schema), references::problems(root)].concat();
+        if problems.is_empty() {
+            // The schema does not look into a table that takes any key, such as `options`.
+            problems = validate::lost_numbers(&Key::default(), root);
+        }
         if !problems.is_empty() {
             return Err(document.invalid(problems));
         }

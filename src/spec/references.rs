@@ -151,7 +151,7 @@ impl<'a> References<'a> {
 }
 
 /// A table's entries by name, or a list's by index.
-fn members(value: &Value) -> Vec<(String, &Value)> {
+pub fn members(value: &Value) -> Vec<(String, &Value)> {
     match value {
         Value::Object(table) => table.iter().map(|(name, value)| (name.clone(), value)).collect(),
         Value::Array(list) => {

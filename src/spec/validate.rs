@@ -5,6 +5,7 @@ use jsonschema::ValidationError;
 use jsonschema::error::ValidationErrorKind as Kind;
 use serde_json::Value;
 
+use super::references::members;
 use super::{Key, Problem};
 use crate::value::axis_text;
 
@@ -31,6 +32,16 @@ pub fn broken_bounds(roots: &[Value], schema: &Value) -> Vec<Problem> {
         )
     });
     of_bounds.flat_map(|error| explain(&error, schema)).collect()
+}
+
+/// The numbers that JSON cannot hold, such as `inf`, and that were therefore read as null.
+pub fn lost_numbers(key: &Key, value: &Value) -> Vec<Problem> {
+    if value.is_null() {
+        let problem = key.problem(format!("`{key}` is a number out of range"));
+        return vec![problem.help("write a finite number, or put it in quotes as a text")];
+    }
+    let inner = members(value).into_iter();
+    inner.flat_map(|(name, member)| lost_numbers(&key.join(name), member)).collect()
 }
 
 fn explain(error: &ValidationError, schema: &Value) -> Vec<Problem> {

@@ -86,7 +86,7 @@ impl CellTable<'_> {
     /// Ends a table with the columns that every task has.
     pub fn memory_and_speedup(self, report: &Report) -> Self {
         let over_base = speedup::least(report.comparisons_with_base());
-        let over_baseline = speedup::least(&report.comparisons);
+        let over_baseline = speedup::least(report.comparisons_with_baseline());
         let over_fewest_threads = speedup::least(&report.scaling);
         let shown = [&over_base, &over_baseline, &over_fewest_threads];
         let shown = shown.into_iter().find(|one| !one.is_empty()).unwrap_or(&over_base);

@@ -88,7 +88,8 @@ pub fn pinned(report: &Report) -> Option<Table> {
     let labels = report.cells.iter().map(|cell| cell.label());
     let pinned: HashSet<&String> =
         labels.filter(|label| label.pinned).map(|label| &label.id).collect();
-    let rows = report.comparisons.iter().filter(|row| pinned.contains(&row.cell)).collect_vec();
+    let mut rows = report.comparisons_with_baseline();
+    rows.retain(|row| pinned.contains(&row.cell));
     if rows.iter().map(|row| &row.cell).all_unique() {
         return None;
     }
@@ -98,4 +99,23 @@ pub fn pinned(report: &Report) -> Option<Table> {
         .figure("Speed-up", |row| Some(doubted(text::speedup(row.speedup, row.ci95), &row.doubts)))
         .note_if(rows.iter().any(|row| !row.doubts.is_empty()), DOUBTED_NOTE)
         .finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::{OpenDoubts, examples};
+
+    #[test]
+    fn the_older_revision_of_a_pinned_model_is_none_of_the_baselines_thread_counts() {
+        let mut cells = ["a", "b", "b"].map(|model| examples::measured(model, &[1.0, 2.0]));
+        cells[1].label.pinned = true;
+        cells[2].label = cells[1].label.at_base();
+        let mut report = examples::report(cells);
+        let compared = speedup::Compared::among(&report.measured(), "a", &OpenDoubts::among(&[]));
+        report.comparisons = compared.rivals;
+
+        assert_eq!(report.comparisons.len(), 2);
+        assert!(pinned(&report).is_none());
+    }
 }

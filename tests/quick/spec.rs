@@ -125,6 +125,12 @@ fn each_kind_of_fault_names_its_cause() {
         (&format!("{MINIMAL}image = 'a.png'"), "exactly one of `image`"),
         (&format!("{MINIMAL}std = 0"), "spec.toml:7:7: `std` must not be 0"),
         (&format!("{MINIMAL}mean = nan"), "not a number out of range"),
+        (
+            &format!(
+                "{MINIMAL}[models.w]\nbackend = 'worker'\nfunction = 'm:f'\noptions.clip = inf"
+            ),
+            "spec.toml:10:16: `models.w.options.clip` is a number out of range",
+        ),
         (&format!("{MINIMAL}shape = ['{{{{ n }}}}']"), "no axis `n`"),
         (
             &format!("{MINIMAL}shape = ['{{{{ n }}}}']\n[matrix]\nn = ['big']"),
