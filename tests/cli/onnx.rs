@@ -277,6 +277,18 @@ print(np.sqrt(np.mean((rows % 3) ** 2)))",
 }
 
 #[test]
+fn an_array_that_is_a_whole_batch_is_not_cut_to_its_first_row() {
+    let project = project("batch = 2", "npy = 'x.npy'");
+    project.python(
+        "import models
+np.save('x', np.float32([[1], [2]]))
+models.save('m.onnx', 'g (float[2, 1] x) => (float[2, 1] y) { y = Add(x, x) }')",
+    );
+
+    failed(&project.run("--verify", 1), "m", &["a whole batch already", "remove `batch`"]);
+}
+
+#[test]
 fn session_options_reach_the_runtime_and_one_that_it_would_ignore_is_refused() {
     let project = project("", "npy = 'x.npy'");
     let expected = project.python(

@@ -3,7 +3,6 @@
 use itertools::Itertools;
 
 use super::metrics::FPS;
-use super::output::detection::boxes::Detection;
 use super::output::inference::Inference;
 use crate::report::{MeasuredCell, Report};
 use crate::table::cells::{by_cell, by_label, by_output, with_distinct_outputs};
@@ -39,7 +38,7 @@ pub fn outputs(report: &Report) -> Option<Table> {
         .text("Tensors", |cell| inference(cell).and_then(first_tensors))
         .text("Top classes", |cell| inference(cell).and_then(top_classes))
         .text("Text", |cell| Some(text::clipped(inference(cell)?.text.as_ref()?, 80)))
-        .text("Objects", |cell| inference(cell)?.detections.as_deref().map(best_objects))
+        .text("Objects", |cell| inference(cell).and_then(best_objects))
         .finish()
 }
 
@@ -75,16 +74,19 @@ pub fn objects(report: &Report) -> Option<Table> {
         .finish()
 }
 
-fn best_objects(detections: &[Detection]) -> String {
+fn best_objects(output: &Inference) -> Option<String> {
+    let detections = output.detections.as_ref()?;
     let mut best = detections
         .iter()
         .take(3)
         .map(|one| format!("{} ({})", one.class_name(), text::number(one.score.0)));
-    match detections.len() {
+    Some(match detections.len() {
         0 => "none".into(),
+        // The report has only the best, and not their number.
+        _ if output.all_detections.is_some() => format!("{}, and more", best.join(", ")),
         1..=3 => best.join(", "),
         all => format!("{}, and {} more", best.join(", "), all - 3),
-    }
+    })
 }
 
 /// Those that a detector's objects were read from say no more than the objects do.

@@ -17,6 +17,7 @@ use crate::task::infer::layout::{self, Arrangement, Layout};
 use crate::task::infer::output::inference::{Inference, Item};
 use crate::task::infer::output::map::ClassMap;
 use crate::task::infer::output::tensor::OutputTensor;
+use crate::task::infer::output::transcript;
 use crate::text::short;
 use crate::value::{Blobs, TensorDigest};
 
@@ -217,7 +218,7 @@ impl<'a> Rules<'a> {
                      help: set `detection`, bless the golden again, or remove those keys",
                 ));
             }
-            return self.compare_texts(items).unwrap_or_else(|| {
+            return self.compare_texts(items, overall).unwrap_or_else(|| {
                 let [references, candidates] = items.map(|item| &item.tensors);
                 naming_classes(
                     self.compare_outputs(references, candidates, self.renamed, overall),
@@ -252,15 +253,48 @@ impl<'a> Rules<'a> {
     }
 
     /// Where two models give text, that is their answer, unless a tolerance asks for their numbers.
-    fn compare_texts(&self, [reference, candidate]: [&Item; 2]) -> Option<Comparison> {
+    fn compare_texts(&self, items: [&Item; 2], overall: &Overall) -> Option<Comparison> {
+        let [reference, candidate] = items;
         let texts = [reference.text.as_deref()?, candidate.text.as_deref()?];
-        let least = tolerance::agreement(self.tolerances, ["text"; 2]).ok()?;
-        let has_numbers = [reference, candidate]
-            .iter()
-            .all(|item| item.tensors.iter().any(|own| own.name != "text"));
-        let asks_for_numbers = self.renamed.is_none() || self.deciding_tolerance().is_some();
-        (least.is_some() || !has_numbers || !asks_for_numbers)
-            .then(|| agreement::of_texts(texts, least.unwrap_or(1.0)))
+        let least = tolerance::agreement(self.tolerances, [transcript::NAME; 2]).ok()?;
+        let has_numbers =
+            items.iter().all(|item| item.tensors.iter().any(|own| own.name != transcript::NAME));
+        let words = agreement::of_texts(texts, least.unwrap_or(1.0));
+        if !has_numbers {
+            return Some(words);
+        }
+        if least.is_some() {
+            return Some(self.with_asked_outputs(words, items, overall));
+        }
+        // A golden holds the numbers too, but another vocabulary makes other words of the same.
+        let is_golden = self.renamed.is_none();
+        if self.deciding_tolerance().is_some() || (is_golden && words.finding.passed()) {
+            return None;
+        }
+        Some(words)
+    }
+
+    /// Adds to the comparison of the words those outputs that have a tolerance of their own.
+    fn with_asked_outputs(
+        &self,
+        words: Comparison,
+        [reference, candidate]: [&Item; 2],
+        overall: &Overall,
+    ) -> Comparison {
+        let is_asked = |own: &TensorDigest| {
+            own.name != transcript::NAME && tolerance::asks_for(self.tolerances, &own.name)
+        };
+        if !reference.tensors.iter().chain(&candidate.tensors).any(is_asked) {
+            return words;
+        }
+        let pairs = match OutputPairs::of(&reference.tensors, &candidate.tensors, self.renamed) {
+            Ok(pairing) => pairing.pairs,
+            Err(message) => return Comparison::fatal(Finding::fail(message)),
+        };
+        let asked = pairs.into_iter().filter(|pair| pair.iter().copied().any(is_asked));
+        let mut parts = vec![words];
+        parts.extend(asked.map(|pair| self.compare_pair(pair, overall)));
+        Comparison::joined(parts)
     }
 
     fn compare_outputs(
@@ -275,20 +309,22 @@ impl<'a> Rules<'a> {
             Ok(pairing) => pairing,
             Err(message) => return Comparison::fatal(Finding::fail(message)),
         };
-        let mut parts = Vec::new();
-        for [reference, candidate] in pairs {
-            let mut part = self
-                .compare_tensors(reference, candidate, overall)
-                .unwrap_or_else(|error| Comparison::fatal(Finding::fail(format!("{error:#}"))));
-            let name = reference.name.as_str();
-            part.finding = part.finding.prefixed(&format!("{name}: ")).detail("output", name);
-            parts.push(part);
-        }
+        let parts = pairs.into_iter().map(|pair| self.compare_pair(pair, overall)).collect();
         let mut joined = Comparison::joined(parts);
         if let Some(note) = note {
             joined.finding.message += &format!(" ({note})");
         }
         joined
+    }
+
+    fn compare_pair(&self, pair: [&TensorDigest; 2], overall: &Overall) -> Comparison {
+        let [reference, candidate] = pair;
+        let mut part = self
+            .compare_tensors(reference, candidate, overall)
+            .unwrap_or_else(|error| Comparison::fatal(Finding::fail(format!("{error:#}"))));
+        let name = reference.name.as_str();
+        part.finding = part.finding.prefixed(&format!("{name}: ")).detail("output", name);
+        part
     }
 
     fn compare_tensors(
@@ -412,6 +448,29 @@ mod tests {
             pooled: false,
         });
         Inference { tensors: tensors.collect(), ..Inference::default() }
+    }
+
+    #[test]
+    fn a_transcript_hides_no_other_output_and_equal_numbers_hide_no_other_words() {
+        let folder = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(folder.path().into()).unwrap();
+        let said = |text: &str, length: usize| Inference {
+            text: Some(text.into()),
+            ..output(&blobs, &[("scores", length)])
+        };
+
+        for (keys, candidate, passes) in [
+            ("{}", said("a", 1), true),
+            ("{}", said("b", 1), false),
+            ("{}", said("a", 2), false),
+            (r#"{"agreement": 0.9}"#, said("a", 2), true),
+            (r#"{"agreement": 0.9, "outputs": {"scores": {"atol": 0.1}}}"#, said("a", 1), true),
+            (r#"{"agreement": 0.9, "outputs": {"scores": {"atol": 0.1}}}"#, said("a", 2), false),
+        ] {
+            let tolerances: [Tolerance; 1] = [serde_json::from_str(keys).unwrap()];
+            let finding = Rules::of_golden(&tolerances, &blobs).compare(&said("a", 1), &candidate);
+            assert_eq!(finding.passed(), passes, "{keys}: {}", finding.message);
+        }
     }
 
     #[test]

@@ -82,6 +82,14 @@ pub fn agreement(tolerances: &[Tolerance], names: [&str; 2]) -> Result<Option<f6
     }
 }
 
+/// Whether a table names this output, or the most specific that says anything bounds its numbers.
+pub fn asks_for(tolerances: &[Tolerance], name: &str) -> bool {
+    let mut general = tolerances.iter().map(|tolerance| &tolerance.every_output);
+    let deciding = general.find(|keys| keys.judges_numbers() || keys.agreement.is_some());
+    deciding.is_some_and(TensorKeys::judges_numbers)
+        || tolerances.iter().any(|tolerance| tolerance.outputs.contains_key(name))
+}
+
 /// The rule for an output that goes by any of `names`, and why it is not the one that was asked.
 ///
 /// A rule for rows gives way to one for elements where it could not fail, or means nothing.

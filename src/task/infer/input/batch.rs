@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
 
-use super::feed::{Feed, ItemFacts};
+use super::feed::{Feed, ItemFacts, Origin};
 use super::picture::LastPicture;
 use crate::value::{Dim, Tensor, TensorInfo};
 
@@ -66,6 +66,16 @@ fn join_one(feed: &Feed, info: &TensorInfo, parts: &[&Tensor]) -> Result<Tensor>
             "one item has the shape {:?}, which does not start with 1\n\
              help: write `shape` for one item, and leave the number to `batch`",
             parts[0].shape()
+        );
+    }
+    let row_bytes = (parts[0].bytes().len() / parts.len()).max(1);
+    if is_fixed
+        && matches!(feed.origin, Origin::Files { .. })
+        && parts.iter().any(|part| !part.bytes().chunks(row_bytes).all_equal())
+    {
+        bail!(
+            "one item is a whole batch already, and only its first row would run\n\
+             help: remove `batch`"
         );
     }
     let rows: Vec<Tensor> = parts.iter().map(|part| part.row(0)).try_collect()?;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use itertools::Itertools;
 
 use super::homes::Homes;
+use super::target;
 use crate::input::audio;
 use crate::input::conventions::Listening;
 use crate::task::Found;
@@ -82,10 +83,8 @@ impl Recordings {
         for info in &self.inputs {
             let mut shape = vec![1; info.shape.len().saturating_sub(1)];
             shape.push(length);
-            let fits = shape
-                .iter()
-                .zip(&info.shape)
-                .all(|(&size, dim)| matches!(dim, Dim::Open(_)) || *dim == Dim::Fixed(size));
+            // A model that declares no rank has no shape.
+            let fits = info.shape.is_empty() || target::fits(&shape, &info.shape);
             if length == 0 || !fits {
                 bail!(
                     "{} has {length} samples, and the input `{}` takes {}\n\

@@ -409,7 +409,7 @@ fn look_up<const N: usize>(pixels: &[u8], table: &Tensor, is_planar: bool) -> Ve
     elements.into_flattened()
 }
 
-fn fits(shape: &[usize], declared: &[Dim]) -> bool {
+pub fn fits(shape: &[usize], declared: &[Dim]) -> bool {
     shape.len() == declared.len()
         && shape
             .iter()

@@ -22,7 +22,8 @@ pub struct ClassMap {
 }
 
 impl ClassMap {
-    /// Reads the first of a batch. `layout` settles a shape that does not tell where the classes are.
+    /// A batch of one picture's copies gives its first map. Any other gives all, one below the other.
+    /// `layout` settles a shape that does not tell where the classes are.
     pub fn of(output: &OutputTensor, layout: Option<Layout>, is_of_picture: bool) -> Result<Self> {
         let OutputTensor { name, tensor, quantization } = output;
         let are_ids = quantization.is_none() && tensor.dtype().integer_range().is_some();
@@ -54,12 +55,15 @@ impl ClassMap {
         if places * depth == 0 || tensor.shape().contains(&0) {
             bail!("`{name}` is empty");
         }
-        let index = |at: usize| if is_planar { at % depth * places + at / depth } else { at };
-        let values = (0..places * depth).map(|at| output.real(index(at)) as f32).collect_vec();
+        let of_one = places * depth;
+        let maps = if is_of_picture { 1 } else { tensor.count() / of_one };
+        let in_map = |at: usize| if is_planar { at % depth * places + at / depth } else { at };
+        let index = |at: usize| at / of_one * of_one + in_map(at % of_one);
+        let values = (0..maps * of_one).map(|at| output.real(index(at)) as f32).collect_vec();
         if values.iter().any(|value| value.is_nan()) {
             bail!("`{name}` has NaN");
         }
-        let map = Self { size, depth, values };
+        let map = Self { size: [size[0], maps * size[1]], depth, values };
         let are_classes =
             are_ids || map.values.iter().all(|value| *value >= 0.0 && value.fract() == 0.0);
         if depth == 1 && !are_classes { map.into_two_classes(name) } else { Ok(map) }
@@ -119,4 +123,23 @@ pub fn threshold(output_name: &str, scores: impl ExactSizeIterator<Item = f64>) 
         return Some(0.0);
     }
     (outside == 0).then_some(0.5)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::value::{Dtype, Tensor};
+
+    #[test]
+    fn every_map_of_an_arrays_batch_is_read() {
+        // Two maps, of two classes and three pixels.
+        let scores = [1, 1, 0, 0, 0, 1, 0, 0, 1, 1, 1, 0].into_iter().map(f64::from);
+        let tensor = Tensor::from_values(Dtype::Float32, vec![2, 2, 1, 3], scores).unwrap();
+        let output = OutputTensor { name: "y".into(), tensor, quantization: None };
+
+        let map = ClassMap::of(&output, Some(Layout::Nchw), false).unwrap();
+
+        assert_eq!(map.classes().collect_vec(), [0, 0, 1, 1, 1, 0]);
+        assert_eq!(map.size, [3, 2]);
+    }
 }

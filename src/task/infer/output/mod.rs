@@ -8,4 +8,4 @@ mod pooling;
 pub mod reader;
 pub mod tensor;
 pub mod top;
-mod transcript;
+pub mod transcript;

@@ -16,9 +16,10 @@ pub fn without_padding(
     pooling: &[Pooling],
 ) -> Result<OutputTensor> {
     let shape = output.tensor.shape();
-    // In two dimensions, a vector may be as long as the padding by chance. There the name tells.
+    // In two dimensions, a vector or a classifier's `logits` may be as long as the padded text by
+    // chance. There the name tells.
     let name = output.name.to_lowercase();
-    let is_named_so = ["logit", "start", "end_", "mask"].iter().any(|word| name.contains(word));
+    let is_named_so = ["start", "end_", "mask"].iter().any(|word| name.contains(word));
     if shape.get(1) != Some(&lengths.padded) || (shape.len() == 2 && !is_named_so) {
         return Ok(output);
     }
@@ -93,5 +94,23 @@ fn pool(
         Pooling::Mean => divided(count),
         Pooling::MeanSqrtLength => divided(count.sqrt()),
         Pooling::WeightedMean => divided(tokens.clone().map(weight).sum()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_classifier_keeps_as_many_classes_as_its_text_has_padded_tokens() {
+        for (name, kept) in [("logits", 4), ("start_logits", 2), ("end_logits", 2)] {
+            let tensor = Tensor::new(Dtype::Uint8, vec![1, 4], vec![0; 4]).unwrap();
+            let output = OutputTensor { name: name.into(), tensor, quantization: None };
+            let lengths = Lengths { start: 0, tokens: 2, padded: 4, unpooled: 0 };
+
+            let read = without_padding(output, lengths, &[]).unwrap();
+
+            assert_eq!(read.tensor.shape(), [1, kept], "{name}");
+        }
     }
 }

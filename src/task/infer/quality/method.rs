@@ -141,7 +141,7 @@ fn are_two_classes(truths: &[Option<f64>]) -> bool {
 fn numbers(items: &[Item], reader: &Reader) -> Result<Vec<f64>> {
     let feed = &reader.items.feed;
     let rules = feed.sentences().map(|own| &own.rules);
-    let rows = items.chunks(1 + usize::from(feed.has_split_pairs()));
+    let rows = items.chunks(reader.items.row_size());
     rows.map(|row| similarity::of_row(row, rules, reader.blobs)).collect()
 }
 

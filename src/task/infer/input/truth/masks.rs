@@ -56,6 +56,8 @@ impl Masks {
                 shared.display()
             );
         }
+        // Reducing drops 0 already, and then gives that number to the model's first class.
+        let ignored = if reduces && ignored == Some(0) { None } else { ignored };
         Ok(Self { files, ignored: ignored.unwrap_or(USUALLY_IGNORED), reduces })
     }
 
@@ -68,5 +70,23 @@ impl Masks {
             }
         }
         Ok(mask)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reduced_labels_keep_their_first_class_where_0_is_ignored() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("a.png");
+        image::GrayImage::from_raw(3, 1, vec![0, 1, 2]).unwrap().save(&path).unwrap();
+        let none = Found { many: true, files: Vec::new() };
+
+        let masks = Masks::pair(&none, &none, Some(0), true).unwrap();
+
+        assert_eq!(masks.read(&path).unwrap().classes, [255, 0, 1]);
+        assert_eq!(masks.ignored, 255);
     }
 }
