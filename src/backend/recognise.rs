@@ -33,9 +33,16 @@ pub fn built_in_models() -> Vec<StarterModel> {
 
 /// Whether a source is the address of a server, and not of a model's file.
 pub fn is_server(source: &str) -> bool {
-    let path = source.split('?').next().unwrap_or(source).to_lowercase();
+    let path = without_query(source).to_lowercase();
     let is_file = FILE_ENDINGS.iter().chain(&[".json"]).any(|ending| path.ends_with(ending));
     !is_file && (path.starts_with("http://") || path.starts_with("https://"))
+}
+
+fn without_query(source: &str) -> &str {
+    match source.split_once('?') {
+        Some((address, _)) if address.contains("://") => address,
+        _ => source,
+    }
 }
 
 /// Each model that a server lists.
@@ -63,8 +70,8 @@ pub fn served_models(address: &str, api_key_env: Option<&str>) -> Result<Vec<Sta
 /// The models to make of one source. That is one, unless two backends should be compared on it.
 pub fn recognise(source: &str, store: &mut Store) -> Result<Vec<StarterModel>> {
     let source = source.trim_end_matches('/');
-    let path = Path::new(source);
-    let lower_case = source.to_lowercase();
+    let path = Path::new(without_query(source));
+    let lower_case = without_query(source).to_lowercase();
     let (task, backend) = match lower_case.rsplit_once('.').map(|(_, ending)| ending) {
         _ if path.is_dir() => return recognise_folder(source, store),
         Some("onnx") => (infer::NAME, "onnx"),

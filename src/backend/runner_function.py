@@ -53,17 +53,24 @@ def parameters_of(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
         return {}
 
 
+def cache_clear_of(function: Callable[..., Any]) -> Callable[[], None] | None:
+    if isinstance(function, functools.partial) and not hasattr(function, "cache_clear"):
+        return cache_clear_of(function.func)
+    return getattr(function, "cache_clear", None)
+
+
 class Model:
     def __init__(self, function: Callable[..., Any], cell: Cell) -> None:
         self.cell = cell
         self.parameters = parameters_of(function)
         self.function = functools.partial(function, **cell.files, **cell.options)
         # A remembered answer would be timed in place of the work.
-        self.forget = getattr(function, "cache_clear", lambda: None)
+        self.forget = cache_clear_of(function)
         self.call: Callable[[], Any]
 
     def reset(self) -> None:
-        self.forget()
+        if self.forget:
+            self.forget()
 
 
 class Infer(Model):
@@ -86,7 +93,7 @@ class Infer(Model):
 class Tokenize(Model):
     def __init__(self, function: Callable[..., Any], cell: Cell) -> None:
         super().__init__(function, cell)
-        if not hasattr(function, "cache_clear"):
+        if not self.forget:
             cell._doubt_cached_words("the function a `cache_clear`")
         self.documents = cell.documents()
         self.call = lambda: self.function(self.texts)

@@ -14,6 +14,7 @@ use crate::exec::signals;
 use crate::machine::{self, Machine};
 use crate::report::{Cell, Verdict};
 use crate::run::{self, Options, Plan};
+use crate::spec::expand;
 use crate::text::{count, printable};
 
 /// A runtime is usable if it runs one of these.
@@ -107,8 +108,9 @@ fn unfetched_library(plan: &Plan) -> Option<NotCached> {
 }
 
 fn python() -> [String; 2] {
-    let version = |arguments: &[&str]| {
-        let output = Command::new("python3")
+    let of_workers = expand("${PYTHON:-python3}").unwrap_or_default();
+    let version = |python: &str, arguments: &[&str]| {
+        let output = Command::new(python)
             .args(arguments)
             .output()
             .ok()
@@ -118,12 +120,12 @@ fn python() -> [String; 2] {
     [
         format!(
             "Python: {}",
-            version(&["--version"])
-                .unwrap_or("no python3 on the PATH, so Python workers cannot run".into())
+            version(&of_workers, &["--version"])
+                .unwrap_or(format!("no {of_workers} on the PATH, so Python workers cannot run"))
         ),
         format!(
             "pip: {}",
-            version(&["-m", "pip", "--version"])
+            version("python3", &["-m", "pip", "--version"])
                 .unwrap_or("not found, so runtimes cannot be fetched".into())
         ),
     ]

@@ -66,7 +66,13 @@ pub fn history(path: &Path, last: usize) -> Result<Verdict> {
 pub fn merge(paths: &[PathBuf], strict: bool, output: &Output) -> Result<Verdict> {
     let parts =
         paths.iter().map(|path| Ok((path.as_path(), read(path)?))).collect::<Result<Vec<_>>>()?;
-    super::present(&run::merge(&parts, strict)?, Some(&output.saver()?))
+    let saver = output.saver()?;
+    let merged = run::merge(&parts, strict).inspect_err(|_| {
+        for (_, part) in &parts {
+            saver.withdraw(&part.rules.files.name(&part.name, &part.platform), None);
+        }
+    })?;
+    super::present(&merged, Some(&saver))
 }
 
 fn read(path: &Path) -> Result<Report, Invalid> {

@@ -246,7 +246,7 @@ pub fn is_secret(name: &str, text: &str) -> bool {
 }
 
 /// A special token, such as `<eos>`, a placeholder, a variable and another flag are no secrets.
-fn could_be_secret(text: &str) -> bool {
+pub fn could_be_secret(text: &str) -> bool {
     let is_harmless = ["<", "[", "{{", "${", "-"].iter().any(|start| text.starts_with(start));
     text.len() >= SHORTEST && !is_harmless
 }

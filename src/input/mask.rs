@@ -43,6 +43,10 @@ fn decode(bytes: &[u8]) -> Result<Mask> {
     if let DynamicImage::ImageLuma16(levels) = picture {
         return Ok(Mask { size, classes: levels.into_raw() });
     }
+    let colour = picture.color();
+    if colour.bytes_per_pixel() > colour.channel_count() {
+        bail!("it has several channels of over 8 bits, whose levels may have been scaled");
+    }
     let pixels = picture.into_rgb8();
     if !pixels.pixels().all(|pixel| pixel.0.iter().all_equal()) {
         bail!("it has colours, and nothing says which class each is");
@@ -81,4 +85,18 @@ fn of_indexed_bmp(bytes: &[u8]) -> Result<Option<Mask>> {
     let indices = DynamicImage::from_decoder(decoder)?.into_luma8();
     let size = [indices.width(), indices.height()].map(|side| side as usize);
     Ok(Some(Mask { size, classes: indices.into_raw().into_iter().map(Into::into).collect() }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_classes_in_wide_channels_are_not_scaled_to_zero() {
+        let mut file = Cursor::new(Vec::new());
+        let picture = image::ImageBuffer::from_pixel(1, 1, image::Rgb([3_u16; 3]));
+        picture.write_to(&mut file, ImageFormat::Png).unwrap();
+
+        assert!(decode(file.get_ref()).is_err_and(|error| error.to_string().contains("8 bits")));
+    }
 }

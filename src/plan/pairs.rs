@@ -11,6 +11,12 @@ use itertools::Itertools;
 use crate::spec::Parity;
 use crate::value::Label;
 
+/// For a cell whose thread count is new: the older cell whose answers it must still give.
+pub fn older_on_other_threads<'a>(cell: &Label, labels: &[&'a Label]) -> Option<&'a Label> {
+    let work = cell.at_base().id_without_threads();
+    labels.iter().copied().find(|other| other.is_older() && other.id_without_threads() == work)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
     /// The other cell is this one at the revision that `--base` names.

@@ -157,7 +157,9 @@ fn slices(report: &Report, metrics: &[Metric]) -> Option<Table> {
         with_distinct_outputs(&report.measured()).into_iter().cartesian_product(metrics)
     {
         let Some(whole) = cell.quality.get(metric.name) else { continue };
-        let change = cell.quality_changes.values().find_map(|changes| changes.get(metric.name));
+        let mut changes = cell.quality_changes.iter();
+        let (against, change) =
+            changes.find_map(|(id, own)| Some((id.as_str(), own.get(metric.name)?))).unzip();
         let worse =
             change.map(|change| change.worse_slices(metric.better, 0.0)).unwrap_or_default();
         let of_cell = whole.slices.iter().map(|(name, quality)| SliceRow {
@@ -165,6 +167,7 @@ fn slices(report: &Report, metrics: &[Metric]) -> Option<Table> {
             metric,
             name,
             quality,
+            against,
             change: change.and_then(|change| change.slices.get(name)),
             is_worse: worse.contains(&name.as_str()),
         });
@@ -173,12 +176,15 @@ fn slices(report: &Report, metrics: &[Metric]) -> Option<Table> {
         };
         rows.extend(of_cell.sorted_by(|one, other| gain(one).total_cmp(&gain(other))));
     }
+    // Without an older revision, every change is against the baseline.
+    let has_base = report.cells.iter().any(|cell| cell.label().is_older());
     by_label("Slices", Role::Detail, &rows, |row| &row.cell.label)
         .text("Metric", |row| Some(title(row.metric)))
         .text("Slice", |row| Some(row.name.into()))
         .count("Items", |row| Some(row.quality.items))
         .figure("Value", |row| Some(value_text(row.quality)))
         .figure("Change", |row| row.change.map(change_text))
+        .text("Against", |row| row.against.filter(|_| has_base).map(Into::into))
         .text("Clearly worse", |row| row.is_worse.then(|| "yes".into()))
         .note(
             "The worst come first. A slice is clearly worse only after allowing for their number.",
@@ -191,6 +197,7 @@ struct SliceRow<'a> {
     metric: &'a Metric,
     name: &'a str,
     quality: &'a Quality,
+    against: Option<&'a str>,
     change: Option<&'a Change>,
     is_worse: bool,
 }
@@ -207,11 +214,16 @@ fn title(metric: &Metric) -> String {
     metric.unit.into()
 }
 
+/// Four, or enough to show two digits of a small figure, as an error in the truth's own unit may be.
+pub(super) fn decimals(value: f64) -> usize {
+    (4..12).find(|&count| value.abs() * 10_f64.powi(count) >= 10.0).unwrap_or(4) as usize
+}
+
 /// A share of items is shown in per cent.
 pub(super) fn value_text(quality: &Quality) -> String {
     match quality.right {
         Some(_) => format!("{:.2} %", 100.0 * quality.value),
-        None => format!("{:.4}", quality.value),
+        None => format!("{:.*}", decimals(quality.value), quality.value),
     }
 }
 
@@ -219,14 +231,30 @@ pub(super) fn interval_text(quality: &Quality) -> Option<String> {
     let [low, high] = quality.ci95?;
     Some(match quality.right {
         Some(_) => format!("{:.2} to {:.2}", 100.0 * low, 100.0 * high),
-        None => format!("{low:.4} to {high:.4}"),
+        None => format!("{low:.0$} to {high:.0$}", decimals(quality.value)),
     })
 }
 
 pub(super) fn change_text(change: &Change) -> String {
-    let (scale, digits, unit) =
-        if change.flips.is_some() { (100.0, 2, " points") } else { (1.0, 4, "") };
+    let sizes = change.ci95.into_iter().flatten().map(f64::abs);
+    let (scale, digits, unit) = match change.flips {
+        Some(_) => (100.0, 2, " points"),
+        None => (1.0, decimals(sizes.fold(change.change.abs(), f64::max)), ""),
+    };
     let signed = |value: f64| format!("{:+.digits$}", scale * value);
     let ends = |[low, high]: Interval| format!(" ({} to {})", signed(low), signed(high));
     format!("{}{unit}{}", signed(change.change), change.ci95.map(ends).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_small_figure_keeps_two_digits() {
+        let shown =
+            [12.5, 0.0012, -0.00012, 3.1e-5, 0.0].map(|own| format!("{own:.*}", decimals(own)));
+
+        assert_eq!(shown, ["12.5000", "0.0012", "-0.00012", "0.000031", "0.0000"]);
+    }
 }

@@ -3,7 +3,7 @@
 use bytesize::ByteSize;
 use itertools::Itertools;
 
-use super::decision::change_text;
+use super::decision::{change_text, decimals};
 use crate::report::search::{Candidate, Choice, Outcome, Search};
 use crate::report::warnings::name_some;
 use crate::report::{CheckKind, Report, Status};
@@ -79,7 +79,7 @@ fn figure(search: &Search, value: f64) -> String {
     if search.metric.ends_with("_bytes") {
         return ByteSize(value as u64).to_string();
     }
-    if value.abs() < 1.0 { format!("{value:.4}") } else { text::number(value) }
+    if value.abs() < 1.0 { format!("{value:.*}", decimals(value)) } else { text::number(value) }
 }
 
 /// The lines of a spec that run each choice.

@@ -16,7 +16,9 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
     sheet.add("id", |cell| json!(cell.label().id));
     sheet.add("model", |cell| json!(cell.label().model));
     sheet.add("input", |cell| json!(cell.label().input));
-    for axis in report.cells.iter().flat_map(|cell| cell.label().axes.keys()).unique() {
+    let axes = report.cells.iter().flat_map(|cell| cell.label().axes.keys()).unique().collect_vec();
+    let first_axis = sheet.rows[0].len();
+    for &axis in &axes {
         sheet.add(axis, |cell| cell.label().axes.get(axis).map(number_or_text).into());
     }
     sheet.add("status", |cell| json!(cell.status()));
@@ -72,6 +74,13 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
     // Its times are those of one cold call.
     if report.verify {
         sheet.add("verify", |_| true.into());
+    }
+    let titles = &mut sheet.rows[0];
+    for (at, axis) in (first_axis..).zip(axes) {
+        // Whoever reads the columns by their titles would lose one of the two.
+        if titles.iter().filter(|title| *title == axis).count() > 1 {
+            titles[at] = format!("matrix.{axis}").into();
+        }
     }
     sheet.rows
 }

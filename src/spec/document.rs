@@ -9,6 +9,7 @@ use serde_json::Value;
 use toml::de::{DeTable, DeValue};
 
 use super::excerpt::Position;
+use super::references::members;
 use super::{Key, Override, Problem, Table};
 use crate::console::secrets;
 use crate::files;
@@ -182,7 +183,28 @@ impl Document {
 
     fn excerpt(&self, span: Range<usize>, message: &str) -> String {
         let position = self.position(span.start);
-        format!("{position}: {message}\n{}", super::excerpt::underlined(&self.text, span))
+        format!(
+            "{position}: {message}\n{}",
+            super::excerpt::underlined(&self.text_without_env(), span)
+        )
+    }
+
+    /// The text, with stars over each value of an `env` that could be a secret.
+    fn text_without_env(&self) -> String {
+        let mut text = self.text.clone();
+        for (model, keys) in members(&self.root["models"]) {
+            for (name, value) in members(&keys["env"]) {
+                let place = self.places.get(&Key::of(&["models", &model, "env", &name]));
+                if let Some(Place::Text { value: span, .. }) = place
+                    && value.as_str().is_some_and(secrets::could_be_secret)
+                {
+                    let stars = self.text[span.clone()].bytes();
+                    let stars = stars.map(|byte| if byte == b'\n' { '\n' } else { '*' });
+                    text.replace_range(span.clone(), &stars.collect::<String>());
+                }
+            }
+        }
+        text
     }
 }
 

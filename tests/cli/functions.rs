@@ -47,8 +47,9 @@ def one(text): return [len(word) for word in text]";
 #[test]
 fn a_tokenizers_speed_is_in_doubt_until_its_caches_are_emptied() {
     let code = "def kept(texts): return [list(text.encode()) for text in texts]
-def emptied(texts): return kept(texts)
-emptied.cache_clear = lambda: print('.', end='', file=open('clears', 'a'))";
+def inner(texts): return kept(texts)
+inner.cache_clear = lambda: print('.', end='', file=open('clears', 'a'))
+emptied = __import__('functools').partial(inner)";
     let project = project("tokenize", "corpus = 'c.txt'", &[("emptied", ""), ("kept", "")], code);
     project.write("c.txt", "ab\ncde");
 

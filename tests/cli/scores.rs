@@ -104,6 +104,21 @@ fn each_metric_is_that_of_its_reference_and_stops_each_defect() {
 }
 
 #[test]
+fn a_query_that_is_also_a_document_does_not_find_itself() {
+    let (project, _) = project("search", &["sound"], "");
+    let query = project.read("queries.jsonl").lines().next().unwrap().to_owned();
+    let before = project.read("corpus.jsonl");
+    project.write("corpus.jsonl", format!("{}\n{query}\n", before.trim_end()));
+    // With only this query, the new document can disturb no other.
+    let first = |report: &Value| cell(report, "sound")["quality"]["mrr10"]["value"].clone();
+    let with_itself = first(&project.run("--verify --set inputs.x.samples=1", 0));
+
+    project.write("corpus.jsonl", before);
+    assert_eq!(with_itself, first(&project.run("--verify --set inputs.x.samples=1", 0)));
+    assert!(with_itself.as_f64().unwrap() > 0.0);
+}
+
+#[test]
 fn a_ruined_slice_comes_first_and_fails_its_own_limit() {
     let limit = "[[limit]]\nmetric = 'top1_change'\nmin = -0.15\n";
     let tail = format!(
@@ -206,6 +221,7 @@ def load(cell):
             open(name, 'w').close()
             while not (os.path.exists('a') and os.path.exists('b')): time.sleep(0.01)
         if x.item() == 9001 and name == os.environ.get('CRASH'): os.abort()
+        if x.item() == 9001 and name == 'a' and os.path.exists('once'): os.remove('once'), os.abort()
         return x + (name == 'b') / 4
     return call
 runner_worker.serve(load)",
@@ -220,6 +236,8 @@ runner_worker.serve(load)",
     let report = project.run("--verify --set models.a.env.CRASH=a", 1);
     failed(&report, "a", &["SIGABRT"]);
     assert_eq!(cell(&report, "b")["quality"]["mae"]["items"], 10_500);
+
+    failed(&project.write("once", "").run("--verify", 1), "a", &["SIGABRT"]);
 }
 
 #[test]
@@ -305,6 +323,25 @@ fn parity_counts_the_pixels_and_the_words_that_agree() {
         has(&half, &[parts, if kind == "masks" { " became " } else { "; expected \"" }]);
         assert!(!half.contains("class ") && half.len() < 500, "{half}");
     }
+}
+
+#[test]
+fn agreement_does_not_take_a_mask_of_three_axes_for_tags() {
+    let project = Project::new(
+        "task = 'infer'\ninputs.x = { random = true, shape = [1] }\n\
+         models.wide = { backend = 'worker', function = 'f.py:wide' }\n\
+         models.narrow = { backend = 'worker', function = 'f.py:narrow' }\n\
+         parity = [{ reference = 'wide', candidate = 'narrow', tolerance.agreement = 0.99 }]",
+    );
+    // Each row has its greatest value in the same place.
+    project.write(
+        "f.py",
+        "import numpy as np\n\
+         def wide(x): return np.float32([[[1, 0.9, 0.9], [0.9, 1, 0.9]]])\n\
+         def narrow(x): return np.float32([[[1, 0.1, 0.1], [0.1, 1, 0.1]]])",
+    );
+
+    project.runner("spec.toml --verify").code(1).says(&["[1, 2, 3] could be a mask"]);
 }
 
 #[test]

@@ -108,3 +108,13 @@ fn html_has_the_tables(page: &Value, project: &Project) {
     }
     assert!(page["charts"].as_u64().unwrap() >= 2);
 }
+
+#[test]
+fn an_axis_that_is_named_like_a_column_has_a_title_of_its_own() {
+    let head = "run.processes = 1\nmatrix.status = [7]";
+    let project = Project::scripted(head, &[("a", "options.ms = '{{ status }}'")]);
+    project.runner("spec.toml --format csv").code(0);
+
+    let sheet = project.read("reports/spec.csv");
+    assert!(sheet.contains("input,matrix.status,threads,status,"), "{sheet}");
+}

@@ -48,6 +48,7 @@ fn an_error_does_not_quote_a_secret_however_long_or_miswritten() {
         format!("api_key = '{long}'"),
         format!("options.token = '{long}"),
         format!("options = {{ token = {long} }}"),
+        format!("env = {{ PLAIN = '{long}', LIST = [1] }}"),
         format!("command2 = ['x', '--token', '{long}']"),
     ] {
         let project = Project::scripted("", &[("m", &keys)]);

@@ -61,7 +61,11 @@ fn merge_computes_the_speedups_and_limits_that_span_shards() {
 fn merge_refuses_missing_doubled_and_foreign_parts() {
     let (project, [one, two]) = (split("min = 1"), [1, 2].map(|index| shard(index, 2)));
 
-    project.runner(&format!("merge {one}")).code(1).complains(&["b/x/threads=1: missing"]);
+    project.runner(&format!("merge {one} {two} --format junit")).code(0);
+    project
+        .runner(&format!("merge {one} --format junit"))
+        .code(1)
+        .complains(&["b/x/threads=1: missing"]);
     project
         .runner(&format!("merge {one} {two} {one}"))
         .code(1)

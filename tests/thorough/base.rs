@@ -204,6 +204,12 @@ fn a_new_thread_count_must_give_the_older_answers_and_a_renamed_model_does_not_p
 
     project.write("spec.toml", format!("{SPEC}[matrix]\nthreads = [1, 2]"));
     project.runner("spec.toml --base HEAD --verify").code(1).says(&["fail parity m/x/threads=2"]);
+    for shard in ["1/2", "2/2"] {
+        let flags = "--base HEAD --verify --set run.schedule=processes --out parts";
+        project.runner(&format!("spec.toml {flags} --shard {shard}"));
+    }
+    let merged = project.runner("merge parts/spec.shard-1-of-2.json parts/spec.shard-2-of-2.json");
+    merged.code(1).says(&["fail parity m/x/threads=2"]);
 
     let second = &SPEC[SPEC.find("[models").unwrap()..];
     commit(project.write("spec.toml", SPEC.to_owned() + &second.replace(".m]", ".old]")));

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::check::Evidence;
 use crate::check::base::BothTerms;
 use crate::golden;
-use crate::plan::{Pairing, Reason};
+use crate::plan::{Pairing, Reason, older_on_other_threads};
 use crate::report::{Check, CheckKind, Finding, Subject};
 use crate::run::prepare::{Job, Plan};
 
@@ -26,10 +26,7 @@ pub fn answers(plan: &Plan, run: &golden::Run) -> Vec<Check> {
         if cell.is_older() || !evidence.pairs.against(cell, Reason::Revision).is_empty() {
             continue;
         }
-        // A new thread count must still give the answers that the older ones gave.
-        let work = cell.at_base().id_without_threads();
-        let mut older = evidence.labels.iter().filter(|other| other.is_older());
-        if let Some(against) = older.find(|other| other.id_without_threads() == work) {
+        if let Some(against) = older_on_other_threads(cell, &evidence.labels) {
             let pair = Pairing { cell, against, reason: Reason::Revision };
             checks.extend(terms.get(job, pair).answers(pair, evidence, run.outputs));
         }

@@ -56,7 +56,8 @@ impl Fingerprint {
         for (index, job) in plan.jobs.iter().enumerate().filter(|(_, job)| job.chosen) {
             let command = job.needs.command.iter().flat_map(|word| expand(word)).collect_vec();
             let env = job.cell.model.env.values().flat_map(|value| expand(&value.0)).collect_vec();
-            let mut content = format!("{command:?}{env:?}");
+            let url = job.needs.server.as_ref().and_then(|server| expand(&server.url).ok());
+            let mut content = format!("{command:?}{env:?}{url:?}");
             // A library that the environment names is no asset, and neither is a worker's script.
             let unpinned = resolved.jobs[&index].iter().filter(|files| files.pinned.is_none());
             for path in unpinned.filter_map(|files| files.library.as_ref()) {
@@ -64,7 +65,7 @@ impl Fingerprint {
                     libraries.entry(path).or_insert_with(|| files::sha256_of_file(path).ok());
                 content += &format!("{sha256:?}");
             }
-            let name = format!("the program or environment of {}", job.cell.label.id);
+            let name = format!("the program, address or environment of {}", job.cell.label.id);
             parts.insert(name, files::sha256(content.as_bytes()));
             let revision = if job.cell.label.is_older() { "@base" } else { "" };
             for word in &command {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use serde_json::Value;
 
 use crate::exec::{Failure, Staying, signals};
@@ -78,9 +78,36 @@ impl Loaded {
         errands.len()
     }
 
-    /// Each errand must have its worker.
+    /// Each errand must have its worker. The others may hold a device, or the memory of a GPU, so one
+    /// that fails beside them twice is asked alone. One that fails only once does so by itself.
     fn ask_together(&mut self, errands: &[Errand]) -> Vec<Result<Value, Failure>> {
         let has_company = self.idle.len() > 1;
+        let first = self.ask_once(errands);
+        if !has_company || first.iter().all(Result::is_ok) || signals::check().is_err() {
+            return first;
+        }
+        let is_reloaded = errands.iter().all(|errand| self.load(errand).is_ok())
+            && errands.iter().all(|errand| self.idle.contains_key(&errand.subject));
+        let second = if is_reloaded { self.ask_once(errands) } else { first.clone() };
+        let mut answers = Vec::new();
+        for (errand, first, second) in izip!(errands, first, second) {
+            answers.push(if second.is_err() && signals::check().is_ok() {
+                self.ask_alone(errand)
+            } else {
+                first.and(second)
+            });
+        }
+        answers
+    }
+
+    fn ask_alone(&mut self, errand: &Errand) -> Result<Value, Failure> {
+        self.dismiss_all();
+        let answer = self.ask_each(std::slice::from_ref(errand)).remove(0);
+        self.is_crowded |= answer.is_ok();
+        answer
+    }
+
+    fn ask_once(&mut self, errands: &[Errand]) -> Vec<Result<Value, Failure>> {
         let asked = errands.iter().filter_map(|Errand { subject, worker, action }| {
             Some((self.idle.remove(subject)?, worker.request(action.clone())))
         });
@@ -92,14 +119,6 @@ impl Loaded {
                 self.idle.insert(errand.subject, process);
             }
             answers.push(answer);
-        }
-        for (errand, answer) in errands.iter().zip(&mut answers) {
-            // The others may hold a device, or the memory of a GPU.
-            if answer.is_err() && has_company && signals::check().is_ok() {
-                self.dismiss_all();
-                *answer = self.ask_each(std::slice::from_ref(errand)).remove(0);
-                self.is_crowded |= answer.is_ok();
-            }
         }
         answers
     }

@@ -67,6 +67,7 @@ pub fn digest(raw: RawInference, context: &mut Digestion) -> Result<Inference> {
         meaning: Meaning::new(reader.labels.as_ref(), items.feed.sentences().map(|own| &own.rules)),
         guessed_pairs: items.feed.guessed_pairs.clone(),
         class_names: reader.names_of_parts(&read[0]),
+        has_tokens: items.feed.sentences().is_some() || items.keys.audio.is_some(),
         ..Inference::of(read)
     })
 }

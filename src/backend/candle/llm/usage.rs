@@ -9,36 +9,36 @@ use crate::backend::candle::matrix::{Matrix, Place, Raw};
 use crate::value::{DoubtName, Runtime};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Road {
+enum Kernels {
     Tuned,
     Stock,
     Gpu,
 }
 
-/// How many of the weights that are multiplied take each road, by their kind.
+/// How many of the weights that are multiplied go to each set of kernels, by their kind.
 #[derive(Default)]
-pub struct Usage(IndexMap<Road, IndexMap<Kind, usize>>);
+pub struct Usage(IndexMap<Kernels, IndexMap<Kind, usize>>);
 
 impl Usage {
     /// Counts a matrix that was made of `raw` at `place`.
     pub fn add(&mut self, raw: &Raw, place: &Place, matrix: &Matrix) {
-        let road = match matrix {
-            Matrix::Packed(_) => Road::Tuned,
-            _ if place.device().is_cpu() => Road::Stock,
-            _ => Road::Gpu,
+        let used = match matrix {
+            Matrix::Packed(_) => Kernels::Tuned,
+            _ if place.device().is_cpu() => Kernels::Stock,
+            _ => Kernels::Gpu,
         };
-        *self.0.entry(road).or_default().entry(raw.kind).or_default() += raw.rows * raw.columns;
+        *self.0.entry(used).or_default().entry(raw.kind).or_default() += raw.rows * raw.columns;
     }
 
-    /// Adds a note for each road, and a doubt if one would make the model's format look slow.
+    /// Adds a note for each set, and a doubt if one would make the model's format look slow.
     pub fn describe(&self, runtime: &mut Runtime) {
         let total: usize = self.0.values().flat_map(IndexMap::values).sum();
         let share = |count: usize| format!("{:.0} %", 100.0 * count as f64 / total as f64);
-        for (road, kinds) in &self.0 {
-            let kernels = match road {
-                Road::Tuned => Isa::describe(Isa::best()),
-                Road::Stock => Isa::describe(None),
-                Road::Gpu => "candle's kernels for CUDA",
+        for (used, kinds) in &self.0 {
+            let kernels = match used {
+                Kernels::Tuned => Isa::describe(Isa::best()),
+                Kernels::Stock => Isa::describe(None),
+                Kernels::Gpu => "candle's kernels for CUDA",
             };
             let by_size = kinds.iter().sorted_by_key(|(_, count)| std::cmp::Reverse(**count));
             let shares = by_size.map(|(kind, &count)| match kinds.len() {
@@ -47,7 +47,7 @@ impl Usage {
             });
             let whole = format!("{} of the weights ran on {kernels}", share(kinds.values().sum()));
             runtime.notes.push(format!("{whole} ({})", shares.format(", ")));
-            if *road == Road::Stock && kinds.keys().any(|&kind| kind != Kind::F32) {
+            if *used == Kernels::Stock && kinds.keys().any(|&kind| kind != Kind::F32) {
                 let message = format!(
                     "{whole}, which are not tuned for {:?}. Its speed says more about this \
                      engine than about the format, so measure it on llama.cpp too, \

@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -39,6 +39,7 @@ pub struct Rules<'a> {
 struct Overall<'a> {
     items: &'a [Item],
     class_names: &'a [String],
+    has_tokens: bool,
     sightings: RefCell<Sightings>,
     /// How large its outputs get. This is looked up only when it matters.
     greatest: OnceCell<HashMap<String, f64>>,
@@ -126,6 +127,7 @@ impl<'a> Rules<'a> {
         let overall = Overall {
             items: &sides[0],
             class_names,
+            has_tokens: candidate.has_tokens,
             sightings: RefCell::default(),
             greatest: OnceCell::new(),
         };
@@ -339,6 +341,14 @@ impl<'a> Rules<'a> {
                 ClassMap::of(&OutputTensor::of(digest, self.blobs)?, layout, false)
             };
             let maps = [&map(reference, self.layouts[0])?, &map(candidate, self.layouts[1])?];
+            let has_rows_of_scores = reference.shape.len() < 4 && maps[0].class_count().is_some();
+            if has_rows_of_scores && maps[0].size[0] > 1 && !overall.has_tokens {
+                bail!(
+                    "{:?} could be a mask, or a row of scores for each token\n\
+                     help: give a mask four axes, or compare rows with `top_k = 1`",
+                    reference.shape
+                );
+            }
             overall.sightings.borrow_mut().add(maps);
             return Ok(agreement::of_classes(maps, least, overall.class_names));
         }

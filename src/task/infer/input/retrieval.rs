@@ -49,7 +49,13 @@ pub fn read(
     // One file of queries often serves several splits.
     let judged = queries.into_iter().enumerate().filter_map(|(at, (id, Entry { text, slice }))| {
         let name = format!("{} (query {id})", quote(&text));
-        Some((Query { name, slice, graded: grades.remove(&at)?.into_iter().collect() }, text))
+        let graded = grades.remove(&at)?;
+        // BEIR goes by the id alone, which two lists that each count from 1 share by chance.
+        let itself = documents.get_index_of(&id).filter(|place| {
+            documents[*place].text.ends_with(&text)
+                && graded.get(place).is_none_or(|own| *own <= 0.0)
+        });
+        Some((Query { name, slice, graded: graded.into_iter().collect(), itself }, text))
     });
     let judged = judged.take(most).collect_vec();
     if judged.iter().flat_map(|(query, _)| &query.graded).all(|(_, grade)| *grade <= 0.0) {
@@ -94,7 +100,8 @@ fn as_pairs(
     for (query, text) in judged {
         let useful = query.graded.iter().copied().filter(|(_, grade)| *grade > 0.0).collect_vec();
         let count = candidates.max(2 * useful.len());
-        let others = index.best(&text, count).into_iter().map(|document| (document, 0.0));
+        let found = index.best(&text, count + 1).into_iter();
+        let others = found.filter(|&own| Some(own) != query.itself).map(|document| (document, 0.0));
         let mut graded = Vec::new();
         for (document, grade) in useful.into_iter().chain(others).unique_by(|own| own.0).take(count)
         {

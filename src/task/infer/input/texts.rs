@@ -81,6 +81,7 @@ fn by_query(rows: &[Row], answers: &Answers) -> Result<Queries> {
             name: format!("{} (from row {})", quote(&row.texts[0]), row.number),
             slice: answers.slices.get(at).cloned(),
             graded: Vec::new(),
+            itself: None,
         });
         if query.slice.as_ref() != answers.slices.get(at) {
             bail!(

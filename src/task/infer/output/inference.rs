@@ -45,6 +45,9 @@ pub struct Inference {
     /// For a model that gives a class for each pixel or token: the classes' names, by index.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub class_names: Vec<String>,
+    /// Whether its input is text or sound, so that a row of an output is a token's or a frame's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_tokens: bool,
     /// The model's `layout`, where the spec gives one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub layout: Option<Layout>,

@@ -47,8 +47,9 @@ pub fn rankings(
                 .find(|own| own.0 == all.documents.start + document)
                 .map_or(0.0, |own| own.1)
         };
+        let others = best.iter().filter(|(_, document)| Some(*document) != query.itself);
         Ranking {
-            found: best.iter().map(grade).collect(),
+            found: others.take(DEPTH).map(grade).collect(),
             judged: grades(query),
             candidates: all.documents.len(),
         }
@@ -92,6 +93,7 @@ fn vectors(items: &[Item], rules: &TextRules, blobs: &Blobs) -> Result<(Vec<f32>
 }
 
 /// Each query's best documents with their scores, the best first. Of two that tie, the earlier wins.
+/// There is one to spare, for a query that finds itself.
 fn nearest(
     queries: &[f32],
     documents: &[f32],
@@ -102,9 +104,9 @@ fn nearest(
     for (number, document) in documents.chunks(width).enumerate() {
         for (query, best) in queries.chunks(width).zip(&mut lists) {
             let score = summed(query, document, &term);
-            if best.get(DEPTH - 1).is_none_or(|last| score > last.0) {
+            if best.get(DEPTH).is_none_or(|last| score > last.0) {
                 best.insert(best.partition_point(|other| other.0 >= score), (score, number));
-                best.truncate(DEPTH);
+                best.truncate(DEPTH + 1);
             }
         }
     }

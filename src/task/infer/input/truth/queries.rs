@@ -18,4 +18,6 @@ pub struct Query {
     pub slice: Option<String>,
     /// The item of each judged document, or the row of each pair, with its grade.
     pub graded: Vec<(usize, f64)>,
+    /// The place among the documents of one that is this very query, and is not ranked for it.
+    pub itself: Option<usize>,
 }
