@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use itertools::Itertools;
 use serde::Serialize;
@@ -70,19 +70,34 @@ pub fn utf8(bytes: &[u8], first_line: u64) -> Result<&str, NotText> {
 /// Reads a whole text file of at most `limit` bytes.
 pub fn read_text(path: &Path, limit: u64) -> Result<String> {
     let name = path.display();
+    let check_size = |size: u64| {
+        ensure!(
+            size <= limit,
+            "{name} is over the limit of {} for this kind of file\n\
+             help: check that it is the right file, or make it smaller",
+            bytesize::ByteSize(limit)
+        );
+        Ok(())
+    };
+    check_size(fs::metadata(path).map_or(0, |file| file.len()))?;
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| decoder(file).take(limit + 1).read_to_end(&mut bytes))
         .with_context(|| format!("cannot read {name}"))?;
-    if bytes.len() as u64 > limit {
-        bail!("{name} is over the limit of {} for this kind of file", bytesize::ByteSize(limit));
-    }
+    // A pipe states no size.
+    check_size(bytes.len() as u64)?;
     match utf8(&bytes, 1) {
         Ok(text) => Ok(text.into()),
         Err(NotText { line }) => {
             bail!("{name}:{line}: this is not UTF-8 text\nhelp: save the file as UTF-8")
         }
     }
+}
+
+/// A reader's error, with the usual advice unless it has its own.
+pub fn with_help(cause: &anyhow::Error, usual: &str) -> String {
+    let cause = format!("{cause:#}");
+    if cause.contains("\nhelp: ") { cause } else { format!("{cause}\nhelp: {usual}") }
 }
 
 /// A file that is complete on disk, but has not yet replaced its target.

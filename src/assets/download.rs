@@ -20,7 +20,7 @@ use crate::value::{Doubt, DoubtName};
 use crate::{console, files};
 
 /// How often one run takes up a download that was cut.
-const RESUMPTIONS: u32 = 4;
+const RESUMPTIONS: u32 = request::ATTEMPTS - 1;
 
 /// A file to download, with the bearer token to send and the sha256 that it must have.
 pub struct Remote {
@@ -66,6 +66,9 @@ impl Remote {
     /// the sha256 comes a doubt, if the cached copy had to do.
     pub fn refreshed_at(&self, path: &Path) -> Result<(String, Option<Doubt>)> {
         let failed = || format!("cannot download {}", self.shown());
+        // It is taken before asking, so that a run which waits finds the other's download. A cache
+        // that cannot be written still serves a file that has not changed.
+        let lock = lock(path);
         let record = hidden_beside(path, "version");
         let cached = self.intact_sha256(path);
         let known = cached.as_ref().and_then(|sha256| Version::read(&record, sha256));
@@ -92,12 +95,9 @@ impl Remote {
         {
             return Ok((sha256, None));
         }
-        let _lock = lock(path)?;
+        let _lock = lock?;
         let part = hidden_beside(path, "part");
-        if let Err(error) = self.write(response, &part, 0) {
-            let _ = fs::remove_file(&part);
-            return Err(error.context(failed()));
-        }
+        let version = self.save_whole(Some(response), &part).with_context(failed)?;
         let sha256 = put_in_place(&part, path, files::sha256_of_file(&part)?)?;
         if let Some(version) = version {
             version.write(&record, &sha256)?;
@@ -118,11 +118,7 @@ impl Remote {
     /// are of one version. Any other starts again.
     fn save(&self, part: &Path) -> Result<String> {
         let Some(pinned) = &self.sha256 else {
-            let received = request::with_retries(|| {
-                let token = self.token.as_deref();
-                self.write(request::get_once(&self.url, token, Wanted::Whole, None)?, part, 0)
-            });
-            received.inspect_err(|_| drop(fs::remove_file(part)))?;
+            self.save_whole(None, part)?;
             return Ok(files::sha256_of_file(part)?);
         };
         let was_resumed = self.complete(part)?;
@@ -137,6 +133,23 @@ impl Remote {
             bail!(wrong_hash("it", &actual, pinned));
         }
         Ok(actual)
+    }
+
+    /// Starts again after each cut, and says which version came. `first` has been asked for already.
+    fn save_whole(
+        &self,
+        mut first: Option<Response<Body>>,
+        part: &Path,
+    ) -> Result<Option<Version>> {
+        let received = request::with_retries(|| {
+            let response = match first.take() {
+                Some(response) => response,
+                None => request::get_once(&self.url, self.token.as_deref(), Wanted::Whole, None)?,
+            };
+            let version = Version::of(&response);
+            self.write(response, part, 0).map(|()| version)
+        });
+        received.inspect_err(|_| drop(fs::remove_file(part)))
     }
 
     /// Adds to `part` what it lacks, and says whether it had a beginning already.

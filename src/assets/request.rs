@@ -1,7 +1,7 @@
 //! One HTTP request for a download, sent again after a passing fault. Start at [`get`].
 
 use std::io::{self, ErrorKind};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, bail};
 use ureq::config::RedirectAuthHeaders;
@@ -13,7 +13,7 @@ use super::redirect;
 use crate::{console, text};
 
 /// As many as the hub's own client makes, and with its waits: 1, 2, 4, 8 and 8 seconds.
-const ATTEMPTS: u32 = 6;
+pub const ATTEMPTS: u32 = 6;
 
 /// Each is a long wait already, and behind a firewall every attempt ends so.
 const MOST_TIMEOUTS: u32 = 2;
@@ -223,7 +223,12 @@ fn asked_wait(response: &Response<Body>) -> Option<u64> {
     let number = |name| parts.clone().find_map(|part| part.trim().strip_prefix(name)?.parse().ok());
     match (number("r="), number("t=")) {
         (Some(0), Some(seconds)) => Some(u64::saturating_add(seconds, 1)),
-        _ => header(response, "retry-after")?.parse().ok(),
+        _ => {
+            let after = header(response, "retry-after")?;
+            let until = |date: SystemTime| date.duration_since(SystemTime::now()).ok();
+            let of_date = || Some(until(httpdate::parse_http_date(after).ok()?)?.as_secs() + 1);
+            after.parse().ok().or_else(of_date)
+        }
     }
 }
 
@@ -258,5 +263,22 @@ impl Refusal {
     fn reason(&self) -> String {
         let reason = self.message.as_ref().or(self.code.as_ref());
         reason.map(|reason| format!(": {}", text::clipped(reason, 300))).unwrap_or_default()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_is_read_in_seconds_or_as_a_date() {
+        let asked = |after: &str| {
+            let response = Response::builder().header("Retry-After", after);
+            asked_wait(&response.body(Body::builder().data("")).unwrap())
+        };
+
+        assert_eq!(asked("7"), Some(7));
+        assert!(asked("Fri, 31 Dec 2100 23:59:59 GMT") > Some(LONGEST_WAIT_SECONDS));
+        assert_eq!(asked("Fri, 31 Dec 1999 23:59:59 GMT"), None);
     }
 }

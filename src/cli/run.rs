@@ -222,7 +222,9 @@ fn run_one(
     super::print(&printable(
         &finished.blessed.iter().map(|change| format!("bless: {change}\n")).collect::<String>(),
     ))?;
-    if presented.as_ref().err().is_none_or(|error| error.is::<Faulty>()) {
+    // A golden that could not be written is worth a `--resume`, as a report is.
+    let lacks_golden = args.options.bless && finished.blessed.is_empty();
+    if !lacks_golden && presented.as_ref().err().is_none_or(|error| error.is::<Faulty>()) {
         safe.push(finished.scratch);
     }
     presented

@@ -178,9 +178,13 @@ pub fn named_values(value: &Value) -> Vec<(&str, &str)> {
     static BEFORE: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"^\s*(?:{SCHEME})?")));
     let mut named = Vec::new();
     add_named_values(value, &mut named);
-    // A worker may print a token without its `Bearer`.
     for (_, text) in &mut named {
+        // A worker may print a token without its `Bearer`.
         *text = text[BEFORE.find(text).map_or(0, |scheme| scheme.end())..].trim_end();
+        let variable = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}'));
+        if let Some((_, default)) = variable.and_then(|inside| inside.split_once(":-")) {
+            *text = default;
+        }
     }
     named
 }
@@ -306,6 +310,8 @@ mod tests {
             json!({ "headers": { "Authorization": "Bearer abcdefgh" } }),
             json!(["--header", "Authorization: Basic abcdefgh"]),
             json!(["api-key: abcdefgh"]),
+            json!(["--token", "${TOKEN:-abcdefgh}"]),
+            json!(["--token=${TOKEN:-abcdefgh}"]),
             json!({ "arguments": "serve --token abcdefgh" }),
             json!({ "url": "https://me:abcdefgh@host/" }),
             json!({ "url": "https://host/?a=1&token=abcdefgh" }),

@@ -3,6 +3,7 @@
 //!
 //! Only one worker ever runs. The others are stopped, because idle thread pools spin.
 
+use std::fs;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
@@ -15,7 +16,7 @@ use super::probe::Prober;
 use super::signals::Suspended;
 use super::{Failure, Launch, Process, StderrTail, cpu, signals};
 use crate::machine::{self, Machine};
-use crate::protocol::{Notice, Reply, Request, Turn, Waiting};
+use crate::protocol::{Action, Notice, Reply, Request, Turn, Waiting};
 use crate::value::Probes;
 
 /// Shorter turns cancel more of the machine's drift, and lose more time to refilling caches.
@@ -48,6 +49,17 @@ pub struct Member {
     /// Only then is it put on one CPU as a turn opens: a thread that it started in that moment
     /// would stay there for life.
     pub has_one_thread: bool,
+}
+
+impl Member {
+    /// A worker expects its folder to be empty, and the process before it may have written there.
+    fn discard_outputs(&self) -> Result<()> {
+        if let Action::Measure(asked) = &self.request.action {
+            fs::remove_dir_all(&asked.output_folder)?;
+            fs::create_dir(&asked.output_folder)?;
+        }
+        Ok(())
+    }
 }
 
 /// `member` is an index into [`Round::members`].
@@ -89,7 +101,7 @@ impl Ending {
 pub type OnEvent<'a> = &'a mut dyn FnMut(RoundEvent);
 
 impl Round {
-    /// Runs every member to its end on this machine. It fails only if it is interrupted.
+    /// Runs every member to its end on this machine. It fails if it is interrupted.
     ///
     /// A suspension may be inside a timed call, and parts the turns before it from those after. So
     /// the members that had not ended by then start again.
@@ -108,6 +120,7 @@ impl Round {
                 return ended;
             }
             for &member in &unfinished {
+                self.members[member].discard_outputs()?;
                 let message = "the run was suspended, so this process starts again".into();
                 on_event(RoundEvent::Progress { member, message });
             }

@@ -8,6 +8,7 @@ use image::metadata::Orientation;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 
 use super::sizing::Size;
+use crate::files;
 
 pub const ENDINGS: &[&str] =
     &[".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff", ".gif"];
@@ -23,11 +24,8 @@ pub fn is_named_as_one(path: &Path) -> bool {
 pub fn read(path: &Path) -> Result<RgbImage> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     super::guarded("it is damaged", || decode(&bytes)).map_err(|cause| {
-        let error = anyhow!(
-            "{} is not a usable picture: {cause}\n\
-             help: give a whole JPEG, PNG, WebP, BMP, TIFF or GIF file",
-            path.display()
-        );
+        let cause = files::with_help(&cause, "give a whole JPEG, PNG, WebP, BMP, TIFF or GIF file");
+        let error = anyhow!("{} is not a usable picture: {cause}", path.display());
         super::foreign::explain(path, error)
     })
 }
@@ -54,7 +52,7 @@ fn decode(bytes: &[u8]) -> Result<RgbImage> {
     let mut decoder = reader.into_decoder()?;
     let (width, height) = decoder.dimensions();
     if !(1..=MAX_PIXELS).contains(&(u64::from(width) * u64::from(height))) {
-        bail!("it has {width}×{height} pixels, and the limit is 250 million");
+        bail!("it has {width}×{height} pixels, and the limit is 250 million\nhelp: scale it down");
     }
     let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
     let mut picture = DynamicImage::from_decoder(decoder)?;

@@ -30,10 +30,8 @@ const CODES: [(&str, Dtype); 13] = [
 pub fn read(path: &Path) -> Result<Tensor> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     decode(BufReader::new(file)).map_err(|cause| {
-        anyhow::anyhow!(
-            "{} is not a usable .npy file: {cause:#}\nhelp: save one numeric array with `numpy.save`",
-            path.display()
-        )
+        let cause = crate::files::with_help(&cause, "save one numeric array with `numpy.save`");
+        anyhow::anyhow!("{} is not a usable .npy file: {cause}", path.display())
     })
 }
 

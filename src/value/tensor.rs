@@ -65,7 +65,9 @@ impl Dtype {
     pub fn bytes_for(self, shape: &[usize]) -> Result<usize> {
         match shape.iter().try_fold(self.size(), |bytes, &size| bytes.checked_mul(size)) {
             Some(bytes) if bytes <= MAX_TENSOR_BYTES => Ok(bytes),
-            _ => bail!("a {self} tensor of shape {shape:?} is over the limit of 4 GiB"),
+            _ => bail!(
+                "a {self} tensor of shape {shape:?} is over the limit of 4 GiB\nhelp: give it a smaller shape"
+            ),
         }
     }
 }

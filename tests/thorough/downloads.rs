@@ -67,3 +67,21 @@ fn a_cached_copy_is_in_doubt_if_the_server_cannot_be_asked_and_useless_if_the_fi
     assert!(!warnings.contains("a/x/"));
     run(&project, "").code(1).complains(&["cannot download", "404"]);
 }
+
+#[test]
+fn a_file_that_is_cut_starts_again_and_two_runs_at_once_fetch_it_only_once() {
+    let server = Server::start(|_, earlier| match earlier {
+        0 => response("200 OK\r\nETag: \"a\"", "12345").strip_suffix(b"45").unwrap().to_vec(),
+        1 => response("200 OK\r\nETag: \"a\"", "12345"),
+        _ => response("304 Not Modified", ""),
+    });
+    let project = unpinned(&server);
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| run(&project, "--out other").code(0));
+        run(&project, "").code(0);
+    });
+
+    assert_eq!(size(&project), 5);
+    assert!(server.requests()[2].to_lowercase().contains("if-none-match"));
+}

@@ -15,6 +15,7 @@ request = json.loads(sys.stdin.readline())
 def send(event, **fields): print(json.dumps({'event': event, **fields}), flush=True)
 if request['action'] == 'describe': sys.exit(send('signature', inputs=[]))
 ms = 1.0
+os.mkdir(request['output_folder'] + '/call-0')
 if not os.path.exists('go'):
     open('pids', 'w').write(f'{os.getpid()}\\n')
     while not os.path.exists('go'): time.sleep(0.01)

@@ -69,11 +69,9 @@ pub fn read_mixed(path: &Path, rate: usize) -> Result<Vec<f32>> {
 fn with_file(path: &Path, decode: impl FnOnce(File) -> Result<Vec<f32>>) -> Result<Vec<f32>> {
     let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
     super::guarded("it is damaged", || decode(file)).map_err(|cause| {
-        let error = anyhow!(
-            "{} is not usable audio: {cause:#}\n\
-             help: give a whole WAV, FLAC, MP3 or Ogg Vorbis file",
-            path.display()
-        );
+        let cause =
+            crate::files::with_help(&cause, "give a whole WAV, FLAC, MP3 or Ogg Vorbis file");
+        let error = anyhow!("{} is not usable audio: {cause}", path.display());
         super::foreign::explain(path, error)
     })
 }
@@ -149,7 +147,7 @@ fn decode(file: File, channel: Option<usize>, wanted_rate: usize) -> Result<Deco
         ensure!(samples.iter().all(|sample| sample.is_finite()), "a sample is not a finite number");
         ensure!(
             frames / rate <= MAX_SECONDS,
-            "it is over the limit of {} hours",
+            "it is over the limit of {} hours\nhelp: cut it into parts",
             MAX_SECONDS / 3600
         );
         resampler.push(&samples);

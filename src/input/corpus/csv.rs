@@ -176,7 +176,10 @@ fn each_row(
         let has_row = rows
             .read_byte_record(&mut row)
             .with_context(|| format!("it is damaged or cut short after line {line}"))?;
-        ensure!(rows.get_ref().limit() > 0, "the row after line {line} is over the limit of 1 GiB");
+        ensure!(
+            rows.get_ref().limit() > 0,
+            "the row after line {line} is over the limit of 1 GiB\nhelp: check its quote marks"
+        );
         if !has_row || row.as_slice() == END.as_bytes() {
             return Ok(());
         }
@@ -248,7 +251,7 @@ impl Header {
             }
             ensure!(
                 (bytes.len() as u64) < MAX_PIECE_BYTES,
-                "its header is over the limit of 1 GiB"
+                "its header is over the limit of 1 GiB\nhelp: check its quote marks"
             );
             let line = utf8(&bytes, lines_before + 1)?.split(['\r', '\n']).next().unwrap_or("");
             let is_blank = line.chars().all(|c| c == ' ' || SEPARATORS.contains(c));

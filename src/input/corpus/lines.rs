@@ -28,7 +28,10 @@ pub fn each_line(
             return Ok(());
         }
         if length as u64 == MAX_PIECE_BYTES {
-            bail!("line {} is over the limit of 1 GiB", number + 1);
+            bail!(
+                "line {} is over the limit of 1 GiB\nhelp: write one document a line",
+                number + 1
+            );
         }
         let lines = bytes.strip_suffix(b"\n").unwrap_or(&bytes);
         for line in utf8(lines.strip_suffix(b"\r").unwrap_or(lines), number + 1)?.split('\r') {

@@ -146,7 +146,7 @@ impl Coco {
         let file = File::open(path).context("it cannot be read")?;
         ensure!(
             file.metadata()?.len() <= MAX_BYTES,
-            "it is over the limit of {} for a truth",
+            "it is over the limit of {} for a truth\nhelp: keep only the annotations of this input's pictures",
             bytesize::ByteSize(MAX_BYTES)
         );
         let mut json = serde_json::Deserializer::from_reader(BufReader::new(files::decoder(file)));
