@@ -316,4 +316,24 @@ mod tests {
         assert_interval(Estimate::log_ratio_of_means(&pairs), [-0.72908, 1.28824]);
         assert_eq!(trimmed_mean(other), 5.25);
     }
+
+    #[test]
+    fn known_and_resampled_errors_and_shared_chances_are_those_of_the_tables() {
+        assert_interval(Estimate::within(0.3), [-0.3, 0.3]);
+        // The resamples' variance is 1, and Student's quantile for 4 degrees of freedom 2.776445.
+        let reach = 2.776445 * (5.0_f64 / 4.0).sqrt();
+        assert_interval(Estimate::resampled(0.0, &[1.0, 2.0, 3.0], 5), [-reach, reach]);
+        // Five intervals have 1 % each.
+        assert!((share_of_items(5) - (1.959964_f64 / 2.575829).powi(2)).abs() < 1e-6);
+    }
+
+    #[test]
+    fn a_percentile_is_numpys_and_needs_a_value_above_it() {
+        assert_eq!(percentile(&[40.0, 10.0, 20.0], 75), 30.0);
+        let counts = [(1, 50), (19, 95), (20, 95), (99, 99), (100, 99)];
+        assert_eq!(
+            counts.map(|(count, percent)| supports_percentile(count, percent)),
+            [true, false, true, false, true]
+        );
+    }
 }

@@ -415,6 +415,7 @@ fn with_spread(value: f64, of_processes: impl Iterator<Item = f64>, looks: usize
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::report::examples;
 
     fn is_refused(metric: &str, min: Option<f64>, max: Option<f64>) -> bool {
         let keys = Limit { metric: metric.into(), min, max, ..Limit::default() };
@@ -450,5 +451,60 @@ mod tests {
 
         assert_eq!(refused, [true, true, true, true, false, false, false]);
         assert!(is_refused("top1_change", Some(-0.5), Some(0.1)));
+    }
+
+    fn gate(metric: &str, min: f64) -> Gate {
+        let keys = Limit { metric: metric.into(), min: Some(min), ..Limit::default() };
+        Gate::new(&keys, &Metrics::example())
+    }
+
+    #[test]
+    fn a_miss_is_a_share_of_the_bound_and_a_failure_with_no_figure_is_the_widest() {
+        let findings = [
+            Finding::fail("").values((), 3.0),
+            Finding::pass("").values((), 5.0),
+            Finding::fail(""),
+            Finding::inconclusive(""),
+        ];
+
+        let misses = findings.map(|finding| gate("speedup", 4.0).miss(&finding));
+
+        assert_eq!(misses, [0.25, 0.0, f64::INFINITY, 0.0]);
+    }
+
+    #[test]
+    fn the_baseline_has_a_speed_up_of_one_and_no_change() {
+        let limits = [
+            ("speedup", 1.1),
+            ("speedup", 1.0),
+            ("top1_change", 0.01),
+            ("top1_change", 0.0),
+            ("fps", 9.0),
+        ];
+
+        let fails = limits.map(|(metric, min)| {
+            let check = gate(metric, min).check_baseline(&examples::label("a"));
+            check.is_some_and(|check| !check.finding.passed())
+        });
+
+        assert_eq!(fails, [true, false, true, false, false]);
+    }
+
+    #[test]
+    fn only_a_workers_figure_of_its_answers_must_hold_in_each_process() {
+        let broken = [("score", 1.0), ("score", 3.0), ("own_ms", 1.0)].map(|(name, value)| {
+            let process = Process { metrics: [(name.into(), value)].into(), ..Process::default() };
+            gate(name, 2.0).broken_by(&process)
+        });
+
+        assert_eq!(broken, [Some(1.0), None, None]);
+    }
+
+    #[test]
+    fn a_figure_has_a_spread_only_if_every_process_gives_a_positive_one() {
+        let is_noisy = [&[1.0, 2.0][..], &[1.0, 0.0], &[]]
+            .map(|each| matches!(with_spread(1.0, each.iter().copied(), 1), Reading::Noisy(_)));
+
+        assert_eq!(is_noisy, [true, false, false]);
     }
 }

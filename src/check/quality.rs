@@ -165,3 +165,88 @@ fn rounded_up(number: f64) -> f64 {
     let unit = 10_f64.powf((number.log10().floor() - 1.0).max(0.0));
     (number / unit).ceil() * unit
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::check::metric::Metrics;
+    use crate::report::examples;
+    use serde_json::{Value, json};
+
+    const TOP1: Metric = Metric::quality("top1", "top-1");
+
+    fn change(change: f64, ci95: Option<Interval>) -> Change {
+        let (worst, flipped, slices) = Default::default();
+        Change { change, ci95, items: 100, flips: None, worst, flipped, slices }
+    }
+
+    /// No change over all items, and this one in the slice `de`.
+    fn in_german(slice: Change) -> Change {
+        Change { slices: [("de".into(), slice)].into(), ..change(0.0, Some([-0.01, 0.01])) }
+    }
+
+    fn gate(keys: Value) -> Gate {
+        Gate::new(&serde_json::from_value(keys).unwrap(), &Metrics::example())
+    }
+
+    fn judged(change: &Change, gate: &Gate) -> Finding {
+        judge_change(change, &TOP1, gate, &examples::label("b"))
+    }
+
+    #[test]
+    fn against_an_older_revision_a_clear_loss_fails_and_one_on_few_items_is_inconclusive() {
+        let before = Quality { value: 0.5, ci95: None, items: 100, right: None, slices: [].into() };
+        for (change, verdict) in [
+            (change(0.2, Some([0.1, 0.3])), Verdict::Pass),
+            (change(-0.1, Some([-0.2, 0.0])), Verdict::Pass),
+            (change(-0.1, Some([-0.2, -0.01])), Verdict::Fail),
+            (change(f64::NAN, None), Verdict::Fail),
+            (change(-0.0005, None), Verdict::Pass),
+            (change(-0.0006, None), Verdict::Inconclusive),
+            (in_german(change(-0.2, Some([-0.3, -0.1]))), Verdict::Fail),
+            (in_german(change(-0.2, Some([-0.5, 0.1]))), Verdict::Pass),
+            (in_german(change(-0.05, None)), Verdict::Pass),
+            (in_german(change(-0.06, None)), Verdict::Inconclusive),
+        ] {
+            let finding = judge_against_older(&TOP1, &before, Some(&change));
+            assert_eq!(finding.verdict, verdict, "{change:?}");
+        }
+        let gain = judge_against_older(&TOP1, &before, Some(&change(0.25, None)));
+        assert!(gain.message.contains("from 0.5 to 0.75"), "{}", gain.message);
+    }
+
+    #[test]
+    fn only_a_limit_against_base_holds_each_slice_and_a_slice_must_exist() {
+        let ruined = in_german(change(-0.2, Some([-0.3, -0.1])));
+        let plain = gate(json!({ "metric": "top1_change", "min": -0.05 }));
+        let of_base = gate(json!({ "metric": "top1_change", "min": -0.05, "against": "base" }));
+        let of_french =
+            gate(json!({ "metric": "top1_change", "min": -0.05, "where": { "slice": "fr" } }));
+        let sound = change(0.0, Some([-0.01, 0.01]));
+
+        let verdicts = [(&ruined, &plain), (&ruined, &of_base), (&sound, &of_base)]
+            .map(|(change, gate)| judged(change, gate).verdict);
+        assert_eq!(verdicts, [Verdict::Pass, Verdict::Fail, Verdict::Pass]);
+        assert!(judged(&ruined, &plain).message.contains("clearly worse in de"));
+        assert!(judged(&ruined, &of_french).message.contains("the slices are de"));
+        assert!(judged(&sound, &of_french).message.contains("set `by`"));
+    }
+
+    #[test]
+    fn tries_that_share_their_chance_need_more_items_and_only_a_miss_names_the_worst() {
+        let close = Change { worst: vec!["a.jpg".into()], ..change(0.0, Some([-0.097, 0.097])) };
+        let once = gate(json!({ "metric": "top1_change", "min": -0.1 }));
+
+        let alone = judged(&close, &once);
+        let shared = judged(&close, &Gate { shares: 5, ..once });
+
+        assert!(alone.passed() && !alone.message.contains("a.jpg"));
+        // It takes 100 × (0.097 ÷ 0.1 × 2.576 ÷ 1.96)² items, which is 162.5.
+        assert_eq!(shared.verdict, Verdict::Inconclusive);
+        assert!(
+            shared.message.ends_with("about 170 items would do\nthe worst: a.jpg"),
+            "{}",
+            shared.message
+        );
+    }
+}

@@ -205,4 +205,13 @@ mod tests {
         assert_eq!(once.ci95, thrice.ci95);
         assert!(band.describe_noise(thrice, 5).starts_with("allowing for repeated looks, 0.9724–"));
     }
+
+    #[test]
+    fn a_margin_widens_both_ends_and_nan_fails() {
+        let figure = Figure::seen_once(4.0, Some([3.0, 6.0])).widened(0.5);
+        let band = Band { min: 1.0, max: 9.0, includes_max: true };
+
+        assert_eq!([figure.ci95, figure.deciding], [Some([3.0, 6.0]), Some([2.0, 9.0])]);
+        assert_eq!(band.judge(Figure::seen_once(f64::NAN, None)), Verdict::Fail);
+    }
 }

@@ -114,6 +114,7 @@ fn unlike_machines(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt>
 mod tests {
     use super::*;
     use crate::report::examples;
+    use serde_json::json;
 
     fn raised(cells: [MeasuredCell; 2], is_timed: bool) -> Vec<RaisedDoubt> {
         let cells = examples::report(cells).cells;
@@ -152,5 +153,31 @@ mod tests {
         assert_eq!(doubt.cells, ["b/x/threads=1"]);
         assert_eq!(doubt.against.as_deref(), Some("a/x/threads=1"));
         assert!(doubt.message.contains("(the shape is [1, 100], against [1, 400])"));
+    }
+
+    fn answering(new_tokens: &[usize]) -> MeasuredCell {
+        let mut cell = examples::measured("a", &[1.0]);
+        let traffic = json!({
+            "load": { "concurrency": 1 }, "wall_ms": 1, "new_tokens": new_tokens, "tpot_ms": [],
+            "prompt_tokens": 0, "uncounted": 0, "ended_early": 0, "chunks": 0, "late_ms": 0,
+            "errors": [], "untimed_errors": [], "rechecked": 0, "differed": 0,
+        });
+        cell.processes[0].traffic = Some(serde_json::from_value(traffic).unwrap());
+        cell
+    }
+
+    #[test]
+    fn answers_are_unlike_if_they_are_a_quarter_longer_and_three_standard_errors_apart() {
+        // The standard errors of the last two pairs are 6 and 8, and so that of their difference 10.
+        for (own, other, is_unlike) in [
+            (&[125, 125][..], &[100, 100][..], false),
+            (&[126, 126], &[100, 100], true),
+            (&[126], &[100, 100], false),
+            (&[74, 74, 92], &[42, 42, 66], false),
+            (&[75, 75, 93], &[42, 42, 66], true),
+        ] {
+            let doubt = unlike_answers(&answering(own), &answering(other));
+            assert_eq!(doubt.is_some(), is_unlike, "{own:?}");
+        }
     }
 }

@@ -183,3 +183,29 @@ fn with_results<T>(
         is_timed: !options.verify,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::report::{Cell, examples};
+    use crate::value::DoubtName;
+
+    #[test]
+    fn a_trend_gets_more_rounds_until_five_processes_show_it_and_no_other_doubt_gets_any() {
+        for (name, processes, expected) in [
+            (DoubtName::SlowingDown, 4, true),
+            (DoubtName::SlowingDown, 5, false),
+            (DoubtName::Oversubscribed, 4, false),
+        ] {
+            let mut cell = examples::measured("a", &vec![1.0; processes]);
+            cell.notices.push(name.because("").into());
+            let label = cell.label.clone();
+            let cells = [Cell::Measured(Box::new(cell))];
+            let evidence = Evidence::new(vec![&label], &cells, "a", &[], &|_, _| Vec::new());
+            let raised = doubts::raise(&evidence, &[], true);
+            let check = Finding::pass("").into_check(CheckKind::GoldenSpeed, Subject::cell(&label));
+
+            assert_eq!(wants_rounds(&check, &OpenDoubts::among(&raised), &evidence), expected);
+        }
+    }
+}

@@ -181,6 +181,9 @@ impl Lead {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::check::metric::Metrics;
+    use crate::report::examples;
+    use crate::task;
 
     #[test]
     fn a_candidate_is_dropped_sooner_the_further_it_is_behind() {
@@ -203,5 +206,52 @@ mod tests {
                 "{ratios:?}"
             );
         }
+    }
+
+    fn lowest(name: &str) -> Objective {
+        let metric = LimitMetric::parse(name, &Metrics::example());
+        Objective {
+            name: name.into(),
+            metric,
+            better: Better::Lower,
+            task: task::find("infer").unwrap(),
+        }
+    }
+
+    #[test]
+    fn over_inputs_a_speed_is_the_geometric_mean_and_a_size_the_greatest() {
+        let cells = [2.0, 8.0].map(|ms| {
+            let mut cell = examples::measured("a", &[ms, ms]);
+            for process in &mut cell.processes {
+                process.load_ms = ms;
+                process.metrics.insert("own_ms".into(), ms);
+            }
+            for name in ["load_ms", "own_ms", "peak_rss_bytes", "loss"] {
+                cell.metrics.insert(name.into(), (ms as u64).into());
+            }
+            cell
+        });
+        let row = cells.each_ref();
+
+        for (name, expected, joining) in [
+            ("mean", 4.0, Some("geometric mean")),
+            ("load_ms", 4.0, Some("geometric mean")),
+            ("own_ms", 4.0, Some("geometric mean")),
+            ("peak_rss_bytes", 8.0, Some("greatest")),
+            ("loss", 2.0, None),
+        ] {
+            let (value, _) = lowest(name).figure(&row, &row).unwrap();
+            assert!((value - expected).abs() < 1e-9, "{name}: {value}");
+            assert_eq!(lowest(name).joining(), joining);
+        }
+        assert_eq!(lowest("speedup").figure(&row, &row), Some((1.0, None)));
+    }
+
+    #[test]
+    fn a_size_within_two_per_cent_is_a_tie() {
+        let behind = [50.0, 101.0, 102.0, 103.0]
+            .map(|size| lowest("model_bytes").lead_in_value(size, 100.0).is_clearly_behind);
+
+        assert_eq!(behind, [false, false, false, true]);
     }
 }

@@ -147,3 +147,54 @@ pub fn ask_scores(
     let ask = |action: &str, arguments| pair.workers.ask(side.label, action, arguments);
     Score::ask(&sequences.collect_vec(), &ask).context(side.label.id.clone())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::value::Dtype;
+    use serde_json::{Value, json};
+
+    fn answer(keys: Value) -> Generation {
+        let mut answer: Generation = serde_json::from_value(keys).unwrap();
+        answer.generated_tokens = vec![0, 1];
+        answer
+    }
+
+    #[test]
+    fn an_answer_must_be_within_half_a_nat_of_its_own_scores_and_of_their_best() {
+        for (keys, rival, is_sound) in [
+            (json!({ "logprobs": [-1.5, -0.5] }), -0.5, true),
+            (json!({ "logprobs": [-1.75, -1.0] }), -2.0, false),
+            (json!({}), -0.25, false),
+            (json!({ "sampled": true }), -0.25, true),
+        ] {
+            let scores = [-1.0, -2.0, rival, -1.0];
+            let scores =
+                Tensor::from_values(Dtype::Float64, vec![2, 2], scores.into_iter()).unwrap();
+
+            assert_eq!(
+                check_against_scores(&answer(keys.clone()), &scores).is_ok(),
+                is_sound,
+                "{keys}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_penalty_excuses_the_tokens_so_far_and_one_that_is_unknown_excuses_all() {
+        let lowered = [(1.0, vec![7]), (0.9, vec![7]), (1.1, vec![])].map(|(value, prompt)| {
+            let keys = json!({ "penalised": true, "penalty": { "value": value }, "prompt_tokens": prompt });
+            lowered_tokens(&answer(keys), 1)
+        });
+
+        assert_eq!(lowered, [Some([7, 0].into()), None, None]);
+    }
+
+    #[test]
+    fn equal_tokens_need_equal_texts_where_both_sides_give_one() {
+        let sound = [("a", " a"), ("", "a"), ("a", ""), ("a", "b")]
+            .map(|(reference, candidate)| check_text(reference, candidate).is_ok());
+
+        assert_eq!(sound, [true, true, true, false]);
+    }
+}

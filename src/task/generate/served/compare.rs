@@ -242,3 +242,42 @@ pub fn describe_gap(gap: f64) -> String {
         "a token that was not near the best".into()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    /// An answer of 41 words, of which only the first `scored` have log-probabilities.
+    fn answer(scored: usize, last: &str) -> Transcript {
+        let step = json!({ "text": "a ", "logprob": -0.1 });
+        Transcript {
+            text: "a ".repeat(40) + last,
+            new_tokens: 41,
+            logprobs: vec![-0.1; scored],
+            steps: vec![serde_json::from_value(step).unwrap(); scored],
+            ..Transcript::default()
+        }
+    }
+
+    #[test]
+    fn what_cannot_be_seen_is_never_a_pass() {
+        let sampled = Transcript { is_sampled: true, ..answer(40, "b") };
+        let counted = |count| Transcript { prompt_tokens: Some(count), ..answer(40, "b") };
+        for (reference, candidate, verdict, words) in [
+            (answer(40, "b"), answer(40, "b"), Verdict::Pass, "; the same text"),
+            (answer(0, "b"), answer(0, "b"), Verdict::Pass, "81 characters in 1 answer are"),
+            (answer(40, "b"), answer(40, "c"), Verdict::Inconclusive, "1 fork past the last"),
+            (answer(2, "b"), answer(2, "c"), Verdict::Inconclusive, "too little to tell"),
+            (answer(40, "b"), answer(0, "c"), Verdict::Fail, r#"character 80, into "b" and "c""#),
+            (answer(0, "b"), answer(40, "c"), Verdict::Fail, "the texts must be equal"),
+            (answer(40, "b"), sampled, Verdict::Fail, "sampled answers"),
+            (counted(5), counted(6), Verdict::Fail, "a start token"),
+        ] {
+            let finding = compare(&[reference], &[candidate], Tolerance::default());
+
+            assert_eq!(finding.verdict, verdict, "{}", finding.message);
+            assert!(finding.message.contains(words), "{}", finding.message);
+        }
+    }
+}

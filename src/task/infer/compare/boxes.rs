@@ -153,3 +153,40 @@ fn find_partner(
     }
     false
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::value::Real;
+
+    /// A box of this class and score, 100 wide and 1 high, whose left edge is at `left`.
+    fn at(index: usize, score: f64, left: f64) -> Detection {
+        let corners = [left, 0.0, left + 100.0, 1.0].map(Real);
+        Detection { label: None, index, score: Real(score), corners }
+    }
+
+    #[test]
+    fn each_confident_box_needs_a_partner_of_its_own_and_of_its_class_score_and_place() {
+        let one = at(0, 0.9, 0.0);
+        for (references, candidates, passes, words) in [
+            (vec![one.clone()], vec![at(0, 0.8, 10.0), at(1, 0.3, 500.0)], true, "1 of 1 boxes"),
+            (vec![one.clone()], vec![at(1, 0.9, 0.0)], false, "the nearest is class 1"),
+            (vec![one.clone()], vec![at(0, 0.6, 0.0)], false, "the candidate has 1 more"),
+            (vec![one.clone()], vec![at(0, 0.9, 20.0)], false, "at IoU 0.667"),
+            (vec![one.clone()], vec![at(0, 0.9, 100.0)], false, "no box near it"),
+            (vec![one.clone(); 2], vec![one.clone()], false, "1 of 2 boxes"),
+            // The first must give up the partner that the second needs.
+            (
+                vec![at(0, 0.9, 10.0), one.clone()],
+                vec![one.clone(), at(0, 0.9, 20.0)],
+                true,
+                "2 of 2",
+            ),
+        ] {
+            let finding = BoxRule::new(&[], 0.9).unwrap().compare(&references, &candidates).finding;
+
+            assert_eq!(finding.passed(), passes, "{}", finding.message);
+            assert!(finding.message.contains(words), "{}", finding.message);
+        }
+    }
+}

@@ -6,3 +6,6 @@ pub mod golden;
 mod output_pairs;
 pub mod rules;
 pub mod tolerance;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,203 @@
+use serde_json::{Value, json};
+
+use super::golden::StoredInference;
+use super::rules::Rules;
+use super::tolerance::Tolerance;
+use crate::report::Finding;
+use crate::task::infer::output::inference::{Inference, Item};
+use crate::task::{Attachments, GoldenForm};
+use crate::value::{Blobs, Dtype, Tensor, TensorDigest};
+
+fn output(blobs: &Blobs, names_and_lengths: &[(&str, usize)]) -> Inference {
+    let tensors = names_and_lengths.iter().map(|&(name, length)| TensorDigest {
+        name: name.into(),
+        dtype: Dtype::Uint8,
+        shape: vec![length],
+        sha256: blobs.put(&vec![1; length]).unwrap(),
+        quantization: None,
+        pooled: false,
+    });
+    Inference { tensors: tensors.collect(), ..Inference::default() }
+}
+
+#[test]
+fn a_transcript_hides_no_other_output_and_equal_numbers_hide_no_other_words() {
+    let folder = tempfile::tempdir().unwrap();
+    let blobs = Blobs::open(folder.path().into()).unwrap();
+    let said = |text: &str, length: usize| Inference {
+        text: Some(text.into()),
+        ..output(&blobs, &[("scores", length)])
+    };
+
+    for (keys, candidate, passes) in [
+        ("{}", said("a", 1), true),
+        ("{}", said("b", 1), false),
+        ("{}", said("a", 2), false),
+        (r#"{"agreement": 0.9}"#, said("a", 2), true),
+        (r#"{"agreement": 0.9, "outputs": {"scores": {"atol": 0.1}}}"#, said("a", 1), true),
+        (r#"{"agreement": 0.9, "outputs": {"scores": {"atol": 0.1}}}"#, said("a", 2), false),
+    ] {
+        let tolerances: [Tolerance; 1] = [serde_json::from_str(keys).unwrap()];
+        let finding = Rules::of_golden(&tolerances, &blobs).compare(&said("a", 1), &candidate);
+        assert_eq!(finding.passed(), passes, "{keys}: {}", finding.message);
+    }
+}
+
+#[test]
+fn a_golden_allows_no_other_output_name_or_length() {
+    let folder = tempfile::tempdir().unwrap();
+    let blobs = Blobs::open(folder.path().into()).unwrap();
+    let golden = output(&blobs, &[("y", 1)]);
+
+    for (candidate, cause) in [
+        (&[("z", 1)][..], "names have changed"),
+        (&[("y", 1), ("z", 1)], "names have changed"),
+        (&[("y", 0)], "shape"),
+    ] {
+        let finding = Rules::of_golden(&[], &blobs).compare(&golden, &output(&blobs, candidate));
+        assert!(!finding.passed() && finding.message.contains(cause), "{}", finding.message);
+    }
+}
+
+struct Store {
+    blobs: Blobs,
+    folder: tempfile::TempDir,
+}
+
+impl Store {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        Self { blobs: Blobs::open(folder.path().into()).unwrap(), folder }
+    }
+
+    /// An item for each row, which is its output `y`.
+    fn rows<const N: usize>(&self, dtype: Dtype, rows: &[[f64; N]]) -> Inference {
+        let items = rows.iter().enumerate().map(|(number, row)| {
+            let tensor = Tensor::from_values(dtype, vec![N], row.iter().copied()).unwrap();
+            let digest = TensorDigest {
+                name: "y".into(),
+                dtype,
+                shape: vec![N],
+                sha256: self.blobs.put(tensor.bytes()).unwrap(),
+                quantization: None,
+                pooled: false,
+            };
+            Item { name: format!("item{number}"), tensors: vec![digest], ..Item::default() }
+        });
+        Inference::of(items.collect())
+    }
+
+    fn compare(&self, keys: &Value, reference: &Inference, candidate: &Inference) -> Finding {
+        let tolerances: [Tolerance; 1] = [serde_json::from_value(keys.clone()).unwrap()];
+        Rules::of_golden(&tolerances, &self.blobs).compare(reference, candidate)
+    }
+}
+
+#[track_caller]
+fn assert_finding(finding: &Finding, passes: bool, words: &str) {
+    assert_eq!(finding.passed(), passes, "{}", finding.message);
+    assert!(finding.message.contains(words), "{}", finding.message);
+}
+
+#[test]
+fn each_key_judges_alone_and_the_default_shrinks_with_the_values() {
+    let store = Store::new();
+    for (keys, reference, candidate, passes) in [
+        (json!({}), [1.0, 2.0], [1.1, 2.2], false),
+        (json!({ "atol": 0.3 }), [1.0, 2.0], [1.1, 2.2], true),
+        (json!({ "rtol": 0.2 }), [1.0, 2.0], [1.1, 2.2], true),
+        (json!({ "cosine": 0.99 }), [1.0, 2.0], [2.0, 4.0], true),
+        (json!({ "top_k": 1 }), [1.0, 2.0], [0.0, 9.0], true),
+        (json!({ "top_k": 1, "atol": 0.3 }), [1.0, 2.0], [0.0, 9.0], false),
+        (json!({ "top_k": 1, "rtol": 0.3 }), [1.0, 2.0], [0.0, 9.0], false),
+        (json!({}), [0.0, 1e-6], [5e-8, 1e-6], true),
+        (json!({}), [0.0, 1e-6], [2e-7, 1e-6], false),
+        (json!({ "atol": 3 }), [1.0, 2.0], [1.1, 2.0], false),
+        (json!({ "atol": 3 }), [1.0, 2.0], [1.0, 2.0], true),
+    ] {
+        let [reference, candidate] =
+            [reference, candidate].map(|row| store.rows(Dtype::Float64, &[row]));
+
+        let finding = store.compare(&keys, &reference, &candidate);
+
+        assert_eq!(finding.passed(), passes, "{keys}: {}", finding.message);
+    }
+}
+
+#[test]
+fn agreement_is_the_share_of_equal_tags_unless_a_class_is_lost() {
+    let store = Store::new();
+    let tags = |row, items| store.rows(Dtype::Int32, &vec![row; items]);
+    let (reference, one_off) = ([0.0, 0.0, 1.0, 2.0], [0.0, 0.0, 1.0, 1.0]);
+    for (keys, candidate, items, passes, words) in [
+        (json!({ "agreement": 0.75 }), one_off, 4, true, "the agreement is 75 %"),
+        (json!({ "agreement": 0.8 }), one_off, 1, false, "3 of 4 tags agree, and 80 % must"),
+        (json!({ "agreement": 0.8 }), one_off, 1, false, "class 2 became class 1"),
+        (json!({ "agreement": 0.75 }), one_off, 5, false, "it never gives class 2"),
+        (json!({ "agreement": 0.5 }), [0.0; 4], 1, false, "all tags one class"),
+        (json!({ "agreement": 0.5 }), reference, 5, true, "5 of 5 items agree;"),
+        (json!({ "agreement": 0.5, "atol": 1 }), reference, 1, false, "keep one kind"),
+    ] {
+        let finding = store.compare(&keys, &tags(reference, items), &tags(candidate, items));
+
+        assert_finding(&finding, passes, words);
+    }
+}
+
+#[test]
+fn agreement_of_texts_counts_the_words_that_need_no_edit() {
+    let store = Store::new();
+    let said =
+        |text: &str| Inference { text: Some(text.into()), ..output(&store.blobs, &[("text", 1)]) };
+    let keys = json!({ "agreement": 0.75 });
+
+    let [near, far] =
+        ["a b c x", "a b x x"].map(|text| store.compare(&keys, &said("a b c d"), &said(text)));
+
+    assert_finding(&near, true, r#"3 of 4 words agree, and 75 % must; expected "a b c d""#);
+    assert_finding(&far, false, "2 of 4 words");
+}
+
+#[test]
+fn items_must_pair_and_a_failure_names_the_worst_four() {
+    let store = Store::new();
+    let reference = store.rows(Dtype::Float64, &[[1.0]; 5]);
+    let compare = |rows: &[[f64; 1]]| {
+        store.compare(&json!({}), &reference, &store.rows(Dtype::Float64, rows))
+    };
+
+    assert_finding(&compare(&[[1.0]; 4]), false, r#"only one side has "item4""#);
+    assert_finding(&compare(&[[1.0]; 6]), false, r#"only one side has "item5""#);
+    let one = compare(&[[1.0], [2.0], [1.0], [1.0], [1.0]]).message;
+    let four = compare(&[[1.0], [2.0], [3.0], [4.0], [5.0]]).message;
+    let five = compare(&[[6.0], [2.0], [3.0], [4.0], [5.0]]).message;
+    assert!(one.starts_with("4 of 5 items agree; the worst is item1") && !one.contains("also"));
+    assert!(four.ends_with("also off: item3, item2, item1"), "{four}");
+    assert!(five.ends_with("also off: item4, item3, item2, …"), "{five}");
+}
+
+#[test]
+fn a_golden_gives_back_texts_boxes_and_tensors_of_any_size() {
+    let store = Store::new();
+    let attachments = Attachments::beside(&store.folder.path().join("golden.json"));
+    let boxes = json!([{ "label": null, "index": 1, "score": 0.5, "box": [0.0, 0.0, 1.0, 1.0] }]);
+    for (items, files) in [(1, 1), (2, 2)] {
+        let mut all =
+            store.rows(Dtype::Float64, &[[1.0; 257], [2.0; 257]][..items]).all_items().to_vec();
+        for item in &mut all {
+            item.text = Some("words".into());
+            item.detections = serde_json::from_value(boxes.clone()).unwrap();
+            item.detection_outputs = vec!["boxes".into()];
+        }
+        if let [only] = &mut all[..] {
+            only.name.clear();
+        }
+        let meaning = serde_json::from_value(json!({ "vectors": "dot" })).unwrap();
+        let output = Inference { meaning, ..Inference::of(all) };
+
+        let stored = StoredInference::store(&output, &store.blobs, &attachments).unwrap();
+
+        assert_eq!(stored.attachments().len(), files);
+        assert_eq!(json!(stored.restore(&store.blobs, &attachments).unwrap()), json!(output));
+    }
+}
