@@ -96,3 +96,19 @@ fn judge_objective(cell: &MeasuredCell) -> Option<Finding> {
     let name = format!("at {}, the share of good requests", cell.load()?);
     Some(judge_share(&name, &share, cell.looks, band, &format!("at least {least}")))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_share_of_few_requests_wants_more_rounds() {
+        let band = Band { min: f64::NEG_INFINITY, max: 0.01, includes_max: true };
+
+        let [few, many] =
+            [10.0, 1000.0].map(|sent| judge_share("", &Share(vec![[0.0, sent]]), 1, band, ""));
+
+        assert_eq!((few.verdict, few.wants_rounds), (Verdict::Inconclusive, true));
+        assert_eq!((many.verdict, many.wants_rounds), (Verdict::Pass, false));
+    }
+}

@@ -82,3 +82,19 @@ fn collect<'a>(value: &'a Value, paths: &mut Vec<&'a str>) {
         _ => {}
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn a_path_is_replaced_inside_lists_and_tables_but_not_inside_other_text() {
+        let names = PathNames { names: vec![("/data/a".into(), "a".into())] };
+        let mut value = json!({ "files": ["/data/a", "see /data/a"] });
+
+        names.in_value(&mut value);
+
+        assert_eq!(value, json!({ "files": ["a", "see /data/a"] }));
+    }
+}

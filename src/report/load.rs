@@ -58,7 +58,7 @@ impl MeasuredCell {
 }
 
 /// For each process: how many of its requests were of some kind, and how many it sent.
-pub struct Share(Vec<[f64; 2]>);
+pub struct Share(pub Vec<[f64; 2]>);
 
 impl Share {
     pub fn requests(&self) -> f64 {

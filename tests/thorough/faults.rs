@@ -49,13 +49,13 @@ fn a_full_disk_leaves_the_old_golden_whole_and_the_blessing_can_be_resumed() {
         &[("m", "options.log = 'log'")],
     );
     let script = "mount -t tmpfs -o size=4k none disk && \"$0\" spec.toml --bless && cp disk/g.json before
-\"$0\" spec.toml --bless --set models.m.options.values=[3,4]; echo exit $?; ls -A disk > left; cmp before disk/g.json || exit
+\"$0\" spec.toml --bless --set models.m.options.values=[3,4]; echo exit $?; ls -A disk > left; cp log measured; cmp before disk/g.json || exit
 mount -o remount,size=9m disk && \"$0\" spec.toml --bless --set models.m.options.values=[3,4] --resume";
 
     let Some(ran) = with_mounts(&project, script) else { return };
     ran.code(0).says(&["exit 1", "No space left"]);
     assert_eq!(project.read("left"), "g.json\n");
-    assert_eq!(project.read("log").lines().count(), 2);
+    assert_eq!(project.read("log"), project.read("measured"));
 }
 
 #[test]

@@ -70,6 +70,9 @@ mod tests {
     use crate::check::metric::Metrics;
     use crate::report::{Cell, Verdict, examples};
     use crate::spec::{Counts, Limit, Run, RunKeys};
+    use crate::task;
+    use crate::value::Output;
+    use serde_json::json;
 
     const RUNS: usize = 1_000;
 
@@ -191,6 +194,35 @@ mod tests {
             seen.retain(|(_, slowest)| *slowest > 1.5);
 
             assert!(share_of(Verdict::Pass, &seen) <= 0.1, "{share} at {slow_ms}");
+        }
+    }
+
+    #[test]
+    fn an_output_is_unknown_only_if_all_its_models_ran_and_none_gives_it() {
+        let giving = |model| {
+            let tensor = json!({ "name": model, "dtype": "uint8", "shape": [1], "sha256": "" });
+            let output: Output =
+                serde_json::from_value(json!({ "tensors": [tensor], "top": [] })).unwrap();
+            Cell::Measured(Box::new(MeasuredCell { output, ..examples::measured(model, &[1.0]) }))
+        };
+        let labels = ["a", "b"].map(examples::label);
+        for (name, models, cells, expected) in [
+            ("b", &[][..], vec![giving("a"), giving("b")], None),
+            ("c", &[], vec![giving("a"), giving("b")], Some("names c, which no model gives")),
+            ("b", &["a"], vec![giving("a"), giving("b")], Some("names b, which no one of a gives")),
+            ("b", &[], vec![giving("a")], None),
+            ("b", &["a"], vec![Cell::failed(examples::label("a"), "it crashed")], None),
+        ] {
+            let models = models.iter().map(|&model: &&str| model.into()).collect();
+            let evidence =
+                Evidence::new(labels.iter().collect(), &cells, "a", &[], &|_, _| Vec::new());
+            let named = [NamedOutput { name: name.into(), models }];
+
+            let checks = unknown_outputs(&named, &evidence, task::find("infer").unwrap());
+
+            let found =
+                checks.first().map(|check| &check.finding.message["`tolerance.outputs` ".len()..]);
+            assert_eq!(found, expected);
         }
     }
 }

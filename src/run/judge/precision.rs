@@ -56,3 +56,15 @@ pub fn remarks(plan: &Plan, cells: &[CellRun]) -> Vec<String> {
 fn reach(value: f64, interval: Option<Interval>) -> f64 {
     interval.map_or(f64::INFINITY, |[low, high]| (high / value - 1.0).max(1.0 - low / value))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_precision_is_that_of_the_further_end() {
+        let reaches = [Some([3.0, 4.5]), Some([3.5, 6.0]), None].map(|ends| reach(4.0, ends));
+
+        assert_eq!(reaches, [0.25, 0.5, f64::INFINITY]);
+    }
+}

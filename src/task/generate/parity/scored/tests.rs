@@ -142,3 +142,17 @@ fn a_side_whose_scoring_failed_fails_although_its_tokens_are_the_same() {
 
     compare(&pair, Tolerance::default()).assert_is(false, "scoring failed: b/x: it crashed");
 }
+
+#[test]
+fn without_scores_a_bound_on_log_probabilities_needs_the_references_own() {
+    let bare = Generation { generated_tokens: vec![0], ..Generation::default() };
+    let with_own = Generation { logprobs: vec![Real(-1.0)], ..bare.clone() };
+    let bound = json!({ "logprob_difference": 0.1 });
+
+    let passes =
+        [(&bare, json!({})), (&bare, bound.clone()), (&with_own, bound)].map(|(answer, keys)| {
+            compare_unscored(answer, answer, serde_json::from_value(keys).unwrap()).passed()
+        });
+
+    assert_eq!(passes, [true, false, true]);
+}
