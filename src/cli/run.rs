@@ -127,13 +127,18 @@ fn load_all(args: &RunArgs) -> Result<Vec<Plan>, Invalid> {
                     report_name(&plan)
                 ));
             }
-            Ok((plan, _)) if let Some((flag, why)) = flag_against_a_search(&plan, args) => {
-                faults.push(format!("{}: [choose] cannot run with {flag}: {why}", path.display()));
-            }
-            Ok((plan, used)) => {
-                plans.push(plan);
-                used_patterns.extend(used);
-            }
+            Ok((plan, used)) => match flag_against_a_search(&plan, args) {
+                Some((flag, why)) => {
+                    faults.push(format!(
+                        "{}: [choose] cannot run with {flag}: {why}",
+                        path.display()
+                    ));
+                }
+                None => {
+                    plans.push(plan);
+                    used_patterns.extend(used);
+                }
+            },
             Err(invalid) => faults.push(invalid.to_string()),
         }
     }

@@ -17,21 +17,18 @@ pub fn undeclared_inputs(
 ) -> Result<Vec<TensorInfo>> {
     let archive = context.sources.file("npy").filter(|path| npy::is_archive(path));
     let archived = archive.map(npy::archived_names).transpose()?.unwrap_or_default();
-    let names: Vec<String> = match (&keys.npy, &settings.shape) {
-        (Some(ByName::Named(table)), _) => {
+    let columns = settings.columns.as_ref().filter(|_| keys.table.is_some());
+    let names: Vec<String> = match (&keys.npy, &settings.shape, columns) {
+        (Some(ByName::Named(table)), ..) => {
             let for_picture = keys.image.iter().map(|_| "input".into());
             for_picture.chain(table.keys().cloned()).collect()
         }
-        (None, Some(ByName::Named(table))) => table.keys().cloned().collect(),
-        _ if let Some(ByName::Named(table)) =
-            settings.columns.as_ref().filter(|_| keys.table.is_some()) =>
-        {
-            table.keys().cloned().collect()
-        }
+        (None, Some(ByName::Named(table)), _) => table.keys().cloned().collect(),
+        (.., Some(ByName::Named(table))) => table.keys().cloned().collect(),
         _ if keys.audio.is_some() => vec!["audio".into()],
         _ if !archived.is_empty() => archived,
         _ if keys.text.is_some() => sentences::USUAL_INPUTS.map(Into::into).into(),
-        (None, None) if keys.random => Vec::new(),
+        (None, None, _) if keys.random => Vec::new(),
         _ => vec!["input".into()],
     };
     let constants = settings.values.iter().flat_map(|table| table.keys().cloned());

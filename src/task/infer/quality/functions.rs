@@ -35,19 +35,21 @@ pub fn apply(
         output.extend(item.text.clone().map(|text| ("text".into(), text.into())));
         let truth = match truth {
             Some(Truth::Answers(own)) => match own.answers[row].as_deref().unwrap_or_default() {
-                whole if are_numbers && let Ok(number) = whole.parse::<i64>() => json!(number),
-                real if are_numbers => json!(real.parse::<f64>()?),
+                number if are_numbers => match number.parse::<i64>() {
+                    Ok(whole) => json!(whole),
+                    Err(_) => json!(number.parse::<f64>()?),
+                },
                 text => json!(text),
             },
-            Some(Truth::Masks(masks)) if let Some(path) = &masks.files[row] => {
-                let mask = masks.read(path)?;
-                let classes = mask.classes.into_iter().map(f64::from);
-                batch.add_tensor(&Tensor::from_values(
-                    Dtype::Int32,
-                    vec![mask.size[1], mask.size[0]],
-                    classes,
-                )?)
-            }
+            Some(Truth::Masks(masks)) => match &masks.files[row] {
+                Some(path) => {
+                    let mask = masks.read(path)?;
+                    let shape = vec![mask.size[1], mask.size[0]];
+                    let classes = mask.classes.into_iter().map(f64::from);
+                    batch.add_tensor(&Tensor::from_values(Dtype::Int32, shape, classes)?)
+                }
+                None => Value::Null,
+            },
             _ => Value::Null,
         };
         let name = if item.name.is_empty() { "the input" } else { &item.name };
