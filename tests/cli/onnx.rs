@@ -208,8 +208,8 @@ models.python = { backend = 'worker', builtin = 'onnxruntime', files.model = '${
     let typo = project.runner("spec.toml --set models.python.builtin=onxruntime");
     typo.code(2).complains(&["carries no worker", "onnxruntime"]);
     project.runner("spec.toml --set models.python.python=absent").code(1).says(&["absent"]);
-    let report = project.run("--verify --set models.python.options.provider=cuda", 1);
-    failed(&report, "python", &["does not read options.provider"]);
+    let ignored = project.runner("spec.toml --verify --set models.python.options.provider=cuda");
+    ignored.code(1).says(&["does not read options.provider"]);
 }
 
 #[test]
