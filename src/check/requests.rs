@@ -100,6 +100,11 @@ fn judge_objective(cell: &MeasuredCell) -> Option<Finding> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::check::metric::Metrics;
+    use crate::report::examples;
+    use crate::spec::Limit;
+    use crate::value::{Axes, Label};
+    use serde_json::json;
 
     #[test]
     fn a_share_of_few_requests_wants_more_rounds() {
@@ -110,5 +115,58 @@ mod tests {
 
         assert_eq!((few.verdict, few.wants_rounds), (Verdict::Inconclusive, true));
         assert_eq!((many.verdict, many.wants_rounds), (Verdict::Pass, false));
+    }
+
+    /// So many callers, of whose 100 requests `good` meet the objective.
+    fn loaded(callers: usize, good: usize) -> Cell {
+        let mut cell = examples::served(json!({
+            "load": { "concurrency": callers }, "objective": { "latency_ms": 2 },
+            "new_tokens": vec![1; 100], "tpot_ms": vec![1; 100],
+        }));
+        cell.label = Label::new("a", "x", Axes::from([("callers".into(), callers.into())]), false);
+        cell.processes[0].first_token_ms = vec![1.0; 100];
+        cell.processes[0].samples_ms = [vec![1.0; good], vec![3.0; 100 - good]].concat();
+        Cell::Measured(Box::new(cell))
+    }
+
+    #[test]
+    fn an_objective_is_judged_at_its_best_load_and_does_not_fail_without_them_all() {
+        let keys = Limit { metric: Metric::ATTAINMENT.into(), min: Some(0.5), ..Limit::default() };
+        let limit = Gate::new(&keys, &Metrics::example());
+        for (good, ran, gates, expected) in [
+            ([100, 100], 2, vec![], Some((Verdict::Pass, 2))),
+            ([100, 0], 2, vec![], Some((Verdict::Pass, 1))),
+            ([0, 0], 2, vec![], Some((Verdict::Fail, 1))),
+            ([0, 95], 2, vec![], Some((Verdict::Inconclusive, 2))),
+            ([0, 0], 1, vec![], Some((Verdict::Inconclusive, 1))),
+            ([100, 0], 1, vec![], Some((Verdict::Pass, 1))),
+            ([0, 0], 2, vec![limit.clone()], None),
+            ([0, 0], 2, vec![limit.of_older_revision()], Some((Verdict::Fail, 1))),
+        ] {
+            let cells = [loaded(1, good[0]), loaded(2, good[1])];
+            let labels = cells.iter().map(Cell::label).collect();
+            let evidence = Evidence::new(labels, &cells[..ran], "a", &[], &|_, _| Vec::new());
+
+            let checks = objectives(&gates, &evidence);
+
+            let found = checks
+                .first()
+                .map(|own| (own.finding.verdict, own.subject.cell_id().unwrap().to_owned()));
+            let expected =
+                expected.map(|(verdict, callers)| (verdict, format!("a/x/callers={callers}")));
+            assert_eq!(found, expected, "{good:?}");
+        }
+    }
+
+    #[test]
+    fn a_search_fails_only_if_no_process_held_its_lowest_load() {
+        let [mut some, none] = [Some(1), None]
+            .map(|held| examples::served(json!({ "search": { "held": held, "missed": 2 } })));
+        some.processes.extend(none.processes.clone());
+
+        assert_eq!(
+            [&some, &none].map(|cell| judge_search(cell).verdict),
+            [Verdict::Inconclusive, Verdict::Fail]
+        );
     }
 }

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use itertools::Itertools;
+use serde_json::{Value, json};
 
 use super::{Cell, MeasuredCell, Report};
 use crate::machine::Machine;
@@ -40,6 +41,19 @@ pub fn measured(model: &str, times_ms: &[f64]) -> MeasuredCell {
         runtime: Runtime::default(),
         notices: Vec::new(),
     }
+}
+
+/// A server's cell of one process, whose traffic has these `keys` and is otherwise empty.
+pub fn served(keys: Value) -> MeasuredCell {
+    let mut traffic = json!({
+        "load": { "concurrency": 1 }, "wall_ms": 1, "new_tokens": [], "tpot_ms": [],
+        "prompt_tokens": 0, "uncounted": 0, "ended_early": 0, "chunks": 0, "late_ms": 0,
+        "errors": [], "untimed_errors": [], "rechecked": 0, "differed": 0,
+    });
+    traffic.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    let mut cell = measured("a", &[1.0]);
+    cell.processes[0].traffic = Some(serde_json::from_value(traffic).unwrap());
+    cell
 }
 
 /// A report whose baseline is the model `a`, with no checks yet.

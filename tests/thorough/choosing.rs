@@ -136,14 +136,39 @@ fn the_baseline_is_kept_where_all_others_are_slower_or_wrong() {
 #[test]
 fn a_parity_rules_out_and_so_does_a_build_that_fails() {
     let parity = "[[parity]]\nreference = 'float'\ncandidate = 'off'\n";
-    let models = [("off", "ms = 1, loss = 0.002"), ("unbuilt", "ms = 2"), ("same", "ms = 5")];
+    // No parity names `free`, so its answers may differ.
+    let models =
+        [("off", "ms = 1, loss = 0.002"), ("unbuilt", "ms = 2"), ("free", "ms = 5, loss = 0.1")];
     let project = contest(&[FASTEST, parity], &models);
 
     let report = project.run("--set models.unbuilt.build=['false']", 0);
 
-    assert_eq!(report["choice"]["model"], "same");
+    assert_eq!(report["choice"]["model"], "free");
     assert_eq!(candidate(&report, "off")["outcome"], "ruled-out");
     has(&text(&candidate(&report, "unbuilt")["reason"]), &["build"]);
+}
+
+#[test]
+fn a_parity_that_allows_some_items_off_rules_out_only_beyond_that_share() {
+    let parity = |model| {
+        format!("[[parity]]\nreference = 'float'\ncandidate = '{model}'\nmin_pass_rate = 0.95\n")
+    };
+    let models = [("far", "ms = 1, loss = 0.1"), ("near", "ms = 4, loss = 0.03")];
+
+    let report = contest(&[FASTEST, &parity("far"), &parity("near")], &models).run("", 0);
+
+    assert_eq!(report["choice"]["model"], "near");
+    assert_eq!(candidate(&report, "far")["outcome"], "ruled-out");
+}
+
+#[test]
+fn a_quality_that_cannot_be_told_from_the_best_is_a_tie_and_a_clearly_worse_one_is_none() {
+    let models = [("alike", "loss = 0"), ("worse", "loss = 0.3")];
+
+    let report = contest(&["[choose]\nmaximize = 'top1_change'\n"], &models).run("", 0);
+
+    assert_eq!(report["choice"]["model"], "float");
+    assert_eq!(report["choice"]["ties"], json!(["alike"]));
 }
 
 #[test]

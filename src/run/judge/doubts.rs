@@ -156,14 +156,7 @@ mod tests {
     }
 
     fn answering(new_tokens: &[usize]) -> MeasuredCell {
-        let mut cell = examples::measured("a", &[1.0]);
-        let traffic = json!({
-            "load": { "concurrency": 1 }, "wall_ms": 1, "new_tokens": new_tokens, "tpot_ms": [],
-            "prompt_tokens": 0, "uncounted": 0, "ended_early": 0, "chunks": 0, "late_ms": 0,
-            "errors": [], "untimed_errors": [], "rechecked": 0, "differed": 0,
-        });
-        cell.processes[0].traffic = Some(serde_json::from_value(traffic).unwrap());
-        cell
+        examples::served(json!({ "new_tokens": new_tokens }))
     }
 
     #[test]
@@ -179,5 +172,16 @@ mod tests {
             let doubt = unlike_answers(&answering(own), &answering(other));
             assert_eq!(doubt.is_some(), is_unlike, "{own:?}");
         }
+    }
+
+    #[test]
+    fn a_capacity_is_open_if_either_side_held_the_top_of_its_search() {
+        let [open, closed] = [None, Some(9)]
+            .map(|missed| examples::served(json!({ "search": { "held": 8, "missed": missed } })));
+
+        let doubted = [[&open, &closed], [&closed, &open], [&closed, &closed]]
+            .map(|[cell, against]| open_capacity(cell, against).is_some());
+
+        assert_eq!(doubted, [true, true, false]);
     }
 }

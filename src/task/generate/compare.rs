@@ -203,4 +203,15 @@ mod tests {
             .assert_is(false, "generated_text: from character 2, expected \"c\", got \"d\"");
         assert!(!text("", "").passed());
     }
+
+    #[test]
+    fn a_bound_on_log_probabilities_fails_against_a_golden_that_has_none() {
+        let bare = Generation { generated_tokens: vec![0], ..Generation::default() };
+        let scored = Generation { logprobs: vec![Real(-1.0)], ..bare.clone() };
+        let tolerance = serde_json::from_str(r#"{"logprobs": 0.1}"#).unwrap();
+
+        let passes = [&bare, &scored].map(|answer| with_golden(answer, answer, tolerance).passed());
+
+        assert_eq!(passes, [false, true]);
+    }
 }

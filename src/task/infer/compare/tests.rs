@@ -201,3 +201,39 @@ fn a_golden_gives_back_texts_boxes_and_tensors_of_any_size() {
         assert_eq!(json!(stored.restore(&store.blobs, &attachments).unwrap()), json!(output));
     }
 }
+
+#[test]
+fn a_rule_for_rows_gives_way_where_it_could_not_fail() {
+    let store = Store::new();
+    let [one, two] = [1.0, 2.0].map(|value| store.rows(Dtype::Float64, &[[value]]));
+
+    for keys in [json!({ "cosine": 0.9 }), json!({ "top_k": 1 })] {
+        assert_finding(&store.compare(&keys, &one, &two), false, "does not suit rows of 1");
+    }
+}
+
+#[test]
+fn equal_numbers_fail_if_they_are_read_in_another_way_and_unequal_ones_say_so_first() {
+    let store = Store::new();
+    let read_by = |similarity: &str, value| Inference {
+        meaning: serde_json::from_value(json!({ "vectors": similarity })).unwrap(),
+        ..store.rows(Dtype::Float64, &[[value]])
+    };
+
+    let [equal, unequal] = [1.0, 2.0]
+        .map(|value| store.compare(&json!({}), &read_by("dot", 1.0), &read_by("cosine", value)));
+
+    assert_finding(&equal, false, "compared by dot, and now by cosine");
+    assert_finding(&unequal, false, "0 of 1 items agree");
+}
+
+#[test]
+fn the_worst_item_comes_first() {
+    let store = Store::new();
+    let [reference, candidate] =
+        [[[1.0]; 3], [[2.0], [1.0], [3.0]]].map(|rows| store.rows(Dtype::Float64, &rows));
+
+    let order = Rules::of_golden(&[], &store.blobs).worst_first(&reference, &candidate);
+
+    assert_eq!(order, ["item2", "item0", "item1"]);
+}
