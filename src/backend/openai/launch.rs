@@ -59,6 +59,15 @@ impl Launched {
     }
 
     pub fn check_alive(&mut self) -> Result<()> {
+        // A process that is ending loses its memory and its sockets before it has a status.
+        const ENDING: Duration = Duration::from_secs(1);
+        let asked = Instant::now();
+        while self.0.try_wait()?.is_none()
+            && machine::resident_bytes(self.0.id()) == 0
+            && asked.elapsed() < ENDING
+        {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         match self.0.try_wait()? {
             Some(status) => bail!("the server died ({status})"),
             None => Ok(()),
