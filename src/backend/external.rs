@@ -7,6 +7,9 @@ use serde::Deserialize;
 use super::{Backend, Loader, Needs};
 use crate::spec::{Form, Keys, Problem, Source, Table, Text};
 
+/// The interpreter of a worker that names none, before its variable is expanded.
+pub const USUAL_PYTHON: &str = "${PYTHON:-python3}";
+
 /// The Python side of the protocol.
 const HELPER: &str = include_str!("runner_worker.py");
 
@@ -71,7 +74,7 @@ fn needs(keys: &Keys) -> Result<Needs, Problem> {
     // A user's own worker may well prepare its inputs itself.
     let model = builtin.is_some().then_some("model");
     let run_module = |words: Vec<String>| {
-        [vec![python.clone().unwrap_or("${PYTHON:-python3}".into()), "-m".into()], words].concat()
+        [vec![python.clone().unwrap_or(USUAL_PYTHON.into()), "-m".into()], words].concat()
     };
     let command = match (command, builtin, function) {
         (Some(_), None, None) if python.is_some() => {

@@ -108,7 +108,7 @@ fn unfetched_library(plan: &Plan) -> Option<NotCached> {
 }
 
 fn python() -> [String; 2] {
-    let of_workers = expand("${PYTHON:-python3}").unwrap_or_default();
+    let of_workers = expand(backend::external::USUAL_PYTHON).unwrap_or_default();
     let version = |python: &str, arguments: &[&str]| {
         let output = Command::new(python)
             .args(arguments)

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 
 use super::args::Output;
 use crate::git::Repository;
@@ -68,8 +69,9 @@ pub fn merge(paths: &[PathBuf], strict: bool, output: &Output) -> Result<Verdict
         paths.iter().map(|path| Ok((path.as_path(), read(path)?))).collect::<Result<Vec<_>>>()?;
     let saver = output.saver()?;
     let merged = run::merge(&parts, strict).inspect_err(|_| {
-        for (_, part) in &parts {
-            saver.withdraw(&part.rules.files.name(&part.name, &part.platform), None);
+        let names = parts.iter().map(|(_, part)| part.rules.files.name(&part.name, &part.platform));
+        for name in names.unique() {
+            saver.withdraw(&name, None);
         }
     })?;
     super::present(&merged, Some(&saver))

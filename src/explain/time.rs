@@ -16,6 +16,7 @@ const MUCH_IN_FLOAT: f64 = 1.0 / 3.0;
 /// Runtimes and quantisers each have their own names, so two cells are compared by these families.
 /// The first whose word is in a type takes it. Any other type is a family of its own.
 const FAMILIES: [(&str, &[&str]); 10] = [
+    // It would otherwise be taken for a "cast".
     ("moving data", &["broadcast"]),
     ("quantising and casting", &["quantizelinear", "dequantize", "convert", "cast"]),
     (CONVOLUTION, &["conv"]),

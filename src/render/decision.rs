@@ -177,7 +177,7 @@ fn slices(report: &Report, metrics: &[Metric]) -> Option<Table> {
         rows.extend(of_cell.sorted_by(|one, other| gain(one).total_cmp(&gain(other))));
     }
     // Without an older revision, every change is against the baseline.
-    let has_base = report.cells.iter().any(|cell| cell.label().is_older());
+    let has_base = report.has_base();
     by_label("Slices", Role::Detail, &rows, |row| &row.cell.label)
         .text("Metric", |row| Some(title(row.metric)))
         .text("Slice", |row| Some(row.name.into()))

@@ -36,7 +36,7 @@ pub fn sheet(report: &Report) -> Vec<Vec<Value>> {
     }
     // Each kind of comparison, with the word that its columns' titles have.
     let mut kinds = vec![("", speedup::least(report.comparisons_with_baseline()))];
-    if report.cells.iter().any(|cell| cell.label().is_older()) {
+    if report.has_base() {
         kinds.push(("base_", speedup::least(report.comparisons_with_base())));
     }
     for (kind, comparisons) in &kinds {

@@ -234,6 +234,11 @@ impl Report {
         self.cells.iter().filter_map(Cell::measured).collect()
     }
 
+    /// Whether it has cells of an older revision.
+    pub fn has_base(&self) -> bool {
+        self.cells.iter().any(|cell| cell.label().is_older())
+    }
+
     /// Each cell against its older revision, under `--base`.
     pub fn comparisons_with_base(&self) -> Vec<&Comparison> {
         self.parted_comparisons().0

@@ -82,7 +82,8 @@ impl Worker {
 
     /// A Python module that the binary carries, in the environment of this cell's model.
     pub fn of_module(&self, module: &str) -> Result<Self> {
-        let command = vec![expand("${PYTHON:-python3}")?, "-m".into(), module.into()];
+        let command =
+            vec![expand(crate::backend::external::USUAL_PYTHON)?, "-m".into(), module.into()];
         let launch = Launch { command, fence: None, memory_limit: None, ..self.launch.clone() };
         Ok(Self { launch, setup: self.setup.clone(), crash_help: None, ..*self })
     }

@@ -261,6 +261,9 @@ impl<'a> Rules<'a> {
         let least = tolerance::agreement(self.tolerances, [transcript::NAME; 2]).ok()?;
         let has_numbers =
             items.iter().all(|item| item.tensors.iter().any(|own| own.name != transcript::NAME));
+        if has_numbers && least.is_none() && self.deciding_tolerance().is_some() {
+            return None;
+        }
         let words = agreement::of_texts(texts, least.unwrap_or(1.0));
         if !has_numbers {
             return Some(words);
@@ -270,10 +273,7 @@ impl<'a> Rules<'a> {
         }
         // A golden holds the numbers too, but another vocabulary makes other words of the same.
         let is_golden = self.renamed.is_none();
-        if self.deciding_tolerance().is_some() || (is_golden && words.finding.passed()) {
-            return None;
-        }
-        Some(words)
+        if is_golden && words.finding.passed() { None } else { Some(words) }
     }
 
     /// Adds to the comparison of the words those outputs that have a tolerance of their own.

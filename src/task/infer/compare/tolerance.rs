@@ -43,12 +43,15 @@ struct TensorKeys {
 impl Tolerance {
     /// Whether it says anything of tensors.
     pub fn judges_tensors(&self) -> bool {
-        let keys = &self.every_output;
-        keys.judges_numbers() || keys.agreement.is_some() || !self.outputs.is_empty()
+        self.every_output.says_anything() || !self.outputs.is_empty()
     }
 }
 
 impl TensorKeys {
+    fn says_anything(&self) -> bool {
+        self.judges_numbers() || self.agreement.is_some()
+    }
+
     fn judges_numbers(&self) -> bool {
         self.judges_elements() || self.judges_rows()
     }
@@ -72,7 +75,7 @@ fn tables<'a>(tolerances: &'a [Tolerance], names: [&str; 2]) -> Vec<&'a TensorKe
 /// The `agreement` of the most specific table that says anything of such an output.
 pub fn agreement(tolerances: &[Tolerance], names: [&str; 2]) -> Result<Option<f64>> {
     let mut tables = tables(tolerances, names).into_iter();
-    match tables.find(|keys| keys.judges_numbers() || keys.agreement.is_some()) {
+    match tables.find(|keys| keys.says_anything()) {
         Some(keys) if keys.judges_numbers() && keys.agreement.is_some() => {
             bail!(
                 "`agreement` takes the place of the other tolerances in its table\nhelp: keep one kind"
@@ -85,7 +88,7 @@ pub fn agreement(tolerances: &[Tolerance], names: [&str; 2]) -> Result<Option<f6
 /// Whether a table names this output, or the most specific that says anything bounds its numbers.
 pub fn asks_for(tolerances: &[Tolerance], name: &str) -> bool {
     let mut general = tolerances.iter().map(|tolerance| &tolerance.every_output);
-    let deciding = general.find(|keys| keys.judges_numbers() || keys.agreement.is_some());
+    let deciding = general.find(|keys| keys.says_anything());
     deciding.is_some_and(TensorKeys::judges_numbers)
         || tolerances.iter().any(|tolerance| tolerance.outputs.contains_key(name))
 }

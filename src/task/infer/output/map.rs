@@ -1,7 +1,6 @@
 //! An output that has a class for each pixel or token. Start at [`ClassMap`].
 
 use anyhow::{Context, Result, bail};
-use itertools::Itertools;
 
 use super::tensor::OutputTensor;
 use crate::task::infer::layout::Layout;
@@ -58,8 +57,10 @@ impl ClassMap {
         let of_one = places * depth;
         let maps = if is_of_picture { 1 } else { tensor.count() / of_one };
         let in_map = |at: usize| if is_planar { at % depth * places + at / depth } else { at };
-        let index = |at: usize| at / of_one * of_one + in_map(at % of_one);
-        let values = (0..maps * of_one).map(|at| output.real(index(at)) as f32).collect_vec();
+        let mut values = Vec::with_capacity(maps * of_one);
+        for map in 0..maps {
+            values.extend((0..of_one).map(|at| output.real(map * of_one + in_map(at)) as f32));
+        }
         if values.iter().any(|value| value.is_nan()) {
             bail!("`{name}` has NaN");
         }
@@ -127,6 +128,8 @@ pub fn threshold(output_name: &str, scores: impl ExactSizeIterator<Item = f64>) 
 
 #[cfg(test)]
 mod tests {
+    use itertools::Itertools;
+
     use super::*;
     use crate::value::{Dtype, Tensor};
 
