@@ -103,6 +103,34 @@ fn two_models_that_are_cut_off_unmatched_or_always_wrong_do_not_pass() {
 }
 
 #[test]
+fn reasoning_that_the_prompt_opened_is_no_answer_until_it_ends() {
+    let model = pupil("m", "f'{2 * n}' + (f'</think>{2 * n}' if n >= 5 else '')");
+    for (keys, opening, right) in [
+        ("chat = true", "<think>\\n", 95),
+        ("chat = true", "<think></think>", 100),
+        ("template = '{{ question }} <think>'", "", 95),
+    ] {
+        let model = format!("{model}options.opening = \"{opening}\"");
+        let report = doubling(&format!("match = 'number'\n{keys}"), &model).run("", 0);
+
+        assert_eq!(accuracy(&report, "m")["right"], right, "{keys} {opening}");
+    }
+}
+
+#[test]
+fn a_worker_that_does_not_say_what_was_cut_off_has_no_such_count() {
+    for (answers, count) in [
+        ("str(2 * n)", Value::Null),
+        ("dict(generated_text=str(2 * n), cut=False)", json!(0)),
+        ("dict(generated_text=str(2 * n), cut=n < 3 or None)", json!(3)),
+    ] {
+        let report = doubling("", &pupil("m", answers)).run("", 0);
+
+        assert_eq!(cell(&report, "m")["output"]["graded"]["cut_off"], count, "{answers}");
+    }
+}
+
+#[test]
 fn shots_come_first_and_are_not_scored_and_a_stop_ends_the_answer() {
     let keys = "template = \"Q: {{ question }}\\nA:\"\nshots = 2\nstop = ['Q:']\nsamples = 40";
     let project = doubling(

@@ -2,7 +2,7 @@
 
 `options.answers` is an expression for the output, in which `prompt` is the prompt, `n` its last
 number, and `known` the content of `files.known`. With `options.likes`, an expression in `token`,
-it can score: its tokens are bytes.
+it can score: its tokens are bytes. With `options.opening`, its chat template ends with that.
 """
 
 import json
@@ -18,6 +18,8 @@ class Pupil:
         if "known" in cell.files:
             with open(cell.files["known"], encoding="utf-8") as file:
                 self.known = json.load(file)
+        if "opening" in cell.options:
+            self.render = lambda chat: chat[-1]["content"] + cell.options["opening"]
         if "likes" in cell.options:
             self.tokenize = lambda text: list(text.encode())
             self.score = lambda _, tokens: [

@@ -148,8 +148,8 @@ pub struct Complete {
 #[derive(Serialize, Deserialize)]
 pub struct Written {
     pub text: String,
-    /// Whether a limit on tokens ended it.
-    pub is_cut: bool,
+    /// Whether a limit on tokens ended it. A worker that gives only text may not say.
+    pub is_cut: Option<bool>,
 }
 
 impl Complete {

@@ -56,7 +56,8 @@ pub fn add_summary_columns<'a, 'b>(table: SummaryTable<'a, 'b>) -> SummaryTable<
 /// What became of the written answers to each input's questions.
 pub fn graded(report: &Report) -> Option<Table> {
     fn graded(cell: &MeasuredCell) -> Option<&Graded> {
-        cell.output.get::<Answers>().ok()?.graded().filter(|graded| graded.cut_off.is_some())
+        let graded = cell.output.get::<Answers>().ok()?.graded();
+        graded.filter(|graded| graded.cut_off.or(graded.unmatched).is_some())
     }
     let mut cells = with_distinct_outputs(&report.measured());
     cells.retain(|cell| graded(cell).is_some());

@@ -18,7 +18,7 @@ const TURNED_BY_BATCHING: f64 = 0.05;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Graded {
     pub questions: usize,
-    /// How many answers the limit on tokens ended. Choices have no such count.
+    /// How many answers the limit on tokens ended. It is null for choices, and where the worker does not say.
     pub cut_off: Option<usize>,
     /// In how many `match` found no answer.
     pub unmatched: Option<usize>,

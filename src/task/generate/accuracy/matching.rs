@@ -126,12 +126,15 @@ impl Matcher {
     }
 }
 
+/// The mark that reasoning starts with.
+pub const REASONING: &str = "<think>";
+
 /// A server sends reasoning apart from the answer, and a model that runs here does not.
 /// Gives `None` if the reasoning never ended.
 fn without_reasoning(text: &str) -> Option<&str> {
     match text.rsplit_once("</think>") {
         Some((_, answer)) => Some(answer),
-        None if text.trim_start().starts_with("<think>") => None,
+        None if text.trim_start().starts_with(REASONING) => None,
         None => Some(text),
     }
 }

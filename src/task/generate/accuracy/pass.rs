@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 
 use super::exam::{Exam, Question};
 use super::graded::Graded;
-use super::{likelihood, written};
+use super::likelihood;
+use super::written::Writer;
 use crate::score::metrics::Definition;
 use crate::score::metrics::answers::{ACCURACY, ACCURACY_NORM};
 use crate::score::sheet::Classified;
@@ -65,6 +66,7 @@ fn evaluate_one(number: usize, subjects: &[Subject], workers: &dyn Workers) -> R
     }
     let has_choices = exam.keys.choices.is_some();
     let mut scorer = likelihood::Scorer::new(number, subjects, workers);
+    let mut writer = Writer::new(number, workers, is_served);
     let mut size = match has_choices {
         true => CHOICES_CHUNK[usize::from(!workers.keeps_loaded())],
         false => FIRST_CHUNK,
@@ -80,7 +82,7 @@ fn evaluate_one(number: usize, subjects: &[Subject], workers: &dyn Workers) -> R
             scores.into_iter().map(Response::Likelihoods).collect_vec()
         } else {
             let start = Instant::now();
-            let answers = written::answers(exam, &chunk, done, is_served, (number, workers));
+            let answers = writer.answers(exam, &chunk, done);
             let affordable = size as f64 * CHUNK_SECONDS / start.elapsed().as_secs_f64();
             size = (affordable as usize).clamp(FIRST_CHUNK, 1000);
             answers.with_context(place)?.into_iter().map(Response::Written).collect_vec()
@@ -100,6 +102,8 @@ struct Grader<'a> {
     graded: Graded,
     /// How many questions had choices that were all equally likely.
     ties: usize,
+    /// Whether each written answer said if it was cut off.
+    knows_cuts: bool,
     /// The items that each of the user's functions has yet to score.
     batches: Vec<Batch<'a>>,
     shown: BufWriter<File>,
@@ -124,6 +128,7 @@ impl<'a> Grader<'a> {
             sheet: Sheet { shown: Some(path), ..Sheet::default() },
             graded: Graded::default(),
             ties: 0,
+            knows_cuts: true,
             batches: batches.collect(),
             shown: BufWriter::new(shown),
         })
@@ -171,7 +176,8 @@ impl<'a> Grader<'a> {
         question: &Question,
         Written { text, is_cut }: Written,
     ) -> Result<String> {
-        *self.graded.cut_off.get_or_insert(0) += usize::from(is_cut);
+        *self.graded.cut_off.get_or_insert(0) += usize::from(is_cut == Some(true));
+        self.knows_cuts &= is_cut.is_some();
         let Some(truth) = question.truth.as_ref().filter(|_| self.exam.keys.is_matched()) else {
             self.graded.add(&text);
             return Ok(text);
@@ -196,6 +202,7 @@ impl<'a> Grader<'a> {
                 self.graded.questions
             );
         }
+        self.graded.cut_off.take_if(|count| *count == 0 && !self.knows_cuts);
         self.shown.flush()?;
         for batch in self.batches {
             self.sheet.own.push(batch.finish()?);

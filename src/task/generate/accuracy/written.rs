@@ -1,38 +1,86 @@
-//! Has a model or a server write its answers to some questions. Start at [`answers`].
+//! Has a model or a server write its answers to some questions. Start at [`Writer::answers`].
 
 use anyhow::{Context, Result};
 use itertools::Itertools;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::exam::{Exam, Question};
+use super::matching::REASONING;
 use crate::task::Workers;
 use crate::task::generate::generation::Generation;
-use crate::task::generate::prompt::Prompt;
-use crate::task::generate::questions::{Complete, Written};
-use crate::value::Payload;
+use crate::task::generate::prompt::{OnePrompt, Prompt};
+use crate::task::generate::questions::{Complete, Render, Written};
+use crate::value::{Payload, Table};
 
-/// `done` questions came before these.
-pub fn answers(
-    exam: &Exam,
-    questions: &[Question],
-    done: usize,
+pub struct Writer<'a> {
+    subject: usize,
+    workers: &'a dyn Workers,
     is_served: bool,
-    (subject, workers): (usize, &dyn Workers),
-) -> Result<Vec<Written>> {
-    let mut asked = Prompt { first_item: Some(done), ignore_eos: false, ..exam.timed.clone() };
-    asked.set_prompts(questions.iter().map(|own| exam.prompt(own)).try_collect()?);
-    if is_served {
-        let ask = |action: &str, arguments| workers.ask(subject, action, arguments, "answers");
-        return Complete { asked }.ask(&ask);
+    /// The model is asked this once, since a question may have to load it.
+    template_opens_reasoning: Option<bool>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(subject: usize, workers: &'a dyn Workers, is_served: bool) -> Self {
+        Self { subject, workers, is_served, template_opens_reasoning: None }
     }
-    // This is an ordinary call, so that any worker can make it.
-    let output = workers.run(subject, Payload::new(&asked)?)?;
-    let mut generation = Generation::deserialize(output)
-        .context("the worker's output is not of this task's form")?;
-    generation.accept(&asked)?;
-    let written = generation.all().map(|answer| Written {
-        text: answer.generated_text.clone(),
-        is_cut: answer.cut.unwrap_or_else(|| answer.fills_its_room(&asked)),
-    });
-    Ok(written.collect())
+
+    /// `done` questions came before these.
+    pub fn answers(
+        &mut self,
+        exam: &Exam,
+        questions: &[Question],
+        done: usize,
+    ) -> Result<Vec<Written>> {
+        let prompts: Vec<OnePrompt> = questions.iter().map(|own| exam.prompt(own)).try_collect()?;
+        let mut asked = Prompt { first_item: Some(done), ignore_eos: false, ..exam.timed.clone() };
+        asked.set_prompts(prompts.clone());
+        let mut answers = match self.is_served {
+            true => Complete { asked }.ask(&|action, arguments| self.ask(action, arguments))?,
+            false => self.generate(&asked)?,
+        };
+        for (prompt, answer) in prompts.into_iter().zip(&mut answers) {
+            // Without its mark, reasoning that never ended would be graded as the answer.
+            if self.opens_reasoning(prompt)? {
+                answer.text.insert_str(0, REASONING);
+            }
+        }
+        Ok(answers)
+    }
+
+    /// This is an ordinary call, so that any worker can make it.
+    fn generate(&self, asked: &Prompt) -> Result<Vec<Written>> {
+        let output = self.workers.run(self.subject, Payload::new(asked)?)?;
+        let mut generation = Generation::deserialize(output)
+            .context("the worker's output is not of this task's form")?;
+        generation.accept(asked)?;
+        let written = generation.all().map(|answer| {
+            let has_tokens = !answer.generated_tokens.is_empty();
+            Written {
+                text: answer.generated_text.clone(),
+                is_cut: answer.cut.or(has_tokens.then(|| answer.fills_its_room(asked))),
+            }
+        });
+        Ok(written.collect())
+    }
+
+    fn opens_reasoning(&mut self, prompt: OnePrompt) -> Result<bool> {
+        let opens = |text: &String| text.trim_end().ends_with(REASONING);
+        match (prompt, self.template_opens_reasoning) {
+            (OnePrompt::Text(text), _) => Ok(opens(&text)),
+            // A server sends a chat's reasoning apart from its answer.
+            (OnePrompt::Chat(_), _) if self.is_served => Ok(false),
+            (OnePrompt::Chat(_), Some(known)) => Ok(known),
+            (OnePrompt::Chat(messages), None) => {
+                let question = Render { chats: vec![messages] };
+                let texts = question.ask(&|action, arguments| self.ask(action, arguments))?;
+                Ok(*self.template_opens_reasoning.insert(texts.iter().flatten().any(opens)))
+            }
+        }
+    }
+
+    fn ask(&self, action: &str, arguments: Table) -> Result<Value> {
+        self.workers.ask(self.subject, action, arguments, "answers")
+    }
 }

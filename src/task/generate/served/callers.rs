@@ -91,11 +91,11 @@ fn answer(server: &dyn Server, request: &Request) -> Result<Written, Fault> {
         Ok(mut completion) => {
             let mut text = completion.text.split_off(completion.reasoning_bytes);
             let has_stopped = request.settings.cut_at_stop(&mut text);
-            Ok(Written { text, is_cut: completion.is_cut && !has_stopped })
+            Ok(Written { text, is_cut: Some(completion.is_cut && !has_stopped) })
         }
         // The model ended its answer at once, or began it with a stop.
         Err(Fault { kind: FaultKind::Empty, .. }) => {
-            Ok(Written { text: String::new(), is_cut: false })
+            Ok(Written { text: String::new(), is_cut: Some(false) })
         }
         Err(fault) => Err(fault),
     }
