@@ -59,6 +59,21 @@ fn a_changed_spec_or_file_is_refused_and_the_journal_survives_that_and_a_quick_r
 }
 
 #[test]
+fn a_change_to_a_copy_of_the_weights_that_is_not_hashed_is_refused() {
+    let model = "files.m = 'm'\noptions = { log = 'a', each_act = ['', 'family hang', ''] }";
+    let project = Project::scripted("run = { processes = 2, timed = 1 }", &[("a", model)]);
+    for name in ["config.json", "model.safetensors", "onnx/model.onnx"] {
+        project.write(&format!("m/{name}"), "{}");
+    }
+    signal(start_until_hung(&project, ""), Signal::SIGKILL);
+    family_is_gone(&project);
+
+    let ran = project.write("m/onnx/model.onnx", "other").runner("spec.toml --resume");
+
+    ran.code(2).complains(&["cannot resume: m/onnx/model.onnx has changed"]);
+}
+
+#[test]
 fn a_crash_before_the_interruption_is_not_forgotten() {
     let project =
         stopped(Signal::SIGKILL, "options = { log = 'b', each_act = ['SIGSEGV', '', '', '', ''] }");

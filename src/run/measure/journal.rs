@@ -13,10 +13,11 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::result::ProcessResult;
+use crate::assets::{self, Asset};
 use crate::exec::Failure;
 use crate::files;
 use crate::run::prepare::{Plan, Resolved};
-use crate::spec::{Invalid, expand};
+use crate::spec::{Form, Invalid, expand};
 
 /// Waiting for the disk after each of many quick processes would cost more than they do.
 const SYNC_PERIOD: Duration = Duration::from_millis(200);
@@ -68,6 +69,13 @@ impl Fingerprint {
             let name = format!("the program, address or environment of {}", job.cell.label.id);
             parts.insert(name, files::sha256(content.as_bytes()));
             let revision = if job.cell.label.is_older() { "@base" } else { "" };
+            let local = job.needs.wants.iter().filter(|want| want.source.local_path().is_some());
+            for want in local.filter(|_| !command.is_empty() && revision.is_empty()) {
+                let found = resolved.jobs[&index].iter().flat_map(|own| own.model.get(&want.name));
+                for folder in found.filter(|own| own.many && hashed.insert(own.path.clone())) {
+                    parts.extend(stamps_of_the_rest(want.source.written(), folder));
+                }
+            }
             for word in &command {
                 let path = job.document.folder().join(word);
                 if hashed.insert(path.clone()) {
@@ -100,6 +108,17 @@ pub fn code_hashes(word: &str, path: &Path) -> Vec<(String, String)> {
     }
     let present = named.into_iter().filter(|(_, path)| path.is_file());
     present.filter_map(|(name, path)| Some((name, files::sha256_of_file(&path).ok()?))).collect()
+}
+
+/// A worker may read any file in a model's folder, also a copy of the weights that is not hashed.
+fn stamps_of_the_rest(written: &str, folder: &Asset) -> Vec<(String, String)> {
+    let hashed: HashSet<&Path> = folder.files.iter().map(|file| Path::new(&file.name)).collect();
+    let all = assets::listed(&folder.path, Form::ANY);
+    let names = all.iter().flat_map(|path| path.strip_prefix(&folder.path));
+    let stamp = |name: &Path| {
+        (Path::new(written).join(name).display().to_string(), files::stamp(&folder.path.join(name)))
+    };
+    names.filter(|name| !hashed.contains(name)).map(stamp).collect()
 }
 
 fn is_python(path: &Path) -> bool {
