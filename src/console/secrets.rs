@@ -23,6 +23,9 @@ const TELLING: &str =
 /// What stands before the secret in a header's value.
 const SCHEME: &str = r"(?i:bearer|basic|token|api-?key)[ \t]+";
 
+/// These take `user:password`, as curl's do.
+const LOGIN_FLAGS: [&str; 4] = ["-u", "-U", "--user", "--proxy-user"];
+
 /// The longest comes first, so that a shorter one does not break it up.
 static KNOWN: Mutex<Vec<Secret>> = Mutex::new(Vec::new());
 
@@ -125,10 +128,12 @@ fn evident(text: &str) -> Vec<Range<usize>> {
     let mut places = Vec::new();
     for found in FORMS.captures_iter(text) {
         places.extend(found.name("pair").or(found.name("user")).map(|login| login.range()));
-        // In "missing password: please give one", a word follows the name.
+        // In "missing password: please give one", a word follows the name, and has no quote marks.
         let value = found.name("value").filter(|value| {
-            let value = value.as_str();
-            could_be_secret(value) && !value.chars().all(char::is_alphabetic)
+            let is_quoted = text[..value.start()].ends_with(['"', '\''])
+                && text[value.end()..].starts_with(['"', '\'', '\\']);
+            let is_word = !is_quoted && value.as_str().chars().all(char::is_alphabetic);
+            could_be_secret(value.as_str()) && !is_word
         });
         places.extend(value.map(|value| value.range()));
     }
@@ -163,7 +168,7 @@ fn add_secret_numbers(value: &Value, found: &mut Vec<Secret>) {
 }
 
 /// Every text in a value, however deep.
-fn texts_in(value: &Value) -> Vec<&str> {
+pub fn texts_in(value: &Value) -> Vec<&str> {
     match value {
         Value::String(text) => vec![text],
         Value::Array(list) => list.iter().flat_map(texts_in).collect(),
@@ -226,9 +231,17 @@ fn add_named_words<'a>(words: &[&'a str], named: &mut Vec<(&'a str, &'a str)>) {
     let pairs = words.iter().copied().tuple_windows();
     // A header may be a list of its name and its value.
     let is_header = |name: &str| words.len() == 2 && !name.contains(['=', ':', '/']);
+    let logins = pairs.clone().filter(|(flag, _)| LOGIN_FLAGS.contains(flag));
+    named.extend(logins.filter_map(|(_, login)| Some(("password", password_of(login)?))));
     named.extend(pairs.filter(|(name, _): &(&str, &str)| {
         name.starts_with('-') || is_header(name) && is_telling_name(name)
     }));
+}
+
+/// In `python -u train.py:main` and `${LOGIN:-guest}`, the colon is no login's.
+fn password_of(login: &str) -> Option<&str> {
+    let (user, password) = login.split_once(':')?;
+    (!user.ends_with(".py") && !password.starts_with(['/', '-'])).then_some(password)
 }
 
 /// The parts of an evident secret that must stay hidden wherever else they turn up. The user's
@@ -305,6 +318,13 @@ mod tests {
     }
 
     #[test]
+    fn a_script_or_a_user_alone_is_no_login() {
+        for word in ["train.py:function", "somebody", "${LOGIN:-somebody}", "https://example"] {
+            assert!(found_in(&json!(["run", "-u", word])).is_empty(), "{word}");
+        }
+    }
+
+    #[test]
     fn a_secret_is_found_wherever_a_spec_can_hold_one() {
         for holder in [
             json!({ "headers": { "Authorization": "Bearer abcdefgh" } }),
@@ -313,6 +333,9 @@ mod tests {
             json!(["--token", "${TOKEN:-abcdefgh}"]),
             json!(["--token=${TOKEN:-abcdefgh}"]),
             json!({ "arguments": "serve --token abcdefgh" }),
+            json!(["curl", "-u", "me:abcdefgh"]),
+            json!(["sh", "-c", "curl --user 'me:abcdefgh' host"]),
+            json!(["--config", r#"{"api_key": "abcdefgh"}"#]),
             json!({ "url": "https://me:abcdefgh@host/" }),
             json!({ "url": "https://host/?a=1&token=abcdefgh" }),
         ] {

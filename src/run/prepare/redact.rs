@@ -224,19 +224,8 @@ fn is_address(text: &str) -> bool {
 /// The strings that give a secret away in an axis's value, which may be a list or a table.
 fn texts_with_secrets(value: &Value) -> impl Iterator<Item = String> {
     let found = secrets::found_in(value);
-    let mut texts = Vec::new();
-    let mut pending = vec![value];
-    while let Some(value) = pending.pop() {
-        match value {
-            Value::String(text) if found.iter().any(|secret| text.contains(&secret.value)) => {
-                texts.push(text.clone());
-            }
-            Value::Array(list) => pending.extend(list),
-            Value::Object(table) => pending.extend(table.values()),
-            _ => {}
-        }
-    }
-    texts.into_iter()
+    let has_one = move |text: &&str| found.iter().any(|secret| text.contains(&secret.value));
+    secrets::texts_in(value).into_iter().filter(has_one).map(Into::into)
 }
 
 /// Cuts absolute paths down to their last part, and credentials and queries out of addresses.
