@@ -258,10 +258,11 @@ fn an_item_is_never_scored_in_a_batch_that_the_spec_did_not_ask_for() {
 }
 
 #[test]
-fn parquets_decimals_and_unsigned_numbers_are_read_as_the_numbers_that_they_are() {
+fn parquets_decimals_halves_and_unsigned_numbers_are_read_as_the_numbers_that_they_are() {
     let project = Project::new(
         "task = 'infer'\nmodels.m = { backend = 'onnx', path = 'm.onnx' }\n\
          inputs.integers = { table = 'True.parquet', truth = 'y' }\n\
+         inputs.halves = { table = 'half.parquet', truth = 'y' }\n\
          inputs.bytes = { table = 'False.parquet', truth = 'y' }",
     );
     project.python(
@@ -270,6 +271,7 @@ fn parquets_decimals_and_unsigned_numbers_are_read_as_the_numbers_that_they_are(
          a = pa.array(map(Decimal, ['12.25', '-0.5', '0']), pa.decimal128(9, 2))\n\
          b = pa.array(map(Decimal, ['1', '-7', '0']), pa.decimal128(18, 0))\n\
          table = pa.table(dict(a=a, b=b, c=pa.array([0, 0, 2**31], pa.uint32()), y=[13.25, -7.5, 2.0**31]))\n\
+         pyarrow.parquet.write_table(pa.table(dict(a=np.float16([0.1, -3e4, 6e-8]), b=[0.0] * 3, c=[0.0] * 3, y=np.float16([0.1, -3e4, 6e-8]).astype(float))), 'half.parquet')\n\
          for form in [True, False]: pyarrow.parquet.write_table(table, f'{form}.parquet', store_decimal_as_integer=form)",
     );
 

@@ -4,8 +4,9 @@ use std::fs::File;
 use std::ops::ControlFlow;
 
 use anyhow::{Context, Result, anyhow, bail};
+use half::f16;
 use itertools::Itertools;
-use parquet::basic::{ConvertedType, Type};
+use parquet::basic::{ConvertedType, LogicalType, Type};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl};
 use parquet::data_type::{AsBytes, DataType, Decimal};
 use parquet::file::reader::{FileReader, SerializedFileReader};
@@ -54,10 +55,10 @@ fn read_groups(file: File, options: Options, sink: Sink) -> Result<()> {
                 rows.read(values, |value, text| add_field(&field(value), text))?
             }
             ColumnReader::ByteArrayColumnReader(values) if is_coded(column) => {
-                rows.read(values, |value, text| add_field(&decimal(column, value), text))?
+                rows.read(values, |value, text| add_field(&number(column, value), text))?
             }
             ColumnReader::FixedLenByteArrayColumnReader(values) if is_coded(column) => {
-                rows.read(values, |value, text| add_field(&decimal(column, value), text))?
+                rows.read(values, |value, text| add_field(&number(column, value), text))?
             }
             ColumnReader::ByteArrayColumnReader(values) => rows.read(values, add_bytes)?,
             ColumnReader::FixedLenByteArrayColumnReader(values) => rows.read(values, add_bytes)?,
@@ -128,6 +129,7 @@ fn to_value(field: &Field) -> Value {
         }
         Field::Float(real) if real.is_nan() => Value::Null,
         Field::Double(real) if real.is_nan() => Value::Null,
+        Field::Float16(real) if real.is_nan() => Value::Null,
         // Nulls, booleans and numbers are written as JSON has them, and dates are texts.
         other => {
             let text = written(other);
@@ -179,15 +181,26 @@ fn is_chat(column: &ColumnDescriptor) -> bool {
         && !is_of_a_map
 }
 
-/// Whether a column holds numbers other than those that are stored: decimals, or unsigned ones.
+/// Whether a column holds other values than those that are stored, as decimals and dates do.
 fn is_coded(column: &ColumnDescriptor) -> bool {
-    use ConvertedType::{DECIMAL, UINT_32, UINT_64};
-    matches!(column.converted_type(), DECIMAL | UINT_32 | UINT_64)
+    use ConvertedType::{DATE, DECIMAL, TIMESTAMP_MICROS, TIMESTAMP_MILLIS, UINT_32, UINT_64};
+    let coded = [DECIMAL, UINT_32, UINT_64, DATE, TIMESTAMP_MILLIS, TIMESTAMP_MICROS];
+    coded.contains(&column.converted_type()) || is_float16(column)
 }
 
-fn decimal(column: &ColumnDescriptor, stored: &impl AsBytes) -> Field {
-    let bytes = stored.as_bytes().to_vec().into();
-    Field::Decimal(Decimal::from_bytes(bytes, column.type_precision(), column.type_scale()))
+fn is_float16(column: &ColumnDescriptor) -> bool {
+    column.logical_type_ref() == Some(&LogicalType::Float16)
+}
+
+/// A number that is stored as bytes.
+fn number(column: &ColumnDescriptor, stored: &impl AsBytes) -> Field {
+    match *stored.as_bytes() {
+        [low, high] if is_float16(column) => Field::Double(f16::from_le_bytes([low, high]).into()),
+        ref bytes => {
+            let [precision, scale] = [column.type_precision(), column.type_scale()];
+            Field::Decimal(Decimal::from_bytes(bytes.to_vec().into(), precision, scale))
+        }
+    }
 }
 
 /// The library ends a decimal that has no fraction with a point.
