@@ -103,9 +103,14 @@ fn a_winner_that_does_not_hold_gives_way_to_the_next() {
 
 #[test]
 fn where_none_qualifies_the_nearest_is_shown() {
-    let models = [("far", "ms = 2, loss = 0.3"), ("near", "ms = 5, loss = 0.06")];
-    let rules =
-        [FASTEST, WITHIN_A_POINT, "[[limit]]\nmetric = 'mean'\nmax = 0.1\nwhere.model = 'float'\n"];
+    let models = [
+        ("far", "ms = 2, loss = 0.3"),
+        ("off", "ms = 3, churn = 0.01"),
+        ("near", "ms = 5, loss = 0.06"),
+    ];
+    let too_slow = "[[limit]]\nmetric = 'mean'\nmax = 0.1\nwhere.model = 'float'\n";
+    let parity = "[[parity]]\nreference = 'float'\ncandidate = 'off'\n";
+    let rules = [FASTEST, WITHIN_A_POINT, too_slow, parity];
     let project = contest(&rules, &models);
 
     let report = project.run("", 1);
@@ -158,12 +163,13 @@ fn a_parity_that_allows_some_items_off_rules_out_only_beyond_that_share() {
     let report = contest(&[FASTEST, &parity("far"), &parity("near")], &models).run("", 0);
 
     assert_eq!(report["choice"]["model"], "near");
+    assert_eq!(report["choice"]["answers_checked"], true);
     assert_eq!(candidate(&report, "far")["outcome"], "ruled-out");
 }
 
 #[test]
 fn a_quality_that_cannot_be_told_from_the_best_is_a_tie_and_a_clearly_worse_one_is_none() {
-    let models = [("alike", "loss = 0"), ("worse", "loss = 0.3")];
+    let models = [("alike", "loss = 0"), ("worse", "loss = 0.15")];
 
     let report = contest(&["[choose]\nmaximize = 'top1_change'\n"], &models).run("", 0);
 
@@ -250,6 +256,107 @@ fn an_interrupted_search_resumes_to_the_same_end() {
             assert_eq!(processes(&parted, "a", kind), processes(&whole, "a", kind), "{stop}");
         }
     }
+}
+
+#[test]
+fn a_speed_in_doubt_is_marked_and_never_confirmed() {
+    let project = contest(&[FASTEST], &[("a", "ms = 4, cores = 1")]);
+
+    let report = project.run("--set models.a.threads=2", 3);
+
+    assert_eq!(report["choice"]["confirmed"], false);
+    let withheld =
+        |check: &Value| check["kind"] == "choice" && check["doubts"][0] == "oversubscribed";
+    assert!(list(&report["checks"]).iter().any(withheld));
+    let text = project.read("reports/spec.md");
+    let is_marked = |name: &str| {
+        let mut rows = text.lines().filter(|line| line.starts_with(&format!("| {name}")));
+        rows.next().unwrap().contains("| oversubscribed |")
+    };
+    assert!(is_marked("a") && !is_marked("float"), "{text}");
+}
+
+#[test]
+fn a_limit_that_selects_no_cell_fails_a_search() {
+    let mistyped = "[[limit]]\nmetric = 'mean'\nmax = 1\nwhere = { model = 'a', threads = 2 }\n";
+    let project = contest(&[FASTEST, mistyped], &[("a", "ms = 4")]);
+
+    project.runner("spec.toml --set models.float.threads=2").code(1).says(&["nothing to check"]);
+}
+
+#[test]
+fn the_first_try_has_half_the_chance_of_a_wrong_pass() {
+    let three_rounds = "--set run.processes=3 --set run.max_processes=3";
+    let code_is = |limit: &str, options, code| {
+        let project =
+            contest(&[FASTEST, "[[limit]]\nwhere.model = 'a'\n", limit], &[("a", options)]);
+        project.run(three_rounds, code)
+    };
+    // The confirming rounds take 1.8, 2 and 2.2 ms. Student's t for two degrees of freedom is 4.30
+    // at 97.5 %, 6.21 at 98.75 % and 7.65 at a third of the chance.
+    let times = "each_ms = [2, 1.8, 2, 2.2]";
+    let lowest = |t: f64| 5.0 * (-t * 0.1 / 3_f64.sqrt()).exp();
+    code_is(&format!("metric = 'speedup'\nmin = {}", lowest(5.5)), times, 3);
+    code_is(&format!("metric = 'speedup'\nmin = {}", lowest(7.0)), times, 0);
+
+    let unsteady = "ms = 2, churn = 0.02";
+    let report = code_is("metric = 'top1_change'\nmin = -0.1", unsteady, 0);
+    let low = candidate(&report, "a")["quality_change"]["ci95"][0].as_f64().unwrap();
+    code_is(&format!("metric = 'top1_change'\nmin = {}", low - 1e-4), unsteady, 3);
+}
+
+#[test]
+fn other_threads_that_give_the_same_answers_have_lost_nothing_however_few_the_items() {
+    let rules = [FASTEST, WITHIN_A_POINT, FASTER, "[matrix]\nthreads = [1, 2]\n"];
+    for (on_two_threads, other_model, code) in
+        [("ms = 4", "ms = 20", 0), ("ms = 4, loss = 0.3", "ms = 20", 1), ("ms = 20", "ms = 4", 3)]
+    {
+        let project = contest(&rules, &[("other", other_model)]);
+        let cases =
+            format!("name = '{{{{ threads }}}}', cases = [{{}}, {{}}, {{ {on_two_threads} }}]");
+        project.write("spec.toml", project.read("spec.toml").replace("name = 'float'", &cases));
+
+        project.run("--set inputs.rows.samples=120", code);
+    }
+}
+
+#[test]
+fn a_candidate_that_seems_to_break_a_limit_uses_up_no_try() {
+    let models = [("doubtful", "ms = 2, loss = 0.02, churn = 0.03"), ("sound", "ms = 5")];
+    let project = contest(&[FASTEST, WITHIN_A_POINT], &models);
+
+    let report = project.run("", 0);
+
+    assert_eq!(report["choice"]["model"], "sound");
+    assert_eq!(candidate(&report, "doubtful")["outcome"], "unconfirmed");
+    assert!(processes(&project, "doubtful", "scored").iter().flatten().count() < 1000);
+}
+
+#[test]
+fn a_parity_renames_no_output_between_a_models_own_settings_and_skips_the_reference_itself() {
+    let parity = "[[parity]]\nreference = 'float'\ncandidate = 'other'\noutputs.y = 'z'\n";
+    for (second, parities) in [(4, 1), (40, 0)] {
+        let axes = format!("[matrix]\nms = [10, {second}]\n");
+        let project = contest(&[FASTEST, &axes, parity], &[("other", "ms = 30, output = 'z'")]);
+        project
+            .write("spec.toml", project.read("spec.toml").replace("ms = 10 ", "ms = '{{ ms }}' "));
+
+        let report = project.run("", 0);
+
+        assert_eq!(report["choice"]["axes"]["ms"], second.min(10));
+        let made = list(&report["checks"]).iter().filter(|check| check["kind"] == "parity");
+        assert_eq!(made.count(), parities);
+    }
+}
+
+#[test]
+fn a_race_that_stays_open_ends_after_twice_the_rounds() {
+    let models =
+        [("a", "each_ms = [2, 4, 2, 4, 2, 4, 3]"), ("b", "each_ms = [4, 2, 4, 2, 4, 2, 3.1]")];
+
+    let report = contest(&[FASTEST], &models).run("--set run.processes=4", 0);
+
+    assert_eq!(candidate(&report, "b")["rounds"], 8);
 }
 
 #[test]

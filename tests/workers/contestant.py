@@ -38,7 +38,7 @@ def answer(row):
     )
     best = (row + (not is_right)) % 2
     scores = [0.9 - row / 1e6 if index == best else 0.1 for index in range(2)]
-    return [{"name": "y", "dtype": "float64", "shape": [1, 2], "values": scores}]
+    return [{"name": options.get("output", "y"), "dtype": "float64", "shape": [1, 2], "values": scores}]
 
 
 if request["action"] == "describe":
@@ -65,6 +65,7 @@ normal = radius * math.cos(math.tau * draw(name, earlier, "angle"))
 each = options.get("each_ms", [options.get("ms", 10)])
 ms = each[min(earlier, len(each) - 1)] * math.exp(options.get("noise", 0) * normal)
 send("loaded")
-figures = {"load_ms": 1, "cpu_ms": 1, "peak_rss_bytes": options.get("rss", 1 << 20), "cores": 64}
+figures = {"load_ms": 1, "cpu_ms": 1, "peak_rss_bytes": options.get("rss", 1 << 20)}
+figures["cores"] = options.get("cores", 64)
 send("samples", samples_ms=[ms] * request["timed"], **figures)
 send("output", output={"items": [answer(row) for row in rows]})

@@ -88,10 +88,7 @@ impl Standings<'_> {
     }
 
     pub fn is_ahead(&self, at: usize, other: usize) -> bool {
-        match self.lead(at, other) {
-            Some(lead) => lead.gain > 0.0,
-            None => self.value(other).is_none() && self.value(at).is_some(),
-        }
+        self.lead(at, other).is_some_and(|lead| lead.gain > 0.0)
     }
 
     /// The open candidates that are not clearly behind this one.

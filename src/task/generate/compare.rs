@@ -89,8 +89,8 @@ fn describe_fork(reference: &Generation, candidate: &Generation) -> Option<Strin
 
 /// The first token that only just won.
 pub fn near_tie(generation: &Generation) -> Option<Remark> {
-    let mut margins = generation.all().flat_map(|answer| &answer.margins);
-    let (at, margin) = margins.find_position(|margin| margin.0 < NEAR_TIE)?;
+    let mut margins = generation.all().flat_map(|answer| answer.margins.iter().enumerate());
+    let (at, margin) = margins.find(|(_, margin)| margin.0 < NEAR_TIE)?;
     Some(Remark::NearTie { token: at, margin: short(margin.0) })
 }
 
@@ -202,6 +202,38 @@ mod tests {
         text("abc", "abd")
             .assert_is(false, "generated_text: from character 2, expected \"c\", got \"d\"");
         assert!(!text("", "").passed());
+    }
+
+    #[test]
+    fn each_prompts_answer_is_compared_and_the_first_that_differs_is_named() {
+        let answer = |tokens: &[u32]| Generation {
+            generated_tokens: tokens.into(),
+            generated_text: "a".into(),
+            ..Generation::default()
+        };
+        let three =
+            |second| Generation { others: vec![answer(second), answer(&[1])], ..answer(&[1]) };
+
+        assert!(compare(&three(&[1]), &three(&[1]), 0.0).passed());
+        for (second, fault) in [(&[2][..], "1 of 1 are not equal"), (&[], "a length of 1, got 0")] {
+            let message = compare(&three(&[1]), &three(second), 0.0).message;
+            assert!(message.starts_with("1 of 3 answers differ; the first is to prompt 2"));
+            assert!(message.contains(fault), "{message}");
+        }
+        tokens::<u32>("ids", &[], &[])
+            .assert_is(false, "ids: both are empty, so there was nothing to compare");
+    }
+
+    #[test]
+    fn a_near_tie_is_placed_within_its_own_answer() {
+        let answer = |margins: [f64; 2]| Generation {
+            margins: margins.map(Real).into(),
+            ..Generation::default()
+        };
+        let two = |second| Generation { others: vec![answer(second)], ..answer([1.0; 2]) };
+
+        assert!(near_tie(&two([1.0, NEAR_TIE])).is_none());
+        assert!(matches!(near_tie(&two([1.0, 0.0])), Some(Remark::NearTie { token: 1, .. })));
     }
 
     #[test]

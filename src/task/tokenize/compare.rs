@@ -73,3 +73,28 @@ impl Ids {
         words(&self.lengths).map_while(move |length| rest.split_off(..4 * length as usize))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn equal_ids_of_another_corpus_fail() {
+        let folder = tempfile::tempdir().unwrap();
+        let blobs = Blobs::open(folder.path().into()).unwrap();
+        let output = |documents: usize, bytes: u64| -> Tokenization {
+            let fields = json!({
+                "documents": documents, "bytes": bytes, "tokens": 1, "skipped": 0,
+                "sha256": "", "lengths_sha256": "",
+            });
+            serde_json::from_value(fields).unwrap()
+        };
+
+        assert!(compare(&output(2, 9), &output(2, 9), &blobs).passed());
+        assert!(!compare(&output(2, 9), &output(3, 9), &blobs).passed());
+        compare(&output(2, 9), &output(2, 8), &blobs)
+            .assert_is(false, "expected 2 documents of 9 bytes, got 2 documents of 8 bytes");
+    }
+}

@@ -280,4 +280,45 @@ mod tests {
             assert!(finding.message.contains(words), "{}", finding.message);
         }
     }
+
+    #[test]
+    fn a_fork_is_as_wide_as_the_side_that_saw_it_widest() {
+        let chose = |text: &str, other: &str, logprob: f64| {
+            let step = json!({ "text": text, "logprob": -1.0, "alternatives": [[other, logprob]] });
+            let steps = vec![serde_json::from_value(step).unwrap()];
+            Transcript { text: text.into(), new_tokens: 1, steps, ..Transcript::default() }
+        };
+        let (near, far) = (chose("a", "b", -1.5), chose("b", "a", -4.0));
+        let local = Transcript { steps: Vec::new(), margins: vec![Real(2.0)], ..far.clone() };
+
+        let gaps = [(&near, &far), (&far, &near), (&near, &local), (&local, &near)].map(|pair| {
+            let Fork::Judged { gap } = align_both(pair.0, pair.1).fork else { unreachable!() };
+            describe_gap(gap)
+        });
+
+        assert_eq!(gaps, [3, 3, 2, 2].map(|nats| format!("a gap of {nats} nats")));
+    }
+
+    #[test]
+    fn equal_tool_calls_are_counted_beside_the_text() {
+        let evidence = Evidence { equal_calls: 1, equal_characters: 1, ..Evidence::default() };
+
+        let finding = evidence.judge(Tolerance::default());
+
+        assert!(finding.passed() && finding.message.contains("1 character and 1 tool call"));
+    }
+
+    #[test]
+    fn a_log_probability_may_be_just_as_far_from_its_golden_as_the_bound() {
+        let off = Transcript { logprobs: vec![-0.75; 40], ..answer(40, "b") };
+        let golden = Transcript { logprobs: vec![-0.5; 40], ..answer(40, "b") };
+
+        let passes = [0.25, 0.24].map(|most| {
+            let keys = json!({ "logprobs": most, "logprob_difference": 1 });
+            let sides = [&golden, &off].map(std::slice::from_ref);
+            compare(sides[0], sides[1], serde_json::from_value(keys).unwrap()).passed()
+        });
+
+        assert_eq!(passes, [true, false]);
+    }
 }

@@ -1,12 +1,14 @@
+use indexmap::IndexMap;
 use serde_json::{Value, json};
 
 use super::golden::StoredInference;
 use super::rules::Rules;
 use super::tolerance::Tolerance;
 use crate::report::Finding;
+use crate::task::infer::layout::Layout;
 use crate::task::infer::output::inference::{Inference, Item};
 use crate::task::{Attachments, GoldenForm};
-use crate::value::{Blobs, Dtype, Tensor, TensorDigest};
+use crate::value::{Blobs, Dtype, Quantization, Tensor, TensorDigest};
 
 fn output(blobs: &Blobs, names_and_lengths: &[(&str, usize)]) -> Inference {
     let tensors = names_and_lengths.iter().map(|&(name, length)| TensorDigest {
@@ -36,6 +38,7 @@ fn a_transcript_hides_no_other_output_and_equal_numbers_hide_no_other_words() {
         (r#"{"agreement": 0.9}"#, said("a", 2), true),
         (r#"{"agreement": 0.9, "outputs": {"scores": {"atol": 0.1}}}"#, said("a", 1), true),
         (r#"{"agreement": 0.9, "outputs": {"scores": {"atol": 0.1}}}"#, said("a", 2), false),
+        (r#"{"atol": 0.1, "outputs": {"text": {"agreement": 0.9}}}"#, said("a", 2), false),
     ] {
         let tolerances: [Tolerance; 1] = [serde_json::from_str(keys).unwrap()];
         let finding = Rules::of_golden(&tolerances, &blobs).compare(&said("a", 1), &candidate);
@@ -70,27 +73,40 @@ impl Store {
         Self { blobs: Blobs::open(folder.path().into()).unwrap(), folder }
     }
 
+    fn digest(&self, name: &str, dtype: Dtype, shape: &[usize], values: &[f64]) -> TensorDigest {
+        let tensor = Tensor::from_values(dtype, shape.into(), values.iter().copied()).unwrap();
+        TensorDigest {
+            name: name.into(),
+            dtype,
+            shape: shape.into(),
+            sha256: self.blobs.put(tensor.bytes()).unwrap(),
+            quantization: None,
+            pooled: false,
+        }
+    }
+
     /// An item for each row, which is its output `y`.
     fn rows<const N: usize>(&self, dtype: Dtype, rows: &[[f64; N]]) -> Inference {
         let items = rows.iter().enumerate().map(|(number, row)| {
-            let tensor = Tensor::from_values(dtype, vec![N], row.iter().copied()).unwrap();
-            let digest = TensorDigest {
-                name: "y".into(),
-                dtype,
-                shape: vec![N],
-                sha256: self.blobs.put(tensor.bytes()).unwrap(),
-                quantization: None,
-                pooled: false,
-            };
-            Item { name: format!("item{number}"), tensors: vec![digest], ..Item::default() }
+            let tensors = vec![self.digest("y", dtype, &[N], row)];
+            Item { name: format!("item{number}"), tensors, ..Item::default() }
         });
         Inference::of(items.collect())
+    }
+
+    /// The one output `y`, of floats.
+    fn shaped(&self, shape: &[usize], values: &[f64]) -> Inference {
+        of_tensors([self.digest("y", Dtype::Float64, shape, values)])
     }
 
     fn compare(&self, keys: &Value, reference: &Inference, candidate: &Inference) -> Finding {
         let tolerances: [Tolerance; 1] = [serde_json::from_value(keys.clone()).unwrap()];
         Rules::of_golden(&tolerances, &self.blobs).compare(reference, candidate)
     }
+}
+
+fn of_tensors<const N: usize>(tensors: [TensorDigest; N]) -> Inference {
+    Inference { tensors: tensors.into(), ..Inference::default() }
 }
 
 #[track_caller]
@@ -111,6 +127,7 @@ fn each_key_judges_alone_and_the_default_shrinks_with_the_values() {
         (json!({ "top_k": 1, "atol": 0.3 }), [1.0, 2.0], [0.0, 9.0], false),
         (json!({ "top_k": 1, "rtol": 0.3 }), [1.0, 2.0], [0.0, 9.0], false),
         (json!({}), [0.0, 1e-6], [5e-8, 1e-6], true),
+        (json!({}), [0.0, 0.0], [5e-8, 0.0], true),
         (json!({}), [0.0, 1e-6], [2e-7, 1e-6], false),
         (json!({ "atol": 3 }), [1.0, 2.0], [1.1, 2.0], false),
         (json!({ "atol": 3 }), [1.0, 2.0], [1.0, 2.0], true),
@@ -135,7 +152,7 @@ fn agreement_is_the_share_of_equal_tags_unless_a_class_is_lost() {
         (json!({ "agreement": 0.8 }), one_off, 1, false, "class 2 became class 1"),
         (json!({ "agreement": 0.75 }), one_off, 5, false, "it never gives class 2"),
         (json!({ "agreement": 0.5 }), [0.0; 4], 1, false, "all tags one class"),
-        (json!({ "agreement": 0.5 }), reference, 5, true, "5 of 5 items agree;"),
+        (json!({ "agreement": 0.5 }), reference, 5, true, "5 of 5 items agree; over"),
         (json!({ "agreement": 0.5, "atol": 1 }), reference, 1, false, "keep one kind"),
     ] {
         let finding = store.compare(&keys, &tags(reference, items), &tags(candidate, items));
@@ -156,6 +173,7 @@ fn agreement_of_texts_counts_the_words_that_need_no_edit() {
 
     assert_finding(&near, true, r#"3 of 4 words agree, and 75 % must; expected "a b c d""#);
     assert_finding(&far, false, "2 of 4 words");
+    assert!(!store.compare(&keys, &said("a"), &said("a")).message.contains("expected"));
 }
 
 #[test]
@@ -166,6 +184,8 @@ fn items_must_pair_and_a_failure_names_the_worst_four() {
         store.compare(&json!({}), &reference, &store.rows(Dtype::Float64, rows))
     };
 
+    let lenient = Rules { min_pass_rate: 0.5, ..Rules::of_golden(&[], &store.blobs) };
+    assert_finding(&lenient.compare(&reference, &reference), true, "agree, and 50 % must");
     assert_finding(&compare(&[[1.0]; 4]), false, r#"only one side has "item4""#);
     assert_finding(&compare(&[[1.0]; 6]), false, r#"only one side has "item5""#);
     let one = compare(&[[1.0], [2.0], [1.0], [1.0], [1.0]]).message;
@@ -236,4 +256,157 @@ fn the_worst_item_comes_first() {
     let order = Rules::of_golden(&[], &store.blobs).worst_first(&reference, &candidate);
 
     assert_eq!(order, ["item2", "item0", "item1"]);
+}
+
+#[test]
+fn the_item_that_agrees_least_is_the_worst() {
+    let store = Store::new();
+    let reference = store.rows(Dtype::Int32, &[[0.0, 1.0, 2.0, 3.0]; 2]);
+    let candidate = store.rows(Dtype::Int32, &[[0.0, 1.0, 2.0, 2.0], [0.0, 1.0, 1.0, 1.0]]);
+
+    let finding = store.compare(&json!({ "agreement": 0.5 }), &reference, &candidate);
+
+    assert_finding(&finding, true, "the worst is item1");
+}
+
+#[test]
+fn a_mask_has_pixels_and_scores_that_could_be_a_mask_or_tags_are_refused() {
+    let store = Store::new();
+    let scores: Vec<f64> = (0..30).map(|at| f64::from(at % 7) / 7.0).collect();
+    let tolerances: [Tolerance; 1] = [serde_json::from_str(r#"{"agreement": 0.9}"#).unwrap()];
+    let rules =
+        Rules { layouts: [Some(Layout::Nhwc); 2], ..Rules::of_golden(&tolerances, &store.blobs) };
+    for (shape, has_tokens, passes, words) in [
+        (&[1, 2, 3, 5][..], false, true, "6 of 6 pixels agree"),
+        (&[1, 6, 5], true, true, "6 of 6 tags agree"),
+        (&[1, 6, 5], false, false, "could be a mask"),
+        (&[1, 1, 30], false, true, "1 of 1 tags agree"),
+    ] {
+        let output = Inference { has_tokens, ..store.shaped(shape, &scores) };
+
+        assert_finding(&rules.compare(&output, &output), passes, words);
+    }
+}
+
+#[test]
+fn a_parity_moves_the_channels_where_shapes_or_layouts_tell_how_and_else_says_so() {
+    const HINT: &str = "set each one's `layout`";
+    let store = Store::new();
+    let same_names = IndexMap::new();
+    let counted = |shape: &[usize], first: usize| {
+        let values = (first..).take(shape.iter().product()).map(|value| value as f64);
+        store.shaped(shape, &values.collect::<Vec<_>>())
+    };
+    let parity = |layouts| Rules {
+        renamed: Some(&same_names),
+        layouts,
+        ..Rules::of_golden(&[], &store.blobs)
+    };
+    let (unknown, stated) = ([None; 2], [Some(Layout::Nchw); 2]);
+
+    let transposed = store.shaped(&[1, 3, 2], &[1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
+    let moved = parity(unknown).compare(&counted(&[1, 2, 3], 1), &transposed);
+    assert_finding(&moved, true, "[1, 3, 2] was transposed");
+    let still_off = parity(unknown).compare(&counted(&[1, 2, 3], 2), &transposed);
+    assert!(!still_off.passed() && !still_off.message.contains(HINT));
+    for (rules, shape, first, has_hint) in [
+        (parity(unknown), &[1, 2, 2][..], 2, true),
+        (parity(unknown), &[1, 2, 2], 1, false),
+        (parity(unknown), &[1, 2, 3], 2, false),
+        (parity(unknown), &[4, 1, 1], 2, false),
+        (parity(stated), &[1, 2, 2], 2, false),
+        (Rules::of_golden(&[], &store.blobs), &[1, 2, 2], 2, false),
+    ] {
+        let finding = rules.compare(&counted(shape, 1), &counted(shape, first));
+
+        assert_eq!(finding.message.contains(HINT), has_hint, "{shape:?}: {}", finding.message);
+    }
+}
+
+#[test]
+fn outputs_pairs_two_names_in_either_order() {
+    let store = Store::new();
+    let [reference, candidate] =
+        ["y", "z"].map(|name| of_tensors([store.digest(name, Dtype::Float64, &[1], &[1.0])]));
+    for ((one, other), passes) in [(("y", "z"), true), (("z", "y"), true), (("y", "w"), false)] {
+        let renamed = IndexMap::from([(one.into(), other.into())]);
+        let rules = Rules { renamed: Some(&renamed), ..Rules::of_golden(&[], &store.blobs) };
+
+        assert_eq!(rules.compare(&reference, &candidate).passed(), passes, "{one}, {other}");
+    }
+}
+
+#[test]
+fn a_rule_for_rows_holds_the_order_of_bytes_and_gives_way_on_ids() {
+    let store = Store::new();
+    for (dtype, passes) in [(Dtype::Uint8, true), (Dtype::Int16, false), (Dtype::Int32, false)] {
+        let [one, other] = [[1.0, 9.0], [2.0, 8.0]].map(|row| store.rows(dtype, &[row]));
+
+        assert_eq!(store.compare(&json!({ "top_k": 1 }), &one, &other).passed(), passes, "{dtype}");
+    }
+}
+
+#[test]
+fn a_row_is_the_last_axis_that_has_several_values() {
+    let store = Store::new();
+    let [one, other] = [[1.0, 2.0], [2.0, 4.0]].map(|row| store.shaped(&[1, 2, 1], &row));
+
+    assert_finding(&store.compare(&json!({ "cosine": 0.9 }), &one, &other), true, "cosine");
+}
+
+#[test]
+fn a_message_has_a_large_integer_whole_and_a_quantised_one_as_its_real_value() {
+    let store = Store::new();
+    let id = |value: i64| {
+        let digest = store.digest("y", Dtype::Int64, &[1], &[0.0]);
+        of_tensors([TensorDigest {
+            sha256: store.blobs.put(&value.to_le_bytes()).unwrap(),
+            ..digest
+        }])
+    };
+    let halves = |stored| {
+        let quantization = Some(Quantization { scale: 0.5, zero_point: 0 });
+        of_tensors([TensorDigest {
+            quantization,
+            ..store.digest("y", Dtype::Int8, &[1], &[stored])
+        }])
+    };
+    let large = id((1 << 53) + 1);
+    let attachments = Attachments::beside(&store.folder.path().join("golden.json"));
+
+    assert_finding(&store.compare(&json!({}), &large, &id(0)), false, "9007199254740993");
+    assert_finding(&store.compare(&json!({}), &halves(75.0), &halves(0.0)), false, "37.5");
+    let stored = StoredInference::store(&large, &store.blobs, &attachments).unwrap();
+    assert_eq!(json!(stored.restore(&store.blobs, &attachments).unwrap()), json!(large));
+}
+
+#[test]
+fn outputs_that_are_all_empty_compare_nothing() {
+    let store = Store::new();
+    let empty = store.shaped(&[0], &[]);
+
+    assert_finding(&store.compare(&json!({}), &empty, &empty), false, "every output is empty");
+}
+
+#[test]
+fn boxes_are_judged_by_the_keys_for_boxes_and_tensors_by_the_others() {
+    let store = Store::new();
+    let detected = |scores: &[f64]| {
+        let boxes = scores.iter().zip(0..).map(|(score, index)| {
+            json!({ "label": null, "index": index, "score": score, "box": [0.0, 0.0, 1.0, 1.0] })
+        });
+        let detections = serde_json::from_value(boxes.collect()).unwrap();
+        Inference { detections, detection_outputs: vec!["y".into()], ..store.shaped(&[1], &[1.0]) }
+    };
+    let (plain, two) = (store.shaped(&[1], &[1.0]), detected(&[0.9, 0.8]));
+    for (keys, reference, candidate, passes, words) in [
+        (json!({ "iou": 0.5 }), &two, &two, true, "2 of 2 boxes"),
+        (json!({ "iou": 0.5 }), &plain, &plain, false, "a side has none"),
+        (json!({ "iou": 0.5 }), &detected(&[0.0]), &plain, false, "a side has none"),
+        (json!({ "atol": 0.1 }), &two, &two, false, "nothing reads the tolerances"),
+        (json!({ "outputs": { "y": { "atol": 0.1 } } }), &two, &two, false, "nothing reads"),
+    ] {
+        assert_finding(&store.compare(&keys, reference, candidate), passes, words);
+    }
+    assert_eq!(store.compare(&json!({}), &two, &detected(&[0.9])).actual, 1);
 }
