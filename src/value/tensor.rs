@@ -140,6 +140,22 @@ impl Tensor {
         misfit.map_or(tensor, |value| bail!("{dtype} cannot hold the value {value}"))
     }
 
+    /// Builds a tensor of an integer type without rounding, which a float would do beyond 2⁵³.
+    pub fn from_integers(
+        dtype: Dtype,
+        shape: Vec<usize>,
+        values: impl Iterator<Item = i128>,
+    ) -> Result<Self> {
+        let mut bytes = Vec::with_capacity(dtype.bytes_for(&shape)?);
+        for value in values {
+            if !dtype.integer_range().is_some_and(|(least, most)| (least..=most).contains(&value)) {
+                bail!("{dtype} cannot hold the value {value}");
+            }
+            bytes.extend_from_slice(&value.to_le_bytes()[..dtype.size()]);
+        }
+        Self::new(dtype, shape, bytes)
+    }
+
     pub fn dtype(&self) -> Dtype {
         self.dtype
     }

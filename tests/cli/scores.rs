@@ -281,6 +281,32 @@ fn parquets_decimals_halves_and_unsigned_numbers_are_read_as_the_numbers_that_th
 }
 
 #[test]
+fn a_tables_numbers_reach_a_model_whole_or_are_refused() {
+    let project = Project::new(
+        "task = 'infer'\ninputs.x = { table = 'ids.csv', truth = 'y', score = ['mae'] }\n\
+         models.graph = { backend = 'onnx', path = 'int64.onnx' }\n\
+         models.half = { backend = 'onnx', path = 'float16.onnx' }\n\
+         models.function = { backend = 'worker', function = 'f:f' }",
+    );
+    project.python(
+        "import onnx, onnx.parser\n\
+         for kind in ['int64', 'float16']: onnx.save(onnx.parser.parse_model('<ir_version: 10, opset_import: [\"\": 21]> g (%s[1, 1] x) => (float[1, 1] y) <int64 k = {1000}> { i = Cast <to = 7> (x) m = Mod(i, k) y = Cast <to = 1> (m) }' % kind), kind + '.onnx')",
+    );
+    let rows = |first: i64| (first..first + 3).map(|id| format!("{id},{}\n", id % 1000)).join("");
+    project.write("f.py", "def f(x): return (x % 1000).astype('float32')");
+
+    project.write("ids.csv", format!("id,y\n{}", rows(1 << 60)));
+    let report = project.run("--verify", 1);
+    assert_eq!(cell(&report, "graph")["quality"]["mae"]["value"], 0.0);
+    failed(&report, "half", &["row 1", "float16 cannot hold"]);
+    failed(&report, "function", &["row 2: a float cannot hold 1152921504606846977", "`dtype`"]);
+
+    project.write("ids.csv", format!("id,y\n{}", rows(1 << 30)));
+    let report = project.run("--verify", 1);
+    assert_eq!(cell(&report, "function")["quality"]["mae"]["value"], 0.0);
+}
+
+#[test]
 fn a_table_is_read_alike_from_each_format_and_each_input_takes_its_column() {
     let project = Project::new(
         "task = 'infer'\nmodels.m = { backend = 'onnx', path = 'm.onnx' }\ninfer.samples = 290\n\

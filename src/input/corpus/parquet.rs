@@ -130,6 +130,7 @@ fn to_value(field: &Field) -> Value {
         Field::Float(real) if real.is_nan() => Value::Null,
         Field::Double(real) if real.is_nan() => Value::Null,
         Field::Float16(real) if real.is_nan() => Value::Null,
+        Field::Double(real) if real.is_finite() => (*real).into(),
         // Nulls, booleans and numbers are written as JSON has them, and dates are texts.
         other => {
             let text = written(other);
@@ -203,9 +204,13 @@ fn number(column: &ColumnDescriptor, stored: &impl AsBytes) -> Field {
     }
 }
 
-/// The library ends a decimal that has no fraction with a point.
 fn written(field: &Field) -> String {
-    field.to_string().trim_end_matches('.').into()
+    match field {
+        // The library gives zero and negative numbers an exponent.
+        Field::Double(real) => real.to_string(),
+        // It ends a decimal that has no fraction with a point.
+        _ => field.to_string().trim_end_matches('.').into(),
+    }
 }
 
 fn add_field(field: &Field, text: &mut Vec<u8>) {

@@ -103,7 +103,10 @@ impl Feed {
             let sentences = Sentences::new(keys, settings, inputs, &feed.homes, context)?;
             feed.origin = Origin::Text(Box::new(sentences));
         } else if let Some(source) = context.sources.0.get("table") {
-            let rows = Rows::read(keys, settings, feed.forms(Dtype::Float32, 2)?, source)?;
+            let rows = Rows::read(keys, settings, feed.forms(Dtype::Float64, 2)?, source)?;
+            if !is_declared && settings.dtype.is_none() {
+                rows.refuse_rounding()?;
+            }
             feed.origin = Origin::Table(Box::new(rows));
         } else if let Some(source) = context.sources.0.get("audio") {
             let inputs = feed.forms(Dtype::Float32, 1)?;

@@ -1,6 +1,7 @@
 //! The source `table`: each row's numbers are one item. Start at [`Rows`].
 
-use std::ops::ControlFlow;
+use std::collections::BTreeMap;
+use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
@@ -23,6 +24,8 @@ pub struct Rows {
     inputs: Vec<(TensorInfo, Vec<String>)>,
     /// Row by row, in the order of those.
     values: Vec<f64>,
+    /// The integers that those have rounded, such as hashed ids, by their places.
+    rounded: BTreeMap<usize, i128>,
     /// Its `places` name the rows.
     pub answers: Answers,
 }
@@ -42,6 +45,7 @@ impl Rows {
             features.iter().map(String::as_str).chain(others.into_iter().flatten()).collect_vec();
         let most = settings.samples.map_or(usize::MAX, usize::from);
         let mut values = Vec::new();
+        let mut rounded = BTreeMap::new();
         let mut answers = Answers::of_column();
         for file in &source.files {
             let prefix =
@@ -54,10 +58,10 @@ impl Rows {
                 }
                 if cells.iter().any(|cell| !cell.trim().is_empty()) {
                     for (cell, column) in cells.iter().zip(&features) {
-                        values.push(
-                            parse(cell)
-                                .with_context(|| format!("row {number}, column `{column}`"))?,
-                        );
+                        let value = parse(cell)
+                            .with_context(|| format!("row {number}, column `{column}`"))?;
+                        rounded.extend(lost_integer(cell, value).map(|own| (values.len(), own)));
+                        values.push(value);
                     }
                     let mut rest = cells[features.len()..].iter().copied();
                     let [truth, slice] = others.map(|column| column.and_then(|_| rest.next()));
@@ -69,7 +73,7 @@ impl Rows {
         if answers.places.is_empty() {
             bail!("{} has no rows", first.display());
         }
-        Ok(Self { inputs: inputs.into_iter().zip(columns).collect(), values, answers })
+        Ok(Self { inputs: inputs.into_iter().zip(columns).collect(), values, rounded, answers })
     }
 
     pub fn describe(&self) -> Vec<String> {
@@ -79,26 +83,58 @@ impl Rows {
         self.inputs.iter().map(step).collect()
     }
 
-    /// A model that fixes its batch size gets the row that many times.
+    /// For a model that names no type, and so must get each number as it is.
+    pub fn refuse_rounding(&self) -> Result<()> {
+        let Some((at, integer)) = self.rounded.first_key_value() else { return Ok(()) };
+        bail!(
+            "{}: a float cannot hold {integer}\n\
+             help: set `dtype` to \"int64\", or to \"float64\" to round it",
+            self.answers.places[at / self.width()]
+        )
+    }
+
+    fn width(&self) -> usize {
+        self.values.len() / self.answers.places.len()
+    }
+
     pub fn tensors(&self, item: usize) -> Result<Vec<Tensor>> {
-        let width = self.values.len() / self.answers.places.len();
-        let mut rest = &self.values[item * width..][..width];
+        let mut start = item * self.width();
         let mut tensors = Vec::new();
         for (info, columns) in &self.inputs {
-            let own = rest.split_off(..columns.len()).unwrap_or_default();
-            let shape = shape_for(info, own.len()).context("its columns do not fit")?;
-            let values = own.iter().copied().cycle().take(shape.iter().product());
-            let tensor = match info.quantization {
-                Some(scale) => {
-                    Tensor::from_values(info.dtype, shape, values.map(|own| scale.stored(own)))
-                }
-                None => Tensor::from_exact_values(info.dtype, shape, values),
-            };
             let place = || format!("{}: the input `{}`", self.answers.places[item], info.name);
-            tensors.push(tensor.with_context(place)?);
+            tensors.push(self.tensor(info, start..start + columns.len()).with_context(place)?);
+            start += columns.len();
         }
         Ok(tensors)
     }
+
+    /// A model that fixes its batch size gets the row that many times.
+    fn tensor(&self, info: &TensorInfo, cells: Range<usize>) -> Result<Tensor> {
+        let dtype = info.dtype;
+        let shape = shape_for(info, cells.len()).context("its columns do not fit")?;
+        let places = cells.cycle().take(shape.iter().product());
+        let values = places.clone().map(|at| self.values[at]);
+        if let Some(scale) = info.quantization {
+            return Tensor::from_values(dtype, shape, values.map(|own| scale.stored(own)));
+        }
+        if info.is_plain_integer() && values.clone().all(|own| own.fract() == 0.0) {
+            let exact = |at| self.rounded.get(&at).copied().unwrap_or(self.values[at] as i128);
+            return Tensor::from_integers(dtype, shape, places.map(exact));
+        }
+        let tensor = Tensor::from_exact_values(dtype, shape, values.clone())?;
+        let overflow =
+            values.zip(tensor.values()).find(|(own, held)| own.is_finite() && held.is_infinite());
+        overflow.map_or(Ok(tensor), |(value, _)| bail!("{dtype} cannot hold the value {value}"))
+    }
+}
+
+/// The cell as an integer, if `value` is not quite that.
+fn lost_integer(cell: &str, value: f64) -> Option<i128> {
+    const ALL_EXACT_BELOW: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
+    if value.abs() < ALL_EXACT_BELOW {
+        return None;
+    }
+    cell.trim().parse().ok().filter(|&integer| integer != value as i128)
 }
 
 fn parse(cell: &str) -> Result<f64> {

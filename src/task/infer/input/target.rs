@@ -234,6 +234,9 @@ impl<'a> Target<'a> {
             self.reals(shape, array.values().map(|stored| partners.real(stored)))
         } else if self.info.quantization.is_some() {
             self.reals(shape, array.values())
+        } else if [dtype, array.dtype()].iter().all(|own| own.integer_range().is_some()) {
+            Tensor::from_integers(dtype, shape, (0..array.count()).flat_map(|at| array.integer(at)))
+                .with_context(|| format!("input `{}`", self.info.name))
         } else {
             Tensor::from_exact_values(dtype, shape, array.values())
                 .with_context(|| format!("input `{}`", self.info.name))
