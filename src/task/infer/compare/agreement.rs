@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::{Result, bail};
 use itertools::Itertools;
 
 use crate::check::tensor::Comparison;
@@ -37,6 +38,26 @@ impl Sightings {
 
 fn name(class: i64, names: &[String]) -> String {
     names.get(class as usize).cloned().unwrap_or(format!("class {class}"))
+}
+
+/// Refuses an output of this shape, whose values may be something else than scores of classes.
+pub fn check_shape(shape: &[usize], map: &ClassMap, has_tokens: bool) -> Result<()> {
+    if map.class_count().is_none() || (has_tokens && shape.len() == 3) {
+        return Ok(());
+    }
+    if map.size == [1, 1] {
+        bail!(
+            "{shape:?} could be a vector or a box, of which `agreement` would see only the greatest value\n\
+             help: give it a table under `tolerance.outputs`, with `top_k = 1` for classes"
+        );
+    }
+    if shape.len() < 4 && !has_tokens {
+        bail!(
+            "{shape:?} could be a mask, or a row of scores for each token\n\
+             help: give a mask four axes, or compare rows with `top_k = 1`"
+        );
+    }
+    Ok(())
 }
 
 pub fn of_classes(

@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::collections::HashMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -261,31 +261,34 @@ impl<'a> Rules<'a> {
         let least = tolerance::agreement(self.tolerances, [transcript::NAME; 2]).ok()?;
         let has_numbers =
             items.iter().all(|item| item.tensors.iter().any(|own| own.name != transcript::NAME));
-        if has_numbers && least.is_none() && self.deciding_tolerance().is_some() {
-            return None;
-        }
         let words = agreement::of_texts(texts, least.unwrap_or(1.0));
+        if has_outputs_beside_the_text(items) {
+            return Some(self.with_outputs(words, items, overall, |_| true));
+        }
         if !has_numbers {
             return Some(words);
         }
         if least.is_some() {
-            return Some(self.with_asked_outputs(words, items, overall));
+            let is_asked = |name: &str| tolerance::asks_for(self.tolerances, name);
+            return Some(self.with_outputs(words, items, overall, is_asked));
+        }
+        if self.deciding_tolerance().is_some() {
+            return None;
         }
         // A golden holds the numbers too, but another vocabulary makes other words of the same.
         let is_golden = self.renamed.is_none();
         if is_golden && words.finding.passed() { None } else { Some(words) }
     }
 
-    /// Adds to the comparison of the words those outputs that have a tolerance of their own.
-    fn with_asked_outputs(
+    /// Adds to the comparison of the words that of the outputs which are asked for.
+    fn with_outputs(
         &self,
         words: Comparison,
         [reference, candidate]: [&Item; 2],
         overall: &Overall,
+        is_asked: impl Fn(&str) -> bool,
     ) -> Comparison {
-        let is_asked = |own: &TensorDigest| {
-            own.name != transcript::NAME && tolerance::asks_for(self.tolerances, &own.name)
-        };
+        let is_asked = |own: &TensorDigest| own.name != transcript::NAME && is_asked(&own.name);
         if !reference.tensors.iter().chain(&candidate.tensors).any(is_asked) {
             return words;
         }
@@ -341,14 +344,7 @@ impl<'a> Rules<'a> {
                 ClassMap::of(&OutputTensor::of(digest, self.blobs)?, layout, false)
             };
             let maps = [&map(reference, self.layouts[0])?, &map(candidate, self.layouts[1])?];
-            let has_rows_of_scores = reference.shape.len() < 4 && maps[0].class_count().is_some();
-            if has_rows_of_scores && maps[0].size[0] > 1 && !overall.has_tokens {
-                bail!(
-                    "{:?} could be a mask, or a row of scores for each token\n\
-                     help: give a mask four axes, or compare rows with `top_k = 1`",
-                    reference.shape
-                );
-            }
+            agreement::check_shape(&reference.shape, maps[0], overall.has_tokens)?;
             overall.sightings.borrow_mut().add(maps);
             return Ok(agreement::of_classes(maps, least, overall.class_names));
         }
@@ -421,6 +417,13 @@ impl<'a> Rules<'a> {
         );
         Ok(Side { tensor: self.blobs.tensor(digest)?, quantization: digest.quantization })
     }
+}
+
+/// A text that was decoded stands for its scores. One that a worker gave stands for no other output.
+fn has_outputs_beside_the_text([reference, candidate]: [&Item; 2]) -> bool {
+    let gives_text = |item: &Item| item.tensors.iter().any(|own| own.name == transcript::NAME);
+    let gives_more = |item: &Item| gives_text(item) && item.tensors.len() > 1;
+    gives_more(reference) || (gives_text(reference) && gives_more(candidate))
 }
 
 /// Says what two classifiers that disagree call an item, where they have labels.

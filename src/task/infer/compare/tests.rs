@@ -280,7 +280,10 @@ fn a_mask_has_pixels_and_scores_that_could_be_a_mask_or_tags_are_refused() {
         (&[1, 2, 3, 5][..], false, true, "6 of 6 pixels agree"),
         (&[1, 6, 5], true, true, "6 of 6 tags agree"),
         (&[1, 6, 5], false, false, "could be a mask"),
-        (&[1, 1, 30], false, true, "1 of 1 tags agree"),
+        (&[6, 5], true, true, "6 of 6 tags agree"),
+        (&[1, 1, 30], true, true, "1 of 1 tags agree"),
+        (&[1, 1, 30], false, false, "could be a vector"),
+        (&[1, 30], true, false, "could be a vector"),
     ] {
         let output = Inference { has_tokens, ..store.shaped(shape, &scores) };
 
@@ -409,4 +412,37 @@ fn boxes_are_judged_by_the_keys_for_boxes_and_tensors_by_the_others() {
         assert_finding(&store.compare(&keys, reference, candidate), passes, words);
     }
     assert_eq!(store.compare(&json!({}), &two, &detected(&[0.9])).actual, 1);
+}
+
+#[test]
+fn a_text_that_a_worker_gives_stands_for_none_of_its_other_outputs() {
+    let store = Store::new();
+    let said = |confidence: Option<f64>| {
+        let mut tensors = vec![store.digest("text", Dtype::Uint8, &[1], &[97.0])];
+        tensors
+            .extend(confidence.map(|own| store.digest("c", Dtype::Float64, &[1, 2], &[own, 9.0])));
+        Inference { text: Some("a".into()), tensors, ..Inference::default() }
+    };
+    let decoded = Inference { text: Some("a".into()), ..store.shaped(&[1], &[1.0]) };
+    let (bare, sure, unsure) = (said(None), said(Some(1.0)), said(Some(0.5)));
+    let same_names = IndexMap::new();
+    for (keys, reference, candidate, passes) in [
+        (json!({}), &sure, &sure, true),
+        (json!({}), &sure, &unsure, false),
+        (json!({}), &sure, &bare, false),
+        (json!({}), &bare, &sure, false),
+        (json!({}), &bare, &decoded, true),
+        (json!({}), &decoded, &sure, true),
+        (json!({ "atol": 0.6 }), &sure, &unsure, true),
+        (json!({ "agreement": 0.9 }), &sure, &unsure, false),
+        (json!({ "agreement": 0.9, "outputs": { "c": { "atol": 0.6 } } }), &sure, &unsure, true),
+    ] {
+        let tolerances: [Tolerance; 1] = [serde_json::from_value(keys.clone()).unwrap()];
+        let parity =
+            Rules { renamed: Some(&same_names), ..Rules::of_golden(&tolerances, &store.blobs) };
+
+        let finding = parity.compare(reference, candidate);
+
+        assert_eq!(finding.passed(), passes, "{keys}: {}", finding.message);
+    }
 }
