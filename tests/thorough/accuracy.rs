@@ -108,12 +108,33 @@ fn reasoning_that_the_prompt_opened_is_no_answer_until_it_ends() {
     for (keys, opening, right) in [
         ("chat = true", "<think>\\n", 95),
         ("chat = true", "<think></think>", 100),
+        ("chat = true", "<bot><think>\\nOkay,", 95),
         ("template = '{{ question }} <think>'", "", 95),
+        ("template = 'Use <think> if you like. {{ question }}'", "", 100),
+        ("chat = true\ntemplate = \"Start with <think>\\n{{ question }}\"", "", 100),
     ] {
         let model = format!("{model}options.opening = \"{opening}\"");
         let report = doubling(&format!("match = 'number'\n{keys}"), &model).run("", 0);
 
         assert_eq!(accuracy(&report, "m")["right"], right, "{keys} {opening}");
+    }
+}
+
+#[test]
+fn a_parity_of_workers_that_cannot_score_holds_every_answer_and_every_space() {
+    let parity = "[[parity]]\nreference = 'a'\ncandidate = 'b'";
+    let with_tokens = |text: &str| format!("dict(generated_text={text}, generated_tokens=[1])");
+    let late = "str(2 * n + (n == 99))";
+    for (reference, candidate, code, words) in [
+        ("str(2 * n)", "str(2 * n)", 0, "all 100 questions got the same answer"),
+        ("str(2 * n)", late, 1, "1 of 100 questions got another answer"),
+        (&with_tokens("str(2 * n)"), &with_tokens(late), 1, "1 of 100 questions"),
+        ("str(2 * n)", "str(2 * n) + ' ' * 50", 1, "from character 1"),
+    ] {
+        let report =
+            doubling("", &(pupil("a", reference) + &pupil("b", candidate) + parity)).run("", code);
+
+        has(&text(&report["checks"][0]["message"]), &[words]);
     }
 }
 

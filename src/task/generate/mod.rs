@@ -42,6 +42,7 @@ use crate::spec::{Counts, Keys, Problem, Want};
 use crate::table::{Table, overall};
 use crate::value::{Blobs, DoubtName, Load, Metric, Notice, Remark};
 use accuracy::exam::Exam;
+use accuracy::graded;
 use answers::{Answers, Asked};
 use metrics::{DECODE, FIRST_TOKEN, PREFILL, TOKENS_PER_S, TOTAL_TOKENS_PER_S};
 pub use model::{LanguageModel, Prediction, Stage, Staged, Tree};
@@ -183,10 +184,7 @@ impl Task for Generate {
         };
         let is_served = reference.local().is_none() || candidate.local().is_none();
         let finding = naming_penalties(finding, reference, candidate);
-        match accuracy::graded::compare(reference.graded(), candidate.graded(), is_served) {
-            Some(of_questions) => Finding::joined(vec![finding, of_questions]),
-            None => finding,
-        }
+        graded::add_to(finding, reference.graded(), candidate.graded(), is_served)
     }
 
     fn parity(pair: &Pair<Answers>, tolerances: &[Tolerance]) -> Finding {
@@ -194,7 +192,12 @@ impl Task for Generate {
         let finding = match pair.narrowed(|own| own.local().filter(|own| !own.is_only_text())) {
             Some(local) => parity::scored::compare(&local, tolerance),
             None => pair.compare_each(|reference, candidate| {
-                compare_transcripts(reference, candidate, tolerance.for_parity())
+                let finding = compare_transcripts(reference, candidate, tolerance.for_parity());
+                if finding.passed() {
+                    with_equal_texts(finding, reference, candidate)
+                } else {
+                    finding
+                }
             }),
         };
         naming_penalties(finding, pair.reference.outputs[0], pair.candidate.outputs[0])
@@ -285,6 +288,23 @@ impl Task for Generate {
 
 fn compare_transcripts(reference: &Answers, candidate: &Answers, tolerance: Tolerance) -> Finding {
     served::compare::compare(&reference.transcripts(), &candidate.transcripts(), tolerance)
+}
+
+/// Where a worker gives only text, no near tie excuses another answer to any question.
+fn with_equal_texts(finding: Finding, reference: &Answers, candidate: &Answers) -> Finding {
+    let sides = [reference, candidate].map(Answers::local);
+    if !sides.iter().flatten().any(|own| own.is_only_text()) {
+        return finding;
+    }
+    // Only servers differ in the spaces that they leave around an answer.
+    if let [Some(reference), Some(candidate)] = sides {
+        let pairs = reference.all().zip(candidate.all());
+        let mut texts = pairs.map(|(one, other)| (&one.generated_text, &other.generated_text));
+        if let Some((expected, actual)) = texts.find(|(one, other)| one != other) {
+            return compare::text(expected, actual);
+        }
+    }
+    graded::add_to(finding, reference.graded(), candidate.graded(), sides.contains(&None))
 }
 
 /// A penalty that only one side took from its model's files is the likeliest cause of a fork.

@@ -61,8 +61,20 @@ impl Graded {
     }
 }
 
-/// The rule for goldens and `--base`, which would otherwise see only the timed questions.
-pub fn compare(
+/// Extends a finding about the timed questions to all, where the answers must be the same.
+pub fn add_to(
+    finding: Finding,
+    reference: Option<&Graded>,
+    candidate: Option<&Graded>,
+    is_served: bool,
+) -> Finding {
+    match compare(reference, candidate, is_served) {
+        Some(of_questions) => Finding::joined(vec![finding, of_questions]),
+        None => finding,
+    }
+}
+
+fn compare(
     reference: Option<&Graded>,
     candidate: Option<&Graded>,
     is_served: bool,

@@ -132,11 +132,18 @@ pub const REASONING: &str = "<think>";
 /// A server sends reasoning apart from the answer, and a model that runs here does not.
 /// Gives `None` if the reasoning never ended.
 fn without_reasoning(text: &str) -> Option<&str> {
-    match text.rsplit_once("</think>") {
-        Some((_, answer)) => Some(answer),
-        None if text.trim_start().starts_with(REASONING) => None,
-        None => Some(text),
-    }
+    Some(after_reasoning(text)).filter(|rest| !rest.contains(REASONING))
+}
+
+/// Whether a model is still reasoning when it goes on from this prompt.
+pub fn leaves_reasoning_open(prompt: &str) -> bool {
+    // A mark in the middle of a line is only spoken of, as in an instruction.
+    let mut lines = after_reasoning(prompt).lines().map(str::trim);
+    lines.any(|line| line.starts_with(REASONING) || line.ends_with(REASONING))
+}
+
+fn after_reasoning(text: &str) -> &str {
+    text.rsplit_once("</think>").map_or(text, |(_, rest)| rest)
 }
 
 fn found_by(pattern: &Regex, text: &str) -> impl Iterator<Item = String> {
@@ -234,6 +241,8 @@ mod tests {
             ("9007199254740993", Some("9007199254740993")),
             ("<think>7</think>8", Some("8")),
             ("<think>7", None),
+            ("Well. <think>7", None),
+            ("<think>7</think>8, or <think>9", None),
             (r"\boxed{\frac{1}{2}}", Some("0.5")),
             (r"$-\dfrac{3}{4}$", Some("-0.75")),
             (r"\frac14", Some("0.25")),

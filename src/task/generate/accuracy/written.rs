@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::exam::{Exam, Question};
-use super::matching::REASONING;
+use super::matching::{REASONING, leaves_reasoning_open};
 use crate::task::Workers;
 use crate::task::generate::generation::Generation;
 use crate::task::generate::prompt::{OnePrompt, Prompt};
@@ -66,16 +66,19 @@ impl<'a> Writer<'a> {
     }
 
     fn opens_reasoning(&mut self, prompt: OnePrompt) -> Result<bool> {
-        let opens = |text: &String| text.trim_end().ends_with(REASONING);
         match (prompt, self.template_opens_reasoning) {
-            (OnePrompt::Text(text), _) => Ok(opens(&text)),
+            (OnePrompt::Text(text), _) => Ok(leaves_reasoning_open(&text)),
             // A server sends a chat's reasoning apart from its answer.
             (OnePrompt::Chat(_), _) if self.is_served => Ok(false),
             (OnePrompt::Chat(_), Some(known)) => Ok(known),
             (OnePrompt::Chat(messages), None) => {
+                let asked = messages.last().map(|last| last.content.trim().to_owned());
                 let question = Render { chats: vec![messages] };
                 let texts = question.ask(&|action, arguments| self.ask(action, arguments))?;
-                Ok(*self.template_opens_reasoning.insert(texts.iter().flatten().any(opens)))
+                // Only what the template puts after the question starts the answer.
+                let mut endings =
+                    texts.iter().flatten().flat_map(|text| text.rsplit(asked.as_deref()?).next());
+                Ok(*self.template_opens_reasoning.insert(endings.any(leaves_reasoning_open)))
             }
         }
     }

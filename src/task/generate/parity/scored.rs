@@ -10,6 +10,7 @@ use itertools::{Itertools, izip};
 use crate::check::parity::Pair;
 use crate::report::{Finding, Verdict};
 use crate::stats::mean;
+use crate::task::generate::accuracy::graded;
 use crate::task::generate::agreement::{Agreement, read_scores};
 use crate::task::generate::compare;
 use crate::task::generate::generation::Generation;
@@ -89,7 +90,8 @@ fn compare_unscored(
         );
     }
     let allowed = tolerance.logprobs().min(tolerance.logprob_difference.unwrap_or(f64::INFINITY));
-    compare::compare(reference, candidate, allowed)
+    let finding = compare::compare(reference, candidate, allowed);
+    graded::add_to(finding, reference.graded.as_ref(), candidate.graded.as_ref(), false)
         .prefixed("a side cannot score tokens, so the outputs must be equal: ")
 }
 
