@@ -8,9 +8,10 @@ use crate::report::decision::doubts_on;
 use crate::report::search::{Candidate, Choice, Outcome, Search};
 use crate::report::warnings::name_some;
 use crate::report::{CheckKind, Report, Status};
+use crate::table::cells::doubted;
 use crate::table::{Builder, Role, Table};
 use crate::text::{self, clipped};
-use crate::value::Aspect;
+use crate::value::{Aspect, DoubtName};
 
 /// A sentence or two for each search, after any trouble that they do not tell of.
 pub fn headline(report: &Report) -> String {
@@ -113,9 +114,12 @@ pub fn table(report: &Report) -> Option<Table> {
         .figure("Speed-up", |(search, own)| match own.name == search.baseline {
             true => Some("baseline".into()),
             // An interval from a round or two is too wide to read.
-            false => Some(text::speedup(own.speedup?, own.speedup_ci95.filter(|_| own.rounds > 2))),
+            false => {
+                let entry = text::speedup(own.speedup?, own.speedup_ci95.filter(|_| own.rounds > 2));
+                Some(doubted(entry, &doubts(report, search, own)))
+            }
         })
-        .text("Doubts", |(search, own)| Some(doubts(report, search, own)).filter(|own| !own.is_empty()))
+        .text("Doubts", |(search, own)| Some(doubts(report, search, own).iter().join(", ")).filter(|own| !own.is_empty()))
         .figure(&format!("Change in {quality}"), |(_, own)| own.quality_change.as_ref().map(change_text))
         .count("Items", |(_, own)| Some(own.quality_change.as_ref()?.items))
         .count("Rounds", |(_, own)| Some(own.rounds))
@@ -128,12 +132,12 @@ pub fn table(report: &Report) -> Option<Table> {
 }
 
 /// Those about a candidate's speed, and so about the baseline's too.
-fn doubts(report: &Report, search: &Search, candidate: &Candidate) -> String {
+fn doubts(report: &Report, search: &Search, candidate: &Candidate) -> Vec<DoubtName> {
     let baseline = search.candidates.iter().filter(|own| own.name == search.baseline);
     let ids = baseline.chain([candidate]).flat_map(|own| &own.cells).collect_vec();
     let mut cells = report.measured();
     cells.retain(|cell| ids.contains(&&cell.label.id));
-    doubts_on(report, &cells, Aspect::Speed).iter().unique().join(", ")
+    doubts_on(report, &cells, Aspect::Speed)
 }
 
 pub fn reasons(report: &Report) -> Option<Table> {

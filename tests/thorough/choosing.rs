@@ -260,7 +260,7 @@ fn an_interrupted_search_resumes_to_the_same_end() {
 
 #[test]
 fn a_speed_in_doubt_is_marked_and_never_confirmed() {
-    let project = contest(&[FASTEST], &[("a", "ms = 4, cores = 1")]);
+    let project = contest(&[FASTEST], &[("a", "ms = 4, crowded_from = 0")]);
 
     let report = project.run("--set models.a.threads=2", 3);
 
@@ -271,9 +271,32 @@ fn a_speed_in_doubt_is_marked_and_never_confirmed() {
     let text = project.read("reports/spec.md");
     let is_marked = |name: &str| {
         let mut rows = text.lines().filter(|line| line.starts_with(&format!("| {name}")));
-        rows.next().unwrap().contains("| oversubscribed |")
+        rows.next().unwrap().contains("? | oversubscribed |")
     };
     assert!(is_marked("a") && !is_marked("float"), "{text}");
+}
+
+#[test]
+fn a_doubt_from_the_trial_of_a_candidate_that_lost_stays_in_the_report() {
+    let project = contest(&[FASTEST], &[("a", "ms = 2, crowded_from = 1"), ("b", "ms = 5")]);
+
+    let report = project.run("--set models.a.threads=2", 0);
+
+    assert_eq!(report["choice"]["model"], "b");
+    let doubts = list(&report["doubts"]).iter().map(|own| json!([own["name"], own["cells"]]));
+    assert_eq!(doubts.collect_vec(), [json!(["oversubscribed", ["a/rows/threads=2"]])]);
+}
+
+#[test]
+fn the_baselines_doubt_is_not_laid_on_a_candidate() {
+    let project = contest(&["[choose]\nminimize = 'mean'\n"], &[("a", "ms = 4")]);
+
+    let flags = "--set models.float.threads=2 --set models.float.options.crowded_from=0";
+
+    has(
+        &text(&candidate(&project.run(flags, 3), "a at threads=1")["reason"]),
+        &["the baseline's mean is in doubt"],
+    );
 }
 
 #[test]

@@ -66,6 +66,6 @@ each = options.get("each_ms", [options.get("ms", 10)])
 ms = each[min(earlier, len(each) - 1)] * math.exp(options.get("noise", 0) * normal)
 send("loaded")
 figures = {"load_ms": 1, "cpu_ms": 1, "peak_rss_bytes": options.get("rss", 1 << 20)}
-figures["cores"] = options.get("cores", 64)
+figures["cores"] = 1 if earlier >= options.get("crowded_from", math.inf) else 64
 send("samples", samples_ms=[ms] * request["timed"], **figures)
 send("output", output={"items": [answer(row) for row in rows]})

@@ -109,6 +109,17 @@ impl Found {
             self.doubts.extend(trial.ruling.doubts);
             self.confirmed.extend(trial.rows.into_iter().flatten());
         }
+        // Another's trial gave it the figures that are shown, but says nothing of the choice's.
+        for (_, trial) in contest.trials.into_iter().sorted_by_key(|(at, _)| *at) {
+            let is_its_own = |id: &String| {
+                trial.rows[0].iter().any(|cell| cell.label.id == *id)
+                    && !self.confirmed.iter().any(|cell| cell.label.id == *id)
+            };
+            for doubt in &trial.ruling.doubts {
+                let cells = doubt.cells.iter().filter(|id| is_its_own(id)).cloned().collect();
+                self.doubts.push(RaisedDoubt { cells, ..doubt.clone() });
+            }
+        }
         self.searches.push(search);
         Ok(())
     }
@@ -127,9 +138,16 @@ impl Found {
         let evidence =
             Evidence::new(plan.labels(), &report.cells, &plan.spec.baseline, &[], &rates);
         report.doubts = doubts::raise(&evidence, &plan.spec.accept, true);
-        let of_pairs = self.doubts.into_iter().filter(|doubt| doubt.against.is_some());
-        let new = of_pairs.filter(|doubt| !report.doubts.contains(doubt)).collect_vec();
-        report.doubts.extend(new);
+        for mut doubt in self.doubts {
+            let alike = report
+                .doubts
+                .iter()
+                .filter(|own| own.name == doubt.name && own.against == doubt.against);
+            doubt.cells.retain(|id| !alike.clone().any(|own| own.cells.contains(id)));
+            if !doubt.cells.is_empty() {
+                report.doubts.push(doubt);
+            }
+        }
         report.checks = self.checks;
         // A rule that is mistyped would otherwise allow every candidate.
         report.checks.extend(plan.gates.iter().filter_map(|gate| gate.check_targets(&evidence)));

@@ -122,8 +122,9 @@ impl Referee<'_> {
         let open = OpenDoubts::among(&ruling.doubts);
         for [cell, base] in pairs {
             for doubt in open.on(&[&cell.id, &base.id], self.objective.metric.about()) {
+                let whose = if doubt.cells.contains(&cell.id) { "its" } else { "the baseline's" };
                 let message = format!(
-                    "its {} is in doubt ({}): {}",
+                    "{whose} {} is in doubt ({}): {}",
                     self.objective.name, doubt.name, doubt.message
                 );
                 let check = Finding::inconclusive(message)
