@@ -121,8 +121,10 @@ fn evident(text: &str) -> Vec<Range<usize>> {
         let name = format!(r"[\w-]*(?i:{TELLING}|-(?:key|token|auth)|(?:access|auth|hf)_token)");
         let label = format!(r#"(?:^|[^\w/-]){name}\\?["']?[ \t]*[:=][ \t]*\\?["']?(?:{SCHEME})?"#);
         let value = format!(r#"(?:{label}|\b(?i:bearer)[ \t]+)(?<value>[^\s"'`,\\]+)"#);
+        // A password may have a slash in it, unless it could be a port.
+        let pair = r#"[^/\s"']*:[^/\s"']*|[^/\s"':\[]+:\d*[^\d/\s"'$][^\s"'@]*"#;
         // In `hf://gpt2@main`, what follows the `@` is a revision.
-        regex(&format!(r#"{value}|://(?<pair>[^/\s"']*:[^/\s"']*)@|https?://(?<user>[^/\s"']+)@"#))
+        regex(&format!(r#"{value}|://(?<pair>{pair})@|https?://(?<user>[^/\s"']+)@"#))
     });
     static QUERY: LazyLock<Regex> = LazyLock::new(|| regex(r#"https?://[^\s?"']+\?([^\s"'\\]+)"#));
     let mut places = Vec::new();
@@ -217,8 +219,12 @@ fn add_named_values<'a>(value: &'a Value, named: &mut Vec<(&'a str, &'a str)>) {
         }
         // One text may be a whole command line, as after `sh -c`.
         Value::String(text) => {
-            let words = text.split_whitespace().map(|word| word.trim_matches(['"', '\'']));
-            add_named_words(&words.collect_vec(), named);
+            static WORD: LazyLock<Regex> = LazyLock::new(|| regex(r#"(?:"[^"]*"|'[^']*'|\S)+"#));
+            let whole = WORD.find_iter(text).map(|word| word.as_str()).collect_vec();
+            // Quote marks may hold one value, or another command line.
+            for words in [whole, text.split_whitespace().collect()] {
+                add_named_words(&words.into_iter().map(unquoted).collect_vec(), named);
+            }
             named.extend(text.split_once(':').filter(|(name, _)| !name.contains([' ', '/'])));
             named.extend(evident(text).into_iter().flat_map(|place| credentials(text, place)));
         }
@@ -227,15 +233,23 @@ fn add_named_values<'a>(value: &'a Value, named: &mut Vec<(&'a str, &'a str)>) {
 }
 
 fn add_named_words<'a>(words: &[&'a str], named: &mut Vec<(&'a str, &'a str)>) {
-    named.extend(words.iter().filter_map(|word| word.split_once('=')));
+    let settings = words.iter().filter_map(|word| word.split_once('='));
+    named.extend(settings.map(|(name, value)| (name, unquoted(value))));
     let pairs = words.iter().copied().tuple_windows();
     // A header may be a list of its name and its value.
     let is_header = |name: &str| words.len() == 2 && !name.contains(['=', ':', '/']);
     let logins = pairs.clone().filter(|(flag, _)| LOGIN_FLAGS.contains(flag));
-    named.extend(logins.filter_map(|(_, login)| Some(("password", password_of(login)?))));
+    let joined =
+        words.iter().filter_map(|word| word.strip_prefix("-u").or(word.strip_prefix("--user=")));
+    let logins = logins.map(|(_, login)| login).chain(joined);
+    named.extend(logins.filter_map(|login| Some(("password", password_of(login)?))));
     named.extend(pairs.filter(|(name, _): &(&str, &str)| {
         name.starts_with('-') || is_header(name) && is_telling_name(name)
     }));
+}
+
+fn unquoted(word: &str) -> &str {
+    word.trim_matches(['"', '\''])
 }
 
 /// In `python -u train.py:main` and `${LOGIN:-guest}`, the colon is no login's.
@@ -264,14 +278,15 @@ pub fn is_secret(name: &str, text: &str) -> bool {
 
 /// A special token, such as `<eos>`, a placeholder, a variable and another flag are no secrets.
 pub fn could_be_secret(text: &str) -> bool {
-    let is_harmless = ["<", "[", "{{", "${", "-"].iter().any(|start| text.starts_with(start));
+    let is_harmless = ["<", "[", "{{", "${", "--"].iter().any(|start| text.starts_with(start));
     text.len() >= SHORTEST && !is_harmless
 }
 
 pub fn is_secret_name(name: &str) -> bool {
-    // These words also end "monkey" and "oauth".
-    static SHORT: LazyLock<Regex> =
-        LazyLock::new(|| regex("((?i:(^|[-_.])(key|token|auth))|[a-z](Key|Token|Auth))$"));
+    // These words also end "monkey" and "bypass", and `PWD` alone is a folder.
+    static SHORT: LazyLock<Regex> = LazyLock::new(|| {
+        regex("((?i:(^|[-_.])(key|token|auth|pass)|[-_.]pwd)|^pwd|[a-z](Key|Token|Auth))$")
+    });
     is_telling_name(name) || SHORT.is_match(name)
 }
 
@@ -312,8 +327,21 @@ mod tests {
             "missing password: please give one",
             "Authorization: Bearer ${TOKEN}",
             "hf://owner/repo@main/model.onnx",
+            "http://host:8080/owner/repo@main",
         ] {
             assert_eq!(hide(text), text);
+        }
+    }
+
+    #[test]
+    fn a_secret_is_found_whole_whatever_it_holds() {
+        for (holder, secret) in [
+            (json!(["sh", "-c", "get --token 'two words' now"]), "two words"),
+            (json!(["sh", "-c", "TOKEN=\"two words\" get"]), "two words"),
+            (json!(["--password", "-abcdefgh"]), "-abcdefgh"),
+            (json!(["https://me:abcd/efgh@host/"]), "abcd/efgh"),
+        ] {
+            assert!(found_in(&holder).contains(&Secret::new(secret)), "{holder}");
         }
     }
 
@@ -334,6 +362,9 @@ mod tests {
             json!(["--token=${TOKEN:-abcdefgh}"]),
             json!({ "arguments": "serve --token abcdefgh" }),
             json!(["curl", "-u", "me:abcdefgh"]),
+            json!(["curl", "-ume:abcdefgh"]),
+            json!(["--db-pass", "abcdefgh"]),
+            json!(["MYSQL_PWD=abcdefgh"]),
             json!(["sh", "-c", "curl --user 'me:abcdefgh' host"]),
             json!(["--config", r#"{"api_key": "abcdefgh"}"#]),
             json!({ "url": "https://me:abcdefgh@host/" }),

@@ -126,9 +126,14 @@ pub fn assets(old: &Report, new: &Report) -> Vec<Change> {
 
 /// Changes in the spec, as each report shows it.
 pub fn spec(old: &Report, new: &Report) -> Vec<Change> {
+    // A change that is shown moves the checksum too.
+    let is_hidden =
+        old.spec == new.spec && old.spec_checksum.is_some() && new.spec_checksum.is_some();
     between([old, new].map(|report| {
         let mut facts = Facts::new();
         add_leaves("", &report.spec, &mut facts);
+        let checksum = report.spec_checksum.clone().filter(|_| is_hidden);
+        facts.extend(checksum.map(|own| ("a hidden value, by the spec's checksum".into(), own)));
         facts
     }))
 }

@@ -66,6 +66,9 @@ pub struct Report {
     pub decision: Vec<Decision>,
     /// The spec as it ran, without the values of `env`. It is there to be shown.
     pub spec: Value,
+    /// Where that has hidden values: it tells specs apart that differ only in those.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spec_checksum: Option<String>,
     /// What `runner merge` and `runner render` need of the spec.
     #[serde(default)]
     pub rules: Rules,
@@ -210,6 +213,7 @@ impl Report {
             platform: machine.platform(),
             verify: false,
             baseline: String::new(),
+            spec_checksum: None,
             choice: None,
             nearest: None,
             searches: Vec::new(),

@@ -81,6 +81,25 @@ fn merge_refuses_missing_doubled_and_foreign_parts() {
 }
 
 #[test]
+fn a_hidden_value_that_differs_is_noticed_unless_it_is_a_credential() {
+    let head = "run = { processes = 1, schedule = 'processes' }\nreport.update = 'on-change'";
+    let project =
+        Project::scripted(head, &[("a", ""), ("b", "env = { BITS = '16', PASSWORD = 'first1' }")]);
+    project.runner("spec.toml --shard 1/2 --out parts").code(0);
+    project.write("before.json", project.run("", 0).to_string());
+    let merge = format!("merge {} {} --out merged", shard(1, 2), shard(2, 2));
+
+    for (change, code) in [("PASSWORD=second", 0), ("BITS='8'", 2)] {
+        project
+            .runner(&format!("spec.toml --shard 2/2 --out parts --set models.b.env.{change}"))
+            .code(0);
+        project.runner(&merge).code(code);
+    }
+    project.run("--set models.b.env.BITS='8'", 0);
+    project.runner("compare before.json reports/spec.json").code(0).says(&["a hidden value"]);
+}
+
+#[test]
 fn speeds_from_unlike_machines_are_marked_and_pass_no_limit() {
     let project = split("min = 1");
     let mut other = project.valid(&shard(2, 2), "report");

@@ -12,6 +12,7 @@ use serde_json::Value;
 
 use super::Plan;
 use crate::console::secrets::{self, HIDDEN, Secret};
+use crate::files;
 use crate::plan::PathNames;
 use crate::report::{Cell, Report};
 use crate::spec::{Matrix, expand, placeholder};
@@ -79,7 +80,7 @@ impl<'a> Redactor<'a> {
     /// The spec as a report shows it.
     pub fn spec(&self, root: &Value) -> Value {
         let mut root = root.clone();
-        self.clean(&mut root);
+        clean(&mut root, &|text| self.written(text));
         for model in root["models"].as_object_mut().into_iter().flat_map(|all| all.values_mut()) {
             let env = model.get_mut("env").and_then(Value::as_object_mut);
             for value in env.into_iter().flat_map(|env| env.values_mut()) {
@@ -89,29 +90,43 @@ impl<'a> Redactor<'a> {
         root
     }
 
-    fn clean(&self, value: &mut Value) {
-        match value {
-            Value::String(text) => *text = self.written(text),
-            Value::Array(list) => list.iter_mut().for_each(|item| self.clean(item)),
-            Value::Object(table) => {
-                for (name, item) in table {
-                    if secrets::is_secret_number(name, item) {
-                        *item = HIDDEN.into();
-                    }
-                    // A prompt is shown as the model got it, whatever looks like a path in it.
-                    if !(name == "prompt" && item.is_string()) {
-                        self.clean(item);
-                    }
-                }
-            }
-            _ => {}
-        }
+    /// It leaves out what is surely a credential, and is too short to give another value away.
+    pub fn checksum(&self, root: &Value) -> Option<String> {
+        const DIGITS: usize = 4;
+        let named = secrets::named_values(root).into_iter();
+        let named = named.filter(|(name, text)| secrets::is_telling_name(name) && !text.is_empty());
+        let credentials = longest_first(named.map(|(_, text)| Secret::new(text)));
+        let mut plain = root.clone();
+        clean(&mut plain, &|text| {
+            hide_locations(&secrets::replace(&self.paths.name_of(text), &credentials))
+        });
+        let has_hidden = self.spec(root).to_string().contains(HIDDEN);
+        has_hidden.then(|| files::sha256(plain.to_string().as_bytes())[..DIGITS].into())
     }
 
     /// Cleans what the spec says. That must read the same on every machine, whatever the folders.
     fn written(&self, text: &str) -> String {
         let named = self.paths.name_of(text);
         secrets::hide(&hide_locations(&secrets::replace(&named, &self.secrets)))
+    }
+}
+
+fn clean(value: &mut Value, shown: &dyn Fn(&str) -> String) {
+    match value {
+        Value::String(text) => *text = shown(text),
+        Value::Array(list) => list.iter_mut().for_each(|item| clean(item, shown)),
+        Value::Object(table) => {
+            for (name, item) in table {
+                if secrets::is_secret_number(name, item) {
+                    *item = HIDDEN.into();
+                }
+                // A prompt is shown as the model got it, whatever looks like a path in it.
+                if !(name == "prompt" && item.is_string()) {
+                    clean(item, shown);
+                }
+            }
+        }
+        _ => {}
     }
 }
 

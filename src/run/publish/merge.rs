@@ -48,6 +48,7 @@ fn check_alike(parts: &[Saved]) -> Result<()> {
         }
         if report.name != first.name
             || report.spec != first.spec
+            || report.spec_checksum != first.spec_checksum
             || report.verify != first.verify
             || flags(report) != flags(first)
         {

@@ -41,6 +41,7 @@ pub fn draft(setting: &Setting, measured: &Measurements) -> Report {
         platform: options.platform(machine),
         baseline: spec.baseline.clone(),
         spec: setting.redactor.spec(&plan.document.root),
+        spec_checksum: setting.redactor.checksum(&plan.document.root),
         rules: Rules {
             files: spec.report.clone(),
             bands: Bands::of(&[&spec.tolerance]),

@@ -242,6 +242,7 @@ fn tells_the_same(old: &Report, new: &Report) -> bool {
     ];
     old.complete == new.complete
         && old.verify == new.verify
+        && old.spec_checksum == new.spec_checksum
         && doubted(old).eq(doubted(new))
         && changes.iter().all(Vec::is_empty)
         && (new.verify || both.into_iter().all(|cells| is_steady(cells, new.rules.bands)))
