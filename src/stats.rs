@@ -336,4 +336,9 @@ mod tests {
             [true, false, true, false, true]
         );
     }
+
+    #[test]
+    fn the_standard_deviation_is_numpys() {
+        assert_eq!(summary(&[vec![1.0, 1.0], vec![5.0, 5.0]]).stddev, 2.0);
+    }
 }

@@ -415,7 +415,7 @@ fn with_spread(value: f64, of_processes: impl Iterator<Item = f64>, looks: usize
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::report::examples;
+    use crate::report::{Cell, examples};
 
     fn is_refused(metric: &str, min: Option<f64>, max: Option<f64>) -> bool {
         let keys = Limit { metric: metric.into(), min, max, ..Limit::default() };
@@ -451,6 +451,8 @@ mod tests {
 
         assert_eq!(refused, [true, true, true, true, false, false, false]);
         assert!(is_refused("top1_change", Some(-0.5), Some(0.1)));
+        let refusal = gate("top1_change", -0.5).check_bounds(&Key::of(&["limit"]));
+        assert!(format!("{refusal:?}").contains("a loss of 50 points"));
     }
 
     fn gate(metric: &str, min: f64) -> Gate {
@@ -458,18 +460,80 @@ mod tests {
         Gate::new(&keys, &Metrics::example())
     }
 
+    fn judged(gate: &Gate, cells: Vec<MeasuredCell>) -> Vec<Finding> {
+        let cells = examples::report(cells).cells;
+        let rates = |_: &MeasuredCell, process: &Process| {
+            vec![(Metric::CHARACTERS_PER_S, process.samples_ms[0]), (Metric::LOAD, 1.0)]
+        };
+        let labels = cells.iter().map(Cell::label).collect();
+        let checks = gate.checks(&Evidence::new(labels, &cells, "a", &[], &rates));
+        checks.into_iter().map(|check| check.finding).collect()
+    }
+
+    #[test]
+    fn a_rate_has_the_spread_of_its_own_processes_and_a_size_has_none() {
+        let mut cell = examples::measured("a", &[5.0, 20.0]);
+        cell.processes.iter_mut().for_each(|process| process.load_ms = 10.0);
+        let (rate, size) = (Metric::CHARACTERS_PER_S, Metric::PEAK_MEMORY);
+        cell.metrics.extend([rate, size].map(|metric| (metric.name.into(), 10.into())));
+
+        let verdicts = [rate, size, Metric { kind: MetricKind::Quality, ..rate }].map(|metric| {
+            let gate = Gate { metric: LimitMetric::Figure(metric), ..gate(metric.name, 9.0) };
+            judged(&gate, vec![cell.clone()])[0].verdict
+        });
+
+        assert_eq!(verdicts, [Verdict::Inconclusive, Verdict::Pass, Verdict::Pass]);
+    }
+
+    #[test]
+    fn a_limit_on_one_cell_is_made_once_however_many_it_could_be_compared_with() {
+        let on_threads = |model, threads: usize, is_pinned| MeasuredCell {
+            label: Label::new(model, "x", [("threads".into(), threads.into())].into(), is_pinned),
+            ..examples::measured(model, &[2.0, 2.0])
+        };
+        let cells =
+            vec![on_threads("a", 1, false), on_threads("a", 2, false), on_threads("b", 4, true)];
+
+        let findings = judged(&gate("mean", 1.0), cells);
+
+        assert_eq!(findings.len(), 3);
+        assert!(findings[0].message.ends_with("must be at least 1"));
+    }
+
+    #[test]
+    fn a_ratio_of_capacities_needs_one_on_both_sides() {
+        let mut cells = ["a", "b"].map(|model| examples::measured(model, &[1.0, 1.0]));
+        let message = |cells: &[MeasuredCell]| {
+            judged(&gate(LimitMetric::CAPACITY_RATIO, 0.5), cells.into())[0].message.clone()
+        };
+
+        assert!(message(&cells).starts_with("both need a capacity"));
+        cells[0] = examples::served(json!({ "search": { "held": 1, "missed": 2 } }));
+        assert!(message(&cells).starts_with("both need a capacity"));
+    }
+
+    #[test]
+    fn too_few_requests_for_a_percentile_ask_for_more_rounds() {
+        let cell = examples::served(json!({ "new_tokens": [1] }));
+
+        let finding = &judged(&gate("ttft_p99_ms", 1.0), vec![cell])[0];
+
+        assert!(finding.wants_rounds, "{}", finding.message);
+    }
+
     #[test]
     fn a_miss_is_a_share_of_the_bound_and_a_failure_with_no_figure_is_the_widest() {
         let findings = [
             Finding::fail("").values((), 3.0),
             Finding::pass("").values((), 5.0),
+            Finding::pass("").values((), 4.0 - 1e-13),
             Finding::fail(""),
             Finding::inconclusive(""),
         ];
 
         let misses = findings.map(|finding| gate("speedup", 4.0).miss(&finding));
 
-        assert_eq!(misses, [0.25, 0.0, f64::INFINITY, 0.0]);
+        assert_eq!(misses, [0.25, 0.0, 0.0, f64::INFINITY, 0.0]);
     }
 
     #[test]

@@ -249,4 +249,16 @@ mod tests {
             shared.message
         );
     }
+
+    #[test]
+    fn the_items_that_would_do_are_counted_up_to_ten_million() {
+        let band = Band { min: 0.0, max: f64::INFINITY, includes_max: true };
+        let lack = |value: f64| {
+            let ends = |factor: f64| Some([-1.0, 1.0].map(|side| value + side / factor.sqrt()));
+            describe_lack(Figure::seen_once(value, ends(1.0)), 100, band, ends)
+        };
+
+        assert!(lack(0.004).contains("items would do"), "{}", lack(0.004));
+        assert!(lack(0.002).contains("with any number of items"));
+    }
 }

@@ -169,6 +169,9 @@ mod tests {
             ['f', 'i', 'i', 'p', 'p', 'i', 'f']
         );
         assert!(band.describe_noise(around(1.125), 5).contains("about 13 more rounds"));
+        // The upper end reaches further here: 5 × (ln 1.5 ÷ ln 1.25)² rounds are 16.5.
+        let skewed = Figure::seen_once(1.6, Some([1.5, 2.4]));
+        assert!(band.describe_noise(skewed, 5).contains("about 12 more rounds"));
         assert!(band.describe_noise(around(1.0), 5).contains("too close"));
     }
 

@@ -210,4 +210,24 @@ mod tests {
         assert_eq!(listed(&labels, Reason::Threads), ["a/x2 a/x1"]);
         assert!(listed(&labels, Reason::Baseline).is_empty());
     }
+
+    #[test]
+    fn a_new_thread_count_meets_an_older_cell_of_the_same_work() {
+        let labels =
+            [label("a", "x", 2), label("b", "x", 1).at_base(), label("a", "x", 1).at_base()];
+
+        assert_eq!(older_on_other_threads(&labels[0], &labels.each_ref()), Some(&labels[2]));
+    }
+
+    #[test]
+    fn cells_at_other_values_of_an_axis_are_no_pair() {
+        let at = |model, size: usize| {
+            let axes = Axes::from([("size".into(), size.into()), ("threads".into(), 1.into())]);
+            Label::new(model, "x", axes, false)
+        };
+
+        let pairs = listed(&[at("a", 1), at("a", 2), at("b", 2)], Reason::Baseline);
+
+        assert_eq!(pairs, ["b/x/size=21 a/x/size=21"]);
+    }
 }

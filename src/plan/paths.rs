@@ -97,4 +97,12 @@ mod tests {
 
         assert_eq!(value, json!({ "files": ["a", "see /data/a"] }));
     }
+
+    #[test]
+    fn only_an_absolute_path_gets_a_name() {
+        let names =
+            PathNames::of(&json!(["/data/a", "data/deep/b", "/data/c:/data/d"]), Vec::new());
+
+        assert_eq!(names.names, [("/data/a".into(), "…/a".into())]);
+    }
 }

@@ -90,6 +90,18 @@ fn the_goldens_own_spread_counts_and_doubt_ends_inconclusive() {
 }
 
 #[test]
+fn only_a_speed_golden_makes_blessing_take_the_most_processes() {
+    for (checks, processes) in [("speed", 3), ("outputs", 2)] {
+        let head = format!("{GOLDEN}\ncheck = ['{checks}']");
+        let project = Project::scripted(&head, &[("m", "")]);
+
+        let report = project.run("--bless", 0);
+
+        assert_eq!(list(&cell(&report, "m")["processes"]).len(), processes);
+    }
+}
+
+#[test]
 fn a_cell_that_failed_or_wavers_is_not_blessed() {
     let models = [
         ("good", ""),

@@ -54,6 +54,7 @@ fn merge_computes_the_speedups_and_limits_that_span_shards() {
         let report = project.report("spec");
         close(&report["comparisons"][0]["speedup"], 3.0);
         assert_eq!(list(&report["checks"]).len(), 1);
+        assert!(!text(&report["warnings"]).contains("unlike machines"));
     }
 }
 
@@ -111,6 +112,7 @@ fn speeds_from_unlike_machines_are_marked_and_pass_no_limit() {
         .code(1)
         .says(&["on unlike machines", "‡"]);
     let report = project.report("spec");
+    has(&text(&report["warnings"]), &["the cells ran on unlike machines"]);
     assert_eq!(
         [&report["cells"][1]["machine"]["cpu"], &report["comparisons"][0]["unlike_machines"]],
         [&json!("Abacus"), &json!(true)]

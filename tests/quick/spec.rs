@@ -221,3 +221,15 @@ fn a_spec_right_on_its_limits_is_planned() {
     plan("matrix.a = [4096]", "threads = '{{ a }}'").code(0);
     plan("matrix.a = [4097]", "threads = '{{ a }}'").code(2).complains(&["at most 4096"]);
 }
+
+#[test]
+fn a_matrix_whose_cells_share_an_id_or_fill_the_memory_is_refused() {
+    let model = |options: &str| format!("options = {{ n = '{{{{ n }}}}', {options} }}");
+    let doubled = Project::scripted("matrix.n = [1, '1']", &[("m", &model(""))]);
+    let axis = format!("matrix.n = {:?}", Vec::from_iter(0..300));
+    let large =
+        Project::scripted(&axis, &[("m", &model(&format!("x = '{}'", "x".repeat(1 << 20))))]);
+
+    doubled.runner("plan spec.toml").code(2).complains(&["m/x/n=1"]);
+    large.runner("plan spec.toml").code(2).complains(&["expands to more than 256 MiB"]);
+}

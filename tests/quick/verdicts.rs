@@ -154,6 +154,61 @@ fn a_candidate_that_scores_well_and_decodes_badly_fails() {
     }
 }
 
+/// A parity of two scripted language models, of which each answer has one token.
+fn generating(head: &str, a: &str, b: &str) -> Project {
+    let models = [a, b].map(|options| format!("options = {{ log = 'log', {options} }}"));
+    let project = Project::scripted(
+        &format!("{head}\n{PARITY}"),
+        &[("a", &models[0].replace("'log'", "'a'")), ("b", &models[1])],
+    );
+    let spec = project.read("spec.toml").replace("'infer'", "'generate'");
+    project.write("spec.toml", spec.replace("random = true", "prompt = 'x'"));
+    project
+}
+
+#[test]
+fn a_model_whose_answer_wavers_passes_only_if_it_scores_both_as_near_ties() {
+    let answer = |token| format!("{{ prompt_tokens = [1], generated_tokens = [{token}] }}");
+    let steady = format!("output = {}", answer(0));
+    let wavering = format!("each_output = [{}, {}]", answer(0), answer(1));
+    for (scores, code) in [("", 1), (", scores = [[-0.69, -0.70]]", 0)] {
+        let [steady, wavering] = [&steady, &wavering].map(|own| format!("{own}{scores}"));
+
+        generating("", &steady, &wavering).run("--processes 2", code);
+        generating("", &wavering, &steady).run("--processes 2", code);
+    }
+}
+
+#[test]
+fn a_candidate_must_decode_with_the_log_probability_that_it_scores() {
+    let model = |token, logprob| {
+        let tokens = format!("prompt_tokens = [1], generated_tokens = [{token}]");
+        format!("scores = [[-0.69, -0.70]], output = {{ {tokens}, logprobs = [{logprob}] }}")
+    };
+
+    generating("", &model(0, -0.69), &model(1, -0.7)).run("", 0);
+    generating("", &model(0, -0.69), &model(1, -3.0)).run("", 1);
+}
+
+#[test]
+fn each_thread_count_is_scored_although_its_answer_is_the_same() {
+    let output = "output = { prompt_tokens = [1], generated_tokens = [0] }";
+    let [sound, off] = ["[[-0.1, -2.35]]", "[[-2.35, -0.1]]"].map(|own| format!("scores = {own}"));
+    let cases = format!("case = '{{{{ threads }}}}', cases = [{{}}, {{ {sound} }}, {{ {off} }}]");
+
+    let report = generating(
+        "matrix.threads = [1, 2]",
+        &format!("{output}, {sound}"),
+        &format!("{output}, {cases}"),
+    )
+    .run("", 1);
+
+    assert_eq!(
+        [&report["checks"][0]["verdict"], &report["checks"][1]["verdict"]],
+        ["pass", "fail"]
+    );
+}
+
 #[test]
 fn a_candidate_that_scores_only_given_tokens_cannot_choose_one_that_it_ranks_far_behind() {
     let model = |tokens: &str| {

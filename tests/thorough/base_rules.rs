@@ -169,6 +169,9 @@ fn a_clearly_worse_quality_fails_by_default_and_an_edited_truth_needs_a_review()
         &text(&project.write("truth.csv", truth).run("--base HEAD --verify", 3)),
         &["same items and truth"],
     );
+    let limit = "--set limit=[{metric='top1_change',min=-0.01,against='base'}]";
+    let report = project.run(&format!("--base HEAD --verify {limit}"), 3);
+    assert!(verdicts(&report).contains(&"inconclusive limit".into()));
     let report = project.run("--base HEAD --verify --new-rules", 0);
     close(&report["comparisons"][0]["quality"]["top1"]["change"], 0.02);
 

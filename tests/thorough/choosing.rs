@@ -189,6 +189,7 @@ fn any_metric_can_be_sought() {
         let report = contest(&["[choose]\n", goal], &models).run("", 0);
 
         assert_eq!(report["choice"]["model"], model, "{goal}");
+        assert_eq!(report["choice"]["ties"], json!([]), "{goal}");
     }
 }
 

@@ -135,4 +135,7 @@ fn precision_adds_rounds_where_there_is_no_check_and_warns_when_they_run_out() {
     let report = project.run("--precision 0.0001 --set run.max_processes=7", 0);
     assert_eq!(processes(&report), [7, 7]);
     has(&text(&report["warnings"]), &["short of `precision`"]);
+    let alone = Project::scripted("run.timed = 1", &[("b", wavering)]);
+    let report = alone.run("--precision 0.0001 --set run.max_processes=7", 0);
+    assert_eq!(list(&cell(&report, "b")["processes"]).len(), 7);
 }

@@ -317,3 +317,11 @@ fn init_lists_a_servers_models_and_writes_a_spec_that_runs() {
     with_key("runner.toml --processes 1").code(0).says(&["toy"]);
     assert_eq!(list(&project.report("runner")["cells"]).len(), 3);
 }
+
+#[test]
+fn a_missed_objective_fails_although_another_model_is_not_part_of_the_run() {
+    let models = started("a", "") + &started("b", "");
+    let project = Project::new(&spec("objective.latency_ms = 0.1", &models));
+
+    assert_eq!(project.run("--only a --timed 35", 1)["checks"][0]["verdict"], "fail");
+}

@@ -245,6 +245,24 @@ fn a_speed_golden_from_a_changed_machine_is_inconclusive_unless_the_cell_mostly_
 }
 
 #[test]
+fn the_machine_is_probed_only_for_a_speed_golden_that_can_use_it() {
+    let project = with_speed_golden("ms = 1", |_| {});
+    let is_probed = |flags: &str| {
+        project.runner(&format!("spec.toml --only a --out probed {flags}"));
+        let is_json = |name: &String| name.ends_with(".json");
+        let name = project.list("probed").into_iter().find(is_json).unwrap();
+        let report = project.valid(&format!("probed/{name}"), "report");
+        std::fs::remove_dir_all(project.path("probed")).unwrap();
+        !each_process(&report, "a", "probes")[0].is_null()
+    };
+
+    assert!(is_probed("--platform p"));
+    assert!(!is_probed("--platform other"));
+    assert!(!is_probed("--platform p --set models.a.golden=false"));
+    assert!(!is_probed("--platform p --bless --set golden.check=['memory'] --set tolerance={}"));
+}
+
+#[test]
 fn a_speed_golden_without_probes_gives_no_verdict_unless_the_cell_mostly_waits() {
     let waiting = with_speed_golden("ms = 100", |figures| {
         figures.as_object_mut().unwrap().remove("probes").unwrap();

@@ -190,6 +190,8 @@ mod tests {
         for (ratios, is_clearly_behind, is_open) in [
             (&[0.4][..], true, false),
             (&[0.7], false, true),
+            (&[1.0, 1.0, 1.0], false, false),
+            (&[1.0, 1.001], false, true),
             (&[0.7, 0.8], true, false),
             (&[0.7, 0.95], false, true),
             (&[0.95, 0.95], false, true),

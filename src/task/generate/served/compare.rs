@@ -268,6 +268,7 @@ mod tests {
             (answer(40, "b"), answer(40, "b"), Verdict::Pass, "; the same text"),
             (answer(0, "b"), answer(0, "b"), Verdict::Pass, "81 characters in 1 answer are"),
             (answer(40, "b"), answer(40, "c"), Verdict::Inconclusive, "1 fork past the last"),
+            (answer(16, "b"), answer(16, "c"), Verdict::Inconclusive, "can be checked"),
             (answer(2, "b"), answer(2, "c"), Verdict::Inconclusive, "too little to tell"),
             (answer(40, "b"), answer(0, "c"), Verdict::Fail, r#"character 80, into "b" and "c""#),
             (answer(0, "b"), answer(40, "c"), Verdict::Fail, "the texts must be equal"),
@@ -278,6 +279,7 @@ mod tests {
 
             assert_eq!(finding.verdict, verdict, "{}", finding.message);
             assert!(finding.message.contains(words), "{}", finding.message);
+            assert_eq!(finding.message.contains("too little"), words.contains("too little"));
         }
     }
 

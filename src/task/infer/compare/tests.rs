@@ -404,6 +404,7 @@ fn boxes_are_judged_by_the_keys_for_boxes_and_tensors_by_the_others() {
     let (plain, two) = (store.shaped(&[1], &[1.0]), detected(&[0.9, 0.8]));
     for (keys, reference, candidate, passes, words) in [
         (json!({ "iou": 0.5 }), &two, &two, true, "2 of 2 boxes"),
+        (json!({ "atol": 0.1 }), &detected(&[0.0]), &plain, true, "y: "),
         (json!({ "iou": 0.5 }), &plain, &plain, false, "a side has none"),
         (json!({ "iou": 0.5 }), &detected(&[0.0]), &plain, false, "a side has none"),
         (json!({ "atol": 0.1 }), &two, &two, false, "nothing reads the tolerances"),
@@ -445,4 +446,27 @@ fn a_text_that_a_worker_gives_stands_for_none_of_its_other_outputs() {
 
         assert_eq!(finding.passed(), passes, "{keys}: {}", finding.message);
     }
+}
+
+#[test]
+fn a_detectors_other_outputs_are_still_paired_by_the_names_given() {
+    let store = Store::new();
+    let boxes = json!([{ "label": null, "index": 1, "score": 0.5, "box": [0.0, 0.0, 1.0, 1.0] }]);
+    let detected = |outputs: [(&str, f64); 3]| Inference {
+        detections: serde_json::from_value(boxes.clone()).unwrap(),
+        detection_outputs: vec![outputs[0].0.into()],
+        ..of_tensors(
+            outputs.map(|(name, value)| store.digest(name, Dtype::Float64, &[1], &[value])),
+        )
+    };
+    let names = [("boxes", "found"), ("a", "d"), ("b", "c")];
+    let renamed = IndexMap::from(names.map(|(one, other)| (one.into(), other.into())));
+    let parity = Rules { renamed: Some(&renamed), ..Rules::of_golden(&[], &store.blobs) };
+
+    let finding = parity.compare(
+        &detected([("boxes", 0.0), ("a", 1.0), ("b", 2.0)]),
+        &detected([("found", 9.0), ("c", 2.0), ("d", 1.0)]),
+    );
+
+    assert_finding(&finding, true, "1 of 1 boxes");
 }
