@@ -47,7 +47,7 @@ pub fn compare(pair: &Pair, allowance: Allowance) -> Comparison {
 }
 
 fn survey(pair: &Pair, Allowance { atol, rtol }: Allowance) -> Survey {
-    let are_integers = pair.reference.is_plain_integer() && pair.candidate.is_plain_integer();
+    let has_integers = pair.reference.is_plain_integer() || pair.candidate.is_plain_integer();
     let mut survey = Survey {
         outside: 0,
         first_outside: Vec::new(),
@@ -59,8 +59,8 @@ fn survey(pair: &Pair, Allowance { atol, rtol }: Allowance) -> Survey {
     for index in 0..pair.count {
         let reference = pair.reference.real(index);
         let candidate = pair.candidate.real(index);
-        let difference = if are_integers {
-            integer_difference(pair, index)
+        let difference = if has_integers && let Some(exact) = integer_difference(pair, index) {
+            exact
         } else if reference == candidate {
             0.0
         } else {
@@ -83,9 +83,8 @@ fn survey(pair: &Pair, Allowance { atol, rtol }: Allowance) -> Survey {
 }
 
 /// Two 64-bit integers can differ although they are the same `f64`.
-fn integer_difference(pair: &Pair, index: usize) -> f64 {
-    let both = pair.reference.tensor.integer(index).zip(pair.candidate.tensor.integer(index));
-    both.map_or(f64::INFINITY, |(reference, candidate)| reference.abs_diff(candidate) as f64)
+fn integer_difference(pair: &Pair, index: usize) -> Option<f64> {
+    Some(pair.reference.whole(index)?.abs_diff(pair.candidate.whole(index)?) as f64)
 }
 
 fn describe_failure(pair: &Pair, survey: &Survey, rule: &str) -> String {

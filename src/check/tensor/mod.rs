@@ -67,6 +67,15 @@ impl Side {
         self.quantization.map_or(stored, |quantization| quantization.real(stored))
     }
 
+    /// The element, exactly, if it is a whole number of at most 64 bits.
+    fn whole(&self, index: usize) -> Option<i128> {
+        if self.is_plain_integer() {
+            return self.tensor.integer(index);
+        }
+        let real = self.real(index);
+        (real.fract() == 0.0 && real.abs() <= u64::MAX as f64).then_some(real as i128)
+    }
+
     fn text(&self, index: usize) -> String {
         match self.tensor.integer(index) {
             Some(integer) if self.quantization.is_none() => integer.to_string(),

@@ -11,24 +11,51 @@ use crate::score::metrics::edits::word_edits;
 use crate::task::infer::output::map::ClassMap;
 use crate::text::{clipped, short};
 
-/// For each class, in how many items the reference gives it, and in how many the candidate.
+/// What each output has given over all items, by its name.
 #[derive(Default)]
-pub struct Sightings(BTreeMap<i64, [usize; 2]>);
+pub struct Sightings(BTreeMap<String, Seen>);
+
+#[derive(Default)]
+struct Seen {
+    /// For each class, in how many items the reference gives it, and in how many the candidate.
+    items: BTreeMap<i64, [usize; 2]>,
+    /// Whether the reference's classes were read from scores.
+    has_scores: bool,
+}
 
 impl Sightings {
-    pub fn add(&mut self, maps: [&ClassMap; 2]) {
+    pub fn add(&mut self, output: &str, maps: [&ClassMap; 2]) {
+        let seen = self.0.entry(output.into()).or_default();
+        seen.has_scores |= maps[0].class_count().is_some();
         for (side, map) in maps.into_iter().enumerate() {
             for class in map.classes().dedup().unique() {
-                self.0.entry(class).or_default()[side] += 1;
+                seen.items.entry(class).or_default()[side] += 1;
             }
         }
     }
 
-    /// A class of few pixels or tags can be lost altogether, and hardly move any item's share.
-    pub fn describe_loss(&self, names: &[String]) -> Option<String> {
+    /// What no one item's share can show.
+    pub fn describe_fault(&self, names: &[String]) -> Option<String> {
+        self.0.iter().find_map(|(output, seen)| Some(format!("{output}: {}", seen.fault(names)?)))
+    }
+}
+
+impl Seen {
+    fn fault(&self, names: &[String]) -> Option<String> {
         const FEWEST_ITEMS: usize = 5;
+        let of_reference = self.items.iter().filter(|(_, [before, _])| *before > 0);
+        // A map of depths reads like this, and so would any other such map.
+        if self.has_scores && of_reference.count() == 1 {
+            return Some(
+                "the reference's scores give one class everywhere, so there was nothing to compare\n\
+                 help: if they are no scores of classes, give that output `atol` or `cosine`; \
+                 if they are, give the model real inputs"
+                    .into(),
+            );
+        }
+        // A class of few pixels or tags can be lost altogether, and hardly move any item's share.
         let (&class, [items, _]) =
-            self.0.iter().find(|(_, [before, now])| *before >= FEWEST_ITEMS && *now == 0)?;
+            self.items.iter().find(|(_, [before, now])| *before >= FEWEST_ITEMS && *now == 0)?;
         Some(format!(
             "it never gives {}, which the reference does in {items} items",
             name(class, names)
@@ -92,7 +119,7 @@ pub fn of_classes(
 
 pub fn of_texts([reference, candidate]: [&str; 2], least: f64) -> Comparison {
     let [edits, words] = word_edits(reference, candidate);
-    let all = words.max(edits);
+    let all = words.max(candidate.split_whitespace().count());
     let mut comparison = of_share(all - edits, all, "words", least);
     if edits > 0 {
         let [expected, actual] = [reference, candidate].map(|text| clipped(text.trim(), 80));

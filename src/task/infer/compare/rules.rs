@@ -40,6 +40,8 @@ struct Overall<'a> {
     items: &'a [Item],
     class_names: &'a [String],
     has_tokens: bool,
+    /// Whether it gives a text or ids, so that its other outputs need not be scores of classes.
+    has_ids: bool,
     sightings: RefCell<Sightings>,
     /// How large its outputs get. This is looked up only when it matters.
     greatest: OnceCell<HashMap<String, f64>>,
@@ -128,6 +130,7 @@ impl<'a> Rules<'a> {
             items: &sides[0],
             class_names,
             has_tokens: candidate.has_tokens,
+            has_ids: sides[0].iter().flat_map(|item| &item.tensors).any(is_plain_integer),
             sightings: RefCell::default(),
             greatest: OnceCell::new(),
         };
@@ -140,8 +143,8 @@ impl<'a> Rules<'a> {
                 )
             })
             .collect_vec();
-        if let Some(loss) = overall.sightings.into_inner().describe_loss(class_names) {
-            return Err(Finding::fail(loss).into());
+        if let Some(fault) = overall.sightings.into_inner().describe_fault(class_names) {
+            return Err(Finding::fail(fault).into());
         }
         items.sort_by(|(_, one), (_, other)| {
             let [one_rank, other_rank] =
@@ -339,19 +342,24 @@ impl<'a> Rules<'a> {
         overall: &Overall,
     ) -> Result<Comparison> {
         let names = [reference.name.as_str(), candidate.name.as_str()];
-        if let Some(least) = tolerance::agreement(self.tolerances, names)? {
+        let asked = tolerance::agreement(self.tolerances, names)?;
+        let is_aside = overall.has_ids
+            && !is_plain_integer(reference)
+            && !names.iter().any(|name| tolerance::has_table(self.tolerances, name));
+        if let Some(least) = asked.filter(|_| !is_aside) {
             let map = |digest, layout| {
                 ClassMap::of(&OutputTensor::of(digest, self.blobs)?, layout, false)
             };
             let maps = [&map(reference, self.layouts[0])?, &map(candidate, self.layouts[1])?];
             agreement::check_shape(&reference.shape, maps[0], overall.has_tokens)?;
-            overall.sightings.borrow_mut().add(maps);
+            overall.sightings.borrow_mut().add(names[0], maps);
             return Ok(agreement::of_classes(maps, least, overall.class_names));
         }
         let reference = self.read(reference)?;
         let mut candidate = self.read(candidate)?;
         let (rule, note) = tolerance::rule(self.tolerances, names, &reference);
         let mut notes = Vec::from_iter(note);
+        notes.extend(asked.map(|_| "`agreement` holds only the text or the ids beside it".into()));
         let [references_layout, candidates_layout] = self.layouts;
         let from = Arrangement { shape: candidate.tensor.shape(), layout: candidates_layout };
         let to = Arrangement { shape: reference.tensor.shape(), layout: references_layout };
@@ -417,6 +425,10 @@ impl<'a> Rules<'a> {
         );
         Ok(Side { tensor: self.blobs.tensor(digest)?, quantization: digest.quantization })
     }
+}
+
+fn is_plain_integer(digest: &TensorDigest) -> bool {
+    digest.quantization.is_none() && digest.dtype.integer_range().is_some()
 }
 
 /// A text that was decoded stands for its scores. One that a worker gave stands for no other output.

@@ -173,6 +173,7 @@ fn agreement_of_texts_counts_the_words_that_need_no_edit() {
 
     assert_finding(&near, true, r#"3 of 4 words agree, and 75 % must; expected "a b c d""#);
     assert_finding(&far, false, "2 of 4 words");
+    assert_finding(&store.compare(&keys, &said("a b"), &said("a b c d e")), false, "2 of 5 words");
     assert!(!store.compare(&keys, &said("a"), &said("a")).message.contains("expected"));
 }
 
@@ -281,7 +282,7 @@ fn a_mask_has_pixels_and_scores_that_could_be_a_mask_or_tags_are_refused() {
         (&[1, 6, 5], true, true, "6 of 6 tags agree"),
         (&[1, 6, 5], false, false, "could be a mask"),
         (&[6, 5], true, true, "6 of 6 tags agree"),
-        (&[1, 1, 30], true, true, "1 of 1 tags agree"),
+        (&[1, 1, 30], true, false, "one class everywhere"),
         (&[1, 1, 30], false, false, "could be a vector"),
         (&[1, 30], true, false, "could be a vector"),
     ] {
@@ -379,6 +380,12 @@ fn a_message_has_a_large_integer_whole_and_a_quantised_one_as_its_real_value() {
 
     assert_finding(&store.compare(&json!({}), &large, &id(0)), false, "9007199254740993");
     assert_finding(&store.compare(&json!({}), &halves(75.0), &halves(0.0)), false, "37.5");
+    let rounded = store.shaped(&[1], &[2_f64.powi(53)]);
+    assert!(!store.compare(&json!({}), &large, &rounded).passed());
+    for (real, passes) in [(1.0, true), (1.5, false), (f64::INFINITY, false), (f64::NAN, false)] {
+        let finding = store.compare(&json!({}), &id(1), &store.shaped(&[1], &[real]));
+        assert_eq!(finding.passed(), passes, "{real}");
+    }
     let stored = StoredInference::store(&large, &store.blobs, &attachments).unwrap();
     assert_eq!(json!(stored.restore(&store.blobs, &attachments).unwrap()), json!(large));
 }
@@ -405,6 +412,7 @@ fn boxes_are_judged_by_the_keys_for_boxes_and_tensors_by_the_others() {
     for (keys, reference, candidate, passes, words) in [
         (json!({ "iou": 0.5 }), &two, &two, true, "2 of 2 boxes"),
         (json!({ "atol": 0.1 }), &detected(&[0.0]), &plain, true, "y: "),
+        (json!({ "min_score": 0.5 }), &plain, &plain, false, "a side has none"),
         (json!({ "iou": 0.5 }), &plain, &plain, false, "a side has none"),
         (json!({ "iou": 0.5 }), &detected(&[0.0]), &plain, false, "a side has none"),
         (json!({ "atol": 0.1 }), &two, &two, false, "nothing reads the tolerances"),
@@ -436,6 +444,7 @@ fn a_text_that_a_worker_gives_stands_for_none_of_its_other_outputs() {
         (json!({}), &decoded, &sure, true),
         (json!({ "atol": 0.6 }), &sure, &unsure, true),
         (json!({ "agreement": 0.9 }), &sure, &unsure, false),
+        (json!({ "agreement": 0.9 }), &sure, &sure, true),
         (json!({ "agreement": 0.9, "outputs": { "c": { "atol": 0.6 } } }), &sure, &unsure, true),
     ] {
         let tolerances: [Tolerance; 1] = [serde_json::from_value(keys.clone()).unwrap()];
@@ -469,4 +478,28 @@ fn a_detectors_other_outputs_are_still_paired_by_the_names_given() {
     );
 
     assert_finding(&finding, true, "1 of 1 boxes");
+}
+
+#[test]
+fn agreement_takes_no_map_of_depths_for_a_mask() {
+    let store = Store::new();
+    let map = |name, dtype, values: [f64; 4]| store.digest(name, dtype, &[1, 1, 2, 2], &values);
+    let mask = map("mask", Dtype::Int64, [0.0, 1.0, 1.0, 0.0]);
+    let scores =
+        |name, scale: f64| map(name, Dtype::Float64, [-1.5, 2.5, 3.5, -4.5].map(|own| own * scale));
+    let depth =
+        |scale: f64| map("depth", Dtype::Float64, [1.5, 2.5, 3.5, 4.5].map(|own| own * scale));
+    let general = json!({ "agreement": 0.9 });
+    let named = json!({ "agreement": 0.9, "outputs": { "logits": { "agreement": 0.9 } } });
+
+    let beside_scores = [1.0, 9.0].map(|scale| of_tensors([scores("logits", scale), depth(scale)]));
+    let beside_ids = [1.0, 9.0].map(|scale| of_tensors([mask.clone(), scores("logits", scale)]));
+
+    for (keys, [reference, candidate], passes, words) in [
+        (&general, &beside_scores, false, "depth: the reference's scores give one class"),
+        (&general, &beside_ids, false, "holds only the text or the ids"),
+        (&named, &beside_ids, true, "logits: 4 of 4 pixels agree"),
+    ] {
+        assert_finding(&store.compare(keys, reference, candidate), passes, words);
+    }
 }

@@ -89,8 +89,12 @@ pub fn agreement(tolerances: &[Tolerance], names: [&str; 2]) -> Result<Option<f6
 pub fn asks_for(tolerances: &[Tolerance], name: &str) -> bool {
     let mut general = tolerances.iter().map(|tolerance| &tolerance.every_output);
     let deciding = general.find(|keys| keys.says_anything());
-    deciding.is_some_and(TensorKeys::judges_numbers)
-        || tolerances.iter().any(|tolerance| tolerance.outputs.contains_key(name))
+    deciding.is_some_and(TensorKeys::judges_numbers) || has_table(tolerances, name)
+}
+
+/// Whether an output has a table of its own.
+pub fn has_table(tolerances: &[Tolerance], name: &str) -> bool {
+    tolerances.iter().any(|tolerance| tolerance.outputs.contains_key(name))
 }
 
 /// The rule for an output that goes by any of `names`, and why it is not the one that was asked.
