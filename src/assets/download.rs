@@ -289,8 +289,12 @@ pub fn escape(path: &str) -> String {
     utf8_percent_encode(path, RESERVED).to_string()
 }
 
-fn without_query(url: &str) -> &str {
-    url.split(['?', '#']).next().unwrap_or(url)
+/// An address without its query and its fragment. A path stays whole.
+pub fn without_query(source: &str) -> &str {
+    match source.split_once(['?', '#']) {
+        Some((address, _)) if address.contains("://") => address,
+        _ => source,
+    }
 }
 
 fn hidden_beside(path: &Path, ending: &str) -> PathBuf {

@@ -22,6 +22,7 @@ use crate::spec::{Form, ModelForm, Sample, Source, expand};
 use crate::value::{Doubt, DoubtName, Notice, Remark};
 use picked::Picked;
 
+pub use download::without_query;
 pub use local::{companions, listed};
 pub use runtime::{NotCached, library};
 

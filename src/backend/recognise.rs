@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 
 use super::candle::ARCHITECTURES;
-use crate::assets::{self, Store};
+use crate::assets::{self, Store, without_query};
 use crate::spec::{Form, Source};
 use crate::task::{StarterModel, generate, infer, speech, tokenize};
 use crate::{console, files, text};
@@ -36,13 +36,6 @@ pub fn is_server(source: &str) -> bool {
     let path = without_query(source).to_lowercase();
     let is_file = FILE_ENDINGS.iter().chain(&[".json"]).any(|ending| path.ends_with(ending));
     !is_file && (path.starts_with("http://") || path.starts_with("https://"))
-}
-
-fn without_query(source: &str) -> &str {
-    match source.split_once('?') {
-        Some((address, _)) if address.contains("://") => address,
-        _ => source,
-    }
 }
 
 /// Each model that a server lists.

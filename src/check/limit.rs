@@ -474,15 +474,16 @@ mod tests {
     fn a_rate_has_the_spread_of_its_own_processes_and_a_size_has_none() {
         let mut cell = examples::measured("a", &[5.0, 20.0]);
         cell.processes.iter_mut().for_each(|process| process.load_ms = 10.0);
-        let (rate, size) = (Metric::CHARACTERS_PER_S, Metric::PEAK_MEMORY);
-        cell.metrics.extend([rate, size].map(|metric| (metric.name.into(), 10.into())));
+        let rate = Metric::CHARACTERS_PER_S;
+        cell.metrics.insert(rate.name.into(), 10.into());
+        cell.model_bytes = Some(10);
 
-        let verdicts = [rate, size, Metric { kind: MetricKind::Quality, ..rate }].map(|metric| {
+        let verdicts = [rate, Metric::MODEL_SIZE].map(|metric| {
             let gate = Gate { metric: LimitMetric::Figure(metric), ..gate(metric.name, 9.0) };
             judged(&gate, vec![cell.clone()])[0].verdict
         });
 
-        assert_eq!(verdicts, [Verdict::Inconclusive, Verdict::Pass, Verdict::Pass]);
+        assert_eq!(verdicts, [Verdict::Inconclusive, Verdict::Pass]);
     }
 
     #[test]

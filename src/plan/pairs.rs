@@ -226,8 +226,9 @@ mod tests {
             Label::new(model, "x", axes, false)
         };
 
-        let pairs = listed(&[at("a", 1), at("a", 2), at("b", 2)], Reason::Baseline);
+        let labels = [at("a", 1), at("a", 2), at("b", 2)];
 
-        assert_eq!(pairs, ["b/x/size=21 a/x/size=21"]);
+        assert_eq!(listed(&labels, Reason::Baseline), ["b/x/size=21 a/x/size=21"]);
+        assert_eq!(listed(&labels, Reason::Parity(0)), ["a/x/size=21 b/x/size=21"]);
     }
 }

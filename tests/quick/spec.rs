@@ -224,11 +224,10 @@ fn a_spec_right_on_its_limits_is_planned() {
 
 #[test]
 fn a_matrix_whose_cells_share_an_id_or_fill_the_memory_is_refused() {
-    let model = |options: &str| format!("options = {{ n = '{{{{ n }}}}', {options} }}");
-    let doubled = Project::scripted("matrix.n = [1, '1']", &[("m", &model(""))]);
-    let axis = format!("matrix.n = {:?}", Vec::from_iter(0..300));
+    let doubled = Project::scripted("matrix.n = [1, '1']", &[("m", "options.n = '{{ n }}'")]);
+    let axis = format!("matrix.threads = {:?}", Vec::from_iter(1..300));
     let large =
-        Project::scripted(&axis, &[("m", &model(&format!("x = '{}'", "x".repeat(1 << 20))))]);
+        Project::scripted(&axis, &[("m", &format!("options.x = '{}'", "x".repeat(1 << 20)))]);
 
     doubled.runner("plan spec.toml").code(2).complains(&["m/x/n=1"]);
     large.runner("plan spec.toml").code(2).complains(&["expands to more than 256 MiB"]);

@@ -250,6 +250,20 @@ mod tests {
     }
 
     #[test]
+    fn a_process_has_the_very_rate_that_is_sought() {
+        let output = serde_json::json!({
+            "documents": 2, "bytes": 9, "tokens": 5, "skipped": 0, "sha256": "", "lengths_sha256": "",
+        });
+        let output = serde_json::from_value(output).unwrap();
+        let cell = MeasuredCell { output, ..examples::measured("a", &[1000.0]) };
+        let objective =
+            Objective { task: task::find("tokenize").unwrap(), ..lowest("tokens_per_s") };
+        let objective = Objective { metric: LimitMetric::Throughput, ..objective };
+
+        assert_eq!(objective.of_process(&cell, &cell.processes[0]), Some(5.0));
+    }
+
+    #[test]
     fn a_size_within_two_per_cent_is_a_tie() {
         let behind = [50.0, 101.0, 102.0, 103.0]
             .map(|size| lowest("model_bytes").lead_in_value(size, 100.0).is_clearly_behind);
