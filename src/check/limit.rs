@@ -463,7 +463,8 @@ mod tests {
     fn judged(gate: &Gate, cells: Vec<MeasuredCell>) -> Vec<Finding> {
         let cells = examples::report(cells).cells;
         let rates = |_: &MeasuredCell, process: &Process| {
-            vec![(Metric::CHARACTERS_PER_S, process.samples_ms[0]), (Metric::LOAD, 1.0)]
+            let ms = process.samples_ms[0];
+            vec![(Metric::CHARACTERS_PER_S, ms), (Metric::MODEL_SIZE, ms), (Metric::LOAD, 1.0)]
         };
         let labels = cells.iter().map(Cell::label).collect();
         let checks = gate.checks(&Evidence::new(labels, &cells, "a", &[], &rates));

@@ -493,10 +493,12 @@ fn agreement_takes_no_map_of_depths_for_a_mask() {
     let named = json!({ "agreement": 0.9, "outputs": { "logits": { "agreement": 0.9 } } });
 
     let beside_scores = [1.0, 9.0].map(|scale| of_tensors([scores("logits", scale), depth(scale)]));
+    let unlike = [depth(1.0), scores("depth", 1.0)].map(|own| of_tensors([own]));
     let beside_ids = [1.0, 9.0].map(|scale| of_tensors([mask.clone(), scores("logits", scale)]));
 
     for (keys, [reference, candidate], passes, words) in [
         (&general, &beside_scores, false, "depth: the reference's scores give one class"),
+        (&general, &unlike, false, "one class everywhere"),
         (&general, &beside_ids, false, "holds only the text or the ids"),
         (&named, &beside_ids, true, "logits: 4 of 4 pixels agree"),
     ] {
