@@ -283,9 +283,12 @@ pub fn could_be_secret(text: &str) -> bool {
 }
 
 pub fn is_secret_name(name: &str) -> bool {
-    // These words also end "monkey" and "bypass", and `PWD` alone is a folder.
     static SHORT: LazyLock<Regex> = LazyLock::new(|| {
-        regex("((?i:(^|[-_.])(key|token|auth|pass)|[-_.]pwd)|^pwd|[a-z](Key|Token|Auth))$")
+        // These words also end "monkey" and "oauth".
+        let words = "(?i:(^|[-_.])(key|token|auth))|[a-z](Key|Token|Auth)";
+        // Compilers have passes too, and `PWD` alone is a folder.
+        let passwords = "(?i:(^--|(db|user|admin|proxy)[-_])pass|[-_.]pwd)|^pwd";
+        regex(&format!("({words}|{passwords})$"))
     });
     is_telling_name(name) || SHORT.is_match(name)
 }
