@@ -38,7 +38,9 @@ def answer(row):
     )
     best = (row + (not is_right)) % 2
     scores = [0.9 - row / 1e6 if index == best else 0.1 for index in range(2)]
-    return [{"name": options.get("output", "y"), "dtype": "float64", "shape": [1, 2], "values": scores}]
+    return [
+        {"name": options.get("output", "y"), "dtype": "float64", "shape": [1, 2], "values": scores}
+    ]
 
 
 if request["action"] == "describe":
