@@ -5,7 +5,8 @@ use serde_json::Value;
 
 use crate::support::{Project, cell, failed, has, in_shell, list, not_run, python_worker, text};
 
-const TABLE: &str = "table = 't.csv'\ncolumns = ['a', 'b', 'c', 'd']\ntruth = 'y'\nby = 'group'";
+const TABLE: &str =
+    "table = 't.csv'\ndtype = 'float32'\ncolumns = ['a', 'b', 'c', 'd']\ntruth = 'y'\nby = 'group'";
 const OWN: &str = "{ name = 'own', function = 'own.py:own', better = 'lower' }";
 
 fn input(kind: &str) -> String {
