@@ -17,8 +17,8 @@ pub const HIDDEN: &str = "<hidden>";
 pub const SHORTEST: usize = 6;
 
 /// The endings that mark a name by themselves. `key` and `token` also end harmless names.
-const TELLING: &str =
-    "api[-_]?keys?|secrets?|passwords?|passwd|passphrase|credentials?|authorization|cookies?";
+const TELLING: &str = "api[-_]?keys?|secrets?|secret[-_]?key[-_]?base|passwords?|passwd|passphrase|\
+    credentials?|authorization|cookies?";
 
 /// What stands before the secret in a header's value.
 const SCHEME: &str = r"(?i:bearer|basic|token|api-?key)[ \t]+";
@@ -368,6 +368,7 @@ mod tests {
             json!(["curl", "-ume:abcdefgh"]),
             json!(["--db-pass", "abcdefgh"]),
             json!(["MYSQL_PWD=abcdefgh"]),
+            json!({ "env": { "SECRET_KEY_BASE": "abcdefgh" } }),
             json!(["sh", "-c", "curl --user 'me:abcdefgh' host"]),
             json!(["--config", r#"{"api_key": "abcdefgh"}"#]),
             json!({ "url": "https://me:abcdefgh@host/" }),

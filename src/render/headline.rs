@@ -55,7 +55,8 @@ fn finding(report: &Report) -> String {
     let rows = decision::best_rows(report);
     let Some((model, best)) = rows.get_key_value(report.baseline.as_str()).or(rows.first()) else {
         let has_older = report.measured().iter().any(|cell| cell.label.is_older());
-        return if has_older { "Only the older revision ran." } else { "No cell ran." }.into();
+        let sentence = if has_older { "Only the older revision ran." } else { "No cell finished." };
+        return sentence.into();
     };
     if report.verify {
         return "Outputs only were checked, in one call a cell: this run says nothing about speed."
