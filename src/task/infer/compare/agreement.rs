@@ -1,6 +1,6 @@
 //! The tolerance `agreement`: the share of pixels, tags or words that two models have in common.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, bail};
 use itertools::Itertools;
@@ -17,21 +17,27 @@ pub struct Sightings(BTreeMap<String, Seen>);
 
 #[derive(Default)]
 struct Seen {
-    /// For each class, in how many items the reference gives it, and in how many the candidate.
-    items: BTreeMap<i64, [usize; 2]>,
+    /// For each class, in how many items the reference gives it.
+    items: BTreeMap<i64, usize>,
+    /// The classes that both sides have given to one place.
+    agreed: BTreeSet<i64>,
     /// Whether the reference's classes were read from scores.
     has_scores: bool,
 }
 
 impl Sightings {
-    pub fn add(&mut self, output: &str, maps: [&ClassMap; 2]) {
-        let seen = self.0.entry(output.into()).or_default();
-        seen.has_scores |= maps[0].class_count().is_some();
-        for (side, map) in maps.into_iter().enumerate() {
-            for class in map.classes().dedup().unique() {
-                seen.items.entry(class).or_default()[side] += 1;
-            }
+    pub fn add(&mut self, output: &str, [reference, candidate]: [&ClassMap; 2]) {
+        // Such an item fails by itself, and says why.
+        if reference.size != candidate.size {
+            return;
         }
+        let seen = self.0.entry(output.into()).or_default();
+        seen.has_scores |= reference.class_count().is_some();
+        for class in reference.classes().dedup().unique() {
+            *seen.items.entry(class).or_default() += 1;
+        }
+        let places = reference.classes().zip(candidate.classes()).dedup();
+        seen.agreed.extend(places.filter(|(one, other)| one == other).map(|(class, _)| class));
     }
 
     /// What no one item's share can show.
@@ -43,9 +49,8 @@ impl Sightings {
 impl Seen {
     fn fault(&self, names: &[String]) -> Option<String> {
         const FEWEST_ITEMS: usize = 5;
-        let of_reference = self.items.iter().filter(|(_, [before, _])| *before > 0);
         // A map of depths reads like this, and so would any other such map.
-        if self.has_scores && of_reference.count() == 1 {
+        if self.has_scores && self.items.len() == 1 {
             return Some(
                 "the reference's scores give one class everywhere, so there was nothing to compare\n\
                  help: if they are no scores of classes, give that output `atol` or `cosine`; \
@@ -54,10 +59,10 @@ impl Seen {
             );
         }
         // A class of few pixels or tags can be lost altogether, and hardly move any item's share.
-        let (&class, [items, _]) =
-            self.items.iter().find(|(_, [before, now])| *before >= FEWEST_ITEMS && *now == 0)?;
+        let mut lost = self.items.iter().filter(|(class, _)| !self.agreed.contains(class));
+        let (&class, items) = lost.find(|(_, items)| **items >= FEWEST_ITEMS)?;
         Some(format!(
-            "it never gives {}, which the reference does in {items} items",
+            "it never gives {} where the reference does, in {items} items",
             name(class, names)
         ))
     }
@@ -67,9 +72,9 @@ fn name(class: i64, names: &[String]) -> String {
     names.get(class as usize).cloned().unwrap_or(format!("class {class}"))
 }
 
-/// Refuses an output of this shape, whose values may be something else than scores of classes.
+/// Refuses scores of this shape, if they may be something else than those of classes.
 pub fn check_shape(shape: &[usize], map: &ClassMap, has_tokens: bool) -> Result<()> {
-    if map.class_count().is_none() || (has_tokens && shape.len() == 3) {
+    if has_tokens && shape.len() == 3 {
         return Ok(());
     }
     if map.size == [1, 1] {
@@ -81,7 +86,7 @@ pub fn check_shape(shape: &[usize], map: &ClassMap, has_tokens: bool) -> Result<
     if shape.len() < 4 && !has_tokens {
         bail!(
             "{shape:?} could be a mask, or a row of scores for each token\n\
-             help: give a mask four axes, or compare rows with `top_k = 1`"
+             help: have a model give each place's class as an integer, or compare rows with `top_k = 1`"
         );
     }
     Ok(())

@@ -15,7 +15,7 @@ use crate::check::tensor::{self, Comparison, Side};
 use crate::report::Finding;
 use crate::task::infer::layout::{self, Arrangement, Layout};
 use crate::task::infer::output::inference::{Inference, Item};
-use crate::task::infer::output::map::ClassMap;
+use crate::task::infer::output::map::{ClassMap, Known};
 use crate::task::infer::output::tensor::OutputTensor;
 use crate::task::infer::output::transcript;
 use crate::text::short;
@@ -40,8 +40,8 @@ struct Overall<'a> {
     items: &'a [Item],
     class_names: &'a [String],
     has_tokens: bool,
-    /// Whether it gives a text or ids, so that its other outputs need not be scores of classes.
-    has_ids: bool,
+    /// Whether `agreement` is asked of several of its outputs, which need not all be classes.
+    shares_agreement: bool,
     sightings: RefCell<Sightings>,
     /// How large its outputs get. This is looked up only when it matters.
     greatest: OnceCell<HashMap<String, f64>>,
@@ -126,11 +126,15 @@ impl<'a> Rules<'a> {
         } else {
             &reference.class_names
         };
+        let outputs = sides[0].iter().flat_map(|item| &item.tensors).map(|own| own.name.as_str());
+        let under_agreement = outputs
+            .unique()
+            .filter(|name| matches!(tolerance::agreement(self.tolerances, [name; 2]), Ok(Some(_))));
         let overall = Overall {
             items: &sides[0],
             class_names,
             has_tokens: candidate.has_tokens,
-            has_ids: sides[0].iter().flat_map(|item| &item.tensors).any(is_plain_integer),
+            shares_agreement: under_agreement.count() > 1,
             sightings: RefCell::default(),
             greatest: OnceCell::new(),
         };
@@ -343,23 +347,21 @@ impl<'a> Rules<'a> {
     ) -> Result<Comparison> {
         let names = [reference.name.as_str(), candidate.name.as_str()];
         let asked = tolerance::agreement(self.tolerances, names)?;
-        let is_aside = overall.has_ids
+        let is_aside = overall.shares_agreement
             && !is_plain_integer(reference)
             && !names.iter().any(|name| tolerance::has_table(self.tolerances, name));
         if let Some(least) = asked.filter(|_| !is_aside) {
-            let map = |digest, layout| {
-                ClassMap::of(&OutputTensor::of(digest, self.blobs)?, layout, false)
-            };
-            let maps = [&map(reference, self.layouts[0])?, &map(candidate, self.layouts[1])?];
-            agreement::check_shape(&reference.shape, maps[0], overall.has_tokens)?;
-            overall.sightings.borrow_mut().add(names[0], maps);
-            return Ok(agreement::of_classes(maps, least, overall.class_names));
+            return self.compare_classes([reference, candidate], least, overall);
         }
         let reference = self.read(reference)?;
         let mut candidate = self.read(candidate)?;
         let (rule, note) = tolerance::rule(self.tolerances, names, &reference);
         let mut notes = Vec::from_iter(note);
-        notes.extend(asked.map(|_| "`agreement` holds only the text or the ids beside it".into()));
+        if asked.is_some() {
+            let note = "compared by element, as one of several outputs: if it holds scores of \
+                        classes, put `agreement` in its own table under `tolerance.outputs`";
+            notes.push(note.into());
+        }
         let [references_layout, candidates_layout] = self.layouts;
         let from = Arrangement { shape: candidate.tensor.shape(), layout: candidates_layout };
         let to = Arrangement { shape: reference.tensor.shape(), layout: references_layout };
@@ -400,6 +402,29 @@ impl<'a> Rules<'a> {
             comparison.finding.message += &format!(" ({note})");
         }
         Ok(comparison)
+    }
+
+    fn compare_classes(
+        &self,
+        pair: [&TensorDigest; 2],
+        least: f64,
+        overall: &Overall,
+    ) -> Result<Comparison> {
+        let is_shaped_as_ids =
+            pair.into_iter().any(is_plain_integer) && pair[0].shape == pair[1].shape;
+        let known = if is_shaped_as_ids { Known::ShapedAsIds } else { Known::Nothing };
+        let map = |side: usize| {
+            ClassMap::of(&OutputTensor::of(pair[side], self.blobs)?, self.layouts[side], known)
+        };
+        let maps = [&map(0)?, &map(1)?];
+        // Classes on one side settle how the other is read, since both must have the same places.
+        if maps.iter().all(|map| map.class_count().is_some()) {
+            for (digest, map) in pair.into_iter().zip(maps) {
+                agreement::check_shape(&digest.shape, map, overall.has_tokens)?;
+            }
+        }
+        overall.sightings.borrow_mut().add(&pair[0].name, maps);
+        Ok(agreement::of_classes(maps, least, overall.class_names))
     }
 
     /// The size of the largest value that one of the reference's outputs has in any item.

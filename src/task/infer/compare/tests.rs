@@ -151,6 +151,7 @@ fn agreement_is_the_share_of_equal_tags_unless_a_class_is_lost() {
         (json!({ "agreement": 0.8 }), one_off, 1, false, "3 of 4 tags agree, and 80 % must"),
         (json!({ "agreement": 0.8 }), one_off, 1, false, "class 2 became class 1"),
         (json!({ "agreement": 0.75 }), one_off, 5, false, "it never gives class 2"),
+        (json!({ "agreement": 0.5 }), [0.0, 0.0, 2.0, 1.0], 5, false, "it never gives class 1"),
         (json!({ "agreement": 0.5 }), [0.0; 4], 1, false, "all tags one class"),
         (json!({ "agreement": 0.5 }), reference, 5, true, "5 of 5 items agree; over"),
         (json!({ "agreement": 0.5, "atol": 1 }), reference, 1, false, "keep one kind"),
@@ -493,15 +494,59 @@ fn agreement_takes_no_map_of_depths_for_a_mask() {
     let named = json!({ "agreement": 0.9, "outputs": { "logits": { "agreement": 0.9 } } });
 
     let beside_scores = [1.0, 9.0].map(|scale| of_tensors([scores("logits", scale), depth(scale)]));
+    let signed = [1.0, 9.0].map(|scale| of_tensors([scores("logits", 1.0), scores("flow", scale)]));
+    let only_scores_differ =
+        [1.0, 9.0].map(|scale| of_tensors([scores("logits", scale), scores("flow", 1.0)]));
+    let flow_apart = json!({ "agreement": 0.9, "outputs": { "flow": { "atol": 0.1 } } });
     let unlike = [depth(1.0), scores("depth", 1.0)].map(|own| of_tensors([own]));
     let beside_ids = [1.0, 9.0].map(|scale| of_tensors([mask.clone(), scores("logits", scale)]));
 
     for (keys, [reference, candidate], passes, words) in [
-        (&general, &beside_scores, false, "depth: the reference's scores give one class"),
+        (&named, &beside_scores, false, "as one of several outputs"),
+        (&general, &signed, false, "as one of several outputs"),
+        (&named, &signed, false, "as one of several outputs"),
+        (&named, &only_scores_differ, true, "logits: 4 of 4 pixels agree"),
+        (&flow_apart, &only_scores_differ, true, "logits: 4 of 4 pixels agree"),
         (&general, &unlike, false, "one class everywhere"),
-        (&general, &beside_ids, false, "holds only the text or the ids"),
+        (&general, &beside_ids, false, "as one of several outputs"),
         (&named, &beside_ids, true, "logits: 4 of 4 pixels agree"),
     ] {
         assert_finding(&store.compare(keys, reference, candidate), passes, words);
+    }
+}
+
+#[test]
+fn agreement_reads_ids_exactly_and_the_other_side_by_them() {
+    let store = Store::new();
+    let output = |dtype, shape: &[usize], values: &[f64]| {
+        of_tensors([store.digest("y", dtype, shape, values)])
+    };
+    let [large, next] = [16_777_216.0, 16_777_217.0];
+    let ids = output(Dtype::Int64, &[1, 3], &[0.0, 1.0, 1.0]);
+    let mask = [0.0, 2.0, 1.0, 2.0];
+
+    for (one, other, passes, words) in [
+        (
+            &output(Dtype::Int64, &[3], &[0.0, large, large]),
+            &output(Dtype::Int64, &[3], &[0.0, large, next]),
+            false,
+            "2 of 3 tags",
+        ),
+        (&ids, &store.shaped(&[1, 3], &[0.0, 1.0, 1.0]), true, "3 of 3 tags"),
+        (&ids, &store.shaped(&[1, 3], &[0.0, 1.0, 2.0]), false, "2 of 3 tags"),
+        (&ids, &store.shaped(&[1, 3, 2], &[0.9, 0.1, 0.2, 0.8, 0.3, 0.7]), true, "3 of 3 tags"),
+        (&ids, &store.shaped(&[1, 2, 2], &mask), false, "classes, got"),
+        (
+            &output(Dtype::Uint8, &[1, 2, 2], &mask),
+            &store.shaped(&[1, 2, 2], &mask),
+            true,
+            "4 of 4 pixels",
+        ),
+    ] {
+        for [reference, candidate] in [[one, other], [other, one]] {
+            let finding = store.compare(&json!({ "agreement": 0.9 }), reference, candidate);
+
+            assert_finding(&finding, passes, words);
+        }
     }
 }

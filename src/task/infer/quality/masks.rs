@@ -12,7 +12,7 @@ use crate::task::infer::input::feed::Feed;
 use crate::task::infer::input::picture::LastPicture;
 use crate::task::infer::input::truth::masks::Masks;
 use crate::task::infer::output::inference::Item;
-use crate::task::infer::output::map::ClassMap;
+use crate::task::infer::output::map::{ClassMap, Known};
 use crate::task::infer::output::tensor::OutputTensor;
 use crate::value::Blobs;
 
@@ -25,7 +25,7 @@ pub fn class_map(item: &Item, feed: &Feed, blobs: &Blobs) -> Result<ClassMap> {
     let main = main.context(
         "it is not clear which output has the pixels' classes\nhelp: name that one `logits`",
     )?;
-    ClassMap::of(&OutputTensor::of(main, blobs)?, feed.picture_layout(), true)
+    ClassMap::of(&OutputTensor::of(main, blobs)?, feed.picture_layout(), Known::OfPicture)
 }
 
 /// The counts of each picture that has a mask.
