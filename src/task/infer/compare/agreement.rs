@@ -77,13 +77,17 @@ pub fn check_shape(shape: &[usize], map: &ClassMap, has_tokens: bool) -> Result<
     if has_tokens && shape.len() == 3 {
         return Ok(());
     }
-    if map.size == [1, 1] {
+    // Converters pad a row of scores with axes of 1, which makes it look like a mask.
+    let is_padded_row = matches!(shape, [_, 1, 1, _] | [_, _, 1, 1] | [_, 1, _, 1]);
+    if map.size == [1, 1] || is_padded_row {
         bail!(
             "{shape:?} could be a vector or a box, of which `agreement` would see only the greatest value\n\
              help: give it a table under `tolerance.outputs`, with `top_k = 1` for classes"
         );
     }
-    if shape.len() < 4 && !has_tokens {
+    let has_one_channel = matches!(shape, [_, 1, _, _] | [_, _, _, 1]);
+    let is_ambiguous = if has_tokens { has_one_channel } else { shape.len() < 4 };
+    if is_ambiguous {
         bail!(
             "{shape:?} could be a mask, or a row of scores for each token\n\
              help: have a model give each place's class as an integer, or compare rows with `top_k = 1`"

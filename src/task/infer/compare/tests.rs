@@ -286,6 +286,13 @@ fn a_mask_has_pixels_and_scores_that_could_be_a_mask_or_tags_are_refused() {
         (&[1, 1, 30], true, false, "one class everywhere"),
         (&[1, 1, 30], false, false, "could be a vector"),
         (&[1, 30], true, false, "could be a vector"),
+        (&[1, 1, 1, 30], false, false, "could be a vector"),
+        (&[1, 30, 1, 1], false, false, "could be a vector"),
+        (&[1, 1, 30, 1], false, false, "could be a vector"),
+        (&[1, 1, 6, 5], false, true, "30 of 30 pixels agree"),
+        (&[1, 1, 6, 5], true, false, "could be a mask"),
+        (&[1, 6, 5, 1], true, false, "could be a mask"),
+        (&[1, 2, 3, 5], true, true, "6 of 6 pixels agree"),
     ] {
         let output = Inference { has_tokens, ..store.shaped(shape, &scores) };
 
