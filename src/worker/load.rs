@@ -207,7 +207,10 @@ impl<'a> LoadTimer<'a> {
             bail!("{errors}");
         }
         if self.timed.iter().any(|one| one.ends_the_load(self.asked)) {
-            bail!("{errors}\nhelp: if the server is only slow, raise that timeout");
+            bail!(
+                "{errors}\nhelp: check that the server ends its answers; \
+                 if it is only slow, raise `stall_timeout` or `request_timeout`"
+            );
         }
         let peak_rss_bytes = self.service.peak_rss_bytes();
         let output = self.service.finish(&mut traffic)?;

@@ -21,23 +21,26 @@ const FAULTS: [(&str, &str); 14] = [
 ];
 
 /// A model for each fault, which it has on every third request.
-fn faulty(limits: &str) -> Project {
+fn faulty(callers: usize, limits: &str) -> Project {
     let models = FAULTS.map(|(fault, _)| {
         let model = started(&format!("m{fault}"), &format!("--fault {fault} --every 3 --ttft 30"));
         model + "stall_timeout = '1s'\nrequest_timeout = '2s'\n"
     });
-    Project::new(&spec("concurrency = 6", &(models.concat() + limits)))
+    Project::new(&spec(&format!("concurrency = {callers}"), &(models.concat() + limits)))
 }
 
 #[test]
 fn each_fault_is_counted_and_named_and_fails_its_cell() {
-    let report = faulty("").run("", 1);
+    // With several callers, how many requests are sent before a fault ends the load is a race.
+    let report = faulty(1, "").run("", 1);
 
     for (fault, name) in FAULTS {
+        let ends_the_load = ["stall", "endless", "pings"].contains(&fault);
+        let (faults, sent) = if ends_the_load { (1, 3) } else { (4, 12) };
         failed(
             &report,
             &format!("m{fault}"),
-            &[&format!("4 of 12 requests failed: 4 with {name}")],
+            &[&format!("{faults} of {sent} requests failed: {faults} with {name}")],
         );
     }
 }
@@ -116,7 +119,7 @@ fn a_field_that_a_server_refuses_is_named_and_can_be_removed() {
 
 #[test]
 fn a_limit_on_the_error_rate_tolerates_faults_and_none_is_a_fast_answer() {
-    let report = faulty("[[limit]]\nmetric = 'error_rate'\nmax = 0.7").run(
+    let report = faulty(6, "[[limit]]\nmetric = 'error_rate'\nmax = 0.7").run(
         "--set inputs.x.objective={ttft_ms=1e6,attainment=0.3} --set accept=['few-requests','not-streamed','slow-client']",
         0,
     );

@@ -289,7 +289,9 @@ impl Server for OpenAi {
                 "no redirect is followed, so write the final address as `url`".into()
             }
             FaultKind::Stalled => "if the server is only slow, raise `stall_timeout`".into(),
-            FaultKind::Endless => "if the server is only slow, raise `request_timeout`".into(),
+            FaultKind::Endless => {
+                "check that the server keeps to `max_tokens`; if it is only slow, raise `request_timeout`".into()
+            }
             _ => "look at the server's log".into(),
         };
         let message =
