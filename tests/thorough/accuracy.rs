@@ -139,6 +139,22 @@ fn a_parity_of_workers_that_cannot_score_holds_every_answer_and_every_space() {
 }
 
 #[test]
+fn an_answer_in_which_nothing_matches_is_held_by_its_text() {
+    let parity = "[[parity]]\nreference = 'a'\ncandidate = 'b'";
+    let but_for_five = |text: &str| format!("'{text}' if n >= 95 else str(2 * n)");
+    for (reference, candidate, code, words) in [
+        ("No idea", "!!!!", 1, "5 of 100 questions got another answer"),
+        ("No idea", "<think>Hm</think> No idea", 0, "all 100 questions got the same answer"),
+        ("<think>Hm", "<think>Well", 0, "all 100 questions got the same answer"),
+    ] {
+        let models = pupil("a", &but_for_five(reference)) + &pupil("b", &but_for_five(candidate));
+        let report = doubling("match = 'number'", &(models + parity)).run("", code);
+
+        has(&text(&report["checks"][0]["message"]), &[words]);
+    }
+}
+
+#[test]
 fn a_worker_that_does_not_say_what_was_cut_off_has_no_such_count() {
     for (answers, count) in [
         ("str(2 * n)", Value::Null),

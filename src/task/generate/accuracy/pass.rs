@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use super::exam::{Exam, Question};
 use super::graded::Graded;
 use super::likelihood;
+use super::matching::without_reasoning;
 use super::written::Writer;
 use crate::score::metrics::Definition;
 use crate::score::metrics::answers::{ACCURACY, ACCURACY_NORM};
@@ -189,7 +190,9 @@ impl<'a> Grader<'a> {
         let truth = class(Some(&self.exam.matcher.expected(truth)?));
         self.sheet.classes.push(Classified { truth, answers: vec![class(answer.as_deref())] });
         self.sheet.class_count = Some(usize::MAX);
-        self.graded.add(&answer.unwrap_or_default());
+        // Two texts are not the same answer because `match` finds nothing in either.
+        let held = answer.as_deref().or(without_reasoning(&text));
+        self.graded.add(held.unwrap_or_default().trim());
         Ok(text)
     }
 
