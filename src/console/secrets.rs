@@ -180,7 +180,7 @@ pub fn texts_in(value: &Value) -> Vec<&str> {
 }
 
 /// Each text that has a name, with that name: `name = "…"` in a table, and `--name …`, `name=…`
-/// or `Name: …` among words.
+/// `Name: …` or `${NAME:-…}` among words.
 pub fn named_values(value: &Value) -> Vec<(&str, &str)> {
     static BEFORE: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"^\s*(?:{SCHEME})?")));
     let mut named = Vec::new();
@@ -225,6 +225,9 @@ fn add_named_values<'a>(value: &'a Value, named: &mut Vec<(&'a str, &'a str)>) {
             for words in [whole, text.split_whitespace().collect()] {
                 add_named_words(&words.into_iter().map(unquoted).collect_vec(), named);
             }
+            static DEFAULT: LazyLock<Regex> = LazyLock::new(|| regex(r"\$\{(\w+):-([^{}]*)\}"));
+            let defaults = DEFAULT.captures_iter(text).map(|found| found.extract().1);
+            named.extend(defaults.map(|[variable, default]| (variable, default)));
             named.extend(text.split_once(':').filter(|(name, _)| !name.contains([' ', '/'])));
             named.extend(evident(text).into_iter().flat_map(|place| credentials(text, place)));
         }
@@ -342,6 +345,8 @@ mod tests {
             (json!(["sh", "-c", "get --token 'two words' now"]), "two words"),
             (json!(["sh", "-c", "TOKEN=\"two words\" get"]), "two words"),
             (json!(["--password", "-abcdefgh"]), "-abcdefgh"),
+            (json!(["serve", "${API_KEY:-abcdefgh}"]), "abcdefgh"),
+            (json!(["https://host/${FIRST:-${MY_TOKEN:-abcdefgh}}/v1"]), "abcdefgh"),
             (json!(["https://me:abcd/efgh@host/"]), "abcd/efgh"),
         ] {
             assert!(found_in(&holder).contains(&Secret::new(secret)), "{holder}");

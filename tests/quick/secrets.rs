@@ -19,6 +19,23 @@ fn assert_no_leak(project: &Project, ran: &Ran) {
 }
 
 #[test]
+fn a_variable_with_a_default_is_hidden_whichever_of_the_two_is_taken() {
+    let project = Project::new(
+        "task = 'infer'\ninputs.x.random = true\n[models.m]\nbackend = 'worker'\n\
+         command = ['sh', 'tell.sh', 'a=${DOOR:-none}', 'b=${API_KEY:-FAKE-default}']",
+    );
+    project.write("tell.sh", "echo \"got ${1#a=} and ${2#b=}, in $2\" >&2; exit 1");
+
+    for key in ["", "FAKE-set"] {
+        let mut command = project.command("spec.toml --verbose --format md,json");
+        let ran = Ran::of(command.envs([("DOOR", "FAKE-door"), ("API_KEY", key)])).code(1);
+
+        has(&ran.stderr, &["got ${DOOR:-none} and "]);
+        assert_no_leak(&project, &ran);
+    }
+}
+
+#[test]
 fn headers_are_hidden_in_commands_keys_and_axes_and_when_a_worker_repeats_them() {
     let options = r#"options.headers = ['X-Api-Key: FAKEone', 'Authorization: Bearer FAKEtwo']
 options.table = { Authorization = 'Basic FAKEthree', api_key = '{{ k }}', other = '{{ header }}' }

@@ -203,8 +203,9 @@ fn is_word_or_number(value: &str) -> bool {
 }
 
 fn variables(text: &str) -> impl Iterator<Item = &str> {
-    static VARIABLE: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"\$\{\w+\}").expect("the pattern is valid"));
+    static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"\$\{\w+(:-(\$\{[^}]*\}|[^}])*)?\}").expect("the pattern is valid")
+    });
     VARIABLE.find_iter(text).map(|found| found.as_str())
 }
 
