@@ -11,6 +11,27 @@ use itertools::Itertools;
 use crate::spec::Parity;
 use crate::value::Label;
 
+/// For each older cell's place, that of the newer cell which is held against it.
+///
+/// Where no thread count has stayed, the fewest of each side pair, so that the answers are still held.
+pub fn twins(older: &[&Label], newer: &[&Label]) -> HashMap<usize, usize> {
+    let series = |labels: &[&Label]| {
+        let places = (0..labels.len()).sorted_by_key(|&at| labels[at].threads());
+        places.into_group_map_by(|&at| labels[at].id_without_threads())
+    };
+    let newer_series = series(newer);
+    let mut twins = HashMap::new();
+    for (work, before) in series(older) {
+        let Some(after) = newer_series.get(&work) else { continue };
+        let on_threads: HashMap<_, _> = after.iter().map(|&at| (newer[at].threads(), at)).collect();
+        let same =
+            before.iter().filter_map(|&at| Some((at, *on_threads.get(&older[at].threads())?)));
+        let same = same.collect_vec();
+        twins.extend(if same.is_empty() { vec![(before[0], after[0])] } else { same });
+    }
+    twins
+}
+
 /// For a cell whose thread count is new: the older cell whose answers it must still give.
 pub fn older_on_other_threads<'a>(cell: &Label, labels: &[&'a Label]) -> Option<&'a Label> {
     let work = cell.at_base().id_without_threads();

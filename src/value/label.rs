@@ -40,6 +40,14 @@ impl Label {
         Self { base_of: Some(self.id.clone()), ..label }
     }
 
+    /// The same, for an older cell whose twin may have other threads.
+    pub fn at_base_of(&self, twin: &Self) -> Self {
+        // The clone keeps the twin's id, which becomes `base_of`.
+        let mut label = twin.clone();
+        label.axes.insert("threads".into(), self.threads().into());
+        label.at_base()
+    }
+
     /// Whether it is a cell of the revision that `--base` names.
     pub fn is_older(&self) -> bool {
         self.base_of.is_some()

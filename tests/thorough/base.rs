@@ -198,6 +198,40 @@ fn weights_outside_the_repository_and_ignored_code_give_no_verdict_either() {
 }
 
 #[test]
+fn a_change_of_every_thread_count_is_still_held_to_the_older_answers() {
+    let flags = "spec.toml --base HEAD --new-rules";
+    for threads in ["threads = 2", "[matrix]\nthreads = [3, 2]"] {
+        let project = repository();
+        project.write("spec.toml", format!("accept = ['oversubscribed']\n{SPEC}{threads}"));
+
+        project.runner(&format!("{flags} --verify")).code(0);
+        project.runner(flags).code(3).says(&["unlike-work"]);
+        project.runner(&format!("{flags} --set accept=['unlike-work','oversubscribed']")).code(0);
+
+        project.write("weights", "10 2");
+        project.runner(flags).code(1).says(&["fail parity m/x/threads=2"]);
+        for shard in ["1/2", "2/2"] {
+            project.runner(&format!("{flags} --out parts --shard {shard}"));
+        }
+        let merge = "merge parts/spec.shard-1-of-2.json parts/spec.shard-2-of-2.json";
+        project.runner(merge).code(1).says(&["fail parity m/x/threads=2"]);
+    }
+}
+
+#[test]
+fn a_model_with_like_is_still_held_when_the_first_thread_count_goes() {
+    let project = repository();
+    let second = SPEC[SPEC.find("[models").unwrap()..].replace(".m]", ".n]");
+    let spec = |threads: &str| format!("{SPEC}{second}like = 'm'\n[matrix]\nthreads = {threads}");
+    commit(project.write("spec.toml", spec("[1, 2]")));
+    project.write("spec.toml", spec("[2]")).write("weights", "10 2");
+
+    let ran = project.runner("spec.toml --base HEAD --new-rules --verify");
+
+    ran.code(1).says(&["fail parity m/x/threads=2", "fail parity n/x/threads=2"]);
+}
+
+#[test]
 fn a_new_thread_count_must_give_the_older_answers_and_a_renamed_model_does_not_pass() {
     let project = repository();
     commit(project.write("w.py", WORKER.replace("[answer]", "[answer * request['threads']]")));

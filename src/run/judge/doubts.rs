@@ -32,7 +32,7 @@ pub fn raise_among<'a>(
     }
     for [cell, against] in pairs.filter(|[cell, against]| cell != against) {
         let Ok([own, other]) = evidence.both_measured(cell, against) else { continue };
-        let finders = [unlike_work, unlike_answers, unlike_machines, open_capacity];
+        let finders = [unlike_work, unlike_threads, unlike_answers, unlike_machines, open_capacity];
         for doubt in finders.iter().filter_map(|find| find(own, other)) {
             seen.entry((doubt, Some(against.id.clone()))).or_default().push(cell.id.clone());
         }
@@ -65,6 +65,17 @@ fn unlike_work(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt> {
         against.label.id,
         differences.join("; ")
     )))
+}
+
+/// More threads could hide that a revision is slower. Rival models may differ in them by design.
+fn unlike_threads(cell: &MeasuredCell, against: &MeasuredCell) -> Option<Doubt> {
+    (against.label.is_older() && against.label.threads() != cell.label.threads()).then(|| {
+        DoubtName::UnlikeWork.because(format!(
+            "it ran on other threads than {}, so the speed-up is not the revision's alone; \
+             keep one of the older thread counts, or accept this to compare them as they are",
+            against.label.id
+        ))
+    })
 }
 
 /// Servers are compared by their tokens a second, which hidden or miscounted tokens would raise.

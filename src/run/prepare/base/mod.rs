@@ -6,7 +6,6 @@ mod lending;
 mod rules;
 mod same_file;
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -14,6 +13,7 @@ use itertools::Itertools;
 
 use super::{Job, Plan};
 use crate::git::Repository;
+use crate::plan::twins;
 use crate::report::Revision;
 use crate::run::Options;
 use crate::spec::{Document, Invalid, Override, Want};
@@ -101,26 +101,26 @@ impl Plan {
     /// Takes the older plan's jobs that this one has too, and returns how many are chosen.
     fn adopt(&mut self, older: Self, has_new_rules: bool) -> usize {
         let own_count = self.jobs.len();
-        let places: HashMap<String, usize> =
-            self.jobs.iter().enumerate().map(|(at, job)| (job.cell.label.id.clone(), at)).collect();
-        let has_twin = older.jobs.iter().map(|job| places.contains_key(&job.cell.label.id));
-        let has_twin = has_twin.collect_vec();
-        // A job goes only with the one that it gets its input from.
-        let kept = (0..older.jobs.len())
-            .filter(|&at| has_twin[at] && has_twin[older.jobs[at].input_from])
-            .collect_vec();
+        let labels = older.labels();
+        let twins = twins(&labels, &self.labels());
+        // A job goes only with the one that it gets its input from, which any threads will do for.
+        let work = |at: usize| labels[at].id_without_threads();
+        let givers = twins.keys().copied().into_grouping_map_by(|&at| work(at)).min();
+        let donors = older.jobs.iter().map(|job| match twins.contains_key(&job.input_from) {
+            true => Some(job.input_from),
+            false => givers.get(&work(job.input_from)).copied(),
+        });
+        let donors = donors.collect_vec();
+        let kept = twins.keys().copied().filter(|&at| donors[at].is_some()).sorted().collect_vec();
         for (at, mut job) in older.jobs.into_iter().enumerate() {
-            let (Ok(_), Ok(donor)) = (kept.binary_search(&at), kept.binary_search(&job.input_from))
-            else {
-                continue;
-            };
-            let place = places[&job.cell.label.id];
+            let donor = donors[at].and_then(|donor| kept.binary_search(&donor).ok());
+            let (Some(&place), Some(donor)) = (twins.get(&at), donor) else { continue };
             let twin = &mut self.jobs[place];
             if !has_new_rules {
                 twin.cell.model.optional &= job.cell.model.optional;
                 twin.tolerates_errors &= job.tolerates_errors;
             }
-            job.cell.label = twin.cell.label.at_base();
+            job.cell.label = job.cell.label.at_base_of(&twin.cell.label);
             // Both are measured alike, whatever the older spec said of that.
             job.cell.run = twin.cell.run.clone();
             job.cell.model.golden = Some(false);
