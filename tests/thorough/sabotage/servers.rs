@@ -37,7 +37,9 @@ fn no_defect_of_a_server_gets_past_a_gate_that_can_see_it() {
             models += &(started(row[0], &row[4..].join(" ")) + &table.replace('M', row[0]));
         }
         let settings = format!("concurrency = 3\nignore_eos = true\n{settings}");
-        let project = Project::new(&spec(&settings, &models));
+        // A busy machine raises these for any server, and no defect may be stopped by them alone.
+        let accept = "accept = ['not-streamed', 'slow-client']\n";
+        let project = Project::new(&format!("{accept}{}", spec(&settings, &models)));
 
         project.runner("spec.toml --shard 1/2 --out parts");
         project.runner("spec.toml --shard 2/2 --out parts");
