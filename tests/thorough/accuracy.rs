@@ -141,14 +141,15 @@ fn a_parity_of_workers_that_cannot_score_holds_every_answer_and_every_space() {
 #[test]
 fn an_answer_in_which_nothing_matches_is_held_by_its_text() {
     let parity = "[[parity]]\nreference = 'a'\ncandidate = 'b'";
-    let but_for_five = |text: &str| format!("'{text}' if n >= 95 else str(2 * n)");
+    let but_for_five = |text: &str| format!("'{text}' if n >= 95 else f'= {{2 * n}}'");
     for (reference, candidate, code, words) in [
         ("No idea", "!!!!", 1, "5 of 100 questions got another answer"),
+        ("= 190", "190", 1, "5 of 100 questions got another answer"),
         ("No idea", "<think>Hm</think> No idea", 0, "all 100 questions got the same answer"),
         ("<think>Hm", "<think>Well", 0, "all 100 questions got the same answer"),
     ] {
         let models = pupil("a", &but_for_five(reference)) + &pupil("b", &but_for_five(candidate));
-        let report = doubling("match = 'number'", &(models + parity)).run("", code);
+        let report = doubling("match.pattern = '= (.+)'", &(models + parity)).run("", code);
 
         has(&text(&report["checks"][0]["message"]), &[words]);
     }

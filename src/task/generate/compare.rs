@@ -39,11 +39,17 @@ pub fn compare(reference: &Generation, candidate: &Generation, tolerance: f64) -
         return Finding::fail(format!("there are answers to {actual} prompts, not {expected}"));
     }
     if expected == 1 {
-        return compare_one(reference, candidate, tolerance);
+        return Finding::joined(compare_parts(reference, candidate, tolerance));
     }
     let pairs = reference.all().zip(candidate.all());
-    let findings = pairs.map(|(reference, candidate)| compare_one(reference, candidate, tolerance));
-    let failed = findings.zip(1..).filter(|(finding, _)| !finding.passed()).collect_vec();
+    let parts = pairs.map(|(reference, candidate)| compare_parts(reference, candidate, tolerance));
+    // One prompt may have an empty answer on both sides, but not all of them.
+    let compared = parts.zip(1..).filter(|(parts, _)| !parts.is_empty()).collect_vec();
+    if compared.is_empty() {
+        return Finding::fail("the answers are empty, so there was nothing to compare");
+    }
+    let findings = compared.into_iter().map(|(parts, number)| (Finding::joined(parts), number));
+    let failed = findings.filter(|(finding, _)| !finding.passed()).collect_vec();
     let count = failed.len();
     match failed.into_iter().next() {
         Some((first, number)) => first.prefixed(&format!(
@@ -54,7 +60,7 @@ pub fn compare(reference: &Generation, candidate: &Generation, tolerance: f64) -
 }
 
 /// Compares every part that either side has.
-fn compare_one(reference: &Generation, candidate: &Generation, tolerance: f64) -> Finding {
+fn compare_parts(reference: &Generation, candidate: &Generation, tolerance: f64) -> Vec<Finding> {
     let new_tokens =
         tokens("generated_tokens", &reference.generated_tokens, &candidate.generated_tokens);
     let fork = describe_fork(reference, candidate).unwrap_or_default();
@@ -71,7 +77,7 @@ fn compare_one(reference: &Generation, candidate: &Generation, tolerance: f64) -
     if !reference.generated_text.is_empty() || !candidate.generated_text.is_empty() {
         findings.push(text(&reference.generated_text, &candidate.generated_text));
     }
-    Finding::joined(findings)
+    findings
 }
 
 fn describe_fork(reference: &Generation, candidate: &Generation) -> Option<String> {
@@ -222,6 +228,16 @@ mod tests {
         }
         tokens::<u32>("ids", &[], &[])
             .assert_is(false, "ids: both are empty, so there was nothing to compare");
+    }
+
+    #[test]
+    fn some_answers_may_be_empty_on_both_sides_but_not_all() {
+        let answer = |text: &str| Generation { generated_text: text.into(), ..Default::default() };
+        let two = |first, second| Generation { others: vec![answer(second)], ..answer(first) };
+
+        assert!(compare(&two("", "a"), &two("", "a"), 0.0).passed());
+        assert!(!compare(&two("", "a"), &two("b", "a"), 0.0).passed());
+        assert!(!compare(&two("", ""), &two("", ""), 0.0).passed());
     }
 
     #[test]

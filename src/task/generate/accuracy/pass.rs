@@ -190,9 +190,9 @@ impl<'a> Grader<'a> {
         let truth = class(Some(&self.exam.matcher.expected(truth)?));
         self.sheet.classes.push(Classified { truth, answers: vec![class(answer.as_deref())] });
         self.sheet.class_count = Some(usize::MAX);
-        // Two texts are not the same answer because `match` finds nothing in either.
-        let held = answer.as_deref().or(without_reasoning(&text));
-        self.graded.add(held.unwrap_or_default().trim());
+        // Where nothing matches, the text is held. Its mark keeps it apart from an answer of the same words.
+        let unmatched = || format!("\0{}", without_reasoning(&text).unwrap_or_default().trim());
+        self.graded.add(&answer.unwrap_or_else(unmatched));
         Ok(text)
     }
 
