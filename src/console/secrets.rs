@@ -27,6 +27,9 @@ const SCHEME: &str = r"(?i:bearer|basic|token|api-?key)[ \t]+";
 const LOGIN_FLAGS: [&str; 4] = ["-u", "-U", "--user", "--proxy-user"];
 
 /// The longest comes first, so that a shorter one does not break it up.
+/// The innermost `${NAME:-default}`.
+static DEFAULT: LazyLock<Regex> = LazyLock::new(|| regex(r"\$\{(\w+):-([^{}]*)\}"));
+
 static KNOWN: Mutex<Vec<Secret>> = Mutex::new(Vec::new());
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -152,7 +155,22 @@ pub fn found_in(value: &Value) -> Vec<Secret> {
     let named = named_values(value).into_iter().filter(|(name, text)| is_secret(name, text));
     let mut found = named.map(|(_, text)| Secret::new(text)).collect_vec();
     add_secret_numbers(value, &mut found);
+    let mut unset = value.clone();
+    take_defaults(&mut unset);
+    if unset != *value {
+        found.extend(found_in(&unset));
+    }
     found
+}
+
+/// Writes the innermost variables as they read when they are not set.
+fn take_defaults(value: &mut Value) {
+    match value {
+        Value::String(text) => *text = DEFAULT.replace_all(text, "$2").into(),
+        Value::Array(list) => list.iter_mut().for_each(take_defaults),
+        Value::Object(table) => table.values_mut().for_each(take_defaults),
+        _ => {}
+    }
 }
 
 /// Whether a value under this name is a number that must be hidden, as a password of digits is.
@@ -225,7 +243,6 @@ fn add_named_values<'a>(value: &'a Value, named: &mut Vec<(&'a str, &'a str)>) {
             for words in [whole, text.split_whitespace().collect()] {
                 add_named_words(&words.into_iter().map(unquoted).collect_vec(), named);
             }
-            static DEFAULT: LazyLock<Regex> = LazyLock::new(|| regex(r"\$\{(\w+):-([^{}]*)\}"));
             let defaults = DEFAULT.captures_iter(text).map(|found| found.extract().1);
             named.extend(defaults.map(|[variable, default]| (variable, default)));
             named.extend(text.split_once(':').filter(|(name, _)| !name.contains([' ', '/'])));
@@ -346,6 +363,9 @@ mod tests {
             (json!(["sh", "-c", "TOKEN=\"two words\" get"]), "two words"),
             (json!(["--password", "-abcdefgh"]), "-abcdefgh"),
             (json!(["serve", "${API_KEY:-abcdefgh}"]), "abcdefgh"),
+            (json!(["--token", "${A:-${B:-abcdefgh}}"]), "abcdefgh"),
+            (json!(["-u", "${LOGIN:-me:abcdefgh}"]), "abcdefgh"),
+            (json!(["${FLAG:---token}", "abcdefgh"]), "abcdefgh"),
             (json!(["https://host/${FIRST:-${MY_TOKEN:-abcdefgh}}/v1"]), "abcdefgh"),
             (json!(["https://me:abcd/efgh@host/"]), "abcd/efgh"),
         ] {
