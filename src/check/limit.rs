@@ -228,8 +228,15 @@ impl Gate {
             if needs_baseline && label.model == evidence.baseline {
                 continue;
             }
-            match evidence.pairs.against(label, reason) {
-                bases @ [_, ..] if compares => {
+            let mut bases = evidence.pairs.against(label, reason);
+            if bases.is_empty()
+                && reason == Reason::Revision
+                && self.metric.about() == Aspect::Answers
+            {
+                bases = evidence.pairs.against(label, Reason::NewThreads);
+            }
+            match bases {
+                [_, ..] if compares => {
                     targets.extend(bases.iter().map(|&base| (label, Some(base))));
                 }
                 _ => targets.push((label, None)),

@@ -15,7 +15,7 @@ use crate::spec::{
     placeholder,
 };
 use crate::value::{Axes, Label};
-pub use pairs::{Pairing, Pairs, Reason, WorkIndex, older_on_other_threads, twins};
+pub use pairs::{Pairing, Pairs, Reason, WorkIndex, twins};
 pub use paths::PathNames;
 pub use shard::{Shard, linked_groups};
 

@@ -3,7 +3,7 @@
 //! Rounds, shards, speed-ups, changes in quality and checks all take their pairs from here, so
 //! that none of them can disagree with another about what a cell is held against.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -32,16 +32,13 @@ pub fn twins(older: &[&Label], newer: &[&Label]) -> HashMap<usize, usize> {
     twins
 }
 
-/// For a cell whose thread count is new: the older cell whose answers it must still give.
-pub fn older_on_other_threads<'a>(cell: &Label, labels: &[&'a Label]) -> Option<&'a Label> {
-    let work = cell.at_base().id_without_threads();
-    labels.iter().copied().find(|other| other.is_older() && other.id_without_threads() == work)
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Reason {
     /// The other cell is this one at the revision that `--base` names.
     Revision,
+    /// The cell's thread count is new, and the other did its work at that revision. Only their
+    /// answers are compared.
+    NewThreads,
     /// It is the baseline's, on the same work.
     Baseline,
     /// It is the same model's, on its fewest threads.
@@ -69,6 +66,7 @@ impl<'a> Pairs<'a> {
         // A cell of the older revision is there only for its twin to be held against.
         let current = labels.iter().copied().filter(|label| !label.is_older()).collect_vec();
         let mut all = with_revision(labels);
+        all.extend(with_older_threads(labels, &all));
         all.extend(with_baseline(&current, baseline));
         all.extend(with_fewest_threads(&current));
         for (index, parity) in parities.iter().enumerate() {
@@ -91,6 +89,11 @@ impl<'a> Pairs<'a> {
         self.because(Reason::Revision).chain(self.because(Reason::Baseline))
     }
 
+    /// The pairs that hold a cell to its older revision's answers.
+    pub fn of_revisions(&self) -> impl Iterator<Item = Pairing<'a>> {
+        self.because(Reason::Revision).chain(self.because(Reason::NewThreads))
+    }
+
     /// What one cell is held against for this reason.
     pub fn against(&self, cell: &'a Label, reason: Reason) -> &[&'a Label] {
         self.by_cell.get(&(cell.id.as_str(), reason)).map_or(&[], Vec::as_slice)
@@ -102,6 +105,21 @@ fn with_revision<'a>(labels: &[&'a Label]) -> Vec<Pairing<'a>> {
     let pairs = labels.iter().filter_map(|&against| {
         let cell = by_id.get(against.base_of.as_ref()?)?;
         Some(Pairing { cell, against, reason: Reason::Revision })
+    });
+    pairs.collect()
+}
+
+fn with_older_threads<'a>(labels: &[&'a Label], twins: &[Pairing]) -> Vec<Pairing<'a>> {
+    let has_twin: HashSet<&String> = twins.iter().map(|pair| &pair.cell.id).collect();
+    let older = labels.iter().copied().filter(|label| label.is_older());
+    let older = older.into_group_map_by(|label| label.id_without_threads());
+    if older.is_empty() {
+        return Vec::new();
+    }
+    let added = labels.iter().filter(|cell| !cell.is_older() && !has_twin.contains(&cell.id));
+    let pairs = added.filter_map(|&cell| {
+        let against = older.get(&cell.at_base().id_without_threads())?[0];
+        Some(Pairing { cell, against, reason: Reason::NewThreads })
     });
     pairs.collect()
 }
@@ -230,6 +248,7 @@ mod tests {
         assert_eq!(listed(&labels, Reason::Revision), ["a/x1 a@base/x1", "a/x2 a@base/x2"]);
         assert_eq!(listed(&labels, Reason::Threads), ["a/x2 a/x1"]);
         assert!(listed(&labels, Reason::Baseline).is_empty());
+        assert!(listed(&labels, Reason::NewThreads).is_empty());
     }
 
     #[test]
@@ -237,7 +256,7 @@ mod tests {
         let labels =
             [label("a", "x", 2), label("b", "x", 1).at_base(), label("a", "x", 1).at_base()];
 
-        assert_eq!(older_on_other_threads(&labels[0], &labels.each_ref()), Some(&labels[2]));
+        assert_eq!(listed(&labels, Reason::NewThreads), ["a/x2 a@base/x1"]);
     }
 
     #[test]

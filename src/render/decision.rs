@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::report::{Cell, Decision, MeasuredCell, Report, Summary, load};
 use crate::score::{Change, Quality};
 use crate::stats::Interval;
-use crate::table::cells::{by_label, with_distinct_outputs};
+use crate::table::cells::{by_label, telling_threads, with_distinct_outputs};
 use crate::table::{Builder, Role, Table};
 use crate::text;
 use crate::value::Metric;
@@ -105,7 +105,9 @@ pub fn quality_tables(report: &Report, metrics: &[Metric]) -> Vec<Table> {
     let labels = report.cells.iter().map(Cell::label);
     let models: HashMap<&String, &str> =
         labels.map(|label| (&label.id, label.model.as_str())).collect();
-    for cell in with_distinct_outputs(&report.measured()) {
+    let cells = with_distinct_outputs(&report.measured());
+    let threads = telling_threads(&cells);
+    for &cell in &cells {
         for metric in metrics {
             values.extend(cell.quality.get(metric.name).map(|quality| (cell, metric, quality)));
             let of_metric = cell.quality_changes.iter().filter_map(|(id, changes)| {
@@ -116,6 +118,7 @@ pub fn quality_tables(report: &Report, metrics: &[Metric]) -> Vec<Table> {
         }
     }
     let values = by_label("Quality", Role::Detail, &values, |(cell, ..)| &cell.label)
+        .count("Threads", |(cell, ..)| threads(cell))
         .text("Metric", |(_, metric, _)| Some(title(metric)))
         .figure("Value", |(.., quality)| Some(value_text(quality)))
         .figure("95 % interval", |(.., quality)| interval_text(quality))
@@ -124,6 +127,7 @@ pub fn quality_tables(report: &Report, metrics: &[Metric]) -> Vec<Table> {
         .finish();
     let flipped = flipped(&changes);
     let changes = by_label("Changes in quality", Role::Detail, &changes, |row| &row.cell.label)
+        .count("Threads", |row| threads(row.cell))
         .text("Against", |row| Some(row.against.into()))
         .text("Metric", |row| Some(title(row.metric)))
         .figure("Change", |row| Some(change_text(row.change)))

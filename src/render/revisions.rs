@@ -55,7 +55,12 @@ pub fn table(report: &Report, metrics: &[Metric]) -> Option<Table> {
     let rows = rows.collect_vec();
     let mut table = Builder::new("Before and after", Role::Detail, &rows)
         .text("Model", |row| Some(row.model.into()))
-        .verdict(|row| row.verdict);
+        .verdict(|row| row.verdict)
+        .figure("Threads", |row| {
+            let twins =
+                row.slowest.filter(|own| own.before.label.threads() != own.after.label.threads());
+            twins?.both(|cell| Some(cell.label.threads().to_string()))
+        });
     if !report.verify {
         table = table
             .figure("Mean ms", |row| {

@@ -139,7 +139,11 @@ fn explain_pairs(setting: &Setting, cells: &[Subject], report: &Report) -> Vec<P
     let spec = &setting.plan.spec;
     let all = Pairs::among(&labels, &spec.baseline, &spec.parity);
     for reason in (0..spec.parity.len()).map(Reason::Parity).chain([Reason::Revision]) {
-        let judged = all.because(reason).map(|pair| {
+        let pairs = match reason {
+            Reason::Revision => all.of_revisions().collect_vec(),
+            _ => all.because(reason).collect(),
+        };
+        let judged = pairs.into_iter().map(|pair| {
             let pair = [pair.against, pair.cell];
             let verdict = verdicts.get_mut(&pair.map(|label| label.id.as_str())).and_then(Vec::pop);
             (pair, verdict.unwrap_or(Verdict::Unchecked))

@@ -65,11 +65,16 @@ pub fn with_distinct_outputs<'a>(cells: &[&'a MeasuredCell]) -> Vec<&'a Measured
     kept.into_values().flatten().collect()
 }
 
-/// Starts a table of [`with_distinct_outputs`]. It names threads only where they made a difference.
-pub fn by_output<'a>(title: &str, role: Role, cells: &'a [&'a MeasuredCell]) -> CellTable<'a> {
+/// For [`with_distinct_outputs`]: gives a cell's threads only if they made a difference to any.
+pub fn telling_threads(cells: &[&MeasuredCell]) -> impl Fn(&MeasuredCell) -> Option<usize> + use<> {
     let threads_matter = !cells.iter().map(|cell| cell.label.id_without_threads()).all_unique();
-    by_label(title, role, cells, |cell| &cell.label)
-        .count("Threads", |cell| threads_matter.then(|| cell.label.threads()))
+    move |cell| threads_matter.then(|| cell.label.threads())
+}
+
+/// Starts a table of [`with_distinct_outputs`].
+pub fn by_output<'a>(title: &str, role: Role, cells: &'a [&'a MeasuredCell]) -> CellTable<'a> {
+    let threads = telling_threads(cells);
+    by_label(title, role, cells, |cell| &cell.label).count("Threads", |cell| threads(cell))
 }
 
 impl CellTable<'_> {
@@ -101,9 +106,9 @@ impl CellTable<'_> {
                 cell.metric(Metric::PEAK_DEVICE_MEMORY).map(text::mebibytes)
             });
         if !over_base.is_empty() {
-            return table.figure("Speed-up", |cell| speedup_entry(&over_base, cell)).note(
-                "Speed-up is over the same cell at the older revision, with the 95 % interval.",
-            );
+            return table
+                .figure("Speed-up", |cell| speedup_entry(&over_base, cell))
+                .note("Speed-up is over the older revision, with the 95 % interval.");
         }
         if over_baseline.is_empty() {
             let note =

@@ -128,6 +128,19 @@ fn trained(rules: &str) -> Project {
 }
 
 #[test]
+fn a_new_thread_count_is_held_to_the_older_quality() {
+    let limit = "[[limit]]\nmetric = 'top1_change'\nagainst = 'base'\nmin = -0.01";
+    let project = trained(&format!("[base]\nanswers = false\n{limit}"));
+    project.write("spec.toml", project.read("spec.toml") + "\n[matrix]\nthreads = [1, 2]");
+    project.run("--base HEAD --verify", 0);
+
+    project.write("w.py", CLASSIFIER.replace("model['wrong']", "100 * request['threads']"));
+    let ran = project.runner("spec.toml --base HEAD --verify");
+
+    ran.code(1).says(&["fail limit m/x/threads=2"]);
+}
+
+#[test]
 fn a_retrained_model_passes_at_the_same_accuracy_and_fails_two_points_worse() {
     let limit = "[[limit]]\nmetric = 'top1_change'\nagainst = 'base'\nmin = -0.01";
     let project = trained(&format!("[base]\nanswers = false\n{limit}"));

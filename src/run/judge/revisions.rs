@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use crate::check::Evidence;
 use crate::check::base::BothTerms;
 use crate::golden;
-use crate::plan::{Pairing, Reason, older_on_other_threads};
+use crate::plan::{Pairing, Reason};
 use crate::report::{Check, CheckKind, Finding, Subject};
 use crate::run::prepare::{Job, Plan};
 
@@ -16,7 +16,8 @@ pub fn answers(plan: &Plan, run: &golden::Run) -> Vec<Check> {
     let terms = TermsOfPairs::of(plan);
     let metrics = plan.task.info().with_own(&plan.own_metrics).quality_metrics;
     let mut checks = Vec::new();
-    for (job, pair) in plan.chosen_pairs(&evidence.pairs, Reason::Revision) {
+    let reasons = [Reason::Revision, Reason::NewThreads].into_iter();
+    for (job, pair) in reasons.flat_map(|reason| plan.chosen_pairs(&evidence.pairs, reason)) {
         let terms = terms.get(job, pair);
         checks.extend(terms.answers(pair, evidence, run.outputs));
         checks.extend(terms.quality(pair, metrics, evidence));
@@ -25,10 +26,6 @@ pub fn answers(plan: &Plan, run: &golden::Run) -> Vec<Check> {
         let cell = &job.cell.label;
         if cell.is_older() || !evidence.pairs.against(cell, Reason::Revision).is_empty() {
             continue;
-        }
-        if let Some(against) = older_on_other_threads(cell, &evidence.labels) {
-            let pair = Pairing { cell, against, reason: Reason::Revision };
-            checks.extend(terms.get(job, pair).answers(pair, evidence, run.outputs));
         }
         let finding = Finding::skipped("the older revision has no such cell");
         checks.push(finding.into_check(CheckKind::BaseSpeed { base: None }, Subject::cell(cell)));

@@ -14,7 +14,7 @@ use super::loaded::{Errand, Loaded};
 use super::progress::Progress;
 use super::{CellRun, questions};
 use crate::exec::{Failure, signals};
-use crate::plan::Pairs;
+use crate::plan::{Pairs, Reason};
 use crate::protocol::{Action, Measure, Reply};
 use crate::run::prepare::{Ready, Setting};
 use crate::score::Portion;
@@ -140,7 +140,8 @@ fn compare_quality(cells: &mut [CellRun], baseline: &str) {
     let scored = cells.iter().positions(|cell| cell.scores().is_some()).collect_vec();
     let labels = scored.iter().map(|&at| &cells[at].job.cell.label).collect_vec();
     let places: HashMap<_, _> = labels.iter().map(|label| &label.id).zip(scored).collect();
-    for pair in Pairs::among(&labels, baseline, &[]).of_rivals() {
+    let pairs = Pairs::among(&labels, baseline, &[]);
+    for pair in pairs.of_revisions().chain(pairs.because(Reason::Baseline)) {
         let [at, base] = [pair.cell, pair.against].map(|label| places[&label.id]);
         // A change that edits the truth would otherwise be scored by its own answers.
         let readies = cells[at].ready.as_ref().zip(cells[base].ready.as_ref());

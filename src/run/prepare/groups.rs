@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::{Job, Plan};
-use crate::plan::{Pairing, Pairs, Reason, WorkIndex, linked_groups, older_on_other_threads};
+use crate::plan::{Pairing, Pairs, Reason, WorkIndex, linked_groups};
 use crate::value::Label;
 
 type Link = (usize, usize);
@@ -25,11 +25,7 @@ impl Plan {
         let cells = Chosen::of(self);
         let kept =
             cells.pairs.all().filter(|pair| cells.takes_turns(pair) || cells.needs_outputs(pair));
-        let mut links = kept.map(|pair| cells.link(&pair)).chain(cells.optional()).collect_vec();
-        if self.base.is_some() {
-            links.extend(cells.new_thread_counts());
-        }
-        links
+        kept.map(|pair| cells.link(&pair)).chain(cells.optional()).collect()
     }
 }
 
@@ -65,19 +61,10 @@ impl<'a> Chosen<'a> {
     /// Whether comparing them takes more than their reports hold.
     fn needs_outputs(&self, pair: &Pairing) -> bool {
         match pair.reason {
-            Reason::Parity(_) | Reason::Revision => true,
+            Reason::Parity(_) | Reason::Revision | Reason::NewThreads => true,
             Reason::Baseline => self.jobs[self.place(pair.cell)].case.has_truth(),
             Reason::Threads => false,
         }
-    }
-
-    fn new_thread_counts(&self) -> impl Iterator<Item = Link> {
-        let added = self.labels.iter().filter(|cell| {
-            !cell.is_older() && self.pairs.against(cell, Reason::Revision).is_empty()
-        });
-        added.filter_map(|cell| {
-            Some((self.place(cell), self.place(older_on_other_threads(cell, &self.labels)?)))
-        })
     }
 
     /// Alone in a shard, a skipped model would make it a run in which no cell ran.
