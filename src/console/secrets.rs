@@ -26,10 +26,10 @@ const SCHEME: &str = r"(?i:bearer|basic|token|api-?key)[ \t]+";
 /// These take `user:password`, as curl's do.
 const LOGIN_FLAGS: [&str; 4] = ["-u", "-U", "--user", "--proxy-user"];
 
-/// The longest comes first, so that a shorter one does not break it up.
 /// The innermost `${NAME:-default}`.
 static DEFAULT: LazyLock<Regex> = LazyLock::new(|| regex(r"\$\{(\w+):-([^{}]*)\}"));
 
+/// The longest comes first, so that a shorter one does not break it up.
 static KNOWN: Mutex<Vec<Secret>> = Mutex::new(Vec::new());
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -197,7 +197,7 @@ pub fn texts_in(value: &Value) -> Vec<&str> {
     }
 }
 
-/// Each text that has a name, with that name: `name = "…"` in a table, and `--name …`, `name=…`
+/// Each text that has a name, with that name: `name = "…"` in a table, and `--name …`, `name=…`,
 /// `Name: …` or `${NAME:-…}` among words.
 pub fn named_values(value: &Value) -> Vec<(&str, &str)> {
     static BEFORE: LazyLock<Regex> = LazyLock::new(|| regex(&format!(r"^\s*(?:{SCHEME})?")));

@@ -34,7 +34,9 @@ pub use keys::{ByName, Keys, Text};
 pub use overrides::Override;
 pub use report::{ReportKeys, Update};
 pub use run::{Counts, Pin, Run, RunKeys, Schedule, Span, Timed};
-pub use source::{Form, ModelForm, NativeLibrary, Sample, Source, Want, expand, expand_with};
+pub use source::{
+    Form, ModelForm, NativeLibrary, Sample, Source, VARIABLE_PATTERN, Want, expand, expand_with,
+};
 pub use tolerance::{Bands, ToleranceKeys};
 
 pub use crate::value::Table;

@@ -153,6 +153,9 @@ pub struct NativeLibrary {
     pub variable: &'static str,
 }
 
+/// A variable's name and its default, which may hold one further variable.
+pub const VARIABLE_PATTERN: &str = r"\$\{(\w+)(?::-((?:\$\{[^}]*\}|[^}])*))?\}";
+
 /// Expands a leading `~`, `${VAR}` and `${VAR:-default}`. `$${` is a literal `${`.
 pub fn expand(text: &str) -> Result<String> {
     expand_with(text, &IndexMap::new())
@@ -161,9 +164,7 @@ pub fn expand(text: &str) -> Result<String> {
 /// Like [`expand`], with some variables that come before the environment's.
 pub fn expand_with(text: &str, own: &IndexMap<&str, String>) -> Result<String> {
     static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
-        // A default may hold one further variable.
-        Regex::new(r"\$\$\{|\$\{(\w+)(?::-((?:\$\{[^}]*\}|[^}])*))?\}")
-            .expect("the pattern is valid")
+        Regex::new(&[r"\$\$\{", VARIABLE_PATTERN].join("|")).expect("the pattern is valid")
     });
     let (mut expanded, rest) = match (text.strip_prefix('~'), std::env::home_dir()) {
         (Some(rest), Some(home)) if rest.is_empty() || rest.starts_with('/') => {

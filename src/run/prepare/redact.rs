@@ -15,7 +15,7 @@ use crate::console::secrets::{self, HIDDEN, Secret};
 use crate::files;
 use crate::plan::PathNames;
 use crate::report::{Cell, Report};
-use crate::spec::{Matrix, expand, placeholder};
+use crate::spec::{Matrix, VARIABLE_PATTERN, expand, placeholder};
 
 pub struct Redactor<'a> {
     paths: &'a PathNames,
@@ -203,9 +203,8 @@ fn is_word_or_number(value: &str) -> bool {
 }
 
 fn variables(text: &str) -> impl Iterator<Item = &str> {
-    static VARIABLE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"\$\{\w+(:-(\$\{[^}]*\}|[^}])*)?\}").expect("the pattern is valid")
-    });
+    static VARIABLE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(VARIABLE_PATTERN).expect("the pattern is valid"));
     VARIABLE.find_iter(text).map(|found| found.as_str())
 }
 

@@ -131,7 +131,6 @@ pub const REASONING: &str = "<think>";
 
 /// A server sends reasoning apart from the answer, and a model that runs here does not.
 /// Gives `None` if the reasoning never ended.
-/// Reasoning that never ends leaves nothing.
 pub fn without_reasoning(text: &str) -> Option<&str> {
     Some(after_reasoning(text)).filter(|rest| !rest.contains(REASONING))
 }
